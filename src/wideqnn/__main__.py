@@ -1,0 +1,5 @@
+"""`python -m wideqnn`."""
+
+from wideqnn._cli.app import main
+
+main()

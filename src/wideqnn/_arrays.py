@@ -1,0 +1,54 @@
+"""Array types, and index arithmetic on ragged arrays stored as (starts, items)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Array = NDArray[Any]
+
+
+def starts_of(counts: Any) -> Ints:
+    """Where each row of a ragged array begins, with the total last."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def owners_of(starts: Ints) -> Ints:
+    """The row of each item."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def take_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The starts of the chosen rows laid end to end, and the index of each of their items."""
+    counts = starts[rows + 1] - starts[rows]
+    taken = starts_of(counts)
+    return taken, np.arange(taken[-1]) + np.repeat(starts[rows] - taken[:-1], counts)
+
+
+def group_by(*keys: Array) -> tuple[Ints, Ints]:
+    """A stable order that sorts by the keys, first key first, and the starts of its groups."""
+    order = np.lexsort(keys[::-1])
+    boundary = np.zeros(len(order) + 1, bool)
+    boundary[[0, -1]] = True
+    for key in keys:
+        ordered = key[order]
+        boundary[1:-1] |= ordered[1:] != ordered[:-1]
+    return order, np.flatnonzero(boundary)
+
+
+def distinct(*keys: Array) -> tuple[Ints, Ints]:
+    """One index for each distinct combination of keys, in sorted order, and each item's rank."""
+    order, starts = group_by(*keys)
+    rank = np.empty(len(order), np.int64)
+    rank[order] = owners_of(starts)
+    return order[starts[:-1]], rank
+
+
+def joined(arrays: list[Ints]) -> Ints:
+    """Integer arrays end to end, even if there are none."""
+    return np.concatenate([np.empty(0, np.int64), *arrays])

@@ -1,0 +1,48 @@
+"""Limits on work, checked before it starts."""
+
+from dataclasses import dataclass
+
+from wideqnn._checks import positive_number
+from wideqnn._errors import TooCostlyError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What a network may spend. Work beyond it raises `TooCostlyError`.
+
+    `memory` is in bytes, for any one result or working array. `operations` is for one input:
+    an operation is two multiplications and an addition, about 0.2 ns with its derivative.
+    """
+
+    memory: float = 8e9
+    operations: float = 1e12
+
+    def __post_init__(self) -> None:
+        positive_number(self.memory, "The memory budget")
+        positive_number(self.operations, "The operation budget")
+
+    def check_memory(
+        self, size: float, what: str, remedy: str = "Use fewer rows at a time"
+    ) -> None:
+        if size > self.memory:
+            raise TooCostlyError(
+                f"{what} would take {format_bytes(size)} of memory, over the budget of "
+                f"{format_bytes(self.memory)}. {remedy}, or raise it with "
+                "Network(..., budget=wq.Budget(memory=...))."
+            )
+
+    def check_operations(self, count: float, what: str) -> None:
+        if count > self.operations:
+            raise TooCostlyError(
+                f"{what} would take about {count:.1e} operations for each input, over the budget "
+                f"of {self.operations:.1e}. Use fewer layers or a more local observable, or raise "
+                "it with Network(..., budget=wq.Budget(operations=...))."
+            )
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} PB"

@@ -1,0 +1,45 @@
+"""Validation of what users pass in."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._errors import InputError
+
+
+def real_array(value: Any, name: str) -> Floats:
+    """`value` as a float64 array of finite numbers."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "c" and not array.imag.any():
+            array = array.real
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"it holds {'text' if array.dtype.kind in 'US' else array.dtype}")
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
+    if np.ma.is_masked(value):
+        raise InputError(f"{name} has masked entries. Fill them in or remove them.")
+    if not np.isfinite(array).all():
+        index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+        place = f"{name}{list(index)}" if index else name
+        found = "NaN" if np.isnan(array[index]) else f"infinite ({array[index]})"
+        raise InputError(f"{place} is {found}. Every value must be a finite number.")
+    return array
+
+
+def whole_number(value: Any, name: str, minimum: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputError(f"{name} must be a positive number, not {value!r}.")
+    if not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a positive, finite number, not {value}.")
+    return float(value)

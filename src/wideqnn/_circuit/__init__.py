@@ -1,0 +1,1 @@
+"""Circuits, angle expressions and observables."""

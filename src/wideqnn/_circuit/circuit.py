@@ -1,0 +1,251 @@
+"""The circuit builder."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints, starts_of
+from wideqnn._checks import real_array, whole_number
+from wideqnn._circuit import gates
+from wideqnn._circuit.expressions import TERM, Expression, Graph, make_terms
+from wideqnn._circuit.gates import Gate
+from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._errors import InputError
+
+MAX_SIZE = 100_000_000  # of qubits, inputs and weights; indices are 32-bit
+
+
+class FrozenCircuit(NamedTuple):
+    """A circuit as flat arrays, unaffected by later changes to its builder."""
+
+    num_qubits: int
+    num_inputs: int
+    num_weights: int
+    definitions: tuple[Gate, ...]
+    gates: Ints  # an index into `definitions` for each gate
+    qubits: Ints  # every gate's qubits in turn
+    parameters: Array  # every gate's parameters in turn, as TERM
+    nodes: Array  # the expression graph's derived nodes
+    input_names: Sequence[str] | None
+    weight_names: Sequence[str] | None
+    seamless: Callable[[], "Circuit"] | None  # a ring of a periodic circuit's whole periods
+
+    def qubit_starts(self) -> Ints:
+        return starts_of(np.array([gate.num_qubits for gate in self.definitions], int)[self.gates])
+
+    def parameter_starts(self) -> Ints:
+        return starts_of(
+            np.array([len(gate.periods) for gate in self.definitions], int)[self.gates]
+        )
+
+    def name_of(self, leaf: int) -> str:
+        """The name of a weight or, counting on after the weights, an input."""
+        if leaf < self.num_weights:
+            return self.weight_names[leaf] if self.weight_names else f"w[{leaf}]"
+        leaf -= self.num_weights
+        return self.input_names[leaf] if self.input_names else f"x[{leaf}]"
+
+
+class Circuit:
+    """A parametrised quantum circuit that starts from |0…0⟩.
+
+    Gates have Qiskit's names and argument order: angles first, then qubits. An angle is a number
+    or an expression of `inputs` and `weights`. Any argument may be an array, which adds one gate
+    for each entry, in order.
+
+    >>> import wideqnn as wq
+    >>> c = wq.Circuit(4, inputs=2, weights=4)
+    >>> c.rx(c.inputs[[0, 1, 0, 1]], range(4))
+    >>> c.cz([0, 2], [1, 3])
+    >>> c.ry(2 * c.weights, range(4))
+    >>> c
+    <Circuit: 4 qubits, 2 inputs, 4 weights, 10 gates>
+
+    `inputs` and `weights` are counts, or lists of names.
+    """
+
+    def __init__(
+        self, num_qubits: int, inputs: int | Sequence[str] = 0, weights: int | Sequence[str] = 0
+    ) -> None:
+        self.num_qubits = _size(num_qubits, "num_qubits", minimum=1)
+        self.num_inputs, self._input_names = _count_or_names(inputs, "inputs")
+        self.num_weights, self._weight_names = _count_or_names(weights, "weights")
+        self._graph = Graph(self.num_weights, self.num_inputs)
+        leaves = make_terms(np.arange(self._graph.num_leaves))
+        self.weights = Expression(self._graph, leaves[: self.num_weights])
+        self.inputs = Expression(self._graph, leaves[self.num_weights :])
+        self._definitions: list[Gate] = []
+        self._definition_index: dict[Any, int] = {}
+        self._gates, self._qubits, self._parameters = bytearray(), bytearray(), bytearray()
+        self._seamless: Callable[[], Circuit] | None = None
+
+    if TYPE_CHECKING:  # the standard gates are attached from the gate table, below
+
+        def __getattr__(self, name: str) -> Callable[..., None]: ...
+
+    @property
+    def num_gates(self) -> int:
+        return len(self._gates) // 4
+
+    def unitary(self, matrix: Any, qubits: Any) -> None:
+        """Apply a fixed unitary. As in Qiskit, the first listed qubit is the index's low bit."""
+        self._add_on(unitary_gate(matrix), [], qubits)
+
+    def pauli_rotation(self, angle: Any, paulis: str, qubits: Any) -> None:
+        """Apply exp(-i angle P / 2), where the i-th letter of P acts on the i-th listed qubit."""
+        if not isinstance(paulis, str) or not paulis or paulis.strip("IXYZ"):
+            raise InputError(f"paulis must be letters from I, X, Y and Z, not {paulis!r}.")
+        self._add_on(gates.pauli_rotation(paulis), [angle], qubits)
+
+    def barrier(self, *qubits: Any) -> None:
+        """Do nothing; a simulation has no use for barriers."""
+
+    def depolarize(self, p: Any, qubit: Any) -> None:
+        """Apply ρ → (1 − p) ρ + p I/2."""
+        self._add(gates.DEPOLARIZE, [1 - _probability(p, "p", limit=4 / 3)], [qubit])
+
+    def pauli_channel(self, px: Any, py: Any, pz: Any, qubit: Any) -> None:
+        """Apply X, Y or Z with the given probabilities."""
+        x, y, z = _probability(px, "px"), _probability(py, "py"), _probability(pz, "pz")
+        _probability(x + y + z, "px + py + pz", limit=1 + 1e-12)
+        shrinks = [1 - 2 * (y + z), 1 - 2 * (x + z), 1 - 2 * (x + y)]
+        self._add(gates.PAULI_CHANNEL, shrinks, [qubit])
+
+    def amplitude_damp(self, gamma: Any, qubit: Any) -> None:
+        """Let |1⟩ decay to |0⟩ with probability gamma."""
+        kept = 1 - _probability(gamma, "gamma")
+        self._add(gates.AMPLITUDE_DAMP, [np.sqrt(kept), np.sqrt(kept), kept], [qubit])
+
+    def _freeze(self) -> FrozenCircuit:
+        return FrozenCircuit(
+            self.num_qubits,
+            self.num_inputs,
+            self.num_weights,
+            tuple(self._definitions),
+            np.frombuffer(self._gates, np.int32).copy(),
+            np.frombuffer(self._qubits, np.int32).copy(),
+            np.frombuffer(self._parameters, TERM).copy(),
+            self._graph.nodes(),
+            self._input_names,
+            self._weight_names,
+            self._seamless,
+        )
+
+    def _add_on(self, gate: Gate, parameters: Sequence[Any], qubits: Any) -> None:
+        """Add a gate whose qubits come as one list, or as one row a gate."""
+        rows = np.atleast_1d(qubit_array(qubits, self.num_qubits, gate.name))
+        if gate.num_qubits == 1 and rows.ndim == 1:
+            rows = rows[:, None]
+        if rows.shape[-1] != gate.num_qubits:
+            raise InputError(
+                f"This {gate.name} acts on {gate.num_qubits} qubits, but {rows.shape[-1]} are listed."
+            )
+        self._add(gate, parameters, list(np.moveaxis(rows, -1, 0)))
+
+    def _add(self, gate: Gate, parameters: Sequence[Any], qubits: Sequence[Any]) -> None:
+        angles = [self._graph.terms_of(value, f"The angle of {gate.name}") for value in parameters]
+        wires = [qubit_array(value, self.num_qubits, gate.name) for value in qubits]
+        count = _common_length(gate.name, [*angles, *wires])
+        angle_rows = np.empty((count, len(angles)), TERM)
+        wire_rows = np.empty((count, len(wires)), np.int32)
+        for rows, columns in ((angle_rows, angles), (wire_rows, wires)):
+            for index, column in enumerate(columns):
+                rows[:, index] = column
+        if len(wires) > 1:
+            ordered = np.sort(wire_rows, axis=1)
+            repeated = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
+            if repeated.any():
+                raise InputError(
+                    f"{gate.name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}."
+                )
+        detail = gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail
+        index = self._definition_index.setdefault((gate.name, detail), len(self._definitions))
+        if index == len(self._definitions):
+            self._definitions.append(gate)
+        self._gates += np.int32(index).tobytes() * count
+        self._qubits += wire_rows.tobytes()
+        self._parameters += angle_rows.tobytes()
+        self._seamless = None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Circuit: {self.num_qubits:,} qubits, {self.num_inputs:,} inputs, "
+            f"{self.num_weights:,} weights, {self.num_gates:,} gates>"
+        )
+
+
+def qubit_array(value: Any, num_qubits: int, user: str) -> Ints:
+    """One qubit index or an array of them, checked against the circuit's width."""
+    if type(value) is int and 0 <= value < num_qubits:
+        return np.array(value)
+    try:
+        if isinstance(value, range):
+            qubits = np.arange(value.start, value.stop, value.step)
+        else:
+            qubits = np.asarray(value)
+    except ValueError:
+        qubits = np.asarray(None)
+    if qubits.size and qubits.dtype.kind not in "iu":
+        raise InputError(f"{user} needs whole numbers as qubits, not {value!r:.80}.")
+    outside = (qubits < 0) | (qubits >= num_qubits)
+    if outside.any():
+        raise InputError(
+            f"{user}: qubit {qubits[outside].flat[0]} is out of range. "
+            f"The circuit has {num_qubits} qubits, numbered 0 to {num_qubits - 1}."
+        )
+    return qubits.astype(np.int64, copy=False)
+
+
+def _common_length(name: str, arguments: list[Array]) -> int:
+    shapes = {argument.shape for argument in arguments} - {(), (1,)}
+    if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+        found = ", ".join(str(argument.shape) for argument in arguments)
+        raise InputError(
+            f"The arguments of {name} have shapes {found}. "
+            "Each must be one value or a flat array, and the arrays must have one length."
+        )
+    return shapes.pop()[0] if shapes else 1
+
+
+def _size(value: Any, name: str, minimum: int = 0) -> int:
+    size = whole_number(value, name, minimum)
+    if size > MAX_SIZE:
+        raise InputError(f"{name} is {size:,}, but a circuit has at most {MAX_SIZE:,}.")
+    return size
+
+
+def _count_or_names(value: Any, name: str) -> tuple[int, tuple[str, ...] | None]:
+    if not isinstance(value, list | tuple):
+        return _size(value, name), None
+    if not all(isinstance(item, str) for item in value) or len(set(value)) < len(value):
+        raise InputError(f"{name} must be a count, or a list of distinct names, not {value!r:.80}.")
+    return len(value), tuple(value)
+
+
+def _probability(value: Any, name: str, limit: float = 1.0) -> Floats:
+    probability = real_array(value, name)
+    outside = (probability < 0) | (probability > limit)
+    if outside.any():
+        raise InputError(
+            f"{name} must lie between 0 and {limit:.3g}, not {probability[outside][0]}."
+        )
+    return probability
+
+
+def _gate_method(gate: Gate) -> Callable[..., None]:
+    count = len(gate.periods)
+    usage = f"{gate.name}({', '.join(['angle'] * count + ['qubit'] * gate.num_qubits)})"
+
+    def method(self: Circuit, *arguments: Any) -> None:
+        if len(arguments) != count + gate.num_qubits:
+            raise InputError(f"The call is {usage}, but it was given {len(arguments)} arguments.")
+        self._add(gate, arguments[:count], arguments[count:])
+
+    method.__name__, method.__qualname__ = gate.name, f"Circuit.{gate.name}"
+    method.__doc__ = f"{usage}: Qiskit's gate of that name. Arrays add one gate an entry."
+    return method
+
+
+for _gate in gates.STANDARD_GATES:
+    setattr(Circuit, _gate.name, _gate_method(_gate))

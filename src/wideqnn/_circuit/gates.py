@@ -1,0 +1,177 @@
+"""The gate table: every gate as Pauli rotations, controlled Paulis, swaps and channels.
+
+Global phases are dropped. The i-th letter of a step's `paulis` acts on the gate's i-th qubit.
+"""
+
+from enum import IntEnum
+from itertools import product
+from math import pi
+from typing import Any, NamedTuple
+
+LETTERS = "IXZY"  # a label's low bit is x and its high bit is z, so labels multiply by XOR
+
+
+class Kind(IntEnum):
+    """What a step does. The kinds after DAMP arise only inside the engine."""
+
+    ROTATION = 0  # exp(-i angle G / 2)
+    CONTROL = 1  # -1 where both Paulis are -1: ZZ is CZ, ZX is CX
+    SWAP = 2
+    DEPOLARIZE = 3  # X, Y and Z shrink by the value
+    SHRINK = 4  # one Pauli shrinks by the value
+    DAMP = 5  # Z becomes value * Z + (1 - value) * I
+    QUARTER_TURN = 6  # rotations by multiples of π/2 are Cliffords
+    HALF_TURN = 7
+    THREE_QUARTER_TURN = 8
+    TERM = 9  # one term of an observable
+    OPAQUE = 10  # a gate of which only the qubits are known
+    AVERAGE = 11  # a rotation averaged over its weight's law
+    FULL_AVERAGE = 12  # the same, for a law uniform over the period
+    JOINT_AVERAGE = 13  # one of several rotations that share a weight
+    NEGATED_JOINT_AVERAGE = 14
+
+
+class Step(NamedTuple):
+    """One primitive, whose angle or value is `scale * parameters[parameter] + offset`."""
+
+    kind: Kind
+    paulis: str
+    parameter: int = -1
+    scale: float = 0.0
+    offset: float = 0.0
+
+
+class Gate(NamedTuple):
+    name: str
+    num_qubits: int
+    periods: tuple[float, ...]  # of each parameter, up to a global phase
+    steps: tuple[Step, ...]
+    detail: Any = None  # the matrix of a `unitary`, or the letters of a `pauli_rotation`
+
+    @property
+    def is_channel(self) -> bool:
+        return any(Kind.DEPOLARIZE <= step.kind <= Kind.DAMP for step in self.steps)
+
+
+Steps = list[Step]
+
+
+def _free(paulis: str, parameter: int = 0, scale: float = 1.0) -> Steps:
+    return [Step(Kind.ROTATION, paulis, parameter, scale)]
+
+
+def fixed(paulis: str, angle: float) -> Steps:
+    return [Step(Kind.ROTATION, paulis, offset=angle)]
+
+
+def _control(paulis: str) -> Steps:
+    return [Step(Kind.CONTROL, paulis)]
+
+
+def _hadamard(pattern: str) -> Steps:
+    return fixed(pattern.replace("H", "Z"), pi) + fixed(pattern.replace("H", "Y"), pi / 2)
+
+
+def _controlled(axis: str, parameter: int = 0) -> Steps:
+    return _free("I" + axis, parameter, 0.5) + _free("Z" + axis, parameter, -0.5)
+
+
+def _phase(paulis: str, angle: float = 0.0, parameter: int = -1) -> Steps:
+    """The phase e^(i angle) where every Pauli is -1, expanded over the subsets of Paulis."""
+    steps = []
+    for subset in product(*({"I": None, letter: None} for letter in paulis)):
+        size = len(subset) - subset.count("I")
+        share = -2 * (-1) ** size / 2 ** (len(paulis) - paulis.count("I"))
+        if size:
+            scale = share if parameter >= 0 else 0.0
+            steps.append(Step(Kind.ROTATION, "".join(subset), parameter, scale, share * angle))
+    return steps
+
+
+def _exchange(sign: float, beta: float) -> Steps:
+    mix = _free("XX", 0, 0.5) + _free("YY", 0, 0.5 * sign)
+    return _free("ZI", 1, beta) + mix + _free("ZI", 1, -beta)
+
+
+def _margolus(*parts: str) -> Steps:
+    """Relative-phase Toffolis: Z and X strings stand for T and CX, lower case for inverses."""
+    steps: Steps = []
+    for part in parts:
+        if "H" in part:
+            steps += _hadamard(part)
+        elif "X" in part:
+            steps += _control(part)
+        else:
+            steps += fixed(part.upper(), pi / 4 if part.isupper() else -pi / 4)
+    return steps
+
+
+def _gate(name: str, steps: Steps, *periods: float) -> Gate:
+    return Gate(name, len(steps[0].paulis) if steps else 1, periods, tuple(steps))
+
+
+_TURN, _TWO_TURNS = 2 * pi, 4 * pi
+_U = _free("Z", 2) + _free("Y", 0) + _free("Z", 1)
+_CU = _phase("ZZ", parameter=2) + _controlled("Y") + _phase("ZZ", parameter=1)
+
+STANDARD_GATES = (
+    _gate("id", []),
+    *(_gate(axis.lower(), fixed(axis, pi)) for axis in "XYZ"),
+    _gate("h", _hadamard("H")),
+    _gate("s", fixed("Z", pi / 2)),
+    _gate("sdg", fixed("Z", -pi / 2)),
+    _gate("t", fixed("Z", pi / 4)),
+    _gate("tdg", fixed("Z", -pi / 4)),
+    _gate("sx", fixed("X", pi / 2)),
+    _gate("sxdg", fixed("X", -pi / 2)),
+    *(_gate("r" + axes.lower(), _free(axes), _TURN) for axes in ("X", "Y", "Z")),
+    *(_gate(name, _free("Z"), _TURN) for name in ("p", "u1")),
+    _gate("r", _free("Z", 1, -1) + _free("X") + _free("Z", 1), _TURN, _TURN),
+    *(_gate(name, _U, _TURN, _TURN, _TURN) for name in ("u", "u3")),
+    _gate("u2", _free("Z", 1) + fixed("Y", pi / 2) + _free("Z", 0), _TURN, _TURN),
+    *(_gate("c" + axis.lower(), _control("Z" + axis)) for axis in "XYZ"),
+    _gate("ch", fixed("IY", -pi / 4) + _control("ZZ") + fixed("IY", pi / 4)),
+    _gate("cs", _phase("ZZ", pi / 2)),
+    _gate("csdg", _phase("ZZ", -pi / 2)),
+    _gate("csx", _phase("ZX", pi / 2)),
+    *(_gate("cr" + axis.lower(), _controlled(axis), _TWO_TURNS) for axis in "XYZ"),
+    *(_gate(name, _phase("ZZ", parameter=0), _TURN) for name in ("cp", "cu1")),
+    _gate("cu", _CU + _free("ZI", 3), _TWO_TURNS, _TURN, _TURN, _TURN),
+    _gate("cu3", _CU, _TWO_TURNS, _TURN, _TURN),
+    _gate("swap", [Step(Kind.SWAP, "XX")]),
+    _gate(
+        "iswap",
+        [Step(Kind.SWAP, "XX"), *_control("ZZ")] + _phase("ZI", pi / 2) + _phase("IZ", pi / 2),
+    ),
+    _gate("dcx", _control("ZX") + _control("XZ")),
+    _gate("ecr", fixed("ZI", pi / 2) + fixed("IX", pi / 2) + _control("ZX") + fixed("XI", pi)),
+    *(_gate("r" + axes.lower(), _free(axes), _TURN) for axes in ("XX", "YY", "ZZ", "ZX")),
+    _gate("xx_plus_yy", _exchange(1, 1), _TWO_TURNS, _TURN),
+    _gate("xx_minus_yy", _exchange(-1, -1), _TWO_TURNS, _TURN),
+    _gate("ccx", _phase("ZZX", pi)),
+    _gate("ccz", _phase("ZZZ", pi)),
+    _gate("cswap", _control("IXZ") + _phase("ZZX", pi) + _control("IXZ")),
+    _gate("rccx", _margolus("IIH", "IIZ", "IZX", "IIz", "ZIX", "IIZ", "IZX", "IIz", "IIH")),
+    _gate("c3sx", _phase("ZZZX", pi / 2)),
+    _gate(
+        "rcccx",
+        _margolus("IIIH", "IIIZ", "IIZX", "IIIz", "IIIH")
+        + _margolus("ZIIX", "IIIZ", "IZIX", "IIIz") * 2
+        + _margolus("IIIH", "IIIZ", "IIZX", "IIIz", "IIIH"),
+    ),
+)
+
+# A channel's parameters are the factors by which it shrinks Paulis.
+_SHRINKS = [Step(Kind.SHRINK, axis, index, 1.0) for index, axis in enumerate("XYZ")]
+DEPOLARIZE = _gate("depolarize", [Step(Kind.DEPOLARIZE, "Z", 0, 1.0)], 0.0)
+PAULI_CHANNEL = _gate("pauli_channel", _SHRINKS, 0.0, 0.0, 0.0)
+AMPLITUDE_DAMP = _gate(
+    "amplitude_damp", [*_SHRINKS[:2], Step(Kind.DAMP, "Z", 2, 1.0)], 0.0, 0.0, 0.0
+)
+
+GATES = {gate.name: gate for gate in STANDARD_GATES}
+
+
+def pauli_rotation(paulis: str) -> Gate:
+    steps = _free(paulis) if paulis.strip("I") else []
+    return Gate("pauli_rotation", len(paulis), (_TURN,), tuple(steps), paulis)

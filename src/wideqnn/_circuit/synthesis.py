@@ -1,0 +1,69 @@
+"""A fixed unitary as Pauli rotations, by the quantum Shannon decomposition.
+
+Shende, Bullock and Markov (2006). A rotation multiplexed by k qubits is 2^k commuting rotations
+about Z strings, whose angles are the Walsh-Hadamard transform of the multiplexed ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._circuit.gates import Gate, Steps, fixed
+from wideqnn._errors import InputError
+
+MAX_QUBITS = 7
+_NEGLIGIBLE_ANGLE = 1e-15
+
+
+def unitary_gate(matrix: Any) -> Gate:
+    """The gate of a unitary matrix, whose first qubit is the low bit of the matrix index."""
+    try:
+        unitary = np.array(matrix, complex)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"unitary takes a fixed matrix of numbers: {error}") from None
+    width = len(unitary).bit_length() - 1 if unitary.ndim else 0
+    if width < 1 or unitary.shape != (2**width, 2**width):
+        raise InputError(f"unitary needs a matrix of shape (2^k, 2^k), not {unitary.shape}.")
+    if width > MAX_QUBITS:
+        raise InputError(
+            f"unitary acts on at most {MAX_QUBITS} qubits, not {width}. Write it as smaller gates."
+        )
+    defect = np.abs(unitary.conj().T @ unitary - np.eye(2**width)).max()
+    if not defect < 1e-8:
+        raise InputError(f"The matrix is not unitary: U†U differs from I by {defect:.2g}.")
+    return Gate("unitary", width, (), tuple(_decompose(unitary, width)), unitary)
+
+
+def _decompose(unitary: Array, width: int) -> Steps:
+    from scipy.linalg import cossin
+
+    if len(unitary) == 1:
+        return []
+    half = len(unitary) // 2
+    after, angles, before = cossin(unitary, p=half, q=half, separate=True)
+    middle = multiplexed("Y", 2 * angles, width)
+    return _demultiplex(*before, width) + middle + _demultiplex(*after, width)
+
+
+def _demultiplex(if_zero: Array, if_one: Array, width: int) -> Steps:
+    """diag(if_zero, if_one) = V · diag(D, D†) · W."""
+    from scipy.linalg import schur
+
+    triangle, after = schur(if_zero @ if_one.conj().T, output="complex")
+    phases = np.angle(np.diag(triangle))
+    before = np.exp(0.5j * phases)[:, None] * (after.conj().T @ if_one)
+    return _decompose(before, width) + multiplexed("Z", -phases, width) + _decompose(after, width)
+
+
+def multiplexed(axis: str, angles: Floats, width: int) -> Steps:
+    """Rotate qubit k by `angles[i]` where the k qubits below it hold i."""
+    from scipy.linalg import hadamard
+
+    controls = len(angles).bit_length() - 1
+    steps: Steps = []
+    for subset, angle in enumerate(hadamard(len(angles)) @ angles / len(angles)):
+        if abs(angle) > _NEGLIGIBLE_ANGLE:
+            letters = "".join("IZ"[subset >> qubit & 1] for qubit in range(controls)) + axis
+            steps += fixed(letters.ljust(width, "I"), angle)
+    return steps

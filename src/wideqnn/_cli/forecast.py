@@ -1,0 +1,137 @@
+"""The work behind `wideqnn forecast`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wideqnn._data.dataset import Dataset
+from wideqnn._errors import InputError
+from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
+from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
+from wideqnn._models.copies import Copies
+from wideqnn._models.network import Network
+
+
+def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> dict[str, Any]:
+    """The report, as plain values. Test rows enter only the scores."""
+    standardise = Standardiser.of(train.X)
+    X, X_test = standardise(train.X), standardise(test.X)
+    if train.classify:
+        labels, y = np.unique(train.y, return_inverse=True)
+        y_test, targets = (
+            np.searchsorted(labels, test.y),
+            class_targets(y, len(labels), network.num_outputs),
+        )
+    else:
+        if not np.ptp(test.y) > 0:
+            raise InputError(
+                "Every test row has the same target, so R² is undefined. Use more test rows."
+            )
+        labels, rescale = None, Standardiser.of(train.y)
+        y, y_test = rescale(train.y), rescale(test.y)
+        targets = y[:, None]
+    if network.num_outputs not in (1, targets.shape[1]):
+        raise InputError(
+            f"The network has {network.num_outputs} outputs, but the target needs one"
+            + (f", or one for each of its {len(labels)} classes." if labels is not None else ".")
+        )
+
+    scale = best_scale(network, X, targets, seed)
+    forecast = forecast_at(network, scale * X, targets, seed)
+    rate = forecast.max_learning_rate / 2  # the largest at which no direction overshoots
+    steps = max(math.ceil(forecast.best_time / rate), 1)
+    prediction = forecast.predict(scale * X_test, steps=steps, learning_rate=rate)
+    model = forecast.model
+    if train.classify:
+        metric, scores = (
+            "accuracy",
+            expected_accuracy(prediction, y_test, isinstance(model, Copies)),
+        )
+    else:
+        metric, scores = "r2", expected_r2(prediction, y_test[:, None])
+    linear, rbf = (
+        baseline.fit(X, y).score(X_test, y_test) for baseline in _baselines(train.classify)
+    )
+    cones = network.light_cones()
+    return {
+        "task": "classification" if train.classify else "regression",
+        "target": train.target,
+        "classes": None if labels is None else labels.tolist(),
+        "features": X.shape[1],
+        "train_rows": len(X),
+        "test_rows": len(X_test),
+        "qubits": network.num_qubits,
+        "weights": network.num_weights,
+        "copies": model.num_weights // network.num_weights,
+        "cones": {"past": cones.past, "future": cones.future, "degree": cones.degree},
+        f"test_{metric}": scores.network,
+        f"ensemble_{metric}": scores.ensemble,
+        f"linear_{metric}": float(linear),
+        f"rbf_{metric}": float(rbf),
+        "input_scale": scale,
+        "norm": (model.network if isinstance(model, Copies) else model).norm,
+        "best_time": forecast.best_time,
+        "steps": steps,
+        "learning_rate": rate,
+        "learning_rate_mse": rate * len(X) / 2,
+        "max_learning_rate": forecast.max_learning_rate,
+        "max_learning_rate_mse": forecast.max_learning_rate * len(X) / 2,
+        "kernel_error": float(prediction.kernel_error.max()),
+        "trusted": forecast.verdict.trusted,
+        "verdict": str(forecast.verdict),
+        "seed": seed,
+    }
+
+
+def _baselines(classify: bool) -> tuple[Any, Any]:
+    from sklearn import linear_model, svm
+
+    if classify:
+        return linear_model.LogisticRegression(max_iter=2000), svm.SVC()
+    return linear_model.RidgeCV(np.geomspace(1e-3, 1e3, 13)), svm.SVR()
+
+
+def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """The report for a person, as (heading, text) pairs."""
+    metric, name = ("accuracy", "accuracy") if report["classes"] else ("r2", "R²")
+    task = f"{len(report['classes'])} classes" if report["classes"] else "regression"
+    copies = f"; {report['copies']} copies, one a class" * (report["copies"] > 1)
+    sampled = f" (sampled kernels: outputs ±{report['kernel_error']:.2g})" * (
+        report["kernel_error"] > 0
+    )
+    return [
+        (
+            "Data",
+            "{data}: {train_rows:,} training rows, {test_rows:,} test rows, {features:,} features, ".format(
+                **report
+            )
+            + task,
+        ),
+        ("Circuit", "{circuit}, {qubits:,} qubits, {weights:,} weights".format(**report) + copies),
+        (
+            "Light cones",
+            "|N| = {past:,} weights, |M| = {future:,} terms, D = {degree:,}".format(
+                **report["cones"]
+            ),
+        ),
+        (f"Test {name}", f"{report[f'test_{metric}']:.3f} for one trained network{sampled}"),
+        ("", f"{report[f'ensemble_{metric}']:.3f} for the mean of many"),
+        (
+            "Baselines",
+            f"{report[f'linear_{metric}']:.3f} linear, {report[f'rbf_{metric}']:.3f} RBF",
+        ),
+        (
+            "Train with",
+            "{steps:,} steps at learning rate {learning_rate:.3g} ({learning_rate_mse:.3g} for the mean squared error)".format(
+                **report
+            ),
+        ),
+        (
+            "",
+            "standardised inputs × {input_scale:.3g}; network centred, with norm {norm:.4g}".format(
+                **report
+            ),
+        ),
+        ("Verdict", report["verdict"]),
+    ]

@@ -1,0 +1,1 @@
+"""Data sets: bundled ones, and tables as people save them."""

@@ -1,0 +1,1 @@
+"""Cones, plans and the engines that run them."""

@@ -1,0 +1,158 @@
+"""What the engines fill in: for each point, every tile's value and derivatives.
+
+A point is a (member, input) pair. Points go in blocks, one to a lane. The buffer is laid out as
+[block, row, lane]; a row is one tile's value, or its derivative by one angle.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints, group_by
+from wideqnn._engine import threads
+from wideqnn._engine.vector import LANES, load, splat, store, total
+from wideqnn._jit import hot, inlined
+
+_STRIP = 64  # targets summed at a time, then written out lane by lane
+_SECONDS_PER_ROW = 6e-9
+
+
+class Placement(NamedTuple):
+    """Tiles that share a recipe, and their rows of the buffer."""
+
+    recipe: Any
+    factors: Ints  # (tiles, slots)
+    value_row: int
+    derivative_row: int
+
+
+class Batch(NamedTuple):
+    buffer: Floats
+    members: int
+    inputs: int
+    width: int  # lanes that a tile takes: LANES, or all the points if they are few
+    height: int  # rows
+
+    @classmethod
+    def allocate(cls, members: int, inputs: int, height: int) -> "Batch":
+        points = members * inputs
+        width = points if points <= LANES // 2 else LANES
+        size = -(-points // width) * width * height
+        buffer = threads.scratch("buffer", size + LANES)
+        buffer[size : size + LANES] = 0.0  # narrow rows are read as whole vectors
+        return cls(buffer, members, inputs, width, height)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.members * self.inputs // self.width)
+
+
+@inlined
+def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints) -> int:
+    """Fill `lanes[source, lane]`: each lane's member, point, input and 0. Count the lanes in use."""
+    point = block * width
+    count = min(width, members * inputs - point)
+    member, row = point // inputs, point % inputs
+    for lane in range(width):
+        lanes[0, lane], lanes[1, lane], lanes[2, lane], lanes[3, lane] = member, point, row, 0
+        if lane + 1 < count:
+            point, row = point + 1, row + 1
+            if row == inputs:
+                member, row = member + 1, 0
+    return count
+
+
+class Sums:
+    """Sums of the buffer's rows: target t gets Σ rate · row over the rows aimed at it."""
+
+    def __init__(self, targets: Ints, rows: Ints, rates: Floats | Ints, outputs: Ints) -> None:
+        order, starts = group_by(targets)
+        self.size = len(starts) - 1
+        self._seconds = _SECONDS_PER_ROW * len(rows)
+        self._arrays = (
+            targets[order[starts[:-1]]].astype(np.int64),
+            starts,
+            rows[order].astype(np.uint32),
+            rates[order].astype(np.float64),
+            outputs[order].astype(np.uint32),
+        )
+
+    def collect(
+        self,
+        batch: Batch,
+        out: Floats,
+        scale: float,
+        cotangent: Floats | None = None,
+        per_member: bool = False,
+    ) -> None:
+        """Set `out[point, target]`, or add up each member's points into `out[member, target]`.
+
+        With `cotangent[point, output]`, each row is weighted by that of its tile's output.
+        """
+        weights = np.empty((0, 0)) if cotangent is None else cotangent
+
+        def work(start: int, stop: int) -> None:
+            strip = threads.scratch("strip", (_STRIP + weights.shape[1]) * LANES)
+            lanes = np.empty((4, LANES + 1), np.int64)
+            _collect(
+                self._arrays,
+                tuple(batch),
+                weights,
+                scale,
+                per_member,
+                out,
+                strip,
+                lanes,
+                start,
+                stop,
+            )
+
+        threads.split(work, self.size, self._seconds * batch.blocks)
+
+
+@hot
+def _collect(
+    sums: tuple[Ints, Ints, Ints, Floats, Ints],
+    batch: tuple[Floats, int, int, int, int],
+    cotangent: Floats,
+    scale: float,
+    per_member: bool,
+    out: Floats,
+    strip: Floats,
+    lanes: Ints,
+    start: int,
+    stop: int,
+) -> None:
+    targets, starts, rows, rates, outputs = sums
+    buffer, members, inputs, width, height = batch
+    weights = strip[_STRIP * LANES :]
+    for block in range((members * inputs + width - 1) // width):
+        count = lane_indices(members, inputs, block, width, lanes)
+        for output in range(cotangent.shape[1]):
+            store(weights, output * LANES, splat(0.0))
+            for lane in range(count):
+                weights[output * LANES + lane] = cotangent[block * width + lane, output]
+        for first in range(start, stop, _STRIP):
+            size = min(_STRIP, stop - first)
+            for index in range(size):
+                result = splat(0.0)
+                for item in range(
+                    np.uint64(starts[first + index]), np.uint64(starts[first + index + 1])
+                ):
+                    row = load(buffer, (block * height + rows[item]) * width)
+                    if cotangent.shape[1]:
+                        row = row * load(weights, outputs[item] * LANES)
+                    result = result + splat(rates[item]) * row
+                store(strip, index * LANES, result * splat(scale))
+            if per_member and lanes[0, 0] == lanes[0, count - 1]:
+                for index in range(size):
+                    out[lanes[0, 0], targets[first + index]] += total(load(strip, index * LANES))
+                continue
+            for lane in range(count):
+                line = out[lanes[0 if per_member else 1, lane]]
+                for index in range(size):
+                    target, value = (
+                        np.uint64(targets[np.uint64(first + index)]),
+                        strip[np.uint64(index * LANES + lane)],
+                    )
+                    line[target] = line[target] + value if per_member else value

@@ -1,0 +1,150 @@
+"""The expression graph: what each node depends on, its values, and its derivatives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Bools, Floats, Ints, group_by
+from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._circuit.expressions import ADD, CONSTANT, OPERATIONS
+from wideqnn._errors import InputError
+from wideqnn._jit import compiled
+
+ON_WEIGHTS, ON_INPUTS = 1, 2
+_MANY = 1 << 20
+
+
+class Dependence(NamedTuple):
+    """Facts about every node. The last entry describes CONSTANT, which indexes it."""
+
+    on: Ints  # ON_WEIGHTS | ON_INPUTS
+    depth: Ints
+    summands: Ints  # how many weights and functions of inputs alone it adds up, if that is all
+
+
+def dependence(circuit: FrozenCircuit) -> Dependence:
+    leaves = circuit.num_weights + circuit.num_inputs
+    on = np.zeros(leaves + len(circuit.nodes) + 1, np.int64)
+    on[: circuit.num_weights], on[circuit.num_weights : leaves] = ON_WEIGHTS, ON_INPUTS
+    result = Dependence(on, np.zeros_like(on), np.ones_like(on))
+    if len(circuit.nodes):
+        _analyse(circuit.nodes["operation"] == ADD, _operands(circuit.nodes), leaves, *result)
+    return result
+
+
+def _operands(nodes: Array) -> Ints:
+    return np.stack([nodes["left"]["node"], nodes["right"]["node"]], axis=1)
+
+
+@compiled
+def _analyse(
+    is_sum: Bools, operands: Ints, leaves: int, on: Ints, depth: Ints, summands: Ints
+) -> None:
+    for index in range(len(operands)):
+        node, left, right = leaves + index, operands[index, 0], operands[index, 1]
+        on[node] = on[left] | on[right]
+        depth[node] = max(depth[left], depth[right]) + 1
+        if on[node] & ON_WEIGHTS:
+            summands[node] = (
+                min(summands[left] + summands[right], _MANY) if is_sum[index] else _MANY
+            )
+
+
+def reachable(circuit: FrozenCircuit, roots: Ints) -> Bools:
+    """Which nodes the roots are computed from, themselves included."""
+    leaves = circuit.num_weights + circuit.num_inputs
+    reached = np.zeros(leaves + len(circuit.nodes) + 1, bool)
+    reached[roots] = True
+    if len(circuit.nodes):
+        _spread(_operands(circuit.nodes), leaves, reached)
+    return reached[:-1]
+
+
+@compiled
+def _spread(operands: Ints, leaves: int, reached: Bools) -> None:
+    for index in range(len(operands) - 1, -1, -1):
+        if reached[leaves + index]:
+            reached[operands[index, 0]] = reached[operands[index, 1]] = True
+
+
+class Formula:
+    """The part of the graph below some roots, evaluated a level at a time.
+
+    Its rows are the weights it reads, the inputs it reads, its derived nodes, and a row of zeros.
+    """
+
+    def __init__(self, circuit: FrozenCircuit, roots: Ints, depth: Ints) -> None:
+        leaves = circuit.num_weights + circuit.num_inputs
+        used = np.flatnonzero(reachable(circuit, roots))
+        self.leaves, derived = used[used < leaves], used[used >= leaves]
+        self._weights = self.leaves[self.leaves < circuit.num_weights]
+        self.inputs = self.leaves[len(self._weights) :] - circuit.num_weights
+        order, starts = group_by(depth[derived], circuit.nodes["operation"][derived - leaves])
+        nodes = circuit.nodes[derived[order] - leaves]
+        self.num_derived = len(nodes)
+        row_of = np.empty(len(depth), np.int64)
+        row_of[np.concatenate([self.leaves, derived[order], [CONSTANT]])] = np.arange(len(used) + 1)
+        self.root_rows = row_of[roots]
+        self._operand_rows = row_of[_operands(nodes)]
+        self._scales, self._offsets = (
+            np.stack([nodes["left"][field], nodes["right"][field]])[..., None]
+            for field in ("scale", "offset")
+        )
+        self._levels = [
+            (OPERATIONS[nodes["operation"][start]], slice(start, stop))
+            for start, stop in zip(starts[:-1], starts[1:], strict=True)
+        ]
+        self.num_rows = len(used) + 1
+
+    def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
+        """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
+        values = np.zeros((self.num_rows, len(theta), len(X)))
+        values[: len(self._weights)] = theta.T[self._weights, :, None]
+        values[len(self._weights) : len(self.leaves)] = X.T[self.inputs, None, :]
+        values = values.reshape(self.num_rows, -1)
+        derived = values[len(self.leaves) :]
+        with np.errstate(all="ignore"):
+            for operation, level in self._levels:
+                scales = self._scales[:, level]
+                operands = values[self._operand_rows[level].T] * scales + self._offsets[:, level]
+                result = operation.function(*operands[: operation.function.nin], out=derived[level])
+                if not np.isfinite(result).all():
+                    node, point = np.argwhere(~np.isfinite(result))[0]
+                    arguments = operands[: operation.function.nin, node, point]
+                    raise InputError(
+                        f"An angle is not finite: it computes {operation.function.__name__}"
+                        f"({', '.join(f'{value:.6g}' for value in arguments)}). "
+                        "Rescale the inputs or weights, or change the expression."
+                    )
+                if partials is not None:
+                    for side, partial in enumerate(operation.partials(*operands, result)):
+                        partials[side, level] = partial * scales[side]
+        return values
+
+    def pull_back(self, partials: Floats, adjoints: Floats, first_derived: int) -> None:
+        """Carry `adjoints[point, output, column]` from derived columns back to the leaves' own.
+
+        Leaves from `first_derived` on have no column, and what would reach them is dropped.
+        """
+        leaves = np.where(self.leaves < first_derived, self.leaves, -1)
+        columns = np.concatenate([leaves, first_derived + np.arange(self.num_derived), [-1]])
+        _pull_back(columns[self._operand_rows], partials, adjoints, first_derived)
+        if not np.isfinite(adjoints[..., :first_derived]).all():
+            raise InputError(
+                "An angle has no finite derivative at these values, as sqrt has none at 0. "
+                "Move them, or change the expression."
+            )
+
+
+@compiled
+def _pull_back(
+    operand_columns: Ints, partials: Floats, adjoints: Floats, first_derived: int
+) -> None:
+    for point in range(adjoints.shape[0]):
+        for output in range(adjoints.shape[1]):
+            for node in range(len(operand_columns) - 1, -1, -1):
+                adjoint = adjoints[point, output, first_derived + node]
+                for side in range(2):
+                    column = operand_columns[node, side]
+                    if column >= 0 and adjoint != 0:
+                        adjoints[point, output, column] += adjoint * partials[side, node, point]

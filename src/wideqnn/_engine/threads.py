@@ -1,0 +1,80 @@
+"""Threads over compiled loops, and the scratch memory that each keeps between calls.
+
+Every split writes disjoint outputs, so results do not depend on the number of threads.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from itertools import count
+
+import numba
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import whole_number
+
+_SHORTEST_TASK = 1.5e-4  # seconds; waking a thread for less does not pay
+_TASKS_PER_THREAD = 4
+_KEPT_DOUBLES = 2**27  # larger scratch is returned to the system after use
+_ALIGNMENT = 64
+
+_count: int = numba.config.NUMBA_NUM_THREADS
+_local = threading.local()
+
+
+def set_threads(threads: int) -> None:
+    """Set how many threads compute. The default is NUMBA_NUM_THREADS, or else every core."""
+    global _count
+    _count = whole_number(threads, "threads", minimum=1)
+
+
+def get_threads() -> int:
+    """How many threads compute."""
+    return _count
+
+
+@cache
+def _pool(helpers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(helpers, thread_name_prefix="wideqnn")
+
+
+if hasattr(os, "register_at_fork"):  # a forked child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
+    """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
+    tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / _SHORTEST_TASK))
+    if tasks < 2 or _count == 1:
+        work(0, size)
+        return
+    tickets = count()
+
+    def drain() -> None:
+        while (task := next(tickets)) < tasks:
+            work(task * size // tasks, (task + 1) * size // tasks)
+
+    helpers = [_pool(_count - 1).submit(drain) for _ in range(min(_count, tasks) - 1)]
+    try:
+        drain()
+    finally:
+        for _ in range(tasks):  # after an interrupt, leave the helpers nothing to start
+            next(tickets)
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def scratch(name: str, size: int) -> Floats:
+    """This thread's aligned array of at least `size` doubles, with arbitrary contents."""
+    array = _local.__dict__.get(name)
+    if array is None or len(array) < size:
+        spare = np.zeros(size + _ALIGNMENT // 8)
+        array = spare[-spare.ctypes.data % _ALIGNMENT // 8 :]
+        if size <= _KEPT_DOUBLES:
+            _local.__dict__[name] = array
+    return array

@@ -1,0 +1,17 @@
+"""The errors that the library raises on purpose."""
+
+
+class InputError(ValueError):
+    """Bad input. The message names the value and the remedy."""
+
+
+class UnsupportedError(InputError):
+    """A well-formed request that the library cannot answer."""
+
+
+class TooCostlyError(InputError):
+    """Work beyond the memory or operation budget, refused before it starts."""
+
+
+class SampledWarning(UserWarning):
+    """A result that is usually exact was estimated from drawn networks."""

@@ -1,0 +1,53 @@
+"""From raw rows to a forecast: standardise, choose the input scale, centre and normalise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._forecast.forecast import Forecast
+from wideqnn._models.copies import Copies
+from wideqnn._models.network import Network
+from wideqnn._progress import task
+
+_SCALES = 0.025 * 2.0 ** np.arange(7)  # of standardised inputs; the best one is then refined
+_MOST_TUNING_ROWS = 500
+
+
+class Standardiser(NamedTuple):
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, X: Floats) -> "Standardiser":
+        # Rounding gives a constant column a tiny spread, which must not be blown up.
+        return cls(X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), math.inf))
+
+    def __call__(self, X: Floats) -> Floats:
+        return (X - self.centre) / self.spread
+
+
+def forecast_at(network: Network, X: Floats, targets: Floats, seed: int) -> Forecast:
+    """The forecast for the centred, normalised network, with a copy for each target column."""
+    model = network.centered().normalized(X)
+    if model.num_outputs == targets.shape[1] > 1:
+        return Forecast(model, X, targets, seed=seed)
+    return Forecast(Copies(model, targets.shape[1]), X, targets, seed=seed)
+
+
+def best_scale(network: Network, X: Floats, targets: Floats, seed: int) -> float:
+    """The multiple of X with the least cross-validated error for one network, on a share of rows."""
+    rows = np.random.default_rng(seed).permutation(len(X))[:_MOST_TUNING_ROWS]
+    errors: dict[float, float] = {}
+    with task("Choosing the input scale") as report:
+
+        def best_of(scales: Floats) -> float:
+            for scale in scales:
+                errors[scale] = forecast_at(
+                    network, scale * X[rows], targets[rows], seed
+                ).validation.errors.min()
+                report(len(errors) / (len(_SCALES) + 2))
+            return float(min(errors, key=errors.__getitem__))
+
+        return best_of(best_of(_SCALES) * np.sqrt([0.5, 2.0]))

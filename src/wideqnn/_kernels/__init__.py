@@ -1,0 +1,1 @@
+"""Averages over the initial weights."""

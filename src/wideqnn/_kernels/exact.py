@@ -1,0 +1,274 @@
+"""Exact moments of a network over its initial weights.
+
+The observable is cut into units: single terms or, where most terms overlap, whole observables.
+The covariance is the sum, over pairs of units whose cones share a weight, of E[f_a f_b′] - m_a m_b′.
+Tiles with the same tape and factors give the same function of the inputs, and are counted.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints, distinct, joined, owners_of, starts_of
+from wideqnn._budget import Budget
+from wideqnn._engine.cones import Cones, Side, Tiles
+from wideqnn._engine.evaluator import Evaluator
+from wideqnn._engine.planner import Group, Planner, Strategy, cost_of
+from wideqnn._engine.program import Program
+from wideqnn._engine.tiling import tiles_by
+from wideqnn._errors import TooCostlyError
+from wideqnn._kernels.averaging import Averaged
+from wideqnn._kernels.grid import Grid, mirror
+from wideqnn._kernels.result import Kernels
+
+_BYTES_PER_INCIDENCE = 40  # of a weight in a cone, while pairs are being found
+_FEW_SHAPES = 64
+_NO_WEIGHTS = np.empty((1, 0))
+
+
+class _Units(NamedTuple):
+    tiles: Tiles
+    outputs: Ints
+    cones: Cones
+
+
+class _Pairs(NamedTuple):
+    """The doubled tiles, and the pairs of units whose means are to be taken off them."""
+
+    groups: list[Group]
+    units: _Units
+    left: Ints
+    right: Ints
+
+
+class ExactMoments:
+    """Results are for the bare observables, times `scale`, with an axis for the outputs."""
+
+    def __init__(self, averaged: Averaged, budget: Budget, strategy: Strategy) -> None:
+        self._averaged, self._program, self._budget = averaged, averaged.program, budget
+        self._outputs = averaged.program.num_outputs
+        self._planner = Planner(
+            averaged.program, budget, strategy._replace(engine="pauli"), averaged.links
+        )
+
+    def prepare(self, doubled: bool) -> None:
+        """Compile now, so that a refusal comes now."""
+        _ = (self._pairs, self._unit_means) if doubled else self._mean_groups
+
+    @property
+    def has_mean(self) -> bool:
+        return bool(self._mean_groups)
+
+    def mean(self, X: Floats, scale: float) -> Floats:
+        return self._mean.values(_NO_WEIGHTS, X, scale)[0]
+
+    def variance(self, X: Floats, scale: float) -> Floats:
+        variance = self._second_moment.values(_NO_WEIGHTS, X, scale**2)[0]
+        means = self._unit_means[0].values(_NO_WEIGHTS, X, scale)[0]
+        for (a, b), (left, coupling, right) in self._couplings.items():
+            if a == b:
+                variance[:, a] -= np.sum((means[:, left] @ coupling) * means[:, right], axis=1)
+        return np.maximum(variance, 0)
+
+    def gradient_variance(self, X: Floats, scale: float) -> Floats:
+        second = self._gradient_moment.jacobian(_NO_WEIGHTS, X, scale**2)[1][0]
+        if self.has_mean:
+            second -= self._drift.jacobian(_NO_WEIGHTS, X, scale)[1][0] ** 2
+        return np.maximum(second, 0, out=second)
+
+    def kernels(self, X: Floats, X2: Floats | None, scale: float) -> Kernels:
+        covariance, ntk = self.grid.run(X, X2, scale**2)
+        if self._couplings:
+            means = self._unit_means[0].values(_NO_WEIGHTS, X, scale)[0]
+            means2 = means if X2 is None else self._unit_means[0].values(_NO_WEIGHTS, X2, scale)[0]
+            for (a, b), (left, coupling, right) in self._couplings.items():
+                covariance[:, a, :, b] -= (means[:, left] @ coupling) @ means2[:, right].T
+        if X2 is None:
+            for kernel in (covariance, ntk):
+                mirror(kernel.reshape(len(X) * self._outputs, len(X) * self._outputs))
+        return Kernels.without_error(ntk, covariance)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self._program, self._counted_pairs)
+
+    @cached_property
+    def _mean_groups(self) -> list[Group]:
+        if self._terms is None:
+            return self._planner.plan()
+        return self._unit_groups(self._terms, self._terms.outputs)
+
+    @cached_property
+    def _mean(self) -> Evaluator:
+        return self._evaluator(self._counted(self._mean_groups))
+
+    @cached_property
+    def _drift(self) -> Evaluator:
+        return self._evaluator(self._mean_groups, self._averaged.drift)
+
+    @cached_property
+    def _counted_pairs(self) -> list[Group]:
+        return self._counted(self._pairs.groups)
+
+    @cached_property
+    def _second_moment(self) -> Evaluator:
+        return self._evaluator(self._same_output(self._counted_pairs))
+
+    @cached_property
+    def _gradient_moment(self) -> Evaluator:
+        return self._evaluator(self._same_output(self._pairs.groups))
+
+    def _evaluator(self, groups: list[Group], program: Program | None = None) -> Evaluator:
+        return Evaluator(program or self._program, groups, self._outputs, self._budget)
+
+    def _same_output(self, groups: list[Group]) -> list[Group]:
+        step = self._outputs + 1
+        chosen = [group.take(np.flatnonzero(group.labels % step == 0)) for group in groups]
+        return [
+            group._replace(labels=group.labels // step) for group in chosen if len(group.labels)
+        ]
+
+    def _classes(self, group: Group, labels: Ints) -> tuple[Ints, Ints]:
+        """One tile of each class of equal ones, and each tile's class."""
+        factors = group.factors(self._program)
+        return distinct(labels, *factors.T[(factors != factors[0]).any(axis=0)])
+
+    def _counted(self, groups: list[Group]) -> list[Group]:
+        classes = [self._classes(group, group.labels) for group in groups]
+        return [
+            group.take(chosen)._replace(counts=np.bincount(rank))
+            for group, (chosen, rank) in zip(groups, classes, strict=True)
+        ]
+
+    def _units(self, tiles: Tiles) -> _Units:
+        outputs = self._program.outputs_of(tiles.terms[tiles.starts[:-1]])
+        return _Units(tiles, outputs, self._planner.walker.cones(tiles))
+
+    @cached_property
+    def _terms(self) -> _Units | None:
+        """Each term as a unit, unless their cones are too many and large to list."""
+        tiles = Tiles.single(self._program.terms, Side.LEFT)
+        size = self._planner.walker.typical_size(tiles) * tiles.size if tiles.size else 0
+        return self._units(tiles) if size * _BYTES_PER_INCIDENCE < self._budget.memory else None
+
+    def _unit_groups(self, units: _Units, labels: Ints) -> list[Group]:
+        """The tiles for the units' means. A unit that is odd in some weight has none."""
+        even = np.flatnonzero(units.cones.odd_in < 0)
+        return self._planner.groups(units.tiles.take(even), labels[even])
+
+    @cached_property
+    def _unit_means(self) -> tuple[Evaluator, Ints, Ints]:
+        """An evaluator with one output for each class of units, each unit's class or -1, and
+        the observable of each class."""
+        units = self._pairs.units
+        groups = self._unit_groups(units, np.arange(units.tiles.size))
+        if units is not self._terms:  # whole observables are few, and may take several tiles each
+            evaluator = Evaluator(self._program, groups, units.tiles.size, self._budget)
+            return evaluator, np.arange(units.tiles.size), units.outputs
+        class_of, classes, outputs, count = np.full(units.tiles.size, -1), [], [], 0
+        for group in groups:
+            chosen, rank = self._classes(group, units.outputs[group.labels])
+            class_of[group.labels] = count + rank
+            classes.append(group.take(chosen)._replace(labels=count + np.arange(len(chosen))))
+            outputs.append(units.outputs[group.labels[chosen]])
+            count += len(chosen)
+        return Evaluator(self._program, classes, count, self._budget), class_of, joined(outputs)
+
+    @cached_property
+    def _couplings(self) -> dict[tuple[int, int], tuple[Ints, Any, Ints]]:
+        """For each pair of outputs: their classes of means, and how many pairs join each two."""
+        _, class_of, outputs = self._unit_means
+        left, right = class_of[self._pairs.left], class_of[self._pairs.right]
+        left, right = left[(left >= 0) & (right >= 0)], right[(left >= 0) & (right >= 0)]
+        if not len(left):
+            return {}
+        from scipy.sparse import csr_array
+
+        counts = csr_array((np.ones(len(left)), (left, right)), shape=(len(outputs),) * 2)
+        members = [np.flatnonzero(outputs == output) for output in range(self._outputs)]
+        blocks = np.divmod(np.unique(outputs[left] * self._outputs + outputs[right]), self._outputs)
+        return {
+            (a, b): (members[a], counts[members[a]][:, members[b]], members[b])
+            for a, b in zip(*blocks, strict=True)
+        }
+
+    @cached_property
+    def _pairs(self) -> _Pairs:
+        overlaps = self._overlaps(self._terms) if self._terms is not None else None
+        if self._terms is None or overlaps is None:
+            return self._pairs_of_observables()
+        count = self._terms.tiles.size
+        if len(overlaps[0]) - count > max(count**2 / 4, 2):
+            try:
+                return self._pairs_of_observables()
+            except TooCostlyError:
+                pass  # single terms have narrower cones
+        return self._pairs_of_terms(self._terms, *overlaps)
+
+    def _overlaps(self, units: _Units) -> tuple[Ints, Ints] | None:
+        """The ordered pairs of units that may correlate, or None if they are too many to list.
+
+        A unit that is odd in a weight correlates only with those that also depend on it.
+        """
+        from scipy.sparse import csr_array
+
+        columns, cones = self._program.column, units.cones
+        shape = (units.tiles.size, self._program.num_weights)
+        owners, weights = owners_of(cones.starts), columns[cones.ops]
+        owners, weights = owners[weights >= 0], weights[weights >= 0]
+        needed = (cones.odd_in[owners] < 0) | (weights == columns[cones.odd_in[owners]])
+        if (
+            np.bincount(weights)[weights[needed]].sum() * _BYTES_PER_INCIDENCE
+            > 8 * self._budget.memory
+        ):
+            return None
+        ones = np.ones(len(weights), bool)
+        reached = csr_array((ones, (owners, weights)), shape=shape)
+        shared = (
+            csr_array((ones[needed], (owners[needed], weights[needed])), shape=shape) @ reached.T
+        )
+        left, right = shared.multiply(shared.T).nonzero()
+        return left.astype(np.int64), right.astype(np.int64)
+
+    def _pairs_of_observables(self) -> _Pairs:
+        program = self._program
+        units = self._units(
+            tiles_by(program, program.terms, Side.LEFT, np.zeros(program.num_wires, int))
+        )
+        left, right = np.divmod(np.arange(units.tiles.size**2), units.tiles.size)
+        return _Pairs(self._products(units, left, right), units, left, right)
+
+    def _pairs_of_terms(self, units: _Units, left: Ints, right: Ints) -> _Pairs:
+        own = left == right
+        groups = self._products(units, left[~own], right[~own])
+        if own.any():
+            groups += self._squares(
+                units.tiles.terms[left[own]], len(np.unique(units.cones.shapes))
+            )
+        return _Pairs(groups, units, left, right)
+
+    def _products(self, units: _Units, left: Ints, right: Ints) -> list[Group]:
+        both = units.tiles.take(np.stack([left, right], axis=1).ravel())
+        sides = np.repeat(np.tile([Side.LEFT, Side.RIGHT], len(left)), np.diff(both.starts))
+        tiles = Tiles(starts_of(np.diff(both.starts[::2])), both.terms, sides)
+        return self._planner.groups(
+            tiles, units.outputs[left] * self._outputs + units.outputs[right]
+        )
+
+    def _squares(self, terms: Ints, shapes: int) -> list[Group]:
+        """Each term times itself. Terms stay apart if they repeat, and else share tiles."""
+
+        def groups_of(tiles: Tiles) -> list[Group]:
+            outputs = self._program.outputs_of(tiles.terms[tiles.starts[:-1]])
+            return self._planner.groups(tiles, outputs * (self._outputs + 1))
+
+        if shapes > _FEW_SHAPES:
+            return groups_of(self._planner.best_tiles(terms, Side.BOTH)[0])
+        apart = groups_of(Tiles.single(terms, Side.BOTH))
+        cost = cost_of(self._counted(apart))
+        if 2 * cost > cost_of(apart):
+            tiles, shared_cost = self._planner.best_tiles(terms, Side.BOTH)
+            if shared_cost < cost:
+                return groups_of(tiles)
+        return apart

@@ -1,0 +1,115 @@
+"""What a circuit, its observables and its law determine, worked out once and on demand."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wideqnn._budget import Budget
+from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._circuit.laws import Law, Uniform
+from wideqnn._circuit.observables import Observables
+from wideqnn._engine.evaluator import Evaluator
+from wideqnn._engine.periods import weight_periods
+from wideqnn._engine.planner import Planner, Strategy
+from wideqnn._engine.program import Program, make_program
+from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
+from wideqnn._kernels.averaging import average
+from wideqnn._kernels.exact import ExactMoments
+from wideqnn._kernels.sampled import SampledMoments, Sampling
+from wideqnn._models.light_cones import LightCones
+
+METHODS = ("auto", "exact", "sample")
+
+
+class Computation:
+    """Shared by a network and its normalised and centred forms."""
+
+    def __init__(
+        self,
+        circuit: FrozenCircuit,
+        observables: Observables,
+        init: Law | None,
+        budget: Budget,
+        strategy: Strategy,
+    ) -> None:
+        self.circuit, self.observables, self.init = circuit, observables, init
+        self.budget, self.strategy = budget, strategy
+        self._refusals: dict[bool, InputError | None] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Computation, (self.circuit, self.observables, self.init, self.budget, self.strategy)
+
+    @cached_property
+    def program(self) -> Program:
+        return make_program(self.circuit, self.observables)
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        groups = Planner(self.program, self.budget, self.strategy).plan()
+        evaluator = Evaluator(self.program, groups, self.program.num_outputs, self.budget)
+        self.budget.check_memory(
+            evaluator.working_bytes(), "This circuit", "Use fewer qubits or layers"
+        )
+        return evaluator
+
+    @cached_property
+    def light_cones(self) -> LightCones:
+        return LightCones(self.circuit, self.observables, self.budget)
+
+    @cached_property
+    def law(self) -> Law:
+        if self.init is not None:
+            return self.init
+        periods = weight_periods(self.circuit)
+        if np.isnan(periods).any():
+            raise InputError(
+                f"The weight {self.circuit.name_of(int(np.argmax(np.isnan(periods))))} has no "
+                "period, so there is no default law for it. Give the network an init, such as "
+                "init=wq.Normal(0, 1) or init=wq.Uniform(0, 1)."
+            )
+        return Uniform(0.0, periods)
+
+    @cached_property
+    def squared_angle_rate(self) -> float:
+        """The mean square move of the angles, for each unit of ‖Δtheta‖² spread over them."""
+        rates = self.program.rate[self.program.column >= 0]
+        return float(np.mean(rates**2)) / self.circuit.num_weights
+
+    @cached_property
+    def _exact(self) -> ExactMoments:
+        return ExactMoments(
+            average(self.program, self.circuit, self.law), self.budget, self.strategy
+        )
+
+    def moments(
+        self, method: str, sampling: Sampling, doubled: bool = True
+    ) -> ExactMoments | SampledMoments:
+        """Exact moments if they can be had and `method` allows, else sampled ones."""
+        if method not in METHODS:
+            raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+        if method != "sample":
+            refusal = self.refusal(doubled)
+            if refusal is None:
+                return self._exact
+            if method == "exact":
+                raise refusal
+        return SampledMoments(self.evaluator, self.law, self.budget, sampling)
+
+    def has_mean(self) -> bool:
+        return self._exact.has_mean
+
+    def refusal(self, doubled: bool = True) -> InputError | None:
+        """Why the mean, or the doubled network, is out of reach exactly, if it is."""
+        if doubled not in self._refusals:
+            refusal: InputError | None = None
+            try:
+                self._exact.prepare(doubled)
+            except UnsupportedError as error:
+                refusal = UnsupportedError(
+                    f'There is no exact average, as {error}. Use method="sample".'
+                )
+            except TooCostlyError as error:
+                refusal = error
+            self._refusals[doubled] = refusal
+        return self._refusals[doubled]

@@ -1,0 +1,119 @@
+"""Independent copies of one network, one for each output."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import whole_number
+from wideqnn._engine.evaluator import Cotangent
+from wideqnn._errors import InputError
+from wideqnn._kernels.result import Kernels
+from wideqnn._models.light_cones import LightCones
+from wideqnn._models.model import Model
+from wideqnn._models.network import Network
+
+
+class Copies(Model):
+    """C independent copies of a network, with one output each and theta of C·P entries.
+
+    Copy c owns `theta[c * P : (c + 1) * P]`. The copies share one kernel, so a forecast for C
+    classes costs about as much as for one.
+    """
+
+    def __init__(self, network: Network, copies: int) -> None:
+        if not isinstance(network, Network) or network.num_outputs != 1:
+            raise InputError(f"Copies needs a Network with one output, not {network!r:.100}.")
+        self.network, self.budget, self._listed = network, network.budget, True
+        self.num_outputs = whole_number(copies, "copies", minimum=1)
+        self.num_inputs, self.num_weights = network.num_inputs, copies * network.num_weights
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.network.input_names
+
+    @property
+    def weight_names(self) -> list[str]:
+        """The name of each entry of theta."""
+        names = self.network.weight_names
+        return [f"{name} of copy {copy}" for copy in range(self.num_outputs) for name in names]
+
+    def light_cones(self) -> LightCones:
+        """The light cones of one copy."""
+        return self.network.light_cones()
+
+    def normalized(self, X: Any = None) -> "Copies":
+        """Copies of `network.normalized(X)`."""
+        return Copies(self.network.normalized(X), self.num_outputs)
+
+    def centered(self) -> "Copies":
+        """Copies of `network.centered()`."""
+        return Copies(self.network.centered(), self.num_outputs)
+
+    def mean(self, X: Any = None, **options: Any) -> Floats:
+        """As `Network.mean`, (n, C)."""
+        return np.repeat(self.network.mean(X, **options).reshape(-1, 1), self.num_outputs, axis=1)
+
+    def gradient_variance(self, X: Any = None, **options: Any) -> Floats:
+        """As `Network.gradient_variance`, (n, C, C·P)."""
+        variance = self.network.gradient_variance(X, **options)
+        shape = (1, self.num_outputs, len(variance), self.network.num_weights)
+        return self._block_diagonal(np.broadcast_to(variance.reshape(shape[2:]), shape))[0]
+
+    def kernels(self, X: Any = None, X2: Any = None, **options: Any) -> Kernels:
+        """As `Network.kernels`, (n, C, n2, C); zero between different copies."""
+        kernels = self.network.kernels(X, X2, **options)
+        self.budget.check_memory(32.0 * kernels.ntk.size * self.num_outputs**2, "The kernels")
+        fields = ("ntk", "covariance", "ntk_stderr", "covariance_stderr")
+        shape = (len(kernels.ntk), kernels.ntk.shape[-1 - self.network._listed])
+        spread = {
+            name: for_each_copy(getattr(kernels, name).reshape(shape), self.num_outputs)
+            for name in fields
+        }
+        return replace(kernels, **spread)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<{self.num_outputs} Copies of {self.network!r}>"
+
+    def _split(self, theta: Floats) -> Floats:
+        return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
+
+    def _gathered(self, values: Floats) -> Floats:
+        by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
+        return np.ascontiguousarray(by_copy.transpose(0, 2, 1))
+
+    def _block_diagonal(self, blocks: Floats) -> Floats:
+        """(S, C, n, P) as (S, n, C, C·P)."""
+        members, copies, rows, weights = blocks.shape
+        self.budget.check_memory(8.0 * blocks.size * copies, "The Jacobian")
+        whole = np.zeros((members, rows, copies, copies, weights))
+        for copy in range(copies):
+            whole[:, :, copy, copy] = blocks[:, copy]
+        return whole.reshape(members, rows, copies, self.num_weights)
+
+    def _draw(self, rng: np.random.Generator, size: int) -> Floats:
+        return self.network._draw(rng, size * self.num_outputs).reshape(size, self.num_weights)
+
+    def _values(self, theta: Floats, X: Floats) -> Floats:
+        return self._gathered(self.network._values(self._split(theta), X))
+
+    def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        values, blocks = self.network._jacobian(self._split(theta), X)
+        shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)
+        return self._gathered(values), self._block_diagonal(blocks.reshape(shape))
+
+    def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        # A loss may couple the copies, so all their values come before any gradient.
+        values = self._values(theta, X)
+        weights = cotangent(values, slice(None), slice(None)).transpose(0, 2, 1)
+        weights = weights.reshape(len(theta) * self.num_outputs, len(X), 1)
+        gradient = self.network._gradient(
+            self._split(theta), X, lambda _, members, rows: weights[members, rows]
+        )[1]
+        return values, gradient.reshape(theta.shape)
+
+
+def for_each_copy(kernel: Floats, copies: int) -> Floats:
+    """A kernel (n, n2) as that of independent copies, (n, C, n2, C)."""
+    return kernel[:, None, :, None] * np.eye(copies)[:, None, :]

@@ -1,0 +1,152 @@
+"""Ready-made circuits.
+
+`brickwork`, `lattice` and `on_graph` share one layer. Every qubit gets the paper's gate exp(-iθG),
+then a rotation by one feature about the same axis; then CZ joins the pairs of one matching. The
+axis is Y in even layers and X in odd ones. With the sum of Z they meet assumptions A1 and A2 of
+Melchor Hernandez et al., and their kernels depend on x - x′ alone.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Ints
+from wideqnn._checks import whole_number
+from wideqnn._circuit.circuit import MAX_SIZE, Circuit, qubit_array
+from wideqnn._errors import InputError
+
+__all__ = ["abedi", "brickwork", "lattice", "on_graph"]
+
+
+def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
+    """A ring whose layers join even and odd neighbours in turn. An odd ring is left open.
+
+    It has `qubits * layers` weights; weight `l * qubits + q` acts on qubit q in layer l.
+    """
+    qubits, layers, inputs = _sizes(qubits, layers, inputs)
+    ring = np.arange(qubits)[None]
+    circuit = _layered(ring[0], layers, inputs, [_pairs(ring, 0), _pairs(ring, 1)])
+    circuit._seamless = partial(brickwork, _seamless_size(layers, inputs), layers, inputs)
+    return circuit
+
+
+def lattice(rows: int, columns: int, layers: int = 4, inputs: int = 1) -> Circuit:
+    """A square lattice on a torus, with qubit `r * columns + c` at row r and column c.
+
+    Layers join horizontal pairs from even columns, vertical ones from even rows, then the odd
+    ones of each. A side of odd length is left open.
+    """
+    rows, columns = whole_number(rows, "rows", 1), whole_number(columns, "columns", 1)
+    qubits, layers, inputs = _sizes(rows * columns, layers, inputs)
+    grid = np.arange(qubits).reshape(rows, columns)
+    matchings = [_pairs(lines, parity) for parity in (0, 1) for lines in (grid, grid.T)]
+    # Shifting each row's features keeps them periodic and lets a cone see many different ones.
+    places = (np.arange(rows)[:, None] * (math.isqrt(inputs) + 1) + np.arange(columns)).ravel()
+    circuit = _layered(places if columns >= inputs else grid.ravel(), layers, inputs, matchings)
+    size = _seamless_size(layers, inputs)
+    circuit._seamless = partial(lattice, size, size, layers, inputs)
+    return circuit
+
+
+def on_graph(edges: Any, layers: int = 4, inputs: int = 1, *, qubits: int | None = None) -> Circuit:
+    """A circuit on any coupling map: pairs of qubits, a Qiskit `CouplingMap` or a NetworkX graph.
+
+    The edges are split into matchings, which the layers take in turn; so a graph of degree k
+    needs k layers or a few more to use them all. Direction and repeats are ignored. `qubits`
+    defaults to one more than the largest index.
+    """
+    if hasattr(edges, "edges"):
+        qubits, edges = qubits or max(edges.nodes, default=0) + 1, edges.edges()
+    pairs = qubit_array([tuple(edge) for edge in edges], qubits or MAX_SIZE, "on_graph")
+    if pairs.size and (pairs.shape[1:] != (2,) or (pairs[:, 0] == pairs[:, 1]).any()):
+        raise InputError("Each edge must be a pair of two different qubits.")
+    qubits, layers, inputs = _sizes(qubits or int(pairs.max(initial=0)) + 1, layers, inputs)
+    return _layered(np.arange(qubits), layers, inputs, _matchings(pairs.reshape(-1, 2), qubits))
+
+
+def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
+    """The circuit of Abedi, Beigi and Taghavi (arXiv:2202.08232).
+
+    RY(x_k) on each qubit, then `layers` times RX(θ) on each qubit and a ring of CZ. Their model is
+    `Network(circuit, norm=sqrt(qubits))`. By default each qubit has its own feature; with fewer,
+    qubit k reads feature k mod `inputs`.
+    """
+    qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
+    if not 1 <= count <= qubits:
+        raise InputError(
+            f"abedi reads one feature a qubit, so inputs must be 1 to {qubits}, not {count}."
+        )
+    circuit, each = Circuit(qubits, count, qubits * layers), np.arange(qubits)
+    circuit.ry(circuit.inputs[each % count], each)
+    left = each if qubits > 2 else each[:-1]
+    for weights in circuit.weights.reshape(layers, qubits):
+        circuit.rx(weights, each)
+        circuit.cz(left, (left + 1) % qubits)
+    circuit._seamless = partial(abedi, _seamless_size(layers, count), layers, count)
+    return circuit
+
+
+def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:
+    return (
+        whole_number(qubits, "qubits", 1),
+        whole_number(layers, "layers", 1),
+        whole_number(inputs, "inputs"),
+    )
+
+
+def _seamless_size(layers: int, inputs: int) -> int:
+    """A length of whole periods, on which two cones cannot meet on both sides."""
+    period = math.lcm(2, max(inputs, 1))
+    return period * math.ceil((4 * layers + 2) / period)
+
+
+def _pairs(lines: Ints, parity: int) -> Ints:
+    """Neighbours along each row, from the columns of one parity."""
+    length = lines.shape[1]
+    first = np.arange(parity, length - length % 2, 2)
+    return np.stack([lines[:, first].ravel(), lines[:, (first + 1) % length].ravel()], axis=1)
+
+
+def _matchings(pairs: Ints, qubits: int) -> list[Ints]:
+    """A greedy edge colouring."""
+    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
+    used, colours = [0] * qubits, []
+    for a, b in pairs.tolist():
+        taken = used[a] | used[b]
+        lowest_free = ~taken & (taken + 1)
+        used[a], used[b] = used[a] | lowest_free, used[b] | lowest_free
+        colours.append(lowest_free.bit_length() - 1)
+    return [pairs[np.equal(colours, colour)] for colour in range(max(colours, default=0) + 1)]
+
+
+def _layered(places: Ints, layers: int, inputs: int, matchings: Sequence[Ints]) -> Circuit:
+    """`places` says where each qubit stands in the cycle of features."""
+    qubits = len(places)
+    circuit, each = Circuit(qubits, inputs, qubits * layers), np.arange(qubits)
+    stride = max(qubits if qubits < inputs else -(-inputs // layers), 1)
+    surplus = np.arange(qubits * layers, inputs)
+    for layer, weights in enumerate(circuit.weights.reshape(layers, qubits)):
+        _read_surplus(circuit, surplus[surplus // qubits % layers == layer])
+        rotate = circuit.rx if layer % 2 else circuit.ry
+        rotate(2 * weights, each)
+        if inputs:
+            rotate(circuit.inputs[(places + layer * stride) % inputs], each)
+        circuit.cz(*matchings[layer % len(matchings)].T)
+    return circuit
+
+
+def _read_surplus(circuit: Circuit, features: Ints) -> None:
+    """Read the features that find no weight to follow, ahead of a layer.
+
+    Each is tilted out of the plane of the one before, so that no two add up to one angle, and
+    shifted, so that none enters through an even function.
+    """
+    for start in range(0, len(features), circuit.num_qubits):
+        chosen = features[start : start + circuit.num_qubits]
+        qubits = chosen % circuit.num_qubits
+        circuit.rx(1.0, qubits)
+        circuit.rz(circuit.inputs[chosen] + 0.6, qubits)
+        circuit.ry(1.0, qubits)
