@@ -41,7 +41,7 @@ def decimal_marks(cells: Iterable[str]) -> tuple[dict[str, int], int | None]:
     proofs: dict[str, int] = {}
     ambiguous = None
     for index, cell in enumerate(cells):
-        if "," not in cell and ("." not in cell or "." in proofs and cell.count(".") == 1):
+        if "," not in cell and ("." not in cell or ("." in proofs and cell.count(".") == 1)):
             continue
         point, comma = parse(cell, "."), parse(cell, ",")
         if np.isnan(point) != np.isnan(comma):

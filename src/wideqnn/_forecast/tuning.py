@@ -13,6 +13,7 @@ from wideqnn._progress import task
 
 _SCALES = 0.025 * 2.0 ** np.arange(7)  # of standardised inputs; the best one is then refined
 _MOST_TUNING_ROWS = 500
+_AS_GOOD = 1.02
 
 
 class Standardiser(NamedTuple):
@@ -37,17 +38,23 @@ def forecast_at(network: Network, X: Floats, targets: Floats, seed: int) -> Fore
 
 
 def best_scale(network: Network, X: Floats, targets: Floats, seed: int) -> float:
-    """The multiple of X with the least cross-validated error for one network, on a share of rows."""
+    """The multiple of X with the least cross-validated error for one network, on a share of rows.
+
+    Among scales that are about as good, it is the one that trains in the fewest steps: a tiny
+    scale gains little, and moves the weights so far that the forecast no longer holds.
+    """
     rows = np.random.default_rng(seed).permutation(len(X))[:_MOST_TUNING_ROWS]
     errors: dict[float, float] = {}
+    steps: dict[float, float] = {}
     with task("Choosing the input scale") as report:
 
-        def best_of(scales: Floats) -> float:
-            for scale in scales:
-                errors[scale] = forecast_at(
-                    network, scale * X[rows], targets[rows], seed
-                ).validation.errors.min()
+        def best_after(scales: Floats) -> float:
+            for scale in scales.tolist():
+                forecast = forecast_at(network, scale * X[rows], targets[rows], seed)
+                errors[scale] = forecast.validation.errors.min()
+                steps[scale] = forecast.best_time / forecast.max_learning_rate
                 report(len(errors) / (len(_SCALES) + 2))
-            return float(min(errors, key=errors.__getitem__))
+            good = [scale for scale in errors if errors[scale] <= _AS_GOOD * min(errors.values())]
+            return min(good, key=steps.__getitem__)
 
-        return best_of(best_of(_SCALES) * np.sqrt([0.5, 2.0]))
+        return best_after(best_after(_SCALES) * np.sqrt([0.5, 2.0]))

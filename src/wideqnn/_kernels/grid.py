@@ -8,78 +8,79 @@ from wideqnn._arrays import Array, Floats, Ints, joined, starts_of
 from wideqnn._engine import threads
 from wideqnn._engine.cones import Side
 from wideqnn._engine.factors import Source
-from wideqnn._engine.pauli.interpreter import forward_with_tangent, set_fixed_rows
-from wideqnn._engine.pauli.tape import INSTRUCTION, SEGMENT
 from wideqnn._engine.pauli.tensors import OWN
-from wideqnn._engine.planner import Group, cost_of
+from wideqnn._engine.planner import Group
 from wideqnn._engine.program import Program
 from wideqnn._engine.vector import LANES, load, splat, store
 from wideqnn._jit import hot
+from wideqnn._kernels.folding import SUM, constants_of, fold
 from wideqnn._progress import task
 
-SECONDS_PER_OPERATION = 5e-11  # for one pair of rows
+_SECONDS_PER_SUM, _SECONDS_PER_PRODUCT = 1.5e-10, 4e-11  # for one pair of rows
 _CHUNK_SECONDS = 0.3  # between progress reports and chances to interrupt
+_INPUT = np.int64(Source.INPUT)
 _CALL = np.dtype(
     [
         (name, np.int64)
-        for name in ("label", "first_segment", "segments", "first_instruction", "result")
+        for name in ("label", "first_sum", "sums", "first_product", "products", "first_constant")
     ]
     + [("weight", np.float64)]
 )
 
 
 class Grid:
-    """All the tiles read one table of coefficients, so nothing is gathered tile by tile.
-
-    A tile's label is `left output * outputs + right output`.
-    """
+    """One row of X meets LANES rows of X2 at a time. All tiles read one table of their cosines
+    and sines. A tile's label is `left output * outputs + right output`."""
 
     def __init__(self, program: Program, groups: Sequence[Group]) -> None:
-        self._program = program
-        self.seconds = SECONDS_PER_OPERATION * cost_of(groups)  # for one pair of rows
-        keys = [
-            2 * group.factors(program).astype(np.int64)
-            + (
-                (group.recipe.slots["source"] == Source.INPUT)
-                & (group.recipe.slots["side"] == Side.RIGHT)
+        self._program, self._registers = program, 1
+        calls, sums, constants = [np.empty(0, _CALL)], [np.empty(0, SUM)], [np.empty((0, 2))]
+        parents, keys, first_sum = [], [], 0
+        for group in groups:
+            tape, folded, factors = group.recipe, fold(group.recipe), group.factors(program)
+            fixed = np.maximum(factors - program.factors.bounds[Source.CONSTANT], 0)
+            pairs = np.append(program.factors.constants, [[0], [0]], axis=1)[:, fixed]
+            constants.append(constants_of(folded, tape, pairs).reshape(-1, 2))
+            slots, parts = np.divmod(folded.products[1:, 1] - OWN, 2)
+            on_right = tape.slots["side"][slots] == Side.RIGHT
+            keys.append((4 * factors[:, slots].astype(np.int64) + 2 * on_right + parts).ravel())
+            parents.append(np.tile(folded.products[1:, 0], len(factors)))
+            call = np.zeros(len(factors), _CALL)
+            call["label"], call["weight"] = group.labels, group.counts * folded.sign
+            call["first_sum"], call["sums"], call["products"] = (
+                first_sum,
+                len(folded.sums),
+                len(slots),
             )
-            for group in groups
-        ]
-        used = np.unique(joined([key.ravel() for key in keys]))
-        factors, slots = used // 2, np.arange(len(used))
-        varying = factors < program.factors.bounds[Source.CONSTANT]
-        self._left, self._right, self._fixed = (
-            np.stack([factors[mask], (OWN + 2 * slots[mask]) * LANES], axis=1)
-            for mask in (varying & (used % 2 == 0), used % 2 == 1, ~varying)
-        )
-        self._rows = OWN + 2 * len(used)
-        self._registers = max((group.recipe.registers for group in groups), default=1)
-
-        segments, calls = [np.empty(0, SEGMENT)], [np.empty(0, _CALL)]
-        first_instructions = starts_of([len(group.recipe.instructions) for group in groups])
-        for group, key, first_instruction in zip(groups, keys, first_instructions, strict=False):
-            tape, tiles = group.recipe, len(group.labels)
-            own = OWN + 2 * np.searchsorted(used, key)[..., None] + [0, 1]
-            row_of = (
-                np.hstack([np.tile(np.arange(OWN), (tiles, 1)), own.reshape(tiles, -1)]) * LANES
-            )
-            segments.append(np.tile(tape.segments, tiles))
-            for field in "ab":
-                segments[-1][field] = row_of[:, tape.segments[field] // LANES].ravel()
-            call = np.zeros(tiles, _CALL)
-            call["label"], call["weight"] = group.labels, group.counts * tape.sign
-            call["segments"], call["result"] = len(tape.segments), 2 * tape.result
-            call["first_instruction"] = first_instruction
+            call["first_constant"] = len(folded.constants)
             calls.append(call)
-        all_calls = np.concatenate(calls)
-        all_calls["first_segment"] = starts_of(all_calls["segments"])[:-1]
+            sums.append(folded.sums)
+            first_sum += len(folded.sums)
+            self._registers = max(self._registers, folded.registers)
+        all_calls, all_keys = np.concatenate(calls), joined(keys)
+        all_calls["first_product"] = starts_of(all_calls["products"])[:-1]
+        all_calls["first_constant"] = 2 * starts_of(all_calls["first_constant"])[:-1]
+        used, slots = np.unique(all_keys // 2, return_inverse=True)
+        self._slots = tuple(
+            np.stack([used // 2, 2 * LANES * np.arange(len(used))], axis=1)[used % 2 == side]
+            for side in (0, 1)
+        )
+        products = LANES * np.stack([joined(parents), 2 * slots + all_keys % 2], axis=1)
         self._plan = (
             all_calls[np.argsort(all_calls["label"], kind="stable")],
-            np.concatenate(segments),
-            np.concatenate(
-                [np.empty(0, INSTRUCTION), *(group.recipe.instructions for group in groups)]
-            ),
+            np.concatenate(sums),
+            products.astype(np.uint32).ravel(),
+            np.concatenate(constants).ravel(),
         )
+        self._sizes = {
+            "rows": 2 * len(used),
+            "slopes": all_calls["products"].max(initial=0) + 1,
+            "values": 2 * self._registers,
+        }
+        # For one pair of rows.
+        self.seconds = _SECONDS_PER_SUM * (
+            all_calls["sums"].sum() + 16
+        ) + _SECONDS_PER_PRODUCT * len(products)
 
     def run(self, X: Floats, X2: Floats | None, scale: float) -> tuple[Floats, Floats]:
         """(second moment, NTK), each (n, C, n2, C). Without X2, only the upper triangle is set."""
@@ -87,21 +88,21 @@ class Grid:
         moment, ntk = (np.zeros((len(X), outputs, len(other), outputs)) for _ in range(2))
         if not moment.size:
             return moment, ntk
-        no_weights = np.empty((1, 0))
-        left = tuple(self._program.factors.table(no_weights, X))
-        right = tuple(self._program.factors.table(no_weights, other, name="right table"))
-        slots, done = (self._left, self._right, self._fixed), 0
+        no_weights, factors, done = np.empty((1, 0)), self._program.factors, 0
+        tables = (
+            tuple(factors.table(no_weights, X)),
+            tuple(factors.table(no_weights, other, name="right table")),
+        )
 
         def work(start: int, stop: int) -> None:
-            rows = threads.scratch("rows", self._rows * LANES)
-            values = threads.scratch("values", 2 * self._registers * LANES)
+            scratch = tuple(
+                threads.scratch(name, size * LANES) for name, size in self._sizes.items()
+            )
             _run(
                 self._plan,
-                slots,
-                left,
-                right,
-                rows,
-                values,
+                self._slots,
+                tables,
+                scratch,
                 X2 is None,
                 scale,
                 moment,
@@ -112,7 +113,7 @@ class Grid:
 
         with task("Kernels") as report:
             while done < len(X):
-                seconds = (self.seconds + 2e-9) * (len(other) - (done if X2 is None else 0) + LANES)
+                seconds = self.seconds * (len(other) - (done if X2 is None else 0) + LANES)
                 count = min(
                     max(int(_CHUNK_SECONDS / seconds), threads.get_threads()), len(X) - done
                 )
@@ -123,27 +124,11 @@ class Grid:
 
 
 @hot
-def _broadcast(
-    table: tuple[Floats, int, Ints, Ints], source: int, index: int, slots: Ints, rows: Floats
-) -> None:
-    pairs, half, base, extent = table
-    for slot in range(len(slots)):
-        place = base[source] + slots[slot, 0] * extent[source] + index
-        store(rows, slots[slot, 1], splat(pairs[place]))
-        store(rows, slots[slot, 1] + LANES, splat(pairs[place + half]))
-
-
-_INPUT, _CONSTANT = np.int64(Source.INPUT), np.int64(Source.CONSTANT)
-
-
-@hot
 def _run(
-    plan: tuple[Array, Array, Array],
-    slots: tuple[Ints, Ints, Ints],
-    left: tuple[Floats, int, Ints, Ints],
-    right: tuple[Floats, int, Ints, Ints],
-    rows: Floats,
-    values: Floats,
+    plan: tuple[Array, Array, Ints, Floats],
+    slots: tuple[Ints, Ints],
+    tables: tuple[tuple[Floats, int, Ints, Ints], ...],
+    scratch: tuple[Floats, Floats, Floats],
     symmetric: bool,
     scale: float,
     moment: Floats,
@@ -151,36 +136,61 @@ def _run(
     start: int,
     stop: int,
 ) -> None:
-    calls, segments, instructions = plan
-    left_slots, right_slots, fixed_slots = slots
-    pairs, half, base, extent = right
+    calls, all_sums, all_products, all_constants = plan
+    (left, right), (rows, products, values) = slots, scratch
     outputs, columns = moment.shape[1], moment.shape[2]
-    set_fixed_rows(rows)
-    _broadcast(left, _CONSTANT, np.int64(0), fixed_slots, rows)
+    store(products, 0, splat(1.0))
     for i in range(start, stop):
-        _broadcast(left, _INPUT, i, left_slots, rows)
+        pairs, half, base, extent = tables[0]
+        for slot in range(len(left)):
+            place = base[_INPUT] + left[slot, 0] * extent[_INPUT] + i
+            store(rows, left[slot, 1], splat(pairs[place]))
+            store(rows, left[slot, 1] + LANES, splat(pairs[place + half]))
+        pairs, half, base, extent = tables[1]
         for j in range(i if symmetric else 0, columns, LANES):
-            for slot in range(len(right_slots)):
-                place = base[_INPUT] + right_slots[slot, 0] * extent[_INPUT] + j
-                store(rows, right_slots[slot, 1], load(pairs, place))
-                store(rows, right_slots[slot, 1] + LANES, load(pairs, place + half))
-            value = tangent = splat(0.0)
+            for slot in range(len(right)):
+                place = base[_INPUT] + right[slot, 0] * extent[_INPUT] + j
+                store(rows, right[slot, 1], load(pairs, place))
+                store(rows, right[slot, 1] + LANES, load(pairs, place + half))
+            total_value = total_tangent = value = tangent = splat(0.0)
             for index in range(len(calls)):
                 call = calls[index]
-                own = segments[call.first_segment : call.first_segment + call.segments]
-                forward_with_tangent(own, instructions[call.first_instruction :], rows, values)
-                value = value + splat(call.weight) * load(values, call.result)
-                tangent = tangent + splat(call.weight) * load(values, call.result + LANES)
+                chain = all_products[2 * call.first_product :]
+                for n in range(call.products):
+                    store(
+                        products,
+                        (n + 1) * LANES,
+                        load(products, chain[2 * n]) * load(rows, chain[2 * n + 1]),
+                    )
+                constants, sums = all_constants[call.first_constant :], all_sums[call.first_sum :]
+                store(values, 0, splat(1.0))
+                store(values, LANES, splat(0.0))
+                for n in range(call.sums):
+                    op = sums[n]
+                    p, q = load(products, op.p), load(products, op.q) * splat(np.float64(op.sign))
+                    u, v = p * load(values, op.i), q * load(values, op.j)
+                    a, b = splat(constants[2 * op.a]), splat(constants[2 * op.b])
+                    value = a * u + b * v
+                    tangent = (
+                        splat(constants[2 * op.a + 1]) * u + splat(constants[2 * op.b + 1]) * v
+                    )
+                    tangent = (
+                        tangent
+                        + a * p * load(values, op.i + LANES)
+                        + b * q * load(values, op.j + LANES)
+                    )
+                    store(values, op.k, value)
+                    store(values, op.k + LANES, tangent)
+                total_value = total_value + splat(call.weight) * value
+                total_tangent = total_tangent + splat(call.weight) * tangent
                 if index + 1 == len(calls) or calls[index + 1].label != call.label:
-                    store(values, 0, value * splat(scale))
-                    store(values, LANES, tangent * splat(scale))
-                    a, b = call.label // outputs, call.label % outputs
+                    store(values, 0, total_value * splat(scale))
+                    store(values, LANES, total_tangent * splat(scale))
+                    first, second = call.label // outputs, call.label % outputs
                     for lane in range(min(LANES, columns - j)):
-                        moment[i, a, j + lane, b], ntk[i, a, j + lane, b] = (
-                            values[lane],
-                            values[LANES + lane],
-                        )
-                    value = tangent = splat(0.0)
+                        moment[i, first, j + lane, second] = values[lane]
+                        ntk[i, first, j + lane, second] = values[LANES + lane]
+                    total_value = total_tangent = splat(0.0)
 
 
 @hot

@@ -83,12 +83,8 @@ def make_tape(network: TensorNetwork, contraction: Contraction, order: str) -> T
     )
     saved = int((np.diff(starts) * (1 + (segments["kind"] == ROTATE)))[varies].sum())
 
-    instructions = np.zeros(len(live), INSTRUCTION)
     result = max(abs(contraction.result) - 1, 0)
-    last_use, register, free = np.zeros((3, len(contraction.nodes) + 1), np.int64)
-    registers = _allocate(
-        contraction.nodes, live[schedule], result, instructions, last_use, register, free
-    )
+    instructions, registers, result = allocate_registers(contraction.nodes, live[schedule], result)
     cost = rough_cost(contraction) + 1.2 * len(segments) + 1.0 * len(slots) + 8
     return Tape(
         instructions,
@@ -97,7 +93,7 @@ def make_tape(network: TensorNetwork, contraction: Contraction, order: str) -> T
         differentiated,
         registers,
         saved,
-        int(register[result]) * LANES,
+        result,
         int(np.sign(contraction.result)),
         count_operations(contraction),
         cost,
@@ -121,6 +117,14 @@ def _choose_slots(network: TensorNetwork, rows: Ints) -> tuple[Array, int, Ints]
     return slots[order], int((~fixed).sum()), row_of
 
 
+def allocate_registers(nodes: Array, schedule: Ints, result: int) -> tuple[Array, int, int]:
+    """The instructions for the scheduled nodes, how many registers they take, and the result's."""
+    instructions = np.zeros(len(schedule), INSTRUCTION)
+    last_use, register, free = np.zeros((3, len(nodes) + 1), np.int64)
+    count = _allocate(nodes, schedule, result, instructions, last_use, register, free)
+    return instructions, count, int(register[result]) * LANES
+
+
 @hot
 def _allocate(
     nodes: Array,
@@ -131,7 +135,7 @@ def _allocate(
     register: Ints,
     free: Ints,
 ) -> int:
-    """Give each node a register from its last use on; a result may overwrite its own operand."""
+    """A register is free after its last use, so a result may overwrite its own operand."""
     for time in range(len(schedule)):
         last_use[nodes[schedule[time]].i] = last_use[nodes[schedule[time]].j] = time
     last_use[result] = len(schedule)

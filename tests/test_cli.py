@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from reference import assert_close
+
+import wideqnn as wq
+from wideqnn._cli.app import main
+from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["wideqnn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_the_main_job_in_a_process_of_its_own():
+    command = [
+        sys.executable,
+        "-m",
+        "wideqnn",
+        "forecast",
+        "breast_cancer",
+        "--qubits",
+        "1000",
+        "--json",
+    ]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (report["train_rows"], report["test_rows"], report["qubits"]) == (427, 142, 1000)
+    assert report["test_accuracy"] > report["rbf_accuracy"] - 0.02 > 0.9
+    assert report["trusted"]
+
+
+def test_the_summary(run):
+    code, out, _ = run("forecast", "wine", "--qubits", 8)
+    assert code == 0
+    for phrase in (
+        "3 classes",
+        "D = 8",
+        "for one trained network",
+        "RBF",
+        "mean squared error)",
+        "cannot be trusted",
+    ):
+        assert phrase in " ".join(out.split())
+
+
+def test_regression(run):
+    report = json.loads(run("forecast", "diabetes", "--json")[1])
+    assert report["ensemble_r2"] > report["test_r2"] > report["linear_r2"] - 0.05 > 0.3
+    assert report["trusted"]
+
+
+def test_the_settings_come_from_training_rows_alone_and_reproduce_the_score(run, tmp_path):
+    rng = np.random.default_rng(0)
+    tables = rng.normal(5, 3, (3, 60, 3))
+    tables[..., 2] = np.sin(tables[..., 0] / 3) + 0.3 * rng.normal(size=(3, 60))
+    for index, table in enumerate(tables):
+        np.savetxt(tmp_path / f"{index}.csv", table, delimiter=",")
+    first, second = (
+        json.loads(
+            run(
+                "forecast",
+                tmp_path / "0.csv",
+                "--test",
+                tmp_path / f"{index}.csv",
+                "--qubits",
+                400,
+                "--json",
+            )[1]
+        )
+        for index in (1, 2)
+    )
+    assert all(
+        first[key] == second[key] for key in ("input_scale", "steps", "learning_rate", "norm")
+    )
+
+    train, test = (tables[:2] - tables[0].mean(axis=0)) / tables[0].std(axis=0)
+    net = wq.Network(wq.circuits.brickwork(400, 4, 2), norm=first["norm"])
+    theta = net.init(seed=0, size=4)
+    for _ in range(first["steps"]):
+        theta -= (
+            first["learning_rate"]
+            * net.loss_and_gradient(theta, first["input_scale"] * train[:, :2], train[:, 2])[1]
+        )
+    error = np.mean((net(theta, first["input_scale"] * test[:, :2]) - test[:, 2]) ** 2)
+    assert 1 - error / test[:, 2].var() == pytest.approx(first["test_r2"], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere.csv"], "There is no file nowhere.csv"),
+        (["iris", "--target", "[red]colour"], "no column '[red]colour'"),
+        (["wine", "--layers", 30, "--memory", 0.1], "--memory GB"),
+    ],
+)
+def test_an_error_is_its_message_alone(run, arguments, message):
+    code, out, err = run("forecast", *arguments)
+    assert (code, out) == (2, "")
+    assert message in err
+    assert "Traceback" not in err
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_expected_scores_are_the_mean_over_trained_networks(count):
+    rng = np.random.default_rng(0)
+    X, classes = rng.normal(size=(30, 2)), rng.integers(count, size=30)
+    targets = class_targets(classes, count)
+    model = wq.Copies(wq.Network(wq.circuits.brickwork(20, 2, 2)).normalized(X), targets.shape[1])
+    g = wq.Forecast(model, X, targets).predict(X, time=0.02)
+    samples = g.sample(40_000, seed=0)
+    chosen = samples[..., 0] > 0 if count == 2 else samples.argmax(axis=2)
+    assert_close(
+        expected_accuracy(g, classes, independent=True).network, np.mean(chosen == classes), 0.004
+    )
+    assert_close(
+        expected_r2(g, targets).network, 1 - np.mean((samples - targets) ** 2) / targets.var(), 0.01
+    )
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, wideqnn._cli.app; print({'numpy', 'numba', 'scipy'} & set(sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+        == "set()\n"
+    )

@@ -1,0 +1,179 @@
+"""The forecast against a matrix exponential, explicit steps, and real training."""
+
+import math
+
+import numpy as np
+import pytest
+from reference import assert_close
+from scipy.linalg import expm
+from test_kernels import correlated_ring
+
+import wideqnn as wq
+
+RNG = np.random.default_rng(0)
+X, X_TEST = RNG.normal(size=(7, 2)), RNG.normal(size=(4, 2))
+MODELS = {
+    "plain": lambda: (wq.Network(wq.circuits.brickwork(30, 3, 2), norm=4), X),
+    "with a mean": lambda: (correlated_ring(12).network(), X),
+    "duplicate rows": lambda: (correlated_ring(12).network(), X[[0, 1, 2, 1, 0, 3]]),
+    "low rank": lambda: (wq.Network(wq.circuits.brickwork(2, 1, 2)), X),
+    "two observables": lambda: (correlated_ring(8, [None, {"Z1": 1.0, "I": 0.5}]).network(), X),
+    "copies": lambda: (wq.Copies(correlated_ring(8).network(), 3), X),
+}
+
+
+class Linear:
+    """The frozen-kernel dynamics on all rows, f′ = -K[:, train] (f[train] - y), as one matrix."""
+
+    def __init__(self, name):
+        self.model, self.X = MODELS[name]()
+        rows = np.vstack([self.X, X_TEST])
+        self.mean = self.model.mean(rows).ravel()
+        self.y = np.random.default_rng(1).normal(size=self.model.mean(self.X).shape)
+        kernels, size, self.n = self.model.kernels(rows), self.mean.size, self.y.size
+        self.covariance, self.ntk = (
+            kernels.covariance.reshape(size, size),
+            kernels.ntk.reshape(size, size),
+        )
+        self.generator = np.zeros((size + 1, size + 1))
+        self.generator[:size, : self.n] = -self.ntk[:, : self.n]
+        self.generator[:size, size] = self.ntk[:, : self.n] @ self.y.ravel()
+        self.forecast = wq.Forecast(self.model, self.X, self.y)
+
+    def check(self, propagator, tolerance=1e-10, **when):
+        A, n = propagator[:-1, :-1], self.n
+        mean, covariance = A @ self.mean + propagator[:-1, -1], A @ self.covariance @ A.T
+        g, shape = self.forecast.predict(X_TEST, **when), (4, *self.y.shape[1:])
+        assert_close(g.mean, mean[n:].reshape(shape), tolerance)
+        assert_close(g.covariance, covariance[n:, n:].reshape(shape * 2), tolerance)
+        assert_close(g.std**2, np.diag(covariance)[n:].reshape(shape), tolerance)
+        assert_close(g.kernel_error, np.zeros(shape))
+        loss = np.sum((mean[:n] - self.y.ravel()) ** 2) + np.trace(covariance[:n, :n])
+        assert_close(self.forecast.loss(**when), loss / 2, tolerance)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_gradient_flow_matches_a_matrix_exponential(name):
+    linear = Linear(name)
+    for time in (0.0, 0.01, 0.5, 20.0):
+        linear.check(expm(time * linear.generator), time=time)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.95])
+def test_gradient_descent_matches_explicit_steps(name, share):
+    linear = Linear(name)
+    largest = np.linalg.eigvalsh(linear.ntk[: linear.n, : linear.n])[-1]
+    assert linear.forecast.max_learning_rate == pytest.approx(2 / largest)
+    rate, propagator = share * 2 / largest, np.eye(len(linear.generator))
+    for steps in range(40):
+        if steps in (0, 1, 2, 39):
+            linear.check(propagator, steps=steps, learning_rate=rate)
+        propagator = propagator + rate * linear.generator @ propagator
+
+
+@pytest.mark.parametrize("name", ["plain", "duplicate rows", "low rank"])
+@pytest.mark.parametrize("time", [math.inf, 1e30])
+def test_infinite_time_matches_the_pseudoinverse(name, time):
+    linear = Linear(name)
+    n, propagator = linear.n, np.eye(len(linear.generator))
+    update = linear.ntk[:, :n] @ np.linalg.pinv(linear.ntk[:n, :n], rcond=1e-12)
+    propagator[:-1, :n] -= update
+    propagator[:-1, -1] = update @ linear.y
+    linear.check(propagator, 1e-8, time=time)
+
+
+def test_the_loss_curve_falls():
+    loss = Linear("copies").forecast.loss(time=np.geomspace(1e-3, 1e3, 30))
+    assert loss.shape == (30,)
+    assert (np.diff(loss) < 0).all()
+
+
+@pytest.mark.parametrize("name", ["with a mean", "copies", "two observables"])
+def test_cross_validation_is_bias_squared_plus_variance_on_held_out_rows(name):
+    linear = Linear(name)
+    rows, y = linear.X[:5], linear.y[:5]  # five folds of five rows leave one out each
+    validation = wq.Forecast(linear.model, rows, y).validation
+    for index in (5, 20, 35):
+        errors = []
+        for row in range(5):
+            kept = np.arange(5) != row
+            g = wq.Forecast(linear.model, rows[kept], y[kept]).predict(
+                rows[[row]], time=validation.times[index]
+            )
+            errors.append((g.mean[0] - y[row]) ** 2 + g.std[0] ** 2)
+        assert_close(validation.errors[index], np.mean(errors))
+
+
+def test_stopping_at_the_best_time_beats_interpolating_noise():
+    rng = np.random.default_rng(0)
+    rows, test = rng.uniform(-1, 1, (2, 80, 2))
+    net = wq.Network(wq.circuits.brickwork(400, 4, 2)).normalized(rows)
+    forecast = wq.Forecast(net, rows, rows[:, 0] + 0.3 * rng.normal(size=80))
+    best, late = (
+        np.mean((forecast.predict(test, time).mean - test[:, 0]) ** 2) for time in (None, math.inf)
+    )
+    assert best < 0.02 < 0.1 < late
+    assert forecast.predict(test).time == forecast.best_time
+
+
+def test_samples_have_the_stated_mean_and_covariance():
+    g = Linear("copies").forecast.predict(X_TEST, time=0.1)
+    samples = g.sample(40_000, seed=0)
+    assert_close(samples.mean(axis=0), g.mean, 0.02)
+    assert_close(np.cov(samples.reshape(-1, 12).T), g.covariance.reshape(12, 12), 0.03)
+    assert np.array_equal(g.sample(3, seed=1), g.sample(3, seed=1))
+
+
+def test_real_wide_networks_follow_the_forecast():
+    net, y = wq.Network(wq.circuits.brickwork(2000, 2, 2)).normalized(X), np.sin(X[:, 0])
+    forecast = wq.Forecast(net, X, y)
+    rate, theta = forecast.max_learning_rate / 2, net.init(seed=0, size=600)
+    for _ in range(15):
+        theta -= rate * net.loss_and_gradient(theta, X, y)[1]
+    g, trained = forecast.predict(X_TEST, steps=15, learning_rate=rate), net(theta, X_TEST)
+    assert forecast.verdict.trusted
+    assert np.abs((trained.mean(axis=0) - g.mean) / g.std).max() < 0.15
+    assert np.abs(trained.std(axis=0) / g.std - 1).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("make", "labels", "failing"),
+    [
+        (lambda: wq.Network(wq.circuits.brickwork(6, 4, 2)), 0.0, "cones"),
+        (
+            lambda: wq.Network(
+                wq.circuits.brickwork(400, 2, 2),
+                {"Z0": 50.0} | {f"Z{q}": 1.0 for q in range(1, 400)},
+            ),
+            0.0,
+            "cones",
+        ),
+        (lambda: correlated_ring(400).network(), 0.0, "mean"),
+        (lambda: wq.Network(wq.circuits.brickwork(400, 2, 2)), 100.0, "move"),
+        (lambda: correlated_ring(400).network().centered(), 0.0, None),
+    ],
+)
+def test_the_verdict_names_what_breaks_the_limit(make, labels, failing):
+    verdict = wq.Forecast(make().normalized(X), X, np.full(7, labels)).verdict
+    failed = [check.name for check in verdict.checks if not check.passed]
+    assert failed[:1] == ([failing] if failing else [])
+    assert bool(verdict) == (failing is None)
+    assert ("cannot be trusted" in str(verdict)) == (failing is not None)
+
+
+def test_copies_are_independent_networks_side_by_side():
+    net = correlated_ring(6).network()
+    copies = wq.Copies(net, 3)
+    theta, y = copies.init(0, size=2), RNG.normal(size=(7, 3))
+    values, jacobian = copies.value_and_jacobian(theta, X)
+    expected = np.zeros((2, 7, 3, 9))
+    for copy in range(3):
+        own = slice(3 * copy, 3 * copy + 3)
+        assert_close(values[..., copy], net(theta[:, own], X))
+        expected[:, :, copy, own] = net.jacobian(theta[:, own], X)
+    assert_close(jacobian, expected)
+    assert_close(
+        copies.loss_and_gradient(theta, X, y)[1], np.einsum("snc,sncp->sp", values - y, expected)
+    )
+    assert_close(copies.gradient_variance(X)[:, 1, 3:6], net.gradient_variance(X))
