@@ -5,7 +5,7 @@ from ._circuit.expressions import Expression as Expression
 from ._circuit.laws import Normal as Normal
 from ._circuit.laws import Uniform as Uniform
 from ._circuit.observables import Projector as Projector
-from ._engine.planner import Strategy as Strategy
+from ._engine.recipes import Strategy as Strategy
 from ._engine.threads import get_threads as get_threads
 from ._engine.threads import set_threads as set_threads
 from ._errors import InputError as InputError

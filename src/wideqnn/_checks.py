@@ -43,3 +43,18 @@ def positive_number(value: Any, name: str) -> float:
     if not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive, finite number, not {value}.")
     return float(value)
+
+
+def unit_vectors(columns: Floats, normalize: bool) -> Floats:
+    """Each column scaled to length 1. Without `normalize`, it must be so already, but for rounding."""
+    largest = np.abs(columns).max(axis=0)
+    if not largest.all():
+        raise InputError("A state's amplitudes are all zero, so it cannot be normalised.")
+    columns = columns / largest
+    lengths = np.linalg.norm(columns, axis=0)
+    if not normalize and (wrong := np.abs(lengths * largest - 1) > 1e-6).any():
+        raise InputError(
+            f"A state's amplitudes have length {(lengths * largest)[wrong][0]:.7g}, not 1. "
+            "Normalise them, or pass normalize=True."
+        )
+    return columns / lengths

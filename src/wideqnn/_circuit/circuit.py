@@ -1,50 +1,23 @@
 """The circuit builder."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, starts_of
-from wideqnn._checks import real_array, whole_number
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._checks import real_array, unit_vectors, whole_number
 from wideqnn._circuit import gates
-from wideqnn._circuit.expressions import TERM, Expression, Graph, make_terms
+from wideqnn._circuit.expressions import CONSTANT, TERM, Expression, Graph, make_terms
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
-from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._circuit.noise import with_channels
+from wideqnn._circuit.synthesis import completed, unitary_gate
 from wideqnn._errors import InputError
 
 MAX_SIZE = 100_000_000  # of qubits, inputs and weights; indices are 32-bit
-
-
-class FrozenCircuit(NamedTuple):
-    """A circuit as flat arrays, unaffected by later changes to its builder."""
-
-    num_qubits: int
-    num_inputs: int
-    num_weights: int
-    definitions: tuple[Gate, ...]
-    gates: Ints  # an index into `definitions` for each gate
-    qubits: Ints  # every gate's qubits in turn
-    parameters: Array  # every gate's parameters in turn, as TERM
-    nodes: Array  # the expression graph's derived nodes
-    input_names: Sequence[str] | None
-    weight_names: Sequence[str] | None
-    seamless: Callable[[], "Circuit"] | None  # a ring of a periodic circuit's whole periods
-
-    def qubit_starts(self) -> Ints:
-        return starts_of(np.array([gate.num_qubits for gate in self.definitions], int)[self.gates])
-
-    def parameter_starts(self) -> Ints:
-        return starts_of(
-            np.array([len(gate.periods) for gate in self.definitions], int)[self.gates]
-        )
-
-    def name_of(self, leaf: int) -> str:
-        """The name of a weight or, counting on after the weights, an input."""
-        if leaf < self.num_weights:
-            return self.weight_names[leaf] if self.weight_names else f"w[{leaf}]"
-        leaf -= self.num_weights
-        return self.input_names[leaf] if self.input_names else f"x[{leaf}]"
+_MOST_PREPARED_QUBITS = 24
+_MOST_SYNTHESISED_QUBITS = 2  # a fixed state this small becomes gates, which either engine takes
 
 
 class Circuit:
@@ -97,6 +70,72 @@ class Circuit:
         if not isinstance(paulis, str) or not paulis or paulis.strip("IXYZ"):
             raise InputError(f"paulis must be letters from I, X, Y and Z, not {paulis!r}.")
         self._add_on(gates.pauli_rotation(paulis), [angle], qubits)
+
+    def prepare_state(self, amplitudes: Any, qubits: Any = None, *, imag: Any = 0.0, normalize: bool = False) -> None:
+        """Start some qubits, by default all, in a given state rather than |0…0⟩.
+
+        The amplitudes are numbers, or expressions of the inputs for amplitude encoding, with their
+        imaginary parts in `imag`. As in Qiskit, the first listed qubit is the low bit of their
+        index. Missing amplitudes at the end are zero. It must come before any gate on its qubits.
+        """
+        wires = qubit_array(range(self.num_qubits) if qubits is None else qubits, self.num_qubits, "prepare_state").ravel()
+        if not isinstance(amplitudes, Expression) and np.iscomplexobj(amplitudes):
+            amplitudes, imag = np.real(amplitudes), np.imag(amplitudes) + imag
+        parts = [self._graph.terms_of(part, "An amplitude") for part in (amplitudes, imag)]
+        count = _common_length("prepare_state", parts)
+        if not 1 <= len(wires) <= _MOST_PREPARED_QUBITS or count > 2 ** len(wires):
+            raise InputError(
+                f"prepare_state takes 1 to {_MOST_PREPARED_QUBITS} qubits and at most 2^qubits "
+                f"amplitudes, not {len(wires)} qubits and {count} amplitudes."
+            )
+        _check_distinct("prepare_state", wires[None])
+        if (used := np.isin(wires, np.frombuffer(self._qubits, np.int32))).any():
+            raise InputError(f"prepare_state must come first, but qubit {wires[used][0]} already has a gate.")
+        terms = make_terms(np.full((2 ** len(wires), 2), CONSTANT), 0.0)
+        terms[:count, 0], terms[:count, 1] = parts
+        if (terms["node"] == CONSTANT).all():
+            terms["offset"] = unit_vectors(terms["offset"].reshape(-1, 1), normalize).reshape(-1, 2)
+            if len(wires) <= _MOST_SYNTHESISED_QUBITS:
+                self.unitary(completed(terms["offset"] @ [1, 1j]), wires)
+                return
+        self._append(gates.state_preparation(len(wires), normalize), terms.reshape(1, -1), wires[None])
+
+    def with_noise(self, *, depolarize: float = 0.0, amplitude_damp: float = 0.0, pauli: Sequence[float] | None = None, after: Any = None) -> "Circuit":
+        """A copy in which each gate is followed by these channels, on each of its qubits.
+
+        `pauli` is (px, py, pz). `after` limits the noise to gates with the given names, or on a
+        given number of qubits. Calls can be chained to give kinds of gate their own rates.
+        """
+        noise = Circuit(1)
+        if depolarize:
+            noise.depolarize(depolarize, 0)
+        if pauli is not None:
+            noise.pauli_channel(*pauli, 0)  # type: ignore[call-arg]
+        if amplitude_damp:
+            noise.amplitude_damp(amplitude_damp, 0)
+        return self._from(with_channels(self._freeze(), noise._freeze(), after))
+
+    def to_qiskit(self, weights: Any = None, inputs: Any = None) -> Any:
+        """This circuit as a Qiskit `QuantumCircuit`. Weights and inputs not given stay free."""
+        from wideqnn._interop.qiskit_export import export_qiskit
+
+        return export_qiskit(self._freeze(), weights, inputs)
+
+    def to_qasm(self, weights: Any = None, inputs: Any = None, *, version: int = 3) -> str:
+        """This circuit as OpenQASM. Weights and inputs not given stay free, which needs version 3."""
+        from wideqnn._interop.qasm_export import export_qasm
+
+        return export_qasm(self._freeze(), weights, inputs, version)
+
+    @classmethod
+    def _from(cls, frozen: FrozenCircuit) -> "Circuit":
+        circuit = cls(frozen.num_qubits, frozen.input_names or frozen.num_inputs, frozen.weight_names or frozen.num_weights)
+        circuit._graph.extend(frozen.nodes)
+        circuit._definitions = list(frozen.definitions)
+        circuit._definition_index = {_key(gate): index for index, gate in enumerate(frozen.definitions)}
+        circuit._gates, circuit._qubits = (bytearray(a.astype(np.int32)) for a in (frozen.gates, frozen.qubits))
+        circuit._parameters = bytearray(frozen.parameters.tobytes())
+        return circuit
 
     def barrier(self, *qubits: Any) -> None:
         """Do nothing; a simulation has no use for barriers."""
@@ -152,19 +191,15 @@ class Circuit:
         for rows, columns in ((angle_rows, angles), (wire_rows, wires)):
             for index, column in enumerate(columns):
                 rows[:, index] = column
-        if len(wires) > 1:
-            ordered = np.sort(wire_rows, axis=1)
-            repeated = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
-            if repeated.any():
-                raise InputError(
-                    f"{gate.name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}."
-                )
-        detail = gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail
-        index = self._definition_index.setdefault((gate.name, detail), len(self._definitions))
+        _check_distinct(gate.name, wire_rows)
+        self._append(gate, angle_rows, wire_rows)
+
+    def _append(self, gate: Gate, angle_rows: Array, wire_rows: Ints) -> None:
+        index = self._definition_index.setdefault(_key(gate), len(self._definitions))
         if index == len(self._definitions):
             self._definitions.append(gate)
-        self._gates += np.int32(index).tobytes() * count
-        self._qubits += wire_rows.tobytes()
+        self._gates += np.int32(index).tobytes() * len(wire_rows)
+        self._qubits += wire_rows.astype(np.int32, copy=False).tobytes()
         self._parameters += angle_rows.tobytes()
         self._seamless = None
 
@@ -195,6 +230,17 @@ def qubit_array(value: Any, num_qubits: int, user: str) -> Ints:
             f"The circuit has {num_qubits} qubits, numbered 0 to {num_qubits - 1}."
         )
     return qubits.astype(np.int64, copy=False)
+
+
+def _key(gate: Gate) -> tuple[str, Any]:
+    return gate.name, gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail
+
+
+def _check_distinct(name: str, wire_rows: Ints) -> None:
+    if wire_rows.shape[1] > 1:
+        ordered = np.sort(wire_rows, axis=1)
+        if (repeated := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
+            raise InputError(f"{name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}.")
 
 
 def _common_length(name: str, arguments: list[Array]) -> int:

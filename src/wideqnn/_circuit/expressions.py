@@ -108,6 +108,9 @@ class Graph:
         """The derived nodes; row i is node `num_leaves + i`."""
         return np.frombuffer(bytes(self._records), NODE)
 
+    def extend(self, nodes: Array) -> None:
+        self._records += nodes.tobytes()
+
     def terms_of(self, value: Any, name: str = "An angle") -> Array:
         """An expression, a number, or a nested sequence of either, as an array of TERM."""
         if isinstance(value, Expression):
@@ -163,7 +166,7 @@ class Graph:
         records = np.empty(len(left), NODE)
         records["operation"], records["left"], records["right"] = CODES[function], left, right
         first = self.num_leaves + len(self._records) // NODE.itemsize
-        self._records += records.tobytes()
+        self.extend(records)
         return make_terms(np.arange(first, first + len(records)))
 
 

@@ -12,7 +12,7 @@ LETTERS = "IXZY"  # a label's low bit is x and its high bit is z, so labels mult
 
 
 class Kind(IntEnum):
-    """What a step does. The kinds after DAMP arise only inside the engine."""
+    """What a step does. The kinds after PREPARE arise only inside the engine."""
 
     ROTATION = 0  # exp(-i angle G / 2)
     CONTROL = 1  # -1 where both Paulis are -1: ZZ is CZ, ZX is CX
@@ -20,15 +20,16 @@ class Kind(IntEnum):
     DEPOLARIZE = 3  # X, Y and Z shrink by the value
     SHRINK = 4  # one Pauli shrinks by the value
     DAMP = 5  # Z becomes value * Z + (1 - value) * I
-    QUARTER_TURN = 6  # rotations by multiples of π/2 are Cliffords
-    HALF_TURN = 7
-    THREE_QUARTER_TURN = 8
-    TERM = 9  # one term of an observable
-    OPAQUE = 10  # a gate of which only the qubits are known
-    AVERAGE = 11  # a rotation averaged over its weight's law
-    FULL_AVERAGE = 12  # the same, for a law uniform over the period
-    JOINT_AVERAGE = 13  # one of several rotations that share a weight
-    NEGATED_JOINT_AVERAGE = 14
+    PREPARE = 6  # a start state; its pieces' Paulis number its qubits
+    QUARTER_TURN = 7  # rotations by multiples of π/2 are Cliffords
+    HALF_TURN = 8
+    THREE_QUARTER_TURN = 9
+    TERM = 10  # one term of an observable
+    OPAQUE = 11  # a gate of which only the qubits are known
+    AVERAGE = 12  # a rotation averaged over its weight's law
+    FULL_AVERAGE = 13  # the same, for a law uniform over the period
+    JOINT_AVERAGE = 14  # one of several rotations that share a weight
+    NEGATED_JOINT_AVERAGE = 15
 
 
 class Step(NamedTuple):
@@ -175,3 +176,9 @@ GATES = {gate.name: gate for gate in STANDARD_GATES}
 def pauli_rotation(paulis: str) -> Gate:
     steps = _free(paulis) if paulis.strip("I") else []
     return Gate("pauli_rotation", len(paulis), (_TURN,), tuple(steps), paulis)
+
+
+def state_preparation(qubits: int, normalize: bool) -> Gate:
+    """Its parameters are the real and the imaginary part of each amplitude in turn."""
+    step = Step(Kind.PREPARE, "Z" * qubits, offset=float(normalize))
+    return Gate("prepare_state", qubits, (0.0,) * (2 << qubits), (step,), (qubits, normalize))

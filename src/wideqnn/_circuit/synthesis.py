@@ -35,6 +35,11 @@ def unitary_gate(matrix: Any) -> Gate:
     return Gate("unitary", width, (), tuple(_decompose(unitary, width)), unitary)
 
 
+def completed(state: Array) -> Array:
+    """A unitary whose first column is the given unit vector, up to a phase."""
+    return np.linalg.qr(state[:, None], mode="complete").Q
+
+
 def _decompose(unitary: Array, width: int) -> Steps:
     from scipy.linalg import cossin
 

@@ -75,7 +75,7 @@ def forecast(
     decimal: Annotated[
         Decimal | None, typer.Option(help="The decimal mark. By default it is told from the file.")
     ] = None,
-    memory: Annotated[float, typer.Option(metavar="GB", help="The memory budget.")] = 8.0,
+    memory: Annotated[float | None, typer.Option(metavar="GB", help="The memory budget. By default half of the machine's.")] = None,
 ) -> None:
     """Tell what training a circuit on DATA would give, without training it."""
     from wideqnn._budget import Budget
@@ -93,7 +93,7 @@ def forecast(
         print(note, file=sys.stderr)
     qubits, layers = qubits or _QUBITS, layers or _LAYERS
     network = Network(
-        brickwork(qubits, layers, len(train.features)), budget=Budget(memory=memory * 1e9)
+        brickwork(qubits, layers, len(train.features)), budget=Budget(memory=None if memory is None else memory * 1e9)
     )
     with show_progress():
         report = run_forecast(network, train, held_out, seed)

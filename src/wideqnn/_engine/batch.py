@@ -10,9 +10,12 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints, group_by
 from wideqnn._engine import threads
+from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES, load, splat, store, total
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot
 
+SECONDS_PER_OPERATION = 2.5e-9  # the unit of cost: one tape operation on LANES points, with derivatives
+_SAME, _CONSECUTIVE, _SCATTERED = range(3)
 _STRIP = 64  # targets summed at a time, then written out lane by lane
 _SECONDS_PER_ROW = 6e-9
 
@@ -39,7 +42,8 @@ class Batch(NamedTuple):
         width = points if points <= LANES // 2 else LANES
         size = -(-points // width) * width * height
         buffer = threads.scratch("buffer", size + LANES)
-        buffer[size : size + LANES] = 0.0  # narrow rows are read as whole vectors
+        # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
+        buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
         return cls(buffer, members, inputs, width, height)
 
     @property
@@ -47,9 +51,10 @@ class Batch(NamedTuple):
         return -(-self.members * self.inputs // self.width)
 
 
-@inlined
+@hot
 def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints) -> int:
-    """Fill `lanes[source, lane]`: each lane's member, point, input and 0. Count the lanes in use."""
+    """Fill `lanes[source, lane]`: each lane's member, point, input and 0, and in the last
+    column how these run. Return the number of lanes in use."""
     point = block * width
     count = min(width, members * inputs - point)
     member, row = point // inputs, point % inputs
@@ -59,7 +64,50 @@ def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints)
             point, row = point + 1, row + 1
             if row == inputs:
                 member, row = member + 1, 0
+    for source in range(4):
+        same = consecutive = True
+        for lane in range(1, count):
+            same &= lanes[source, lane] == lanes[source, 0]
+            consecutive &= lanes[source, lane] == lanes[source, 0] + lane
+        lanes[source, LANES] = _SAME if same else _CONSECUTIVE if consecutive else _SCATTERED
     return count
+
+
+@hot
+def gather(
+    table: tuple[Floats, int, Ints, Ints],
+    factors: Ints,
+    sources: Ints,
+    lanes: Ints,
+    width: int,
+    tiles: int,
+    rows: Floats,
+) -> None:
+    """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
+    pairs, half, base, extent = table
+    slots = len(sources)
+    for slot in range(slots):
+        source, row = np.uint64(sources[slot]), (OWN + 2 * slot) * LANES
+        if tiles > 1 or lanes[source, LANES] == _SCATTERED:
+            for tile in range(LANES // width):
+                start = base[source] + factors[min(tile, tiles - 1) * slots + slot] * extent[source]
+                for lane in range(width):
+                    place, target = (
+                        np.uint64(start + lanes[source, lane]),
+                        np.uint64(row + tile * width + lane),
+                    )
+                    rows[target], rows[target + np.uint64(LANES)] = (
+                        pairs[place],
+                        pairs[place + np.uint64(half)],
+                    )
+            continue
+        start = base[source] + factors[slot] * extent[source] + lanes[source, 0]
+        if lanes[source, LANES] == _SAME:
+            store(rows, row, splat(pairs[start]))
+            store(rows, row + LANES, splat(pairs[start + half]))
+        else:
+            store(rows, row, load(pairs, start))
+            store(rows, row + LANES, load(pairs, start + half))
 
 
 class Sums:

@@ -13,8 +13,8 @@ import numpy as np
 from wideqnn._arrays import Array, Ints, starts_of, take_rows
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
-from wideqnn._engine.lowering import Ops
-from wideqnn._jit import compiled, hot, inlined
+from wideqnn._engine.ops import Ops, link_wires
+from wideqnn._jit import hot, inlined
 
 
 class Side(IntEnum):
@@ -80,9 +80,7 @@ class Walker:
         self._shape_index: dict[bytes, int] = {}
         count, pieces = len(ops.kinds), len(ops.wires)
         links = np.full(count, -1, np.int32) if links is None else links.astype(np.int32)
-        earlier, latest = np.empty(pieces, np.int32), np.full(num_wires, -1, np.int32)
-        _link_wires(ops.kinds, ops.starts, ops.wires, earlier, latest)
-        self._circuit = (ops.kinds, ops.starts, ops.wires, ops.paulis, earlier, latest)
+        self._circuit = (ops.kinds, ops.starts, ops.wires, ops.paulis, *link_wires(ops, num_wires))
         self._marks = (sources, links)
         self._pieces, self._num_wires = pieces, num_wires
         self._num_links = int(links.max(initial=-1)) + 1
@@ -139,15 +137,6 @@ class Walker:
         )
 
 
-@compiled
-def _link_wires(kinds: Ints, starts: Ints, wires: Ints, earlier: Ints, latest: Ints) -> None:
-    """For each piece, the operation before it on its wire; for each wire, its last."""
-    for op in range(len(kinds)):
-        if kinds[op] != Kind.TERM:
-            for piece in range(starts[op], starts[op + 1]):
-                earlier[piece], latest[wires[piece]] = latest[wires[piece]], op
-
-
 @inlined
 def _times(labels: int, pauli: int) -> int:
     """Multiply a set of labels by a Pauli."""
@@ -169,7 +158,7 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     movers = 0
     for piece in range(first, last):
         present, pauli = np.int64(labels[wires[piece]]), np.int64(paulis[piece])
-        if kind == Kind.OPAQUE or kind == Kind.DEPOLARIZE:
+        if kind == Kind.OPAQUE or kind == Kind.PREPARE or kind == Kind.DEPOLARIZE:
             movers += present > _I
         elif kind == Kind.SHRINK or kind == Kind.DAMP:
             movers += present >> pauli & 1
@@ -180,7 +169,7 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     for piece in range(first, last):
         present, pauli = np.int64(max(labels[wires[piece]], _I)), np.int64(paulis[piece])
         moving = _anticommuting(present, pauli)
-        if kind == Kind.OPAQUE:
+        if kind == Kind.OPAQUE or kind == Kind.PREPARE:
             present = _ALL
         elif kind == Kind.DAMP:
             present |= _I

@@ -8,6 +8,7 @@ import numpy as np
 from wideqnn._arrays import Floats, joined, starts_of
 from wideqnn._budget import Budget
 from wideqnn._engine.batch import Batch, Placement, Sums
+from wideqnn._engine.dense.executor import DenseExecutor
 from wideqnn._engine.pauli.executor import TapeExecutor
 from wideqnn._engine.planner import Group
 from wideqnn._engine.program import Program
@@ -42,7 +43,9 @@ class Evaluator:
             )
             for index, group in enumerate(groups)
         ]
-        self._executors = [TapeExecutor(placements)] if placements else []
+        taped = [placement for placement in placements if placement.recipe.engine == "pauli"]
+        self._executors: list[TapeExecutor | DenseExecutor] = [TapeExecutor(taped)] if taped else []
+        self._executors += [DenseExecutor(p) for p in placements if p.recipe.engine == "dense"]
         self.seconds = sum(executor.seconds for executor in self._executors) / LANES  # for a point
         self._columns = program.num_weights + program.factors.mixed.num_derived
         outputs = joined([group.labels for group in groups])
@@ -52,7 +55,7 @@ class Evaluator:
     def working_bytes(self, derivatives: bool = True) -> int:
         """The memory for one block of points."""
         doubles = LANES * self._heights[derivatives] + self.program.factors.doubles(1, LANES)
-        return 8 * doubles + sum(executor.scratch_bytes for executor in self._executors)
+        return 8 * doubles + max((executor.scratch_bytes for executor in self._executors), default=0)
 
     def _derivative_sums(self, stride: int) -> Sums:
         ops = joined([group.ops[:, : group.recipe.differentiated].ravel() for group in self.groups])
@@ -108,7 +111,7 @@ class Evaluator:
         extra = 0 if direct else self._columns
         for members, rows, batch, partials in self._batches(theta, X, values, scale, True, extra):
             weighted = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
-            weighted = np.require(weighted, np.float64, "CW")
+            weighted = np.require(weighted, np.float64, ["C", "W"])
             if direct:
                 self._gradient.collect(batch, gradient[members], scale, weighted, per_member=True)
                 continue

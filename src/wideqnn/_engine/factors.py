@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, distinct
-from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._arrays import Array, Floats, Ints, distinct, starts_of
+from wideqnn._checks import unit_vectors
 from wideqnn._circuit.expressions import CONSTANT
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
 from wideqnn._engine import threads
 from wideqnn._engine.formulas import ON_WEIGHTS, Dependence, Formula
-from wideqnn._engine.lowering import Ops
+from wideqnn._engine.ops import Ops
 from wideqnn._engine.trigonometry import SECONDS_PER_ANGLE, fill_trigonometry
 from wideqnn._engine.vector import LANES
+from wideqnn._errors import UnsupportedError
 
 
 class Source(IntEnum):
@@ -39,6 +41,14 @@ class Table(NamedTuple):
     extent: Ints
 
 
+class Encoding(NamedTuple):
+    """A start state that varies with the inputs: one factor (real, imaginary) an amplitude."""
+
+    first: int
+    terms: Array  # (2, amplitudes); their nodes are rows of the inputs' formula
+    normalize: bool
+
+
 class Factors(NamedTuple):
     bounds: tuple[int, ...]  # where each source's factors begin
     rows: Ints  # of each varying factor: its weight, or its row of a formula
@@ -47,6 +57,7 @@ class Factors(NamedTuple):
     constants: Floats  # (2, count)
     mixed: Formula
     inputs: Formula
+    encodings: list[Encoding]  # their factors end those of Source.INPUT
 
     def doubles(self, members: int, rows: int) -> int:
         """The memory that `table` works in."""
@@ -77,15 +88,19 @@ class Factors(NamedTuple):
             self._fill(table, Source.WEIGHT, theta.T)
         if bounds[2] > bounds[1]:
             self._fill(table, Source.MIXED, self.mixed.evaluate(theta, X, partials))
-        if bounds[3] > bounds[2] and self.inputs.num_derived:
-            self._fill(table, Source.INPUT, self.inputs.evaluate(theta[:1], X))
-        elif bounds[3] > bounds[2]:
-            self._fill(table, Source.INPUT, X.T[self.inputs.inputs])
+        if bounds[3] > bounds[2]:
+            values = self.inputs.evaluate(theta[:1], X)
+            self._fill(table, Source.INPUT, values)
+            for first, terms, normalize in self.encodings:
+                parts = values[terms["node"]] * terms["scale"][..., None] + terms["offset"][..., None]
+                start = base[Source.INPUT] + first * len(X)
+                both[:, start : start + parts[0].size] = unit_vectors(parts.reshape(-1, len(X)), normalize).reshape(2, -1)
         return table
 
     def _fill(self, table: Table, source: Source, values: Floats) -> None:
-        first, count = self.bounds[source], self.bounds[source + 1] - self.bounds[source]
-        values, base = np.require(values, requirements="CW"), int(table.base[source])
+        first = self.bounds[source]
+        count = min(self.bounds[source + 1], len(self.rows)) - first
+        values, base = np.require(values, requirements=["C", "W"]), int(table.base[source])
 
         def work(start: int, stop: int) -> None:
             arrays = (values, self.rows, self.scales, self.offsets, table.pairs)
@@ -117,12 +132,37 @@ def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tu
     chosen_pairs, pair_rank = distinct(*pairs)
 
     of_op = np.full(len(nodes), -1, np.int32)
-    of_op[varying], of_op[fixed] = rank, len(angles) + pair_rank
-    rows = angles["node"].copy()
-    formulas = []
-    for source in (Source.MIXED, Source.INPUT):
-        formulas.append(Formula(circuit, rows[sources == source], dependence.depth))
-        rows[sources == source] = formulas[-1].root_rows
-    bounds = (*np.searchsorted(sources, range(4)).tolist(), len(angles) + len(chosen_pairs))
+    of_op[varying] = rank
+    encoded, given = _start_states(ops, circuit, dependence)
+    encodings, count = [], len(angles)
+    for op, terms in encoded.items():
+        encodings.append(Encoding(count, terms, bool(values[op])))
+        of_op[op], count = count, count + terms.shape[1]
+    bounds = [*np.searchsorted(sources, range(3)).tolist(), count]
+    of_op[fixed], count = count + pair_rank, count + len(chosen_pairs)
+    for op, terms in given.items():
+        of_op[op], count = count, count + terms.shape[1]
+    constants = np.hstack([pairs[:, chosen_pairs], *(terms["offset"] for terms in given.values())])
+
+    rows, is_mixed, is_input = angles["node"].copy(), sources == Source.MIXED, sources == Source.INPUT
+    mixed = Formula(circuit, rows[is_mixed], dependence.depth)
+    roots = [rows[is_input], *(terms["node"].ravel() for terms in encoded.values())]
+    inputs = Formula(circuit, np.concatenate(roots), dependence.depth)
+    rows[is_mixed] = mixed.root_rows
+    rows[is_input], *amplitude_rows = np.split(inputs.root_rows, starts_of(list(map(len, roots)))[1:-1])
+    for terms, own in zip(encoded.values(), amplitude_rows, strict=True):
+        terms["node"] = own.reshape(terms.shape)
     scales, offsets = angles["scale"].copy(), angles["offset"].copy()
-    return Factors(bounds, rows, scales, offsets, pairs[:, chosen_pairs], *formulas), of_op
+    return Factors((*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings), of_op
+
+
+def _start_states(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tuple[dict[int, Array], dict[int, Array]]:
+    """The (2, amplitudes) terms of each start state: those that read inputs, and the fixed ones."""
+    encoded, given = {}, {}
+    for op in np.flatnonzero(ops.kinds == Kind.PREPARE).tolist():
+        first, count = int(ops.angles["scale"][op]), 2 << (ops.starts[op + 1] - ops.starts[op])
+        terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
+        if (dependence.on[terms["node"]] & ON_WEIGHTS).any():
+            raise UnsupportedError("prepare_state's amplitudes may depend on inputs, but not on weights.")
+        (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms  # type: ignore[index]
+    return encoded, given

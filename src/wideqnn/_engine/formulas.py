@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats, Ints, group_by
-from wideqnn._circuit.circuit import FrozenCircuit
 from wideqnn._circuit.expressions import ADD, CONSTANT, OPERATIONS
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import InputError
 from wideqnn._jit import compiled
 
@@ -78,7 +78,7 @@ class Formula:
         used = np.flatnonzero(reachable(circuit, roots))
         self.leaves, derived = used[used < leaves], used[used >= leaves]
         self._weights = self.leaves[self.leaves < circuit.num_weights]
-        self.inputs = self.leaves[len(self._weights) :] - circuit.num_weights
+        self._inputs = self.leaves[len(self._weights) :] - circuit.num_weights
         order, starts = group_by(depth[derived], circuit.nodes["operation"][derived - leaves])
         nodes = circuit.nodes[derived[order] - leaves]
         self.num_derived = len(nodes)
@@ -100,7 +100,7 @@ class Formula:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
         values = np.zeros((self.num_rows, len(theta), len(X)))
         values[: len(self._weights)] = theta.T[self._weights, :, None]
-        values[len(self._weights) : len(self.leaves)] = X.T[self.inputs, None, :]
+        values[len(self._weights) : len(self.leaves)] = X.T[self._inputs, None, :]
         values = values.reshape(self.num_rows, -1)
         derived = values[len(self.leaves) :]
         with np.errstate(all="ignore"):

@@ -1,49 +1,20 @@
 """From gates and observables to the primitive operations that the engines see."""
 
-from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Ints, owners_of, starts_of, take_rows
-from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._arrays import Bools, Ints, owners_of, starts_of, take_rows
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import LETTERS, Kind
 from wideqnn._circuit.observables import Observables
 from wideqnn._engine.formulas import ON_WEIGHTS, Dependence
+from wideqnn._engine.ops import Ops, join
+from wideqnn._engine.simplify import simplify
 from wideqnn._jit import compiled
 
 _MOST_SUMMANDS = 4  # a longer sum stays one rotation
 _TURN_TOLERANCE = 4e-16  # in quarter turns: the rounding error of writing k π/2
-
-
-class Ops(NamedTuple):
-    """Operations in time order, the observables' terms last. Each has one piece on each wire."""
-
-    kinds: Ints
-    starts: Ints
-    wires: Ints  # of each piece
-    paulis: Ints  # of each piece
-    angles: Array  # TERM; for channels and terms, the offset is the value
-
-    def take(self, rows: Ints) -> "Ops":
-        starts, pieces = take_rows(self.starts, rows)
-        return Ops(
-            self.kinds[rows], starts, self.wires[pieces], self.paulis[pieces], self.angles[rows]
-        )
-
-    def keep(self, mask: Bools) -> "Ops":
-        return self if mask.all() else self.take(np.flatnonzero(mask))
-
-
-def join(*parts: Ops) -> Ops:
-    kinds, _, wires, paulis, angles = zip(*parts, strict=True)
-    return Ops(
-        np.concatenate(kinds).astype(np.uint8),
-        starts_of(np.concatenate([np.diff(part.starts) for part in parts])),
-        np.concatenate(wires).astype(np.int32),
-        np.concatenate(paulis).astype(np.uint8),
-        np.concatenate(angles),
-    )
 
 
 def term_ops(observables: Observables) -> Ops:
@@ -57,7 +28,8 @@ def lower(circuit: FrozenCircuit, observables: Observables, dependence: Dependen
     swaps = ops.kinds == Kind.SWAP
     if swaps.any():
         _follow_swaps(swaps, ops.starts, ops.wires, np.arange(circuit.num_qubits))
-    return _find_turns(_split_sums(ops.keep(~swaps), circuit, dependence))
+    ops = simplify(ops.keep(~swaps), circuit.num_qubits)
+    return _find_turns(_split_sums(ops, circuit, dependence))
 
 
 def _expand(circuit: FrozenCircuit) -> Ops:
@@ -87,7 +59,12 @@ def _expand(circuit: FrozenCircuit) -> Ops:
     source = np.where(parameters[step] < 0, -1, circuit.parameter_starts()[gate] + parameters[step])
     with_constant = np.append(circuit.parameters, make_terms(CONSTANT, 0.0))
     angles = transformed(with_constant[source], scales[step], offsets[step])
-    return Ops(kinds[step], starts, wires, paulis[piece], angles)
+    ops = Ops(kinds[step], starts, wires, paulis[piece], angles)
+    if len(states := np.flatnonzero(ops.kinds == Kind.PREPARE)):
+        _, own = take_rows(starts, states)
+        ops.paulis[own] = positions[piece[own]]
+        ops.angles["scale"][states] = circuit.parameter_starts()[gate[states]]
+    return ops
 
 
 @compiled

@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, distinct, group_by, starts_of, take_rows
-from wideqnn._circuit.circuit import FrozenCircuit
 from wideqnn._circuit.expressions import ADD, CODES
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._engine.formulas import reachable
 
 _PERIODIC = [CODES[np.sin], CODES[np.cos], CODES[np.tan]]

@@ -1,4 +1,4 @@
-"""The planner: which terms share a tile, and how each shape of tile is computed."""
+"""The planner: which terms share a tile."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,33 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Ints, group_by
-from wideqnn._budget import Budget, format_bytes
+from wideqnn._budget import Budget
 from wideqnn._engine.cones import Cones, Side, Tiles, Walker
-from wideqnn._engine.pauli.compiler import TapeCompiler, TooLarge
-from wideqnn._engine.pauli.contraction import BYTES_PER_EDGE
-from wideqnn._engine.pauli.orders import ORDERS
 from wideqnn._engine.program import Program
+from wideqnn._engine.recipes import Recipes, Strategy
 from wideqnn._engine.tiling import growing_tiles, tiles_by
-from wideqnn._errors import TooCostlyError
 
 _WORTHWHILE = 0.92  # larger tiles leave less to share among threads and lanes, so they must gain
 _PATIENCE = 2  # sizes of tile tried beyond the best
-_EDGES_PER_OPERATION = 30  # what a trial contraction may draw for each operation it could save
-_COMPILE_SHARE = 1 / 8  # of the memory budget; this keeps a refusal within seconds
-
-
-class Strategy(NamedTuple):
-    """Choices that the planner makes itself unless they are forced."""
-
-    engine: str | None = None
-    order: str | None = None
-    tile_size: int | None = None
 
 
 class Group(NamedTuple):
     """Tiles of one shape."""
 
-    recipe: Any  # a Tape
+    recipe: Any  # a Tape or a DenseRecipe
     labels: Ints  # of each tile: what its value adds to
     ops: Ints  # (tiles, slots): the operation behind each slot
     counts: Ints  # how many equal tiles each stands for
@@ -54,11 +41,7 @@ class Planner:
     ) -> None:
         self.program, self.budget, self._strategy = program, budget, strategy
         self.walker = Walker(program.ops, program.num_wires, program.source, links)
-        self._compiler = TapeCompiler([o for o in ORDERS if strategy.order in (None, str(o))])
-        self._most_work = min(budget.memory * _COMPILE_SHARE / BYTES_PER_EDGE, 2**31 - 1)
-        self._recipes: dict[int, Any] = {}
-        self._failures: dict[int, tuple[float, TooLarge]] = {}
-        self._recipe_bytes = 0
+        self._recipes = Recipes(self.walker.shapes, budget, strategy)
 
     def plan(self) -> list[Group]:
         """Groups for every term of the program, labelled with their observables."""
@@ -91,7 +74,7 @@ class Planner:
             elif math.isinf(least) or (misses := misses + 1) > _PATIENCE - (best is not whole):
                 break
         if math.isinf(least):
-            raise self._refusal(self.walker.cones(best.sample()).shapes, len(terms))
+            raise self._recipes.refusal(self.walker.cones(best.sample()).shapes, len(terms))
         self.budget.check_operations(least, "This circuit")
         return best, least
 
@@ -100,27 +83,11 @@ class Planner:
         sample, total = tiles.sample(), 0.0
         shares = np.diff(sample.starts) / len(tiles.terms)
         for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
-            recipe = self.recipe(shape, limit * min(share * sample.size, 1))
+            recipe = self._recipes.find(shape, limit * min(share * sample.size, 1))
             total += recipe.cost / share / sample.size if recipe else math.inf
             if total > limit:
                 return math.inf
         return total
-
-    def recipe(self, shape: int, limit: float = math.inf) -> Any:
-        """The cheapest way found to compute a shape, or None. The search stops short of recipes
-        that would cost far more than `limit`."""
-        most_work = min(self._most_work, _EDGES_PER_OPERATION * limit)
-        if shape not in self._recipes and self._failures.get(shape, (0,))[0] < most_work:
-            found = self._compiler.compile(self.walker.shapes[shape], most_work)
-            if isinstance(found, TooLarge):
-                self._failures[shape] = most_work, found
-            else:
-                self._recipes[shape] = found
-                self._recipe_bytes += found.instructions.nbytes + found.segments.nbytes
-                self.budget.check_memory(
-                    2 * self._recipe_bytes, "This circuit's tapes", "Use fewer layers"
-                )
-        return self._recipes.get(shape)
 
     def groups(self, tiles: Tiles, labels: Ints, cones: Cones | None = None) -> list[Group]:
         """The tiles by shape, without those that vanish. A sum too large to compile is split."""
@@ -131,7 +98,7 @@ class Planner:
         # The largest go first, so that a refusal comes early.
         for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
             shape, one = cones.shapes[chosen[0]], tiles.take(chosen[:1])
-            if recipe := self.recipe(shape):
+            if recipe := self._recipes.find(shape):
                 if recipe.sign:
                     qubits = int(self.walker.shapes[shape]["wire"][-1]) + 1
                     ops = cones.ops_of(chosen, recipe.slots["op"])
@@ -143,24 +110,9 @@ class Planner:
                 singles = Tiles.single(tiles.take(chosen).terms, Side(one.sides[0]))
                 groups += self.groups(singles, np.repeat(labels[chosen], len(one.terms)))
             else:
-                raise self._refusal(cones.shapes[chosen[:1]], len(chosen))
+                raise self._recipes.refusal(cones.shapes[chosen[:1]], len(chosen))
         self.budget.check_operations(cost_of(groups), "This circuit")
         return groups
-
-    def _refusal(self, shapes: Ints, count: int) -> TooCostlyError:
-        bound, shape = max(
-            (self._failures[s][1].bound, s)
-            for s in shapes
-            if s not in self._recipes and s in self._failures
-        )
-        qubits = self.walker.shapes[shape]["wire"][-1] + 1
-        return TooCostlyError(
-            f"This circuit is too costly to compute: a light cone of {qubits:,} qubits takes an "
-            f"estimated {bound:.1e} operations for each input ({bound * count:.1e} for all such "
-            f"cones), and up to {format_bytes(bound * BYTES_PER_EDGE)} to compile. Use fewer "
-            f"layers or a more local observable, or raise the budget of "
-            f"{format_bytes(self.budget.memory)} with Network(..., budget=wq.Budget(memory=...))."
-        )
 
 
 def cost_of(groups: list[Group]) -> float:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables
 from wideqnn._engine.factors import Factors, Source, find_factors
 from wideqnn._engine.formulas import dependence
-from wideqnn._engine.lowering import Ops, lower
+from wideqnn._engine.lowering import lower
+from wideqnn._engine.ops import Ops
 
 
 class Program(NamedTuple):

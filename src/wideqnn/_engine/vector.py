@@ -9,10 +9,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+_HALF = ir.VectorType(ir.DoubleType(), LANES // 2)
 _INDEX = ir.IntType(32)
 
 
@@ -97,3 +99,99 @@ def _define(symbol: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+
+
+@intrinsic
+def parity(_: Any, bits: Any) -> Any:
+    """1 if an odd number of bits are set, else 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.and_(builder.ctpop(arguments[0]), arguments[0].type(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def load_twice(_: Any, array: Any, offset: Any) -> Any:
+    """Half a vector from memory, in both halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, arguments), _HALF.as_pointer())
+        return _shuffle(builder, builder.load(address, align=8), [*range(LANES // 2)] * 2)
+
+    return _VECTOR(array, offset), generate
+
+
+@intrinsic
+def times_i(_: Any, vector: Any) -> Any:
+    """i times the complex numbers whose real parts are the first half of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        real, imaginary = _halves(builder, arguments[0])
+        return _join(builder, builder.fneg(imaginary), real)
+
+    return _VECTOR(_VECTOR), generate
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    return [_shuffle(builder, vector, [*range(start, start + LANES // 2)]) for start in (0, LANES // 2)]
+
+
+def _join(builder: Any, low: Any, high: Any) -> Any:
+    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_INDEX, LANES), [*range(LANES)]))
+
+
+def _flip_half(context: Any, builder: Any, half: Any, mask: Any) -> Any:
+    """Lane l takes lane l XOR mask. AVX-512 does that in one instruction."""
+    size = LANES // 2
+    if "+avx512f" in context.codegen().magic_tuple()[2]:
+        indices = ir.VectorType(mask.type, size)
+        first = builder.insert_element(ir.Constant(indices, ir.Undefined), mask, _INDEX(0))
+        lanes = builder.xor(_shuffle(builder, first, [0] * size), ir.Constant(indices, [*range(size)]))
+        signature = ir.FunctionType(_HALF, [_HALF, indices])
+        permute = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.permvar.df.512")
+        return builder.call(permute, [half, lanes])
+    for bit in (1, 2, 4):
+        is_set = builder.icmp_unsigned("!=", builder.and_(mask, mask.type(bit)), mask.type(0))
+        half = builder.select(is_set, _shuffle(builder, half, [lane ^ bit for lane in range(size)]), half)
+    return half
+
+
+def _half_addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The two halves of a vector in memory, exchanged if the mask's top bit is set."""
+    halves = builder.bitcast(_address(context, builder, signature, arguments), _HALF.as_pointer())
+    top = builder.lshr(arguments[2], arguments[2].type(3))
+    return [builder.gep(halves, [builder.xor(top, top.type(half))]) for half in (0, 1)]
+
+
+@intrinsic
+def load_flipped(_: Any, array: Any, offset: Any, mask: Any) -> Any:
+    """A vector whose lane l is the stored one's lane l XOR mask."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        halves = [builder.load(half, align=8) for half in _half_addresses(context, builder, signature, arguments)]
+        return _join(builder, *(_flip_half(context, builder, half, arguments[2]) for half in halves))
+
+    return _VECTOR(array, offset, types.int64), generate
+
+
+@intrinsic
+def store_flipped(_: Any, array: Any, offset: Any, mask: Any, vector: Any) -> Any:
+    """The inverse of `load_flipped`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        addresses = _half_addresses(context, builder, signature, arguments)
+        for half, address in zip(_halves(builder, arguments[3]), addresses, strict=True):
+            builder.store(_flip_half(context, builder, half, arguments[2]), address, align=8)
+
+    return types.void(array, offset, types.int64, _VECTOR), generate

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, distinct
-from wideqnn._circuit.circuit import FrozenCircuit
 from wideqnn._circuit.expressions import CONSTANT
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.laws import Law
 from wideqnn._engine.factors import Source, find_factors
@@ -33,6 +33,8 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
         raise UnsupportedError(
             "an angle is a nonlinear function of weights, or a product of a weight and an input"
         )
+    if (program.ops.kinds == Kind.PREPARE).any():
+        raise UnsupportedError("the circuit starts from a prepared state")
     rotations = np.flatnonzero(program.source == Source.WEIGHT)
     angles = program.ops.angles[rotations]
     weights, signs = angles["node"], np.sign(angles["scale"])

@@ -5,6 +5,7 @@ The covariance is the sum, over pairs of units whose cones share a weight, of E[
 Tiles with the same tape and factors give the same function of the inputs, and are counted.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from wideqnn._arrays import Floats, Ints, distinct, joined, owners_of, starts_of
 from wideqnn._budget import Budget
 from wideqnn._engine.cones import Cones, Side, Tiles
 from wideqnn._engine.evaluator import Evaluator
-from wideqnn._engine.planner import Group, Planner, Strategy, cost_of
+from wideqnn._engine.planner import Group, Planner, cost_of
 from wideqnn._engine.program import Program
+from wideqnn._engine.recipes import Strategy
 from wideqnn._engine.tiling import tiles_by
 from wideqnn._errors import TooCostlyError
 from wideqnn._kernels.averaging import Averaged
@@ -49,7 +51,7 @@ class ExactMoments:
         self._averaged, self._program, self._budget = averaged, averaged.program, budget
         self._outputs = averaged.program.num_outputs
         self._planner = Planner(
-            averaged.program, budget, strategy._replace(engine="pauli"), averaged.links
+            averaged.program, budget, replace(strategy, engine="pauli"), averaged.links
         )
 
     def prepare(self, doubled: bool) -> None:
@@ -150,7 +152,7 @@ class ExactMoments:
         """Each term as a unit, unless their cones are too many and large to list."""
         tiles = Tiles.single(self._program.terms, Side.LEFT)
         size = self._planner.walker.typical_size(tiles) * tiles.size if tiles.size else 0
-        return self._units(tiles) if size * _BYTES_PER_INCIDENCE < self._budget.memory else None
+        return self._units(tiles) if size * _BYTES_PER_INCIDENCE < self._budget.bytes else None
 
     def _unit_groups(self, units: _Units, labels: Ints) -> list[Group]:
         """The tiles for the units' means. A unit that is odd in some weight has none."""
@@ -220,7 +222,7 @@ class ExactMoments:
         needed = (cones.odd_in[owners] < 0) | (weights == columns[cones.odd_in[owners]])
         if (
             np.bincount(weights)[weights[needed]].sum() * _BYTES_PER_INCIDENCE
-            > 8 * self._budget.memory
+            > 8 * self._budget.bytes
         ):
             return None
         ones = np.ones(len(weights), bool)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from wideqnn._budget import Budget
-from wideqnn._circuit.circuit import FrozenCircuit
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
 from wideqnn._engine.evaluator import Evaluator
 from wideqnn._engine.periods import weight_periods
-from wideqnn._engine.planner import Planner, Strategy
+from wideqnn._engine.planner import Planner
 from wideqnn._engine.program import Program, make_program
+from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments

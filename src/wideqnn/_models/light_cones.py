@@ -7,12 +7,13 @@ import numpy as np
 
 from wideqnn._arrays import Ints, joined, owners_of, starts_of
 from wideqnn._budget import Budget
-from wideqnn._circuit.circuit import FrozenCircuit
 from wideqnn._circuit.expressions import TERM
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import Observables
 from wideqnn._engine.cones import Side, Tiles, Walker
-from wideqnn._engine.lowering import Ops, join, term_ops
+from wideqnn._engine.lowering import term_ops
+from wideqnn._engine.ops import Ops, join
 from wideqnn._errors import InputError
 from wideqnn._jit import compiled
 

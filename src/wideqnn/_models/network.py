@@ -15,7 +15,7 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.laws import Law
 from wideqnn._circuit.observables import read_observables
 from wideqnn._engine.evaluator import Cotangent
-from wideqnn._engine.planner import Strategy
+from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling

@@ -64,7 +64,7 @@ class Plan:
         ]
         lines += [
             f"  {part.tiles:,} × {part.terms:,} terms on {part.qubits:,} qubits: {part.engine}, "
-            f"{part.order} order, {part.operations:,} operations"
+            f"{part.order}, {part.operations:,} operations"
             for part in self.parts[:_ROWS_SHOWN]
         ]
         if len(self.parts) > _ROWS_SHOWN:

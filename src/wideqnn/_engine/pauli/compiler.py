@@ -68,7 +68,7 @@ class TapeCompiler:
         winner, contraction = min(finishers, key=lambda finisher: rough_cost(finisher[1]))
         if contraction.result:
             self._wins[winner.order] += 1
-        return make_tape(winner.network, contraction, str(winner.order))
+        return make_tape(winner.network, contraction, f"{winner.order} order")
 
 
 def _candidates(shape: Array, sequencer: Sequencer, orders: Sequence[Order]) -> list[_Candidate]:

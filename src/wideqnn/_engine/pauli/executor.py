@@ -6,15 +6,13 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, starts_of
 from wideqnn._engine import threads
-from wideqnn._engine.batch import Batch, Placement, lane_indices
+from wideqnn._engine.batch import SECONDS_PER_OPERATION, Batch, Placement, gather, lane_indices
 from wideqnn._engine.factors import Table
 from wideqnn._engine.pauli.interpreter import forward, reverse, set_fixed_rows
 from wideqnn._engine.pauli.tape import Tape
 from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES, load, splat, store
-from wideqnn._jit import hot, inlined
-
-SECONDS_PER_OPERATION = 2e-9  # on LANES points, with derivatives
+from wideqnn._jit import hot
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
 GROUP = np.dtype(
@@ -27,7 +25,6 @@ GROUP = np.dtype(
         )
     ]
 )
-_SAME, _CONSECUTIVE, _SCATTERED = range(3)
 
 
 class TapeExecutor:
@@ -94,54 +91,6 @@ def _scratch_vectors(tape: Tape) -> tuple[int, ...]:
     return OWN + 2 * len(tape.slots), tape.registers, tape.differentiated + 1, tape.saved
 
 
-@inlined
-def _find_patterns(lanes: Ints, count: int) -> None:
-    """Note in the last column how each source's indices run over the lanes in use."""
-    for source in range(4):
-        same = consecutive = True
-        for lane in range(1, count):
-            same &= lanes[source, lane] == lanes[source, 0]
-            consecutive &= lanes[source, lane] == lanes[source, 0] + lane
-        lanes[source, LANES] = _SAME if same else _CONSECUTIVE if consecutive else _SCATTERED
-
-
-@hot
-def _gather(
-    table: tuple[Floats, int, Ints, Ints],
-    factors: Ints,
-    sources: Ints,
-    lanes: Ints,
-    width: int,
-    tiles: int,
-    rows: Floats,
-) -> None:
-    """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
-    pairs, half, base, extent = table
-    slots = len(sources)
-    for slot in range(slots):
-        source, row = np.uint64(sources[slot]), (OWN + 2 * slot) * LANES
-        if tiles > 1 or lanes[source, LANES] == _SCATTERED:
-            for tile in range(LANES // width):
-                start = base[source] + factors[min(tile, tiles - 1) * slots + slot] * extent[source]
-                for lane in range(width):
-                    place, target = (
-                        np.uint64(start + lanes[source, lane]),
-                        np.uint64(row + tile * width + lane),
-                    )
-                    rows[target], rows[target + np.uint64(LANES)] = (
-                        pairs[place],
-                        pairs[place + np.uint64(half)],
-                    )
-            continue
-        start = base[source] + factors[slot] * extent[source] + lanes[source, 0]
-        if lanes[source, LANES] == _SAME:
-            store(rows, row, splat(pairs[start]))
-            store(rows, row + LANES, splat(pairs[start + half]))
-        else:
-            store(rows, row, load(pairs, start))
-            store(rows, row + LANES, load(pairs, start + half))
-
-
 @hot
 def _scatter(
     vectors: Floats, count: int, width: int, tiles: int, buffer: Floats, start: int
@@ -176,7 +125,7 @@ def _run(
     rows, values, slopes, saved = scratch
     set_fixed_rows(rows)
     for block in range(start // num_tiles, (stop - 1) // num_tiles + 1):
-        _find_patterns(lanes, lane_indices(members, inputs, block, width, lanes))
+        lane_indices(members, inputs, block, width, lanes)
         low, high = max(start - block * num_tiles, 0), min(stop - block * num_tiles, num_tiles)
         for index in range(len(groups)):
             group = groups[index]
@@ -186,7 +135,7 @@ def _run(
             end = min(high - group.first_tile, group.tiles)
             for tile in range(max(low - group.first_tile, 0), end, LANES // width):
                 tiles = min(LANES // width, end - tile)
-                _gather(
+                gather(
                     table,
                     factors[group.first_factor + tile * group.slots :],
                     slot_sources,

@@ -1,0 +1,40 @@
+"""A circuit as flat arrays: what everything below the builder reads."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Ints, starts_of
+from wideqnn._circuit.gates import Gate
+
+
+class FrozenCircuit(NamedTuple):
+    """A circuit as flat arrays, unaffected by later changes to its builder."""
+
+    num_qubits: int
+    num_inputs: int
+    num_weights: int
+    definitions: tuple[Gate, ...]
+    gates: Ints  # an index into `definitions` for each gate
+    qubits: Ints  # every gate's qubits in turn
+    parameters: Array  # every gate's parameters in turn, as TERM
+    nodes: Array  # the expression graph's derived nodes
+    input_names: Sequence[str] | None
+    weight_names: Sequence[str] | None
+    seamless: Callable[[], Any] | None  # a ring of a periodic circuit's whole periods
+
+    def qubit_starts(self) -> Ints:
+        return starts_of(np.array([gate.num_qubits for gate in self.definitions], int)[self.gates])
+
+    def parameter_starts(self) -> Ints:
+        return starts_of(
+            np.array([len(gate.periods) for gate in self.definitions], int)[self.gates]
+        )
+
+    def name_of(self, leaf: int) -> str:
+        """The name of a weight or, counting on after the weights, an input."""
+        if leaf < self.num_weights:
+            return self.weight_names[leaf] if self.weight_names else f"w[{leaf}]"
+        leaf -= self.num_weights
+        return self.input_names[leaf] if self.input_names else f"x[{leaf}]"

@@ -1,0 +1,45 @@
+"""One noise model over a whole circuit."""
+
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import owners_of, take_rows
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import GATES, Gate
+from wideqnn._errors import InputError
+
+_OTHER_GATES = ("unitary", "pauli_rotation", "prepare_state")
+
+
+def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> FrozenCircuit:
+    """The circuit with the one-qubit circuit `noise` on each qubit of each chosen gate."""
+    chosen = np.array([_is_chosen(gate, after) for gate in circuit.definitions], bool)
+    owners = owners_of(circuit.qubit_starts())
+    pieces = np.flatnonzero(chosen[circuit.gates[owners]])
+    count = len(noise.gates)
+    both = circuit._replace(
+        definitions=circuit.definitions + noise.definitions,
+        gates=np.concatenate([circuit.gates, np.tile(noise.gates + len(circuit.definitions), len(pieces))]),
+        qubits=np.concatenate([circuit.qubits, np.repeat(circuit.qubits[pieces], count)]),
+        parameters=np.concatenate([circuit.parameters, np.tile(noise.parameters, len(pieces))]),
+    )
+    times = np.concatenate([np.arange(len(circuit.gates)), np.repeat(owners[pieces], count)])
+    order = np.argsort(times, kind="stable")
+    return both._replace(
+        gates=both.gates[order],
+        qubits=both.qubits[take_rows(both.qubit_starts(), order)[1]],
+        parameters=both.parameters[take_rows(both.parameter_starts(), order)[1]],
+    )
+
+
+def _is_chosen(gate: Gate, after: Any) -> bool:
+    if gate.is_channel or after is None:
+        return not gate.is_channel
+    if isinstance(after, int):
+        return gate.num_qubits == after
+    names = [after] if isinstance(after, str) else list(after)
+    for name in names:
+        if name not in GATES and name not in _OTHER_GATES:
+            raise InputError(f"after takes gates' names or a number of qubits; there is no gate {name!r}.")
+    return gate.name in names

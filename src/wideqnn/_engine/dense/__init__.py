@@ -1,0 +1,1 @@
+"""The dense engine: state vectors and density matrices, with adjoint gradients."""
