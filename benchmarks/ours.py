@@ -42,16 +42,50 @@ def w3():
     return native(layered(256, grid(16, 16, 4)), 3)
 
 
+def strongly_entangling(qubits, layers):
+    import pennylane as qml
+
+    @qml.qnode(qml.device("default.qubit", wires=qubits))
+    def node(x, w):
+        qml.AngleEmbedding(x, range(qubits))
+        qml.StronglyEntanglingLayers(w, range(qubits))
+        return qml.expval(qml.sum(*map(qml.Z, range(qubits))))
+
+    return lambda: wq.from_pennylane(node, inputs={"x": qubits}, weights={"w": (layers, qubits, 3)})
+
+
+def efficient_su2(qubits, entanglement, zz):
+    from qiskit.circuit import library
+
+    if zz:
+        features = library.zz_feature_map(qubits, reps=1, entanglement="linear")
+    else:
+        features = library.z_feature_map(qubits, reps=1)
+    circuit = features.compose(library.efficient_su2(qubits, reps=3, entanglement=entanglement))
+    return lambda: wq.from_qiskit(circuit, inputs=features.parameters)
+
+
+def w4():
+    make_network, (theta, X, y) = strongly_entangling(10, 5), data(4)
+
+    def start():
+        network = make_network()
+        # The peers use the mean squared error.
+        return lambda: [2 / len(X) * result for result in network.loss_and_gradient(theta, X, y)]
+
+    return start
+
+
+def w5():
+    return jacobian_of(efficient_su2(18, "full", zz=True), 5)
+
+
 def w6():
-    circuit, each = wq.Circuit(100, inputs=100, weights=800), np.arange(100)
-    circuit.h(each)
-    circuit.p(2 * circuit.inputs, each)
-    for layer, (first, second) in enumerate(circuit.weights.reshape(4, 2, 100)):
-        if layer:
-            circuit.cx(each[:-1], each[1:])
-        circuit.ry(first, each)
-        circuit.rz(second, each)
-    return native(circuit, 6)
+    return jacobian_of(efficient_su2(100, "linear", zz=False), 6)
+
+
+def w8():
+    return jacobian_of(strongly_entangling(18, 6), 8)
 
 
 def kernels_of(qubits):

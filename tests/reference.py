@@ -35,6 +35,20 @@ def assert_close(actual, expected, tolerance=TOLERANCE):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=False)
 
 
+def differentiate(function, theta, X, step=2.0**-7):
+    """By central differences of order 8, which are good to about 1e-12 here."""
+    stencil = {1: 4 / 5, 2: -1 / 5, 3: 4 / 105, 4: -1 / 280}
+    columns = [
+        sum(
+            sign * weight / step * function(theta + sign * k * step * direction, X)
+            for k, weight in stencil.items()
+            for sign in (1, -1)
+        )
+        for direction in np.eye(len(theta))
+    ]
+    return np.stack(columns, axis=-1)
+
+
 def product(letters):
     """The matrix of a product whose first letter is the low bit."""
     return reduce(np.kron, [MATRICES[letter] for letter in reversed(letters)])
@@ -127,17 +141,7 @@ class Case:
         return np.array([self.twin(theta, x).expectation(self.observable) for x in X])
 
     def jacobian(self, theta, X, step=2.0**-7):
-        """By central differences of order 8, which are good to about 1e-12 here."""
-        stencil = {1: 4 / 5, 2: -1 / 5, 3: 4 / 105, 4: -1 / 280}
-        columns = [
-            sum(
-                sign * weight / step * self.values(theta + sign * k * step * direction, X)
-                for k, weight in stencil.items()
-                for sign in (1, -1)
-            )
-            for direction in np.eye(self.weights)
-        ]
-        return np.stack(columns, axis=-1)
+        return differentiate(self.values, theta, X, step)
 
     def moments(self, X, rules, model=None):
         """(mean, covariance, NTK, gradient variance) by quadrature: a (nodes, weights) a weight.

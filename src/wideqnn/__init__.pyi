@@ -9,12 +9,16 @@ from ._engine.recipes import Strategy as Strategy
 from ._engine.threads import get_threads as get_threads
 from ._engine.threads import set_threads as set_threads
 from ._errors import InputError as InputError
+from ._errors import MissingExtraError as MissingExtraError
 from ._errors import SampledWarning as SampledWarning
 from ._errors import TooCostlyError as TooCostlyError
 from ._errors import UnsupportedError as UnsupportedError
 from ._forecast.forecast import Forecast as Forecast
 from ._forecast.gaussian import Gaussian as Gaussian
 from ._forecast.verdict import Verdict as Verdict
+from ._interop.pennylane_import import from_pennylane as from_pennylane
+from ._interop.qasm.reader import from_qasm as from_qasm
+from ._interop.qiskit_import import from_qiskit as from_qiskit
 from ._kernels.result import Kernels as Kernels
 from ._models.copies import Copies as Copies
 from ._models.light_cones import LightCones as LightCones

@@ -9,6 +9,10 @@ class UnsupportedError(InputError):
     """A well-formed request that the library cannot answer."""
 
 
+class MissingExtraError(InputError, ImportError):
+    """An optional framework is not installed. The message gives the command that installs it."""
+
+
 class TooCostlyError(InputError):
     """Work beyond the memory or operation budget, refused before it starts."""
 

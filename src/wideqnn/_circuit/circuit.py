@@ -11,7 +11,7 @@ from wideqnn._circuit import gates
 from wideqnn._circuit.expressions import CONSTANT, TERM, Expression, Graph, make_terms
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
-from wideqnn._circuit.noise import with_channels
+from wideqnn._circuit.noise import shrinks_and_shift, with_channels
 from wideqnn._circuit.synthesis import completed, unitary_gate
 from wideqnn._errors import InputError
 
@@ -71,14 +71,38 @@ class Circuit:
             raise InputError(f"paulis must be letters from I, X, Y and Z, not {paulis!r}.")
         self._add_on(gates.pauli_rotation(paulis), [angle], qubits)
 
-    def prepare_state(self, amplitudes: Any, qubits: Any = None, *, imag: Any = 0.0, normalize: bool = False) -> None:
+    def kraus(self, operators: Any, qubit: int) -> None:
+        """Apply the one-qubit channel ρ → Σ K ρ K†.
+
+        It may only shrink X, Y and Z and shift Z, as Pauli noise, damping and reset do.
+        """
+        (along_x, along_y, along_z), shift = shrinks_and_shift(operators)
+        kept = 1 - abs(shift)
+        if shift < 0:
+            self.x(qubit)
+        if shift:
+            self._add(
+                gates.DAMPING_CHANNEL,
+                [along_x, along_y, along_z / kept if kept else 1.0, kept],
+                [qubit],
+            )
+        else:
+            self._add(gates.PAULI_CHANNEL, [along_x, along_y, along_z], [qubit])
+        if shift < 0:
+            self.x(qubit)
+
+    def prepare_state(
+        self, amplitudes: Any, qubits: Any = None, *, imag: Any = 0.0, normalize: bool = False
+    ) -> None:
         """Start some qubits, by default all, in a given state rather than |0…0⟩.
 
         The amplitudes are numbers, or expressions of the inputs for amplitude encoding, with their
         imaginary parts in `imag`. As in Qiskit, the first listed qubit is the low bit of their
         index. Missing amplitudes at the end are zero. It must come before any gate on its qubits.
         """
-        wires = qubit_array(range(self.num_qubits) if qubits is None else qubits, self.num_qubits, "prepare_state").ravel()
+        wires = qubit_array(
+            range(self.num_qubits) if qubits is None else qubits, self.num_qubits, "prepare_state"
+        ).ravel()
         if not isinstance(amplitudes, Expression) and np.iscomplexobj(amplitudes):
             amplitudes, imag = np.real(amplitudes), np.imag(amplitudes) + imag
         parts = [self._graph.terms_of(part, "An amplitude") for part in (amplitudes, imag)]
@@ -90,7 +114,9 @@ class Circuit:
             )
         _check_distinct("prepare_state", wires[None])
         if (used := np.isin(wires, np.frombuffer(self._qubits, np.int32))).any():
-            raise InputError(f"prepare_state must come first, but qubit {wires[used][0]} already has a gate.")
+            raise InputError(
+                f"prepare_state must come first, but qubit {wires[used][0]} already has a gate."
+            )
         terms = make_terms(np.full((2 ** len(wires), 2), CONSTANT), 0.0)
         terms[:count, 0], terms[:count, 1] = parts
         if (terms["node"] == CONSTANT).all():
@@ -98,9 +124,18 @@ class Circuit:
             if len(wires) <= _MOST_SYNTHESISED_QUBITS:
                 self.unitary(completed(terms["offset"] @ [1, 1j]), wires)
                 return
-        self._append(gates.state_preparation(len(wires), normalize), terms.reshape(1, -1), wires[None])
+        self._append(
+            gates.state_preparation(len(wires), normalize), terms.reshape(1, -1), wires[None]
+        )
 
-    def with_noise(self, *, depolarize: float = 0.0, amplitude_damp: float = 0.0, pauli: Sequence[float] | None = None, after: Any = None) -> "Circuit":
+    def with_noise(
+        self,
+        *,
+        depolarize: float = 0.0,
+        amplitude_damp: float = 0.0,
+        pauli: Sequence[float] | None = None,
+        after: Any = None,
+    ) -> "Circuit":
         """A copy in which each gate is followed by these channels, on each of its qubits.
 
         `pauli` is (px, py, pz). `after` limits the noise to gates with the given names, or on a
@@ -123,17 +158,33 @@ class Circuit:
 
     def to_qasm(self, weights: Any = None, inputs: Any = None, *, version: int = 3) -> str:
         """This circuit as OpenQASM. Weights and inputs not given stay free, which needs version 3."""
-        from wideqnn._interop.qasm_export import export_qasm
+        from wideqnn._interop.qasm.export import export_qasm
 
         return export_qasm(self._freeze(), weights, inputs, version)
 
+    def _emptied(self, num_qubits: int) -> "Circuit":
+        """A circuit with no gates, in which this one's expressions can be used."""
+        circuit = Circuit(
+            num_qubits, self._input_names or self.num_inputs, self._weight_names or self.num_weights
+        )
+        circuit._graph, circuit.inputs, circuit.weights = self._graph, self.inputs, self.weights
+        return circuit
+
     @classmethod
     def _from(cls, frozen: FrozenCircuit) -> "Circuit":
-        circuit = cls(frozen.num_qubits, frozen.input_names or frozen.num_inputs, frozen.weight_names or frozen.num_weights)
+        circuit = cls(
+            frozen.num_qubits,
+            frozen.input_names or frozen.num_inputs,
+            frozen.weight_names or frozen.num_weights,
+        )
         circuit._graph.extend(frozen.nodes)
         circuit._definitions = list(frozen.definitions)
-        circuit._definition_index = {_key(gate): index for index, gate in enumerate(frozen.definitions)}
-        circuit._gates, circuit._qubits = (bytearray(a.astype(np.int32)) for a in (frozen.gates, frozen.qubits))
+        circuit._definition_index = {
+            _key(gate): index for index, gate in enumerate(frozen.definitions)
+        }
+        circuit._gates, circuit._qubits = (
+            bytearray(a.astype(np.int32)) for a in (frozen.gates, frozen.qubits)
+        )
         circuit._parameters = bytearray(frozen.parameters.tobytes())
         return circuit
 
@@ -240,7 +291,9 @@ def _check_distinct(name: str, wire_rows: Ints) -> None:
     if wire_rows.shape[1] > 1:
         ordered = np.sort(wire_rows, axis=1)
         if (repeated := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
-            raise InputError(f"{name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}.")
+            raise InputError(
+                f"{name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}."
+            )
 
 
 def _common_length(name: str, arguments: list[Array]) -> int:

@@ -1,6 +1,7 @@
 """The gate table: every gate as Pauli rotations, controlled Paulis, swaps and channels.
 
-Global phases are dropped. The i-th letter of a step's `paulis` acts on the gate's i-th qubit.
+The i-th letter of a step's `paulis` acts on the gate's i-th qubit. A rotation about the identity
+is a global phase, which matters only once a gate is given controls.
 """
 
 from enum import IntEnum
@@ -8,7 +9,15 @@ from itertools import product
 from math import pi
 from typing import Any, NamedTuple
 
+import numpy as np
+
 LETTERS = "IXZY"  # a label's low bit is x and its high bit is z, so labels multiply by XOR
+MATRICES = {
+    "I": np.eye(2),
+    "X": np.array([[0, 1], [1, 0]]),
+    "Y": np.array([[0, -1j], [1j, 0]]),
+    "Z": np.diag([1, -1]),
+}
 
 
 class Kind(IntEnum):
@@ -50,6 +59,11 @@ class Gate(NamedTuple):
     detail: Any = None  # the matrix of a `unitary`, or the letters of a `pauli_rotation`
 
     @property
+    def acting_steps(self) -> list[Step]:
+        """The steps without the global phases."""
+        return [step for step in self.steps if step.paulis.strip("I")]
+
+    @property
     def is_channel(self) -> bool:
         return any(Kind.DEPOLARIZE <= step.kind <= Kind.DAMP for step in self.steps)
 
@@ -70,22 +84,21 @@ def _control(paulis: str) -> Steps:
 
 
 def _hadamard(pattern: str) -> Steps:
-    return fixed(pattern.replace("H", "Z"), pi) + fixed(pattern.replace("H", "Y"), pi / 2)
+    return phase(pattern.replace("H", "Z"), pi) + fixed(pattern.replace("H", "Y"), pi / 2)
 
 
 def _controlled(axis: str, parameter: int = 0) -> Steps:
     return _free("I" + axis, parameter, 0.5) + _free("Z" + axis, parameter, -0.5)
 
 
-def _phase(paulis: str, angle: float = 0.0, parameter: int = -1) -> Steps:
+def phase(paulis: str, angle: float = 0.0, parameter: int = -1) -> Steps:
     """The phase e^(i angle) where every Pauli is -1, expanded over the subsets of Paulis."""
     steps = []
     for subset in product(*({"I": None, letter: None} for letter in paulis)):
         size = len(subset) - subset.count("I")
         share = -2 * (-1) ** size / 2 ** (len(paulis) - paulis.count("I"))
-        if size:
-            scale = share if parameter >= 0 else 0.0
-            steps.append(Step(Kind.ROTATION, "".join(subset), parameter, scale, share * angle))
+        scale = share if parameter >= 0 else 0.0
+        steps.append(Step(Kind.ROTATION, "".join(subset), parameter, scale, share * angle))
     return steps
 
 
@@ -103,7 +116,7 @@ def _margolus(*parts: str) -> Steps:
         elif "X" in part:
             steps += _control(part)
         else:
-            steps += fixed(part.upper(), pi / 4 if part.isupper() else -pi / 4)
+            steps += phase(part.upper(), pi / 4 if part.isupper() else -pi / 4)
     return steps
 
 
@@ -112,48 +125,57 @@ def _gate(name: str, steps: Steps, *periods: float) -> Gate:
 
 
 _TURN, _TWO_TURNS = 2 * pi, 4 * pi
-_U = _free("Z", 2) + _free("Y", 0) + _free("Z", 1)
-_CU = _phase("ZZ", parameter=2) + _controlled("Y") + _phase("ZZ", parameter=1)
+_U = phase("Z", parameter=2) + _free("Y", 0) + phase("Z", parameter=1)
+_CU = phase("ZZ", parameter=2) + _controlled("Y") + phase("ZZ", parameter=1)
 
 STANDARD_GATES = (
     _gate("id", []),
-    *(_gate(axis.lower(), fixed(axis, pi)) for axis in "XYZ"),
+    *(_gate(axis.lower(), phase(axis, pi)) for axis in "XYZ"),
     _gate("h", _hadamard("H")),
-    _gate("s", fixed("Z", pi / 2)),
-    _gate("sdg", fixed("Z", -pi / 2)),
-    _gate("t", fixed("Z", pi / 4)),
-    _gate("tdg", fixed("Z", -pi / 4)),
-    _gate("sx", fixed("X", pi / 2)),
-    _gate("sxdg", fixed("X", -pi / 2)),
+    _gate("s", phase("Z", pi / 2)),
+    _gate("sdg", phase("Z", -pi / 2)),
+    _gate("t", phase("Z", pi / 4)),
+    _gate("tdg", phase("Z", -pi / 4)),
+    _gate("sx", phase("X", pi / 2)),
+    _gate("sxdg", phase("X", -pi / 2)),
     *(_gate("r" + axes.lower(), _free(axes), _TURN) for axes in ("X", "Y", "Z")),
-    *(_gate(name, _free("Z"), _TURN) for name in ("p", "u1")),
+    *(_gate(name, phase("Z", parameter=0), _TURN) for name in ("p", "u1")),
     _gate("r", _free("Z", 1, -1) + _free("X") + _free("Z", 1), _TURN, _TURN),
     *(_gate(name, _U, _TURN, _TURN, _TURN) for name in ("u", "u3")),
-    _gate("u2", _free("Z", 1) + fixed("Y", pi / 2) + _free("Z", 0), _TURN, _TURN),
+    _gate(
+        "u2", phase("Z", parameter=1) + fixed("Y", pi / 2) + phase("Z", parameter=0), _TURN, _TURN
+    ),
     *(_gate("c" + axis.lower(), _control("Z" + axis)) for axis in "XYZ"),
     _gate("ch", fixed("IY", -pi / 4) + _control("ZZ") + fixed("IY", pi / 4)),
-    _gate("cs", _phase("ZZ", pi / 2)),
-    _gate("csdg", _phase("ZZ", -pi / 2)),
-    _gate("csx", _phase("ZX", pi / 2)),
+    _gate("cs", phase("ZZ", pi / 2)),
+    _gate("csdg", phase("ZZ", -pi / 2)),
+    _gate("csx", phase("ZX", pi / 2)),
     *(_gate("cr" + axis.lower(), _controlled(axis), _TWO_TURNS) for axis in "XYZ"),
-    *(_gate(name, _phase("ZZ", parameter=0), _TURN) for name in ("cp", "cu1")),
-    _gate("cu", _CU + _free("ZI", 3), _TWO_TURNS, _TURN, _TURN, _TURN),
+    *(_gate(name, phase("ZZ", parameter=0), _TURN) for name in ("cp", "cu1")),
+    _gate("cu", _CU + phase("ZI", parameter=3), _TWO_TURNS, _TURN, _TURN, _TURN),
     _gate("cu3", _CU, _TWO_TURNS, _TURN, _TURN),
     _gate("swap", [Step(Kind.SWAP, "XX")]),
     _gate(
         "iswap",
-        [Step(Kind.SWAP, "XX"), *_control("ZZ")] + _phase("ZI", pi / 2) + _phase("IZ", pi / 2),
+        [Step(Kind.SWAP, "XX"), *_control("ZZ"), *phase("ZI", pi / 2), *phase("IZ", pi / 2)],
     ),
     _gate("dcx", _control("ZX") + _control("XZ")),
-    _gate("ecr", fixed("ZI", pi / 2) + fixed("IX", pi / 2) + _control("ZX") + fixed("XI", pi)),
+    _gate(
+        "ecr",
+        fixed("ZI", pi / 2)
+        + fixed("IX", pi / 2)
+        + _control("ZX")
+        + phase("XI", pi)
+        + fixed("II", -pi / 2),
+    ),
     *(_gate("r" + axes.lower(), _free(axes), _TURN) for axes in ("XX", "YY", "ZZ", "ZX")),
     _gate("xx_plus_yy", _exchange(1, 1), _TWO_TURNS, _TURN),
     _gate("xx_minus_yy", _exchange(-1, -1), _TWO_TURNS, _TURN),
-    _gate("ccx", _phase("ZZX", pi)),
-    _gate("ccz", _phase("ZZZ", pi)),
-    _gate("cswap", _control("IXZ") + _phase("ZZX", pi) + _control("IXZ")),
+    _gate("ccx", phase("ZZX", pi)),
+    _gate("ccz", phase("ZZZ", pi)),
+    _gate("cswap", _control("IXZ") + phase("ZZX", pi) + _control("IXZ")),
     _gate("rccx", _margolus("IIH", "IIZ", "IZX", "IIz", "ZIX", "IIZ", "IZX", "IIz", "IIH")),
-    _gate("c3sx", _phase("ZZZX", pi / 2)),
+    _gate("c3sx", phase("ZZZX", pi / 2)),
     _gate(
         "rcccx",
         _margolus("IIIH", "IIIZ", "IIZX", "IIIz", "IIIH")
@@ -169,13 +191,14 @@ PAULI_CHANNEL = _gate("pauli_channel", _SHRINKS, 0.0, 0.0, 0.0)
 AMPLITUDE_DAMP = _gate(
     "amplitude_damp", [*_SHRINKS[:2], Step(Kind.DAMP, "Z", 2, 1.0)], 0.0, 0.0, 0.0
 )
+DAMPING_CHANNEL = _gate("kraus", [*_SHRINKS, Step(Kind.DAMP, "Z", 3, 1.0)], 0.0, 0.0, 0.0, 0.0)
+GLOBAL_PHASE = Gate("gphase", 0, (_TURN,), tuple(_free("", 0, -2.0)))
 
 GATES = {gate.name: gate for gate in STANDARD_GATES}
 
 
 def pauli_rotation(paulis: str) -> Gate:
-    steps = _free(paulis) if paulis.strip("I") else []
-    return Gate("pauli_rotation", len(paulis), (_TURN,), tuple(steps), paulis)
+    return Gate("pauli_rotation", len(paulis), (_TURN,), tuple(_free(paulis)), paulis)
 
 
 def state_preparation(qubits: int, normalize: bool) -> Gate:

@@ -1,4 +1,4 @@
-"""One noise model over a whole circuit."""
+"""Channels from Kraus operators, and one noise model over a whole circuit."""
 
 from typing import Any
 
@@ -6,10 +6,32 @@ import numpy as np
 
 from wideqnn._arrays import owners_of, take_rows
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import GATES, Gate
-from wideqnn._errors import InputError
+from wideqnn._circuit.gates import GATES, MATRICES, Gate
+from wideqnn._errors import InputError, UnsupportedError
 
+_ROUNDING = 1e-12
 _OTHER_GATES = ("unitary", "pauli_rotation", "prepare_state")
+
+
+def shrinks_and_shift(operators: Any) -> tuple[list[float], float]:
+    """The factors by which a channel shrinks X, Y and Z, and what it adds to Z."""
+    try:
+        kraus = np.array(operators, complex)
+    except (TypeError, ValueError):
+        kraus = np.empty(0)
+    if kraus.shape[1:] != (2, 2):
+        raise InputError("A channel takes a list of fixed 2 × 2 Kraus operators, on one qubit.")
+    paulis = np.array([MATRICES[letter] for letter in "IXYZ"])
+    transfer = np.einsum("aij,kjl,blm,kim->ab", paulis, kraus, paulis, kraus.conj()).real / 2
+    if not np.allclose(transfer[0], [1, 0, 0, 0], rtol=0, atol=1e-9):
+        raise InputError("The Kraus operators do not preserve the trace: Σ K†K is not I.")
+    shrinks, shift = np.diag(transfer)[1:].tolist(), float(transfer[3, 0])
+    transfer[3, 0] = 0
+    if np.abs(transfer - np.diag(np.diag(transfer))).max() > _ROUNDING:
+        raise UnsupportedError(
+            "A channel may only shrink X, Y and Z and shift Z, but this one also turns them."
+        )
+    return shrinks, shift if abs(shift) > _ROUNDING else 0.0
 
 
 def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> FrozenCircuit:
@@ -20,7 +42,9 @@ def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> F
     count = len(noise.gates)
     both = circuit._replace(
         definitions=circuit.definitions + noise.definitions,
-        gates=np.concatenate([circuit.gates, np.tile(noise.gates + len(circuit.definitions), len(pieces))]),
+        gates=np.concatenate(
+            [circuit.gates, np.tile(noise.gates + len(circuit.definitions), len(pieces))]
+        ),
         qubits=np.concatenate([circuit.qubits, np.repeat(circuit.qubits[pieces], count)]),
         parameters=np.concatenate([circuit.parameters, np.tile(noise.parameters, len(pieces))]),
     )
@@ -41,5 +65,7 @@ def _is_chosen(gate: Gate, after: Any) -> bool:
     names = [after] if isinstance(after, str) else list(after)
     for name in names:
         if name not in GATES and name not in _OTHER_GATES:
-            raise InputError(f"after takes gates' names or a number of qubits; there is no gate {name!r}.")
+            raise InputError(
+                f"after takes gates' names or a number of qubits; there is no gate {name!r}."
+            )
     return gate.name in names

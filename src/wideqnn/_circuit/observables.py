@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,14 @@ class Observables(NamedTuple):
     constants: Floats  # each observable's multiple of the identity
     listed: bool  # whether results have an axis for the observables
 
+    def terms(self) -> list[Term]:
+        letters, qubits = (
+            "".join(FACTORS[letter] for letter in self.letters.tolist()),
+            self.qubits.tolist(),
+        )
+        spans = zip(self.coefficients.tolist(), pairwise(self.starts.tolist()), strict=True)
+        return [Term(coefficient, letters[a:b], qubits[a:b]) for coefficient, (a, b) in spans]
+
 
 def read_observables(observable: Any, num_qubits: int) -> Observables:
     if observable is None:
@@ -77,7 +86,7 @@ def read_observables(observable: Any, num_qubits: int) -> Observables:
         raise InputError("The list of observables is empty. Give at least one.")
     terms, outputs, constants = [], [], np.zeros(len(items))
     for output, item in enumerate(items):
-        for term in _terms_of(item, num_qubits):
+        for term in terms_of(item, num_qubits):
             if not term.letters:
                 constants[output] += term.coefficient
             elif term.coefficient:
@@ -96,7 +105,7 @@ def read_observables(observable: Any, num_qubits: int) -> Observables:
     )
 
 
-def _terms_of(observable: Any, num_qubits: int) -> Sequence[Term]:
+def terms_of(observable: Any, num_qubits: int) -> Sequence[Term]:
     if observable is None:
         return [Term(1.0, "Z", [qubit]) for qubit in range(num_qubits)]
     if isinstance(observable, TermSum):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from typing import Annotated
 
@@ -52,6 +53,16 @@ def forecast(
         str | None,
         typer.Option(metavar="COLUMN", help="A name, or a number from 1. By default the last."),
     ] = None,
+    circuit: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A .qasm file, or file.py:name, in place of brickwork."),
+    ] = None,
+    inputs: Annotated[
+        str,
+        typer.Option(
+            metavar="NAMES", help="Which of its parameters read the features: a vector, or a,b,c."
+        ),
+    ] = "x",
     qubits: Annotated[
         int | None,
         typer.Option(min=1, help="Width of the brickwork circuit.", show_default=str(_QUBITS)),
@@ -75,10 +86,14 @@ def forecast(
     decimal: Annotated[
         Decimal | None, typer.Option(help="The decimal mark. By default it is told from the file.")
     ] = None,
-    memory: Annotated[float | None, typer.Option(metavar="GB", help="The memory budget. By default half of the machine's.")] = None,
+    memory: Annotated[
+        float | None,
+        typer.Option(metavar="GB", help="The memory budget. By default half of the machine's."),
+    ] = None,
 ) -> None:
     """Tell what training a circuit on DATA would give, without training it."""
     from wideqnn._budget import Budget
+    from wideqnn._cli.circuit_file import load_network
     from wideqnn._cli.forecast import run_forecast, summary
     from wideqnn._data.dataset import Layout, load
     from wideqnn._models.network import Network
@@ -91,13 +106,25 @@ def forecast(
     )
     for note in notes:
         print(note, file=sys.stderr)
-    qubits, layers = qubits or _QUBITS, layers or _LAYERS
-    network = Network(
-        brickwork(qubits, layers, len(train.features)), budget=Budget(memory=None if memory is None else memory * 1e9)
-    )
+    budget, features = Budget(memory=None if memory is None else memory * 1e9), len(train.features)
+    if circuit is None:
+        layers = layers or _LAYERS
+        network = Network(brickwork(qubits or _QUBITS, layers, features), budget=budget)
+    elif qubits or layers:
+        raise InputError(
+            "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
+        )
+    else:
+        with redirect_stdout(sys.stderr):  # what a user's file prints must not spoil the JSON
+            network = load_network(circuit, inputs.split(","), features, budget)
     with show_progress():
         report = run_forecast(network, train, held_out, seed)
-    report = {"data": data, "circuit": f"brickwork of {layers} layers", "layers": layers, **report}
+    report = {
+        "data": data,
+        "circuit": circuit or f"brickwork of {layers} layers",
+        "layers": layers,
+        **report,
+    }
     if as_json:
         print(json.dumps(report))
         if not report["trusted"]:

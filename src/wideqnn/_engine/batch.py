@@ -14,7 +14,9 @@ from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES, load, splat, store, total
 from wideqnn._jit import hot
 
-SECONDS_PER_OPERATION = 2.5e-9  # the unit of cost: one tape operation on LANES points, with derivatives
+SECONDS_PER_OPERATION = (
+    2.5e-9  # the unit of cost: one tape operation on LANES points, with derivatives
+)
 _SAME, _CONSECUTIVE, _SCATTERED = range(3)
 _STRIP = 64  # targets summed at a time, then written out lane by lane
 _SECONDS_PER_ROW = 6e-9

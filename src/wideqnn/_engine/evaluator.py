@@ -10,8 +10,9 @@ from wideqnn._budget import Budget
 from wideqnn._engine.batch import Batch, Placement, Sums
 from wideqnn._engine.dense.executor import DenseExecutor
 from wideqnn._engine.pauli.executor import TapeExecutor
-from wideqnn._engine.planner import Group
+from wideqnn._engine.planner import Group, Planner
 from wideqnn._engine.program import Program
+from wideqnn._engine.recipes import Strategy
 from wideqnn._engine.vector import LANES
 
 _BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
@@ -52,10 +53,20 @@ class Evaluator:
         counts = joined([group.counts for group in groups])
         self._values = Sums(outputs, np.arange(len(outputs)), counts, outputs)
 
+    @classmethod
+    def plan(cls, program: Program, budget: Budget, strategy: Strategy) -> "Evaluator":
+        evaluator = cls(
+            program, Planner(program, budget, strategy).plan(), program.num_outputs, budget
+        )
+        budget.check_memory(evaluator.working_bytes(), "This circuit", "Use fewer qubits or layers")
+        return evaluator
+
     def working_bytes(self, derivatives: bool = True) -> int:
         """The memory for one block of points."""
         doubles = LANES * self._heights[derivatives] + self.program.factors.doubles(1, LANES)
-        return 8 * doubles + max((executor.scratch_bytes for executor in self._executors), default=0)
+        return 8 * doubles + max(
+            (executor.scratch_bytes for executor in self._executors), default=0
+        )
 
     def _derivative_sums(self, stride: int) -> Sums:
         ops = joined([group.ops[:, : group.recipe.differentiated].ravel() for group in self.groups])

@@ -92,9 +92,13 @@ class Factors(NamedTuple):
             values = self.inputs.evaluate(theta[:1], X)
             self._fill(table, Source.INPUT, values)
             for first, terms, normalize in self.encodings:
-                parts = values[terms["node"]] * terms["scale"][..., None] + terms["offset"][..., None]
+                parts = (
+                    values[terms["node"]] * terms["scale"][..., None] + terms["offset"][..., None]
+                )
                 start = base[Source.INPUT] + first * len(X)
-                both[:, start : start + parts[0].size] = unit_vectors(parts.reshape(-1, len(X)), normalize).reshape(2, -1)
+                both[:, start : start + parts[0].size] = unit_vectors(
+                    parts.reshape(-1, len(X)), normalize
+                ).reshape(2, -1)
         return table
 
     def _fill(self, table: Table, source: Source, values: Floats) -> None:
@@ -144,25 +148,37 @@ def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tu
         of_op[op], count = count, count + terms.shape[1]
     constants = np.hstack([pairs[:, chosen_pairs], *(terms["offset"] for terms in given.values())])
 
-    rows, is_mixed, is_input = angles["node"].copy(), sources == Source.MIXED, sources == Source.INPUT
+    rows, is_mixed, is_input = (
+        angles["node"].copy(),
+        sources == Source.MIXED,
+        sources == Source.INPUT,
+    )
     mixed = Formula(circuit, rows[is_mixed], dependence.depth)
     roots = [rows[is_input], *(terms["node"].ravel() for terms in encoded.values())]
     inputs = Formula(circuit, np.concatenate(roots), dependence.depth)
     rows[is_mixed] = mixed.root_rows
-    rows[is_input], *amplitude_rows = np.split(inputs.root_rows, starts_of(list(map(len, roots)))[1:-1])
+    rows[is_input], *amplitude_rows = np.split(
+        inputs.root_rows, starts_of(list(map(len, roots)))[1:-1]
+    )
     for terms, own in zip(encoded.values(), amplitude_rows, strict=True):
         terms["node"] = own.reshape(terms.shape)
     scales, offsets = angles["scale"].copy(), angles["offset"].copy()
-    return Factors((*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings), of_op
+    return Factors(
+        (*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings
+    ), of_op
 
 
-def _start_states(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tuple[dict[int, Array], dict[int, Array]]:
+def _start_states(
+    ops: Ops, circuit: FrozenCircuit, dependence: Dependence
+) -> tuple[dict[int, Array], dict[int, Array]]:
     """The (2, amplitudes) terms of each start state: those that read inputs, and the fixed ones."""
     encoded, given = {}, {}
     for op in np.flatnonzero(ops.kinds == Kind.PREPARE).tolist():
         first, count = int(ops.angles["scale"][op]), 2 << (ops.starts[op + 1] - ops.starts[op])
         terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
         if (dependence.on[terms["node"]] & ON_WEIGHTS).any():
-            raise UnsupportedError("prepare_state's amplitudes may depend on inputs, but not on weights.")
+            raise UnsupportedError(
+                "prepare_state's amplitudes may depend on inputs, but not on weights."
+            )
         (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms  # type: ignore[index]
     return encoded, given

@@ -1,6 +1,5 @@
 """From gates and observables to the primitive operations that the engines see."""
 
-
 import numpy as np
 
 from wideqnn._arrays import Bools, Ints, owners_of, starts_of, take_rows
@@ -34,7 +33,8 @@ def lower(circuit: FrozenCircuit, observables: Observables, dependence: Dependen
 
 def _expand(circuit: FrozenCircuit) -> Ops:
     """Replace every gate by its steps."""
-    steps = [step for gate in circuit.definitions for step in gate.steps]
+    definitions = [gate.acting_steps for gate in circuit.definitions]
+    steps = [step for own in definitions for step in own]
     pieces = [
         [
             (position, LETTERS.index(letter))
@@ -49,7 +49,7 @@ def _expand(circuit: FrozenCircuit) -> Ops:
     )
     scales, offsets = np.array([(step.scale, step.offset) for step in steps]).reshape(-1, 2).T
 
-    step_starts = starts_of([len(gate.steps) for gate in circuit.definitions])
+    step_starts = starts_of([len(own) for own in definitions])
     op_starts, step = take_rows(step_starts, circuit.gates)
     gate = owners_of(op_starts)
     starts, piece = take_rows(starts_of([len(step) for step in pieces]), step)

@@ -54,5 +54,3 @@ def _link_wires(kinds: Ints, starts: Ints, wires: Ints, earlier: Ints, latest: I
         if kinds[op] != Kind.TERM:
             for piece in range(starts[op], starts[op + 1]):
                 earlier[piece], latest[wires[piece]] = latest[wires[piece]], op
-
-

@@ -37,7 +37,9 @@ class Strategy:
     def __post_init__(self) -> None:
         for name, known in (("engine", ("pauli", "dense")), ("order", ("worldline", "gate"))):
             if getattr(self, name) not in (None, *known):
-                raise InputError(f"{name} must be {' or '.join(map(repr, known))}, not {getattr(self, name)!r}.")
+                raise InputError(
+                    f"{name} must be {' or '.join(map(repr, known))}, not {getattr(self, name)!r}."
+                )
         if self.tile_size is not None:
             whole_number(self.tile_size, "tile_size", minimum=1)
 
@@ -59,7 +61,9 @@ class Recipes:
             self._found[shape] = recipe
             if isinstance(recipe, Tape):
                 self._tape_bytes += recipe.instructions.nbytes + recipe.segments.nbytes
-                self._budget.check_memory(2 * self._tape_bytes, "This circuit's tapes", "Use fewer layers")
+                self._budget.check_memory(
+                    2 * self._tape_bytes, "This circuit's tapes", "Use fewer layers"
+                )
         return self._found.get(shape)
 
     def _search(self, shape: int, limit: float) -> Recipe | None:
@@ -68,7 +72,9 @@ class Recipes:
             estimate = estimate_dense(self._shapes[shape])
             if estimate.memory <= self._budget.bytes and estimate.cost <= _DENSE_OPTIMISM * limit:
                 dense_cost = estimate.cost
-        tape = self._tape(shape, min(limit, dense_cost), _SLACK if dense_cost < math.inf else math.inf)
+        tape = self._tape(
+            shape, min(limit, dense_cost), _SLACK if dense_cost < math.inf else math.inf
+        )
         if math.isinf(dense_cost) or (tape and _DENSE_OPTIMISM * tape.cost < dense_cost):
             return tape
         dense = compile_dense(self._shapes[shape])
@@ -87,7 +93,11 @@ class Recipes:
 
     def refusal(self, shapes: Ints, count: int) -> TooCostlyError:
         """The error for `count` tiles like these, some of whose shapes have no recipe."""
-        shape = max((s for s in shapes if s not in self._found), key=lambda s: len(self._shapes[s]), default=shapes[0])
+        shape = max(
+            (s for s in shapes if s not in self._found),
+            key=lambda s: len(self._shapes[s]),
+            default=shapes[0],
+        )
         options = []
         if shape in self._failures:
             bound = self._failures[shape][1].bound

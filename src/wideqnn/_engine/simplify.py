@@ -42,7 +42,9 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
         return dict(zip(ops.wires[own].tolist(), ops.paulis[own].tolist(), strict=True))
 
     keep, rewritten = np.ones(len(ops.kinds), bool), {}
-    for closer, middle, opener in zip(*(a[likely].tolist() for a in (closers, middles, openers)), strict=True):
+    for closer, middle, opener in zip(
+        *(a[likely].tolist() for a in (closers, middles, openers)), strict=True
+    ):
         control, has_rotation = paulis_of(closer), ops.kinds[middle] == Kind.ROTATION
         if has_rotation:
             own = range(ops.starts[middle], ops.starts[middle + 1])
@@ -50,7 +52,12 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
             opener = max(behind) if opener == middle else opener
             if behind != {opener}:
                 continue
-        if opener < 0 or ops.kinds[opener] != Kind.CONTROL or paulis_of(opener) != control or not keep[[opener, middle]].all():
+        if (
+            opener < 0
+            or ops.kinds[opener] != Kind.CONTROL
+            or paulis_of(opener) != control
+            or not keep[[opener, middle]].all()
+        ):
             continue
         keep[[opener, middle, closer]] = False
         if has_rotation:
@@ -129,7 +136,9 @@ def _shorter_block(packed_pairs: bytes, width: int) -> Ints | None:
         matrix[target] = np.abs(matrix[target] - matrix[control])
         overlaps[target] = overlaps[:, target] = matrix @ matrix[target]
         steps.append((control, target))
-    return np.array(steps[::-1], int).reshape(-1, 2) if np.array_equal(matrix, np.eye(width)) else None
+    return (
+        np.array(steps[::-1], int).reshape(-1, 2) if np.array_equal(matrix, np.eye(width)) else None
+    )
 
 
 def _spliced(ops: Ops, keep: Bools, added: Ops, times: Ints) -> Ops:

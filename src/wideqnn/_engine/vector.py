@@ -126,7 +126,9 @@ def load_twice(_: Any, array: Any, offset: Any) -> Any:
     """Half a vector from memory, in both halves."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), _HALF.as_pointer())
+        address = builder.bitcast(
+            _address(context, builder, signature, arguments), _HALF.as_pointer()
+        )
         return _shuffle(builder, builder.load(address, align=8), [*range(LANES // 2)] * 2)
 
     return _VECTOR(array, offset), generate
@@ -144,11 +146,15 @@ def times_i(_: Any, vector: Any) -> Any:
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
-    return [_shuffle(builder, vector, [*range(start, start + LANES // 2)]) for start in (0, LANES // 2)]
+    return [
+        _shuffle(builder, vector, [*range(start, start + LANES // 2)]) for start in (0, LANES // 2)
+    ]
 
 
 def _join(builder: Any, low: Any, high: Any) -> Any:
-    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_INDEX, LANES), [*range(LANES)]))
+    return builder.shuffle_vector(
+        low, high, ir.Constant(ir.VectorType(_INDEX, LANES), [*range(LANES)])
+    )
 
 
 def _flip_half(context: Any, builder: Any, half: Any, mask: Any) -> Any:
@@ -157,13 +163,19 @@ def _flip_half(context: Any, builder: Any, half: Any, mask: Any) -> Any:
     if "+avx512f" in context.codegen().magic_tuple()[2]:
         indices = ir.VectorType(mask.type, size)
         first = builder.insert_element(ir.Constant(indices, ir.Undefined), mask, _INDEX(0))
-        lanes = builder.xor(_shuffle(builder, first, [0] * size), ir.Constant(indices, [*range(size)]))
+        lanes = builder.xor(
+            _shuffle(builder, first, [0] * size), ir.Constant(indices, [*range(size)])
+        )
         signature = ir.FunctionType(_HALF, [_HALF, indices])
-        permute = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.permvar.df.512")
+        permute = cgutils.get_or_insert_function(
+            builder.module, signature, "llvm.x86.avx512.permvar.df.512"
+        )
         return builder.call(permute, [half, lanes])
     for bit in (1, 2, 4):
         is_set = builder.icmp_unsigned("!=", builder.and_(mask, mask.type(bit)), mask.type(0))
-        half = builder.select(is_set, _shuffle(builder, half, [lane ^ bit for lane in range(size)]), half)
+        half = builder.select(
+            is_set, _shuffle(builder, half, [lane ^ bit for lane in range(size)]), half
+        )
     return half
 
 
@@ -179,8 +191,13 @@ def load_flipped(_: Any, array: Any, offset: Any, mask: Any) -> Any:
     """A vector whose lane l is the stored one's lane l XOR mask."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        halves = [builder.load(half, align=8) for half in _half_addresses(context, builder, signature, arguments)]
-        return _join(builder, *(_flip_half(context, builder, half, arguments[2]) for half in halves))
+        halves = [
+            builder.load(half, align=8)
+            for half in _half_addresses(context, builder, signature, arguments)
+        ]
+        return _join(
+            builder, *(_flip_half(context, builder, half, arguments[2]) for half in halves)
+        )
 
     return _VECTOR(array, offset, types.int64), generate
 

@@ -11,7 +11,6 @@ from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
 from wideqnn._engine.evaluator import Evaluator
 from wideqnn._engine.periods import weight_periods
-from wideqnn._engine.planner import Planner
 from wideqnn._engine.program import Program, make_program
 from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
@@ -19,6 +18,7 @@ from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling
 from wideqnn._models.light_cones import LightCones
+from wideqnn._models.shots import Shots
 
 METHODS = ("auto", "exact", "sample")
 
@@ -47,12 +47,11 @@ class Computation:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        groups = Planner(self.program, self.budget, self.strategy).plan()
-        evaluator = Evaluator(self.program, groups, self.program.num_outputs, self.budget)
-        self.budget.check_memory(
-            evaluator.working_bytes(), "This circuit", "Use fewer qubits or layers"
-        )
-        return evaluator
+        return Evaluator.plan(self.program, self.budget, self.strategy)
+
+    @cached_property
+    def shots(self) -> Shots:
+        return Shots(self.circuit, self.observables, self.budget, self.strategy)
 
     @cached_property
     def light_cones(self) -> LightCones:

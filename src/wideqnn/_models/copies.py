@@ -98,6 +98,9 @@ class Copies(Model):
     def _values(self, theta: Floats, X: Floats) -> Floats:
         return self._gathered(self.network._values(self._split(theta), X))
 
+    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        return self._gathered(self.network._measured(self._split(theta), X, shots, rng))
+
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         values, blocks = self.network._jacobian(self._split(theta), X)
         shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)

@@ -1,4 +1,4 @@
-"""What every model offers, built on three calls with fixed shapes."""
+"""What every model offers, built on a few calls with fixed shapes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -38,6 +38,10 @@ class Model(ABC):
         """(S, n, C)."""
 
     @abstractmethod
+    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        """The values as estimated from finite shots."""
+
+    @abstractmethod
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         """The values, and (S, n, C, P)."""
 
@@ -57,10 +61,15 @@ class Model(ABC):
         )
         return theta[0] if size is None else theta
 
-    def __call__(self, theta: Any, X: Any = None) -> Floats:
-        """The values, (n,)."""
-        weights, single = self._weights(theta)
-        return self._shaped(self._values(weights, self._inputs(X)), single)
+    def __call__(
+        self, theta: Any, X: Any = None, *, shots: int | None = None, seed: Any = None
+    ) -> Floats:
+        """The values, (n,): exact, or estimated from `shots` for each group of commuting terms."""
+        (weights, single), X = self._weights(theta), self._inputs(X)
+        if shots is None:
+            return self._shaped(self._values(weights, X), single)
+        shots = whole_number(shots, "shots", minimum=1)
+        return self._shaped(self._measured(weights, X, shots, random_generator(seed)), single)
 
     def jacobian(self, theta: Any, X: Any = None) -> Floats:
         """The derivative of each value by each weight, (n, P)."""

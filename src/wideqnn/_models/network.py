@@ -23,6 +23,7 @@ from wideqnn._models.computation import Computation
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model
 from wideqnn._models.plan import Plan
+from wideqnn._models.shots import Measurement
 
 _DEFAULT = Sampling()
 
@@ -80,6 +81,11 @@ class Network(Model):
         )
 
     @property
+    def circuit(self) -> Circuit:
+        """A copy of the circuit, to extend or to export with `to_qiskit` or `to_qasm`."""
+        return Circuit._from(self._core.circuit)
+
+    @property
     def norm(self) -> float:
         """What the expectation value is divided by."""
         return self._norm
@@ -98,6 +104,17 @@ class Network(Model):
     def plan(self) -> Plan:
         """The engine, operations, time and memory that the network will take, before any work."""
         return Plan.of(self._core.evaluator)
+
+    def measurements(self) -> list[Measurement]:
+        """The groups of terms that `shots` measures together, and how each group is sampled."""
+        return self._core.shots.measurements
+
+    def shot_variance(self, theta: Any, X: Any = None) -> Floats:
+        """The variance of each value measured with one shot, (n,). It falls as 1 / shots."""
+        weights, single = self._weights(theta)
+        return self._shaped(
+            self._core.shots.variance(weights, self._inputs(X)) / self._norm**2, single
+        )
 
     def light_cones(self) -> LightCones:
         """The paper's extended light cones and dependency graph."""
@@ -161,6 +178,13 @@ class Network(Model):
         """The network f − E f. It has the same gradients and kernels, and no mean."""
         _ = self._core.law
         return self._changed(_is_centered=True)
+
+    def with_noise(self, **model: Any) -> "Network":
+        """This network on `circuit.with_noise(**model)`."""
+        core, noisy = self._core, self.circuit.with_noise(**model)._freeze()
+        return self._changed(
+            _core=Computation(noisy, core.observables, core.init, core.budget, core.strategy)
+        )
 
     def infinite_width(self) -> "Network":
         """A small network whose mean and kernels are this one's at infinite width.
@@ -241,6 +265,9 @@ class Network(Model):
 
     def _values(self, theta: Floats, X: Floats) -> Floats:
         return self._core.evaluator.values(theta, X, 1 / self._norm) + self._offset(X)
+
+    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        return self._core.shots.sample(theta, X, shots, rng) / self._norm + self._offset(X)
 
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         values, jacobian = self._core.evaluator.jacobian(theta, X, 1 / self._norm)

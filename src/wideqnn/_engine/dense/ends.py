@@ -40,7 +40,14 @@ def clear(state: Floats, start: int, stop: int) -> None:
 
 @hot
 def prepare(
-    preparations: Array, table: tuple[Floats, int, Ints, Ints], tile: tuple[Ints, Ints], lanes: Ints, first: int, count: int, pad: int, state: Floats
+    preparations: Array,
+    table: tuple[Floats, int, Ints, Ints],
+    tile: tuple[Ints, Ints],
+    lanes: Ints,
+    first: int,
+    count: int,
+    pad: int,
+    state: Floats,
 ) -> None:
     """Write the start state of `count` points, from lane `first` on, into a cleared state."""
     (pairs, half, base, extent), (factors, sources), support = table, tile, 0
@@ -51,7 +58,10 @@ def prepare(
         while True:
             amplitude = 1.0 + 0.0j
             for part in preparations:
-                source, factor = sources[part.slot], factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1)
+                source, factor = (
+                    sources[part.slot],
+                    factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1),
+                )
                 place = base[source] + factor * extent[source] + lanes[source, first + lane]
                 amplitude *= complex(pairs[place], pairs[place + half] * (1 - 2 * part.conjugate))
             place = _place((index << pad) + lane)
@@ -72,7 +82,9 @@ def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: F
         for factor in factors:
             mask, a, b = factor.z << pad, factor.a, factor.b * rows[row_of(factor.slot) + lane]
             for index in range(len(strip)):
-                value = (a - b if parity(first + start + index & mask) else a + b) * (1.0 if fresh else product[index])
+                value = (a - b if parity(first + start + index & mask) else a + b) * (
+                    1.0 if fresh else product[index]
+                )
                 product[index] = value
                 strip[index] += value if factor.last else 0.0
             fresh = factor.last != 0
@@ -80,7 +92,16 @@ def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: F
 
 @hot
 def observe(
-    observable: tuple[Array, Array], point: Point, start: int, stop: int, state: Floats, adjoint: Floats, weights: Floats, kept: int, known: bool, scratch: Floats
+    observable: tuple[Array, Array],
+    point: Point,
+    start: int,
+    stop: int,
+    state: Floats,
+    adjoint: Floats,
+    weights: Floats,
+    kept: int,
+    known: bool,
+    scratch: Floats,
 ) -> None:
     """Set adjoint = O·state on vectors start:stop, and leave ⟨state, adjoint⟩ in `scratch`.
 
@@ -95,7 +116,11 @@ def observe(
         x, signs = group.x << point[2], lane_signs(0, group.imaginary)
         flip = x & 7 | group.imaginary << 3
         for h in range(start, stop):
-            image = load_twice(own, (h - start) * HALF) * signs * load_flipped(state, (h ^ x >> 3) * LANES, flip)
+            image = (
+                load_twice(own, (h - start) * HALF)
+                * signs
+                * load_flipped(state, (h ^ x >> 3) * LANES, flip)
+            )
             store(adjoint, h * LANES, load(adjoint, h * LANES) + image)
     value = splat(0.0)
     for h in range(start, stop):
@@ -105,12 +130,20 @@ def observe(
 
 @hot
 def observe_density(
-    observable: tuple[Array, Array], point: Point, qubits: int, matrix: Floats, adjoint: Floats, weights: Floats, scratch: Floats
+    observable: tuple[Array, Array],
+    point: Point,
+    qubits: int,
+    matrix: Floats,
+    adjoint: Floats,
+    weights: Floats,
+    scratch: Floats,
 ) -> float:
     """Add O's entries to a cleared adjoint, and return Tr Oρ."""
     (groups, factors), value = observable, 0.0
     for group in groups:
-        _weigh(factors[group.start : group.stop], point, np.int64(0), weights[: 1 << qubits], scratch)
+        _weigh(
+            factors[group.start : group.stop], point, np.int64(0), weights[: 1 << qubits], scratch
+        )
         for ket in range(1 << qubits):
             place = _place(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
             adjoint[place] += weights[ket]

@@ -36,7 +36,10 @@ class DenseExecutor:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._recipe: DenseRecipe = placement.recipe
-        self._factors, self._sources = placement.factors.astype(np.int32), self._recipe.slots["source"].copy()
+        self._factors, self._sources = (
+            placement.factors.astype(np.int32),
+            self._recipe.slots["source"].copy(),
+        )
         self.seconds = SECONDS_PER_OPERATION * self._recipe.cost * len(self._factors)
         self.scratch_bytes = 32 * 2 ** max(self._recipe.bits, POINT_LANE_BITS + 3)
 
@@ -72,23 +75,52 @@ class DenseExecutor:
         }
         circuit = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
         differentiated = recipe.differentiated * derivatives
-        layout = (pad, vectors, kept, recipe.angles, differentiated, placement.value_row, placement.derivative_row)
+        layout = (
+            pad,
+            vectors,
+            kept,
+            recipe.angles,
+            differentiated,
+            placement.value_row,
+            placement.derivative_row,
+        )
 
         def work(start: int, stop: int) -> None:
             scratch = tuple(threads.scratch(name, size) for name, size in sizes.items())
             indices = (np.empty((4, LANES + 1), np.int64), np.empty(64, np.int64))
             tiles = (self._factors, self._sources)
-            _run_small(circuit, tiles, tuple(table), tuple(batch), layout, scratch, indices, start, stop)
+            _run_small(
+                circuit, tiles, tuple(table), tuple(batch), layout, scratch, indices, start, stop
+            )
 
         runs = -(-batch.members * batch.inputs // (1 << pad))
         threads.split(work, len(self._factors) * runs, seconds)
 
-    def _run_large(self, batch: Batch, table: Table, derivatives: bool, tile: int, point: int, seconds: float) -> None:
-        recipe, placement = self._recipe, self._placement
+    def probabilities(self, batch: Batch, table: Table, point: int) -> Floats:
+        """Of each stored basis state, in the first tile."""
+        return self._start(batch, table, 0, point, 0.0).probabilities()
+
+    def _start(
+        self, batch: Batch, table: Table, tile: int, point: int, seconds: float
+    ) -> "_LargeRun":
+        recipe, factors = self._recipe, (self._factors[tile], self._sources)
         block, lane = divmod(point, batch.width)
-        rows, lanes = threads.scratch("rows", row_of.py_func(len(recipe.slots))), np.empty((4, LANES + 1), np.int64)
-        _load(tuple(table), tuple(batch), self._factors[tile], self._sources, block, recipe.angles, lanes, rows)
-        run = _LargeRun(recipe, (rows, lane, 0), (tuple(table), (self._factors[tile], self._sources), lanes, lane), seconds)
+        rows, lanes = (
+            threads.scratch("rows", row_of.py_func(len(recipe.slots))),
+            np.empty((4, LANES + 1), np.int64),
+        )
+        _load(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
+        return _LargeRun(recipe, (rows, lane, 0), (tuple(table), factors, lanes, lane), seconds)
+
+    def _run_large(
+        self, batch: Batch, table: Table, derivatives: bool, tile: int, point: int, seconds: float
+    ) -> None:
+        recipe, placement, run = (
+            self._recipe,
+            self._placement,
+            self._start(batch, table, tile, point, seconds),
+        )
+        block, lane = divmod(point, batch.width)
         column = batch.buffer[block * batch.height * batch.width + lane :: batch.width]
         column[placement.value_row + tile] = run.value()
         if derivatives:
@@ -99,10 +131,14 @@ class DenseExecutor:
 class _LargeRun:
     """One point of one tile, a pass at a time. Threads share each pass if `seconds` is not 0."""
 
-    def __init__(self, recipe: DenseRecipe, point: Point, start: tuple[object, ...], seconds: float) -> None:
+    def __init__(
+        self, recipe: DenseRecipe, point: Point, start: tuple[object, ...], seconds: float
+    ) -> None:
         self._recipe, self._point, self._start = recipe, point, start
         self._vectors = 1 << max(recipe.bits - 3, 0)
-        self._state, self._adjoint = (threads.scratch(name, self._vectors * LANES) for name in ("state", "adjoint"))
+        self._state, self._adjoint = (
+            threads.scratch(name, self._vectors * LANES) for name in ("state", "adjoint")
+        )
         self._chunks = min(max(self._vectors // _BLOCK_VECTORS // 2, 1), _CHUNKS)
         self._slopes = np.zeros((self._chunks, recipe.differentiated * LANES))
         self._seconds = seconds / (len(recipe.passes) + 2) / 2
@@ -114,18 +150,43 @@ class _LargeRun:
         if recipe.is_density:
             self._clear(self._adjoint)
             scratch = np.empty(1 << recipe.bits // 2), threads.scratch("gate table", TABLE_SIZE)
-            return float(observe_density(observable, self._point, recipe.bits // 2, self._state, self._adjoint, *scratch))
+            return float(
+                observe_density(
+                    observable, self._point, recipe.bits // 2, self._state, self._adjoint, *scratch
+                )
+            )
         values = np.empty(self._vectors // _BLOCK_VECTORS)
 
         def work(start: int, stop: int) -> None:
-            weights, table = threads.scratch("weights", _BLOCK_VECTORS * HALF), threads.scratch("gate table", TABLE_SIZE)
+            weights, table = (
+                threads.scratch("weights", _BLOCK_VECTORS * HALF),
+                threads.scratch("gate table", TABLE_SIZE),
+            )
             for strip in range(start, stop):
                 vectors = strip * _BLOCK_VECTORS, (strip + 1) * _BLOCK_VECTORS
-                observe(observable, self._point, *vectors, self._state, self._adjoint, weights, 0, False, table)
+                observe(
+                    observable,
+                    self._point,
+                    *vectors,
+                    self._state,
+                    self._adjoint,
+                    weights,
+                    0,
+                    False,
+                    table,
+                )
                 values[strip] = table[:LANES].sum()
 
         threads.split(work, len(values), self._seconds)
         return float(values.sum())
+
+    def probabilities(self) -> Floats:
+        self._evolve(len(self._recipe.gates))
+        parts, bits = self._state[: self._vectors * LANES].reshape(-1, 2, HALF), self._recipe.bits
+        if not self._recipe.is_density:
+            return np.square(parts).sum(axis=1).ravel()[: 1 << bits]
+        diagonal = np.arange(1 << bits // 2) * ((1 << bits // 2) + 1)
+        return np.maximum(parts[diagonal // HALF, 0, diagonal % HALF], 0)
 
     def derivatives(self) -> Floats:
         """After `value`. The state is run backward beside the adjoint, and recomputed from the start
@@ -151,7 +212,9 @@ class _LargeRun:
         yield 0
 
     def _clear(self, array: Floats) -> None:
-        threads.split(lambda start, stop: clear(array, start, stop), self._vectors, self._seconds / 8)
+        threads.split(
+            lambda start, stop: clear(array, start, stop), self._vectors, self._seconds / 8
+        )
 
     def _evolve(self, stop: int) -> None:
         self._clear(self._state)
@@ -167,18 +230,40 @@ class _LargeRun:
         count, whole = 1 << cosets.bit_count(), (self._state, self._adjoint)
 
         def work(start: int, stop: int) -> None:
-            block = tuple(threads.scratch(name, _BLOCK_VECTORS * LANES) for name in ("block", "adjoint block"))
-            block, scratch = block if backward else (block[0], _NOTHING), (threads.scratch("gate table", TABLE_SIZE), np.empty(64, np.int64))
+            block = tuple(
+                threads.scratch(name, _BLOCK_VECTORS * LANES) for name in ("block", "adjoint block")
+            )
+            block, scratch = (
+                block if backward else (block[0], _NOTHING),
+                (threads.scratch("gate table", TABLE_SIZE), np.empty(64, np.int64)),
+            )
             for chunk in range(start, stop):
                 span = chunk * count // self._chunks, (chunk + 1) * count // self._chunks
-                sweep(gates, self._point, offsets, cosets, *span, whole, block, self._slopes[chunk], *scratch)
+                sweep(
+                    gates,
+                    self._point,
+                    offsets,
+                    cosets,
+                    *span,
+                    whole,
+                    block,
+                    self._slopes[chunk],
+                    *scratch,
+                )
 
         threads.split(work, self._chunks, self._seconds)
 
 
 @hot
 def _load(
-    table: tuple[Floats, int, Ints, Ints], batch: tuple[Floats, int, int, int, int], factors: Ints, sources: Ints, block: int, angles: int, lanes: Ints, rows: Floats
+    table: tuple[Floats, int, Ints, Ints],
+    batch: tuple[Floats, int, int, int, int],
+    factors: Ints,
+    sources: Ints,
+    block: int,
+    angles: int,
+    lanes: Ints,
+    rows: Floats,
 ) -> None:
     """The coefficients of one tile for one block of points."""
     _, members, inputs, width, _ = batch
@@ -215,21 +300,46 @@ def _run_small(
         prepare(preparations, table, (factors[tile], sources), lanes, lane, count, pad, state)
         apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)
         known = kept > 0 and run > start and first > 0
-        observe((groups, term_factors), point, zero, vectors, state, adjoint, weights, kept, known, gate_table)
+        observe(
+            (groups, term_factors),
+            point,
+            zero,
+            vectors,
+            state,
+            adjoint,
+            weights,
+            kept,
+            known,
+            gate_table,
+        )
         place = block * height * width + lane
-        _reduce(gate_table, np.int64(1), pad, count, buffer, place + (value_row + tile) * width, width)
+        _reduce(
+            gate_table, np.int64(1), pad, count, buffer, place + (value_row + tile) * width, width
+        )
         if differentiated:
             clear(slopes, zero, differentiated)
             apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)
-            _reduce(slopes, differentiated, pad, count, buffer, place + (derivative_row + tile * differentiated) * width, width)
+            _reduce(
+                slopes,
+                differentiated,
+                pad,
+                count,
+                buffer,
+                place + (derivative_row + tile * differentiated) * width,
+                width,
+            )
 
 
 @hot
-def _reduce(vectors: Floats, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int) -> None:
+def _reduce(
+    vectors: Floats, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
+) -> None:
     """Sum each vector over the lanes that belong to one point, into rows of the buffer."""
     for row in range(rows):
         if pad:
             for lane in range(count):
-                buffer[start + row * width + lane] = vectors[row * LANES + lane] + vectors[row * LANES + HALF + lane]
+                buffer[start + row * width + lane] = (
+                    vectors[row * LANES + lane] + vectors[row * LANES + HALF + lane]
+                )
         else:
             buffer[start + row * width] = total(load(vectors, row * LANES))

@@ -99,7 +99,9 @@ def frame_circuit(shape: Array) -> FramedCircuit:
             open_channels.pop(wire, None)
         if kind == Kind.PREPARE:
             # Its pieces' Paulis number its qubits.
-            circuit.preparations.append(Preparation([w for w, _ in sorted(pieces, key=lambda p: p[1])], op))
+            circuit.preparations.append(
+                Preparation([w for w, _ in sorted(pieces, key=lambda p: p[1])], op)
+            )
         elif kind == Kind.CONTROL:
             first, second = frame.image(pieces[:1]), frame.image(pieces[1:])
             frame.attach(*pieces[0], second)
@@ -108,7 +110,11 @@ def frame_circuit(shape: Array) -> FramedCircuit:
             for piece in pieces:
                 frame.attach(*piece, Pauli(phase=2))
         elif kind == Kind.TERM:
-            projectors = [frame.z[w].negated() if p > PROJECTOR else frame.z[w] for w, p in pieces if p >= PROJECTOR]
+            projectors = [
+                frame.z[w].negated() if p > PROJECTOR else frame.z[w]
+                for w, p in pieces
+                if p >= PROJECTOR
+            ]
             pauli = frame.image([piece for piece in pieces if piece[1] < PROJECTOR])
             circuit.terms.append(Term(pauli, projectors, UNIT if source == Source.NONE else op))
         else:
@@ -124,18 +130,30 @@ def _in_time_order(shape: Array) -> list[tuple[int, int, int, list[tuple[int, in
     _, starts = group_by(np.cumsum(np.diff(pieces["op"], prepend=-1) != 0))
     places = pieces[["wire", "pauli"]].tolist()
     heads = pieces[starts[:-1]][["op", "kind", "source"]].tolist()
-    ops = [(*head, places[a:b]) for head, a, b in zip(heads, starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
+    ops = [
+        (*head, places[a:b])
+        for head, a, b in zip(heads, starts[:-1].tolist(), starts[1:].tolist(), strict=True)
+    ]
     return sorted(ops, key=lambda op: op[1] == Kind.TERM)
 
 
 def _add_channel(
-    gates: list[Rotation | Channel], open_channels: dict[int, int], frame: _Frame, op: int, kind: int, wire: int, pauli: int
+    gates: list[Rotation | Channel],
+    open_channels: dict[int, int],
+    frame: _Frame,
+    op: int,
+    kind: int,
+    wire: int,
+    pauli: int,
 ) -> None:
     """Join a channel's steps, which shrink different Paulis, back into one pass."""
     axes = range(3) if kind == Kind.DEPOLARIZE else [pauli - 1]
     channel = gates[open_channels[wire]] if wire in open_channels else None
     if not isinstance(channel, Channel) or any(channel.ops[axis] != UNIT for axis in axes):
-        channel, open_channels[wire] = Channel(frame.x[wire], frame.z[wire], [UNIT] * 3, False), len(gates)
+        channel, open_channels[wire] = (
+            Channel(frame.x[wire], frame.z[wire], [UNIT] * 3, False),
+            len(gates),
+        )
         gates.append(channel)
     for axis in axes:
         channel.ops[axis] = op

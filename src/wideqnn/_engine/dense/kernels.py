@@ -37,8 +37,12 @@ GATE = np.dtype(
 )
 PREPARATION = np.dtype([(name, np.int64) for name in ("shift", "bits", "slot", "conjugate")])
 TERM_GROUP = np.dtype([(name, np.int64) for name in ("x", "imaginary", "start", "stop")])
-FACTOR = np.dtype([("z", np.int64), ("a", np.float64), ("b", np.float64), ("slot", np.int64), ("last", np.int64)])
-_SIGNS = np.array([(-1.0) ** (mask & lane).bit_count() for mask in range(LANES) for lane in range(LANES)])
+FACTOR = np.dtype(
+    [("z", np.int64), ("a", np.float64), ("b", np.float64), ("slot", np.int64), ("last", np.int64)]
+)
+_SIGNS = np.array(
+    [(-1.0) ** (mask & lane).bit_count() for mask in range(LANES) for lane in range(LANES)]
+)
 
 # Where the coefficients are, and how lanes are used: (rows, first lane, pad).
 Point = tuple[Floats, int, int]
@@ -73,10 +77,22 @@ def _pairing(x: int, size: int) -> tuple[int, int]:
 
 
 @hot
-def _rotate(gate: Array, point: Point, base: int, size: int, state: Floats, adjoint: Floats, slopes: Floats, table: Floats) -> None:
+def _rotate(
+    gate: Array,
+    point: Point,
+    base: int,
+    size: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+) -> None:
     """With an adjoint, undo the rotation on both, and add ⟨adjoint, G state⟩ to its slope."""
     x, z, backward = gate.x << point[2], gate.z << point[2], len(adjoint) > 0
-    cos, sin = _coefficient(point, row_of(gate.slot)), _coefficient(point, row_of(gate.slot) + LANES)
+    cos, sin = (
+        _coefficient(point, row_of(gate.slot)),
+        _coefficient(point, row_of(gate.slot) + LANES),
+    )
     signs = lane_signs(z, gate.imaginary) * splat(_outer_sign(gate, base))
     for odd in range(2):
         store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ backward)))
@@ -123,7 +139,15 @@ def _index_steps(gates: Array, pad: int, size: int, steps: Ints) -> None:
 
 @hot
 def _diagonal(
-    gates: Array, point: Point, base: int, size: int, state: Floats, adjoint: Floats, slopes: Floats, table: Floats, steps: Ints
+    gates: Array,
+    point: Point,
+    base: int,
+    size: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+    steps: Ints,
 ) -> None:
     """Several Z-string rotations in one pass, through a table of their joint phases."""
     pad, backward, entries = point[2], len(adjoint) > 0, 1 << len(gates)
@@ -141,7 +165,10 @@ def _diagonal(
     if not backward:
         for h in range(size):
             u = load(state, h * LANES)
-            real, imaginary = load_twice(table, index * LANES), load_twice(table, index * LANES + HALF)
+            real, imaginary = (
+                load_twice(table, index * LANES),
+                load_twice(table, index * LANES + HALF),
+            )
             store(state, h * LANES, real * u + imaginary * times_i(u))
             index ^= steps[np.uint64(lowest_bit(h + 1))]
         return
@@ -157,22 +184,33 @@ def _diagonal(
     for j in range(len(gates) - 1, -1, -1):  # each fold of the bins gives one slope
         slope = splat(0.0)
         for entry in range(1 << j):
-            even, odd = load(table, bins + entry * LANES), load(table, bins + (entry + (1 << j)) * LANES)
+            even, odd = (
+                load(table, bins + entry * LANES),
+                load(table, bins + (entry + (1 << j)) * LANES),
+            )
             store(table, bins + entry * LANES, even + odd)
             slope = slope + (even - odd)
         if gates[j].varies:
             signs = lane_signs(gates[j].z << pad, 0) * splat(_outer_sign(gates[j], base))
-            store(slopes, gates[j].slot * LANES, load(slopes, gates[j].slot * LANES) + signs * slope)
+            store(
+                slopes, gates[j].slot * LANES, load(slopes, gates[j].slot * LANES) + signs * slope
+            )
 
 
 _FORWARD, _INVERSE, _TRANSPOSE = range(3)
 
 
 @hot
-def _channel(gates: Array, point: Point, base: int, size: int, matrix: Floats, direction: int, table: Floats) -> None:
+def _channel(
+    gates: Array, point: Point, base: int, size: int, matrix: Floats, direction: int, table: Floats
+) -> None:
     """ρ[i] ← A·ρ[i] + B·ρ[i XOR x], where A and B depend on the wire's ket and bra bits."""
     rows, lane, _ = point
-    along_x, along_z, along_y = rows[row_of(gates[0].slot) + lane], rows[row_of(gates[1].slot) + lane], rows[row_of(gates[2].slot) + lane]
+    along_x, along_z, along_y = (
+        rows[row_of(gates[0].slot) + lane],
+        rows[row_of(gates[1].slot) + lane],
+        rows[row_of(gates[2].slot) + lane],
+    )
     shift = (1 - along_z) * gates[0].sign if gates[0].imaginary else 0.0
     if direction == _INVERSE:
         if abs(along_x * along_y * along_z) < 1e-100:
@@ -187,7 +225,10 @@ def _channel(gates: Array, point: Point, base: int, size: int, matrix: Floats, d
                 stay, move = (along_x + along_y) / 2, (along_x - along_y) / 2
             else:
                 gain = shift * (1 - 2 * (bits & 1))
-                stay, move = (1 + along_z + gain) / 2, (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2
+                stay, move = (
+                    (1 + along_z + gain) / 2,
+                    (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2,
+                )
             table[2 * index * LANES + element] = stay
             table[(2 * index + 1) * LANES + element] = -move if bits & 4 else move
     flip, x = gates[0].x & 7, gates[0].x >> 3
@@ -199,12 +240,21 @@ def _channel(gates: Array, point: Point, base: int, size: int, matrix: Floats, d
         own, other = 2 * index * LANES, 2 * (index ^ 3) * LANES
         u, v = load(matrix, h * LANES), load_flipped(matrix, (h ^ x) * LANES, flip)
         store(matrix, h * LANES, load(table, own) * u + load(table, own + LANES) * v)
-        store_flipped(matrix, (h ^ x) * LANES, flip, load(table, other) * v + load(table, other + LANES) * u)
+        store_flipped(
+            matrix, (h ^ x) * LANES, flip, load(table, other) * v + load(table, other + LANES) * u
+        )
 
 
 @hot
 def apply_gates(
-    gates: Array, point: Point, base: int, state: Floats, adjoint: Floats, slopes: Floats, table: Floats, steps: Ints
+    gates: Array,
+    point: Point,
+    base: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+    steps: Ints,
 ) -> None:
     """Apply the gates to a block whose first amplitude has index `base`. With an adjoint, undo them."""
     backward, done = len(adjoint) > 0, 0
@@ -218,7 +268,9 @@ def apply_gates(
         elif gate.kind == DIAGONAL:
             _diagonal(unit, point, base, size, state, adjoint, slopes, table, steps)
         else:
-            _channel(unit, point, base, size, state, np.int64(_INVERSE if backward else _FORWARD), table)
+            _channel(
+                unit, point, base, size, state, np.int64(_INVERSE if backward else _FORWARD), table
+            )
             if backward:
                 _channel(unit, point, base, size, adjoint, np.int64(_TRANSPOSE), table)
         done += count

@@ -85,13 +85,20 @@ def compile_dense(shape: Array) -> DenseRecipe:
 
     preparations = np.array(
         [
-            (move(1 << state.bits[0]).bit_length() - 1 + qubits * bra, len(state.bits), slot_of[state.op], bra)
+            (
+                move(1 << state.bits[0]).bit_length() - 1 + qubits * bra,
+                len(state.bits),
+                slot_of[state.op],
+                bra,
+            )
             for state in circuit.preparations
             for bra in range(1 + is_density)
         ],
         PREPARATION,
     )
-    support = sum(((1 << width) - 1) << shift for shift, width in preparations[["shift", "bits"]].tolist())
+    support = sum(
+        ((1 << width) - 1) << shift for shift, width in preparations[["shift", "bits"]].tolist()
+    )
     units = [
         unit
         for gate in circuit.gates
@@ -103,7 +110,9 @@ def compile_dense(shape: Array) -> DenseRecipe:
     masks = np.array([records[0][1] for records, _ in units], np.int64)
     order, starts, bases = schedule(masks, generators, support)
     bits = qubits * (1 + is_density)
-    gates, passes, work = _lay_out([units[index][0] for index in order], starts, bases, support, bits)
+    gates, passes, work = _lay_out(
+        [units[index][0] for index in order], starts, bases, support, bits
+    )
     groups, factors = _observable(circuit, move, slot_of)
 
     work += 2**bits * (_PER_PASS + _PER_AMPLITUDE[ROTATION] * len(groups) * (not is_density))
@@ -112,7 +121,18 @@ def compile_dense(shape: Array) -> DenseRecipe:
     in_python = (bits > BLOCK_BITS or is_density) * (len(passes) + 2) * _PER_PYTHON_CALL
     overhead = len(gates) * _PER_GATE * (0.4 if bits <= POINT_LANE_BITS else 2) + in_python
     return DenseRecipe(
-        gates, passes, preparations, groups, factors, slots, differentiated, angles, bits, is_density, int(work / 2), work + overhead
+        gates,
+        passes,
+        preparations,
+        groups,
+        factors,
+        slots,
+        differentiated,
+        angles,
+        bits,
+        is_density,
+        int(work / 2),
+        work + overhead,
     )
 
 
@@ -157,7 +177,11 @@ _Record = tuple[int, int, int, int, float, int, bool]
 
 
 def _records(
-    gate: Rotation | Channel, move: Callable[[int], int], bra: int, slot_of: dict[int, int], differentiated: int
+    gate: Rotation | Channel,
+    move: Callable[[int], int],
+    bra: int,
+    slot_of: dict[int, int],
+    differentiated: int,
 ) -> list[tuple[list[_Record], list[tuple[int, int]]]]:
     """A gate as units to schedule: (records, generators). `bra` is the shift to the bra's bits."""
     if isinstance(gate, Channel):
@@ -184,7 +208,9 @@ def _real_form(pauli: Pauli) -> tuple[int, float]:
     return phase & 1, 1.0 - (phase & 2)
 
 
-def _lay_out(units: list[list[_Record]], starts: Ints, bases: Ints, support: int, bits: int) -> tuple[Array, list[Pass], float]:
+def _lay_out(
+    units: list[list[_Record]], starts: Ints, bases: Ints, support: int, bits: int
+) -> tuple[Array, list[Pass], float]:
     """The gates in their blocks' coordinates, diagonal ones in groups; the passes; their cost."""
     rows: list[tuple[float, ...]] = []
     passes, work = [], 0.0
@@ -194,16 +220,22 @@ def _lay_out(units: list[list[_Record]], starts: Ints, bases: Ints, support: int
                 support |= records[0][1]
         pivots = [bit for bit in range(bits) if bases[number, bit]]
         basis, first = bases[number, pivots].tolist(), len(rows)
-        for is_diagonal, run in groupby(units[start:stop], lambda records: records[0][0] == DIAGONAL):
+        for is_diagonal, run in groupby(
+            units[start:stop], lambda records: records[0][0] == DIAGONAL
+        ):
             groups = list(run)
             if is_diagonal:
-                groups = _diagonal_groups([records[0] for records in groups], support.bit_length(), bits)
+                groups = _diagonal_groups(
+                    [records[0] for records in groups], support.bit_length(), bits
+                )
             for records in groups:
                 support |= records[0][1]
                 level = min(support.bit_length(), len(pivots))
                 work += _PER_AMPLITUDE[records[0][0]] * 2 ** support.bit_length()
                 for kind, x, z, *rest in records:
-                    local_x, local_z = (x, z) if bits <= BLOCK_BITS else _in_basis(x, z, pivots, basis)
+                    local_x, local_z = (
+                        (x, z) if bits <= BLOCK_BITS else _in_basis(x, z, pivots, basis)
+                    )
                     rows.append((kind, len(records), level, local_x, local_z, z, *rest))
         offsets = np.zeros(1, np.int64)
         for vector in basis[3:]:
@@ -223,10 +255,14 @@ def _diagonal_groups(records: list[_Record], level: int, bits: int) -> list[list
 
 def _in_basis(x: int, z: int, pivots: list[int], basis: list[int]) -> tuple[int, int]:
     local_x = sum((x >> bit & 1) << place for place, bit in enumerate(pivots))
-    return local_x, sum(((z & vector).bit_count() & 1) << place for place, vector in enumerate(basis))
+    return local_x, sum(
+        ((z & vector).bit_count() & 1) << place for place, vector in enumerate(basis)
+    )
 
 
-def _observable(circuit: FramedCircuit, move: Callable[[int], int], slot_of: dict[int, int]) -> tuple[Array, Array]:
+def _observable(
+    circuit: FramedCircuit, move: Callable[[int], int], slot_of: dict[int, int]
+) -> tuple[Array, Array]:
     """Terms that flip the same bits form a group: one weight for each amplitude, which is a sum of
     products of factors a + b·(-1)^(z·i)."""
     by_flip: dict[tuple[int, int], list[tuple[int, float, float, int, bool]]] = {}
@@ -238,5 +274,9 @@ def _observable(circuit: FramedCircuit, move: Callable[[int], int], slot_of: dic
         factors += [(move(p.z), 0.5, 0.5 * _real_form(p)[1], -1, False) for p in term.projectors]
         factors.append((move(term.pauli.z), 0.0, sign, slot_of[term.op], True))
     stops = np.cumsum([len(factors) for factors in by_flip.values()]).tolist()
-    groups = [(*flip, stop - len(by_flip[flip]), stop) for flip, stop in zip(by_flip, stops, strict=True)]
-    return np.array(groups, TERM_GROUP), np.array([f for factors in by_flip.values() for f in factors], FACTOR)
+    groups = [
+        (*flip, stop - len(by_flip[flip]), stop) for flip, stop in zip(by_flip, stops, strict=True)
+    ]
+    return np.array(groups, TERM_GROUP), np.array(
+        [f for factors in by_flip.values() for f in factors], FACTOR
+    )

@@ -23,7 +23,11 @@ def schedule(masks: Ints, generators: Ints, support: int) -> tuple[Ints, Ints, I
     """
     count = len(masks)
     order, starts, waits = np.zeros((3, count + 2), np.int64)
-    bases = np.zeros((count + 1, 64), np.int64) if masks.max(initial=0) >> BLOCK_BITS else np.zeros((1, 64), np.int64)
+    bases = (
+        np.zeros((count + 1, 64), np.int64)
+        if masks.max(initial=0) >> BLOCK_BITS
+        else np.zeros((1, 64), np.int64)
+    )
     passes = _schedule(masks, generators, support, order, starts, bases, waits)
     return order[:count], starts[: passes + 1], bases[:passes]
 
@@ -52,7 +56,9 @@ def _remainder(basis: Ints, mask: int) -> int:
 
 
 @hot
-def _schedule(masks: Ints, generators: Ints, support: int, order: Ints, starts: Ints, bases: Ints, waits: Ints) -> int:
+def _schedule(
+    masks: Ints, generators: Ints, support: int, order: Ints, starts: Ints, bases: Ints, waits: Ints
+) -> int:
     """Greedily take, among the gates that are ready: one that costs no new dimension; else every
     diagonal one, so that they merge; else one that does. `waits` is -1 for a gate that is done."""
     count, done, first, seen, passes, size = len(masks), 0, 0, 0, 1, BLOCK_BITS

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Ints
-from wideqnn._circuit.gates import LETTERS, Kind
+from wideqnn._circuit.gates import LETTERS, MATRICES, Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._engine.cones import Side
 
@@ -30,14 +30,7 @@ MONOMIALS = ((0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2), (0, 3))
 MOST_JOINT_ROTATIONS = 3
 _CHOICES = {ONE: 0, COS: 1, SIN: 2}  # as indices into MONOMIALS
 
-_MATRICES = dict(
-    zip(
-        "IXYZ",
-        np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]),
-        strict=True,
-    )
-)
-_PAULIS = [_MATRICES[letter] for letter in LETTERS]
+_PAULIS = [MATRICES[letter] for letter in LETTERS]
 # _PAULIS[a] @ _PAULIS[b] = _PHASE[a][b] * _PAULIS[a ^ b]
 _PHASE = [
     [np.trace(_PAULIS[a ^ b] @ _PAULIS[a] @ _PAULIS[b]) / 2 for b in range(4)] for a in range(4)

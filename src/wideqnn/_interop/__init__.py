@@ -1,0 +1,1 @@
+"""Qiskit, PennyLane and OpenQASM. Each framework is imported on use."""

@@ -1,0 +1,241 @@
+"""Finite shots. Terms that agree on every qubit are measured together, and so are correlated."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints, owners_of, take_rows
+from wideqnn._budget import Budget
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.observables import Observables, Term, TermSum, read_observables
+from wideqnn._engine.cones import Side, Tiles, Walker
+from wideqnn._engine.dense.outcomes import Outcomes
+from wideqnn._engine.evaluator import Evaluator
+from wideqnn._engine.program import Program, make_program
+from wideqnn._engine.recipes import Strategy
+
+_MOST_MEASURED_QUBITS = 16
+_BASIS = str.maketrans("01", "ZZ")
+_EIGENVALUES = {"X": (1, -1), "Y": (1, -1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
+_BYTES_PER_PAIR = 128  # of terms and a qubit in both their cones
+
+
+class Measurement(NamedTuple):
+    """One setting of the qubits' bases. `method` is "exact" if outcomes are drawn from their true
+    law, or "gaussian" if the mean of the shots is drawn with its true covariance."""
+
+    terms: int
+    qubits: int
+    method: str
+
+
+class Shots:
+    """Results are (S, n, C), for the observables without their multiples of the identity."""
+
+    def __init__(
+        self, circuit: FrozenCircuit, observables: Observables, budget: Budget, strategy: Strategy
+    ) -> None:
+        self._outputs, terms = len(observables.constants), observables.terms()
+        self._groups = [
+            _Group(
+                circuit,
+                [terms[index] for index in chosen],
+                observables.outputs[chosen],
+                basis,
+                budget,
+                strategy,
+            )
+            for basis, chosen in _settings(terms)
+        ]
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [group.measurement for group in self._groups]
+
+    def variance(self, theta: Floats, X: Floats) -> Floats:
+        variance = np.zeros((len(theta), len(X), self._outputs))
+        for group in self._groups:
+            variance[..., group.outputs] += np.diagonal(
+                group.moments(theta, X)[1], axis1=2, axis2=3
+            )
+        return np.maximum(variance, 0)
+
+    def sample(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        values = np.zeros((len(theta), len(X), self._outputs))
+        for group in self._groups:
+            values[..., group.outputs] += group.sample(theta, X, shots, rng)
+        return values
+
+
+def _settings(terms: Sequence[Term]) -> list[tuple[dict[int, str], list[int]]]:
+    """Each term joins the first setting that it agrees with."""
+    settings: list[tuple[dict[int, str], list[int]]] = []
+    for index, term in enumerate(terms):
+        needs = dict(zip(term.qubits, term.letters.translate(_BASIS), strict=True))
+        for basis, chosen in settings:
+            if all(basis.get(qubit, letter) == letter for qubit, letter in needs.items()):
+                basis.update(needs)
+                chosen.append(index)
+                break
+        else:
+            settings.append((needs, [index]))
+    return settings
+
+
+class _Group:
+    def __init__(
+        self,
+        circuit: FrozenCircuit,
+        terms: list[Term],
+        outputs: Ints,
+        basis: dict[int, str],
+        budget: Budget,
+        strategy: Strategy,
+    ) -> None:
+        self._circuit, self._terms, self._basis, self._budget, self._strategy = (
+            circuit,
+            terms,
+            basis,
+            budget,
+            strategy,
+        )
+        self.outputs, self._output_of = np.unique(outputs, return_inverse=True)
+
+    @property
+    def measurement(self) -> Measurement:
+        exact = len(self._terms) == 1 or self._outcomes is not None
+        return Measurement(len(self._terms), len(self._basis), "exact" if exact else "gaussian")
+
+    def sample(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        if len(self._terms) == 1:
+            return self._sample_one_term(theta, X, shots, rng)
+        if self._outcomes is not None:
+            outcomes, values = self._outcomes
+            counts = (rng.multinomial(shots, p / p.sum()) for p in outcomes.probabilities(theta, X))
+            return np.reshape(
+                [count @ values / shots for count in counts],
+                (len(theta), len(X), len(self.outputs)),
+            )
+        mean, covariance = self.moments(theta, X)
+        variances, axes = np.linalg.eigh(covariance)
+        noise = np.sqrt(np.maximum(variances, 0) / shots) * rng.standard_normal(mean.shape)
+        return mean + np.einsum("snij,snj->sni", axes, noise)
+
+    def _sample_one_term(
+        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        """A term is 1, -1 or, if it holds projectors, 0."""
+        coefficient, (mean, variance) = self._terms[0].coefficient, self.moments(theta, X)
+        first, second = mean / coefficient, (variance[..., 0] + mean**2) / coefficient**2
+        chances = np.clip(
+            np.stack([(second + first) / 2, (second - first) / 2, 1 - second], axis=-1), 0, 1
+        )
+        return (
+            rng.multinomial(shots, chances / chances.sum(axis=-1, keepdims=True))
+            @ [1, -1, 0]
+            * (coefficient / shots)
+        )
+
+    def moments(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        """The mean (S, n, C) and covariance (S, n, C, C) of one shot."""
+        singles, products, constants, blocks, overlaps = self._second_moments
+        count, points = len(self.outputs), len(theta) * len(X)
+        self._budget.check_memory(24.0 * points * count**2, "The covariance of the shots")
+        means = singles.values(theta, X).reshape(points, len(self._terms))
+        second = products.values(theta, X).reshape(points, len(blocks)) + constants
+        mean, covariance = np.zeros((points, count)), np.zeros((points, count, count))
+        members = [np.flatnonzero(self._output_of == output) for output in range(count)]
+        for output, own in enumerate(members):
+            mean[:, output] = means[:, own].sum(axis=1)
+        for block, (a, b) in enumerate(blocks):
+            joint = np.sum(
+                (means[:, members[a]] @ overlaps[members[a]][:, members[b]]) * means[:, members[b]],
+                axis=1,
+            )
+            covariance[:, a, b] = covariance[:, b, a] = second[:, block] - joint
+        return mean.reshape(len(theta), len(X), count), covariance.reshape(
+            len(theta), len(X), count, count
+        )
+
+    @cached_property
+    def _second_moments(self) -> tuple[Evaluator, Evaluator, Floats, list[tuple[int, int]], Any]:
+        """Only terms whose cones share a qubit can correlate."""
+        program = self._program(self._circuit, [TermSum([term]) for term in self._terms])[0]
+        overlaps = _overlaps(program, self._budget)
+        blocks: dict[tuple[int, int], list[Term]] = {}
+        output_of = self._output_of.tolist()
+        for a, b in np.transpose(overlaps.nonzero()).tolist():
+            if (output_of[a], a) <= (output_of[b], b):
+                copies = 2 if a != b and output_of[a] == output_of[b] else 1
+                blocks.setdefault((output_of[a], output_of[b]), []).append(
+                    _product(self._terms[a], self._terms[b], copies)
+                )
+        products, constants = self._program(self._circuit, list(map(TermSum, blocks.values())))
+        singles, products = (
+            Evaluator.plan(p, self._budget, self._strategy) for p in (program, products)
+        )
+        return singles, products, constants, list(blocks), overlaps
+
+    @cached_property
+    def _outcomes(self) -> tuple[Outcomes, Floats] | None:
+        """The outcomes' law and each one's values, if the measured qubits' cone is small."""
+        if len(self._basis) > _MOST_MEASURED_QUBITS:
+            return None
+        circuit, qubits = Circuit._from(self._circuit), list(self._basis)
+        circuit.ry(-np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "X"])
+        circuit.rx(np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "Y"])
+        projector = TermSum([Term(1.0, "0" * len(qubits), qubits)])
+        if (
+            outcomes := Outcomes.if_small(self._program(circuit._freeze(), [projector])[0])
+        ) is None:
+            return None
+        values = np.zeros((len(outcomes.bits), len(self.outputs)))
+        for term, output in zip(self._terms, self._output_of, strict=True):
+            factors = zip(term.letters, term.qubits, strict=True)
+            signs = [
+                np.take(_EIGENVALUES[letter], outcomes.bits[:, qubits.index(qubit)])
+                for letter, qubit in factors
+            ]
+            values[:, output] += term.coefficient * np.prod(signs, axis=0)
+        return outcomes, values
+
+    @staticmethod
+    def _program(circuit: FrozenCircuit, sums: list[TermSum]) -> tuple[Program, Floats]:
+        observables = read_observables(sums, circuit.num_qubits)
+        return make_program(circuit, observables), observables.constants
+
+
+def _overlaps(program: Program, budget: Budget) -> Any:
+    from scipy.sparse import csr_array
+
+    cones = Walker(program.ops, program.num_wires, program.source).cones(
+        Tiles.single(program.terms, Side.LEFT)
+    )
+    starts, pieces = take_rows(program.ops.starts, cones.ops)
+    terms = owners_of(cones.starts)[owners_of(starts)]
+    wires = csr_array((np.ones(len(terms), bool), (terms, program.ops.wires[pieces])))
+    pairs = min(np.square(wires.sum(axis=0), dtype=float).sum(), len(program.terms) ** 2)
+    budget.check_memory(
+        pairs * _BYTES_PER_PAIR, "The variance of the shots", "Use fewer qubits or layers"
+    )
+    return (wires @ wires.T).astype(float)
+
+
+def _product(first: Term, second: Term, copies: int) -> Term:
+    """The product of two terms of one setting."""
+    letters, coefficient = (
+        dict(zip(first.qubits, first.letters, strict=True)),
+        copies * first.coefficient * second.coefficient,
+    )
+    for qubit, letter in zip(second.qubits, second.letters, strict=True):
+        other = letters.pop(qubit, None)
+        projectors = {letter, other} & {"0", "1"}
+        if other is None:
+            letters[qubit] = letter
+        elif projectors:
+            letters[qubit] = min(projectors)  # type: ignore[type-var,assignment]
+            coefficient *= 0 if len(projectors) == 2 else -1 if {letter, other} == {"Z", "1"} else 1
+    return Term(coefficient, "".join(letters.values()), list(letters))

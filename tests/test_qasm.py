@@ -1,0 +1,181 @@
+"""The OpenQASM reader and writer, against Qiskit and the reference parser."""
+
+import numpy as np
+import openqasm3
+import pytest
+from qiskit import QuantumCircuit, qasm2, qasm3
+from qiskit.circuit import Parameter, library
+from qiskit.circuit.random import random_circuit
+from qiskit.quantum_info import Operator, Statevector
+from reference import QISKIT_GATES, assert_close, random_case
+from test_qiskit import OBSERVABLE, check
+
+import wideqnn as wq
+
+TERMS = {"Y0 Z1 X2": 0.7, "Z3": -1.2, "X0 Z1": 0.4, "I": 0.3}  # OBSERVABLE
+HEAD = 'OPENQASM 3.0;\ninclude "stdgates.inc";\n'
+SPREAD = "".join(f"U({0.4 + k}, {0.9 * k}, 0.2) q[{k}];\n" for k in range(4))
+
+
+def expected(circuit):
+    return [
+        Statevector(circuit.remove_final_measurements(inplace=False))
+        .expectation_value(OBSERVABLE)
+        .real
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("dialect", [qasm2, qasm3])
+def test_what_qiskit_writes(seed, dialect):
+    circuit = random_circuit(4, 8, max_operands=4, measure=True, seed=seed)
+    assert_close(wq.from_qasm(dialect.dumps(circuit), observable=TERMS)([]), expected(circuit))
+
+
+def test_vectors_as_qiskit_names_them(tmp_path):
+    features, ansatz = library.zz_feature_map(4, reps=1), library.efficient_su2(4, reps=1)
+    circuit, path = features.compose(ansatz), tmp_path / "model.qasm"
+    path.write_text(qasm3.dumps(circuit).replace("\n", "\r\n"), encoding="utf-8-sig")
+    check(
+        wq.from_qasm(path, inputs="x", observable=TERMS),
+        circuit,
+        features.parameters,
+        ansatz.parameters,
+        OBSERVABLE,
+    )
+
+
+def test_a_loose_name_that_clashes_with_a_gate():
+    circuit, x, a = QuantumCircuit(4), Parameter("x"), Parameter("a")
+    circuit.ry(x * 2 + a, 3)
+    check(wq.from_qasm(qasm3.dumps(circuit), "x", TERMS), circuit, [x], [a], OBSERVABLE)
+
+
+PROGRAMS = {
+    "modifiers": "inv @ s q[0]; ctrl @ rx(0.3) q[1], q[2]; negctrl(2) @ h q[0], q[3], q[1]; pow(3) @ t q[2];"
+    "ctrl @ inv @ swap q[2], q[0], q[1]; ctrl @ gphase(0.7) q[1]; pow(-2) @ sx q[3]; ctrl(2) @ p(0.4) q[0], q[1], q[2];",
+    "definitions": "gate a(t) u, v { rx(t / 2) u; cx u, v; gphase(t); s v; } gate b(t, r) u, v, w { a(t + 2 * r) w, u; inv @ a(-t) u, v; }"
+    "b(0.3, 1.7) q[0], q[1], q[2]; ctrl @ b(1.1, 0.2) q[3], q[2], q[1], q[0];",
+    "broadcast": "h q; cx q[0:1], q[2:3]; rz(0.3) q[{0, 3}]; cy q[0], q[1:2:3]; ry(0.2) q[-1];",
+    "ignored": "bit[4] c; /* two\nlines */ barrier q; delay[20ns] q[0]; // note\n rx(-pi / 3 + τ * 0.1) q[0]; c = measure q;",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_against_the_reference_parser(name):
+    text = HEAD + "qubit[4] q;\n" + SPREAD + PROGRAMS[name]
+    assert_close(wq.from_qasm(text, observable=TERMS)([]), expected(qasm3.loads(text)))
+
+
+@pytest.mark.parametrize(
+    "angle",
+    [
+        "-2 ** 2 / 3",
+        "2 ** -1 ** 2",
+        "2 ** 3 ** 0.5",
+        "1.5 - 2 - 3 * -.5e-1",
+        "1. / 2 / 3 + 1_0",
+        "-(1 + 2) * +3 % 2",
+    ],
+)
+def test_precedence_is_pythons(angle):
+    assert_close(
+        wq.from_qasm(f"qubit q; ry({angle}) q;", observable="X0")([]), [np.sin(eval(angle))]
+    )
+
+
+def test_loops_arrays_constants_registers_and_shadowing():
+    text = """OPENQASM 3;
+        const int n = 2;
+        input array[float[64], n] x;
+        input angle t;
+        gate twist(t, x) a { ry(t * sin(x) ** 2) a; }
+        qubit[n] a;
+        qreg b[2];
+        float half = t / 2;
+        reset a;
+        for int k in [0:n - 1] { twist(x[k], half) a[k]; cx a[k], b[n - 1 - k]; }
+        for int k in {1, 0} rx(t + k) b[k];
+    """
+    openqasm3.parse(text)
+    circuit, t, x = QuantumCircuit(4), Parameter("t"), [Parameter("x0"), Parameter("x1")]
+    for k in range(2):
+        circuit.ry(x[k] * (t / 2).sin() ** 2, k)
+        circuit.cx(k, 3 - k)
+    for k in (1, 0):
+        circuit.rx(t + k, 2 + k)
+    check(wq.from_qasm(text, "x", TERMS), circuit, x, [t], OBSERVABLE)
+
+
+def test_physical_qubits_and_version_two():
+    assert_close(wq.from_qasm("x $2; cx $2, $0;", observable=["Z0", "Z1"])([]), [[-1.0, 1.0]])
+    text = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[5]; creg c[5]; x q; c4x q[0],q[1],q[2],q[3],q[4]; ry(2^-1*ln(3)) q[4]; measure q -> c;'
+    assert_close(wq.from_qasm(text, observable="Z4")([]), [np.cos(np.log(3) / 2)])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, gate in QISKIT_GATES.items()
+        if gate.num_qubits < 4 and name not in ("u", "u2", "u3")
+    ],
+)
+def test_every_gate_keeps_its_global_phase_under_a_control(name):
+    gate = QISKIT_GATES[name]
+    angles = [0.3, 0.8, -1.1, 0.5][: len(gate.params)]
+    qubits = ", ".join(f"q[{k}]" for k in range(gate.num_qubits + 1))
+    text, matrix = HEAD + "qubit[4] q;\n" + SPREAD, Operator(gate.base_class(*angles)).data
+    circuit = qasm3.loads(text)
+    circuit.unitary(
+        np.kron(np.eye(len(matrix)), np.diag([1, 0])) + np.kron(matrix, np.diag([0, 1])),
+        range(gate.num_qubits + 1),
+    )
+    text += f"ctrl @ {name}({', '.join(map(str, angles))}) {qubits};"
+    assert_close(wq.from_qasm(text, observable=TERMS)([]), expected(circuit))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("bit c;\nc = measure q[0];\nh q[0];", "line 6.*measured on line 5"),
+        ("bit c;\nif (c) x q[0];", "line 5.*classical control"),
+        ("mystery q[0];", "line 4.*mystery is not defined"),
+        ("h q[2];", r"line 4.*q\[2\] is out of range"),
+        ("h r;", "line 4.*no qubit register r"),
+        ("rx(t) q[0];", "line 4.*t is not declared"),
+        ("rx q[0];", "line 4.*1 angles and 1 qubits"),
+        ("rx(1 / 0) q[0];", "line 4.*infinite"),
+        ("cx q[0], q[0];", "line 4.*distinct"),
+        ("h q[0]\nh q[1];", "line 4.*expected ';'"),
+        ("pow(0.5) @ x q[0];", "line 4.*whole number"),
+        ("ctrl @ U(1, 2, 3) q[0], q[1];", "line 4.*global phase"),
+        ('include "/etc/passwd";', "line 4.*cannot include"),
+        ("gate g a { g a; }", "line 4.*itself"),
+        ("qubit[1000000000000] r;", "line 4.*may declare"),
+        ("rx(" + "(" * 5000 + "1" + ")" * 5000 + ") q[0];", "line 4.*nest"),
+        ("for int k in [0:99999999999] h q;", "line 4.*unrolls"),
+        (
+            "gate g0 a { h a; }"
+            + "".join(f"gate g{k + 1} a {{ g{k} a; g{k} a; }}" for k in range(60))
+            + "g60 q;",
+            "unrolls",
+        ),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_refusals_name_the_line(body, message):
+    with pytest.raises(wq.InputError, match=message):
+        wq.from_qasm(HEAD + "qubit[2] q;\n" + body)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_export(seed):
+    case = random_case(seed, most_qubits=4)
+    theta, x = np.array([0.3, -0.8, 1.1]), np.array([0.5, -0.2])
+    state = Statevector(case.twin(theta, x).states[0].T.ravel())
+    assert state.equiv(qasm2.loads(case.circuit().to_qasm(theta, x, version=2)), rtol=0, atol=1e-10)
+    assert state.equiv(qasm3.loads(case.circuit().to_qasm(theta, x)), rtol=0, atol=1e-10)
+    text = case.circuit().to_qasm()
+    openqasm3.parse(text)
+    assert_close(wq.from_qasm(text, "x", case.observable)(theta, [x]), case.values(theta, [x]))
