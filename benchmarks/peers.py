@@ -20,13 +20,13 @@ Z_PLUS_Z = np.diag([2.0, 0, 0, -2]).astype(complex)
 
 def entangling_ops():
     ops = [("rx", (q,), "e", q) for q in range(10)]
-    for l in range(5):
+    for level in range(5):
         ops += [
-            (g, (q,), "t", 30 * l + 3 * q + k)
+            (g, (q,), "t", 30 * level + 3 * q + k)
             for q in range(10)
             for k, g in enumerate(("rz", "ry", "rz"))
         ]
-        ops += [("cx", (q, (q + l + 1) % 10), None, 0) for q in range(10)]
+        ops += [("cx", (q, (q + level + 1) % 10), None, 0) for q in range(10)]
     return ops
 
 
@@ -37,13 +37,13 @@ def su2_ops(n, zz):
     if zz:
         ops += [op for q, cx in enumerate(ladder) for op in (cx, ("rz", (q + 1,), "e", n + q), cx)]
         ladder.reverse()
-    for l in range(4):
+    for level in range(4):
         ops += [
-            (g, (q,), "t", (2 * l + k) * n + q)
+            (g, (q,), "t", (2 * level + k) * n + q)
             for q in range(n)
             for k, g in enumerate(("ry", "rz"))
         ]
-        ops += ladder if l < 3 else []
+        ops += ladder if level < 3 else []
     return ops
 
 
@@ -53,9 +53,11 @@ def su2_angles(x):
 
 def mixture_ops():
     ops = []
-    for l in range(3):
+    for level in range(3):
         ops += [
-            (g, (q,), "t", 10 * l + 2 * q + k) for q in range(5) for k, g in enumerate(("rz", "ry"))
+            (g, (q,), "t", 10 * level + 2 * q + k)
+            for q in range(5)
+            for k, g in enumerate(("rz", "ry"))
         ]
         ops += [("cx", (q, q + 1), None, 0) for q in range(4)]
     return [("ry", (q,), "e", q) for q in range(5)], ops
@@ -69,16 +71,16 @@ def cut_cones(layers, seeds):
     templates, t_index, x_index = set(), [], []
     for seed in seeds:
         wire, ops, ti, xi = {q: w for w, q in enumerate(seed)}, [], [], []
-        for l in reversed(range(depth)):
-            if l < depth - 1:  # the last CZ layer commutes with Z
-                for pair in dict.fromkeys([pair_of[l][q] for q in wire]):
+        for level in reversed(range(depth)):
+            if level < depth - 1:  # the last CZ layer commutes with Z
+                for pair in dict.fromkeys([pair_of[level][q] for q in wire]):
                     ops.append(
                         ("cz", tuple(sorted(wire.setdefault(q, len(wire)) for q in pair)), None, 0)
                     )
             for q, w in wire.items():
                 ops += [("rx", (w,), "e", len(xi)), ("ry", (w,), "t", len(ti))]
-                xi.append((q + l) % 8)
-                ti.append(l * m + q)
+                xi.append((q + level) % 8)
+                ti.append(level * m + q)
         templates.add(tuple(reversed(ops)))
         t_index.append(ti)
         x_index.append(xi)
@@ -110,7 +112,7 @@ def fuse(ops, t, e):
                 ] / 2
                 v = jnp.cos(a) * np.eye(2) - 1j * jnp.sin(a) * PAULI[gate]
             u = v if u is None else (v[..., None] * u[:, None]).sum(2)
-        for j, matrix in zip(members, jnp.unstack(u)):
+        for j, matrix in zip(members, jnp.unstack(u), strict=False):
             out[j] = (matrix, out[j][1])
     return out
 
@@ -228,9 +230,9 @@ def tc_staircase(n, zz):
         c.rz(k, theta=x)
         if zz:
             c.rzz(k - 1, k, theta=coupling)
-        for l, q in enumerate((3, 2, 1, 0)):
-            c.ry(q, theta=a[l, 0])
-            c.rz(q, theta=a[l, 1])
+        for level, q in enumerate((3, 2, 1, 0)):
+            c.ry(q, theta=a[level, 0])
+            c.rz(q, theta=a[level, 1])
             if q:
                 c.cx(q, q - 1) if zz else c.cx(q - 1, q)
         kraus = c.matrix()[:, ::2].reshape(2, d, d)
@@ -240,9 +242,9 @@ def tc_staircase(n, zz):
     def f(t, e):
         order = slice(None, None, -1 if zz else 1)
         t = t.reshape(4, 2, n)[:, :, order]
-        a = jnp.stack([jnp.pad(t[l], ((0, 0), (l + zz, 3 - l))) for l in range(4)]).transpose(
-            2, 0, 1
-        )
+        a = jnp.stack(
+            [jnp.pad(t[level], ((0, 0), (level + zz, 3 - level))) for level in range(4)]
+        ).transpose(2, 0, 1)
         tilt = np.r_[np.full(n, np.pi / 2), np.full(k, 0 if zz else np.pi / 2)]
         rho = np.full((d, d), 1 / d) if zz else np.diag(np.eye(d)[0])
         inputs = a, jnp.pad(e[:n][order], (0, k)), jnp.pad(e[n:][order], (1, k)), tilt
@@ -298,7 +300,7 @@ def quimb_circuit(ops, n, t, e, split=True):
 
 
 def quimb_expectation(split, dense=True):
-    options = dict(optimize=path_search(24), backend="jax")
+    options = {"optimize": path_search(24), "backend": "jax"}
 
     def expectation(ops, n, observed, t, e):
         c = quimb_circuit(ops, n, t, e, split)
@@ -380,7 +382,7 @@ def w8_pennylane():
 
     theta, xs = data(8)
     theta, grad = qml.numpy.array(theta), qml.grad(f)
-    return lambda: tuple(zip(*[(grad(theta, x), grad.forward)[::-1] for x in xs]))
+    return lambda: tuple(zip(*[(grad(theta, x), grad.forward)[::-1] for x in xs], strict=False))
 
 
 def w8_qulacs():
@@ -391,12 +393,12 @@ def w8_qulacs():
     for q in range(18):
         circuit.add_parametric_RX_gate(q, 0)
         total.add_operator(1.0, f"Z {q}")
-    for l, layer in enumerate(-theta.reshape(6, 18, 3)):  # Qulacs rotates by exp(+iaP/2)
+    for level, layer in enumerate(-theta.reshape(6, 18, 3)):  # Qulacs rotates by exp(+iaP/2)
         for q, angles in enumerate(layer):
-            for axis, a in zip("ZYZ", angles):
+            for axis, a in zip("ZYZ", angles, strict=False):
                 getattr(circuit, f"add_parametric_R{axis}_gate")(q, a)
         for q in range(18):
-            circuit.add_CNOT_gate(q, (q + l + 1) % 18)
+            circuit.add_CNOT_gate(q, (q + level + 1) % 18)
 
     def row(x):
         for q, a in enumerate(-x):
@@ -405,4 +407,4 @@ def w8_qulacs():
         circuit.update_quantum_state(state)
         return total.get_expectation_value(state), -np.array(circuit.backprop(total)[18:])
 
-    return lambda: tuple(zip(*map(row, xs)))
+    return lambda: tuple(zip(*map(row, xs), strict=False))

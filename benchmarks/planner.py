@@ -117,7 +117,8 @@ if __name__ == "__main__":
         }
         best = min(forced, key=forced.get)
         print(
-            f"| {name} | {plan.engine}, {plan.parts[0].order}, {plan.parts[0].terms} terms | {planning:.2f} s "
+            f"| {name} | {plan.engine}, {plan.parts[0].order}, {plan.parts[0].terms} terms | "
+            f"{planning:.2f} s "
             f"| {plan.seconds * ROWS * 1e3:.3g} ms | {chosen * 1e3:.3g} ms "
             f"| {best.engine}, {best.order}, {best.tile_size} | {chosen / forced[best]:.2f} |",
             flush=True,

@@ -99,7 +99,8 @@ def main():
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     chosen = arguments.workloads or names
     print(
-        "| | peer | its time | ours | ratio | must reach | aim | its first answer | ours | largest difference |"
+        "| | peer | its time | ours | ratio | must reach | aim | its first answer | ours | "
+        "largest difference |"
     )
     print("|---" * 10 + "|")
     met = [compare(name, arguments.every_peer) for name in chosen if name != "W9"]

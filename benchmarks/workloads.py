@@ -54,16 +54,16 @@ def data(w):
 
 
 def chain(m, depth):
-    return [[(q, (q + 1) % m) for q in range(l % 2, m, 2)] for l in range(depth)]
+    return [[(q, (q + 1) % m) for q in range(level % 2, m, 2)] for level in range(depth)]
 
 
 def grid(r, c, depth):
     return [
         [
-            (i * c + j, (i + 1) % r * c + j if l % 2 else i * c + (j + 1) % c)
+            (i * c + j, (i + 1) % r * c + j if level % 2 else i * c + (j + 1) % c)
             for i in range(r)
             for j in range(c)
-            if (i if l % 2 else j) % 2 == l % 4 // 2
+            if (i if level % 2 else j) % 2 == level % 4 // 2
         ]
-        for l in range(depth)
+        for level in range(depth)
     ]

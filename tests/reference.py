@@ -73,6 +73,11 @@ class Twin:
     def pauli_rotation(self, angle, paulis, qubits):
         self.unitary(expm(-0.5j * angle * product(paulis)), qubits)
 
+    def prepare_state(self, amplitudes, qubits, imag=0.0, normalize=True):
+        first = np.zeros((2 ** len(qubits),) * 2, complex)
+        first[: len(amplitudes), 0] = amplitudes + 1j * imag
+        self.unitary(first / np.linalg.norm(first), qubits)
+
     def channel(self, operators, qubit):
         states = np.concatenate([self.applied(operator, [qubit]) for operator in operators])
         if len(states) > 2**self.qubits:
@@ -108,13 +113,17 @@ class Twin:
         if isinstance(observable, wq.Projector):
             factors = zip(observable.bits, observable.qubits, strict=True)
             observable = {" ".join(f"{bit}{qubit}" for bit, qubit in factors): 1.0}
-        total = 0.0
-        for text, coefficient in observable.items():
-            factors = [factor for factor in text.split() if factor != "I"] or ["I0"]
-            matrix = product([factor[0] for factor in factors])
-            image = self.applied(matrix, [int(factor[1:]) for factor in factors])
-            total += coefficient * np.vdot(self.states, image).real
-        return total
+        return sum(
+            value * np.vdot(self.states, self.image(text)).real
+            for text, value in observable.items()
+        )
+
+    def image(self, text):
+        """The state after a product of Paulis and projectors, such as "X3 14"."""
+        factors = [factor for factor in text.split() if factor != "I"] or ["I0"]
+        return self.applied(
+            product([factor[0] for factor in factors]), [int(factor[1:]) for factor in factors]
+        )
 
 
 class Case:
@@ -211,7 +220,9 @@ def random_observable(rng, qubits):
     return kinds[rng.integers(len(kinds))]()
 
 
-def random_gate(rng, qubits, inputs, weights, angles=ANGLES, noisy=False, name=None):
+def random_gate(
+    rng, qubits, inputs, weights, angles=ANGLES, noisy=False, name=None, widest_unitary=3
+):
     """A function that applies one random gate, on qubits at any distance."""
     names = [name for name, gate in QISKIT_GATES.items() if gate.num_qubits <= qubits]
     names += ["rx", "ry", "rz"] * 5 + ["unitary", "pauli_rotation"] * 2
@@ -228,6 +239,7 @@ def random_gate(rng, qubits, inputs, weights, angles=ANGLES, noisy=False, name=N
     ]
     width, chances = rng.integers(1, min(qubits, 3) + 1), rng.uniform(0, 0.3, 3)
     paulis = "".join(rng.choice(list("IXYZXYZ"), width))
+    width = min(width, widest_unitary) if name == "unitary" else width
     matrix = unitary_group.rvs(2**width, random_state=rng)
 
     def apply(c, x, w):
@@ -253,12 +265,12 @@ def in_turn(steps):
     return build
 
 
-def random_case(seed, noisy=False, most_qubits=6, most_gates=20):
+def random_case(seed, noisy=False, most_qubits=6, most_gates=20, **options):
     """Any gates and angles, with shared weights; qubits that no gate meets stay idle."""
     rng = np.random.default_rng(seed)
     qubits, inputs, weights = rng.integers(1, most_qubits + 1), 2, 3
     steps = [
-        random_gate(rng, qubits, inputs, weights, noisy=noisy)
+        random_gate(rng, qubits, inputs, weights, noisy=noisy, **options)
         for _ in range(rng.integers(most_gates))
     ]
     return Case(in_turn(steps), int(qubits), inputs, weights, random_observable(rng, qubits))

@@ -62,7 +62,7 @@ def test_regression(run):
 def test_the_settings_come_from_training_rows_alone_and_reproduce_the_score(run, tmp_path):
     rng = np.random.default_rng(0)
     tables = rng.normal(5, 3, (3, 60, 3))
-    tables[..., 2] = np.sin(tables[..., 0] / 3) + 0.3 * rng.normal(size=(3, 60))
+    tables[..., 2] = np.sin(tables[..., 0] / 3 - 1.5) + 0.3 * rng.normal(size=(3, 60))
     for index, table in enumerate(tables):
         np.savetxt(tmp_path / f"{index}.csv", table, delimiter=",")
     first, second = (
@@ -133,3 +133,28 @@ def test_help_loads_no_numerical_library():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
         == "set()\n"
     )
+
+
+SCRIPT = """
+import wideqnn as wq
+from qiskit.circuit import library
+print("noise on standard output")
+def family(features):
+    return wq.circuits.lattice(4, 4, 2, features)
+per_class = wq.Network(wq.circuits.brickwork(6, 2, 4), [{"Z0": 1}, {"Z2": 1}, {"Z4": 1}])
+qiskit = library.z_feature_map(4, reps=1).compose(library.real_amplitudes(4, reps=1))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "qubits"),
+    [("model.py:family", 16), ("model.py:per_class", 6), ("model.py:qiskit", 4), ("model.qasm", 8)],
+)
+def test_a_users_own_circuit(run, tmp_path, name, qubits):
+    (tmp_path / "model.py").write_text(SCRIPT)
+    (tmp_path / "model.qasm").write_text(wq.circuits.brickwork(8, 2, 4).to_qasm())
+    report = json.loads(run("forecast", "iris", "--circuit", tmp_path / name, "--json")[1])
+    assert report["qubits"] == qubits
+    assert report["test_accuracy"] > 0.6
+    code, _, err = run("forecast", "wine", "--circuit", tmp_path / "model.qasm")
+    assert (code, "reads 4 inputs, but the data has 13" in err) == (2, True)

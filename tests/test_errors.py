@@ -38,6 +38,12 @@ def network(**options):
         (lambda c: c.unitary(np.eye(4), [0]), "acts on 2 qubits"),
         (lambda c: c.depolarize(1.5, 0), "between 0 and"),
         (lambda c: c.pauli_channel(0.5, 0.5, 0.5, 0), r"px \+ py \+ pz"),
+        (lambda c: c.prepare_state([1, 1], [0]), "length 1.414"),
+        (lambda c: c.prepare_state([1, 0, 0], [0]), "at most 2"),
+        (lambda c: c.kraus([np.eye(2) / 2], 0), "trace"),
+        (lambda c: c.kraus([np.diag([1, 1j])], 0), "turns"),
+        (lambda c: wq.circuits.abedi(3).prepare_state([1, 0], [0]), "must come first"),
+        (lambda c: wq.circuits.abedi(3).with_noise(depolarize=0.1, after="cnot"), "no gate 'cnot'"),
         (lambda c: wq.Circuit(10**12), "at most"),
         (lambda c: wq.Network(c, {"Z4": 1.0}), "qubit 4 is out of range"),
         (lambda c: wq.Network(c, {"ZZ": 1.0}), "Cannot read"),
@@ -117,7 +123,7 @@ def test_a_deep_wide_circuit_is_refused_with_its_estimate():
 )
 def test_results_beyond_the_memory_budget_are_refused(call):
     with pytest.raises(wq.TooCostlyError, match=r"GB of memory.*Budget\(memory"):
-        call(network(), np.zeros((50_000, 2)))
+        call(network(budget=wq.Budget(memory=8e9)), np.zeros((50_000, 2)))
 
 
 def test_the_operation_budget():

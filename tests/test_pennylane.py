@@ -98,6 +98,7 @@ def test_templates(name):
     check(*TEMPLATES[name])
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex values")  # inside PennyLane's derivative
 def test_many_kinds_of_gate():
     matrix = unitary_group.rvs(4, random_state=0)
 

@@ -52,12 +52,16 @@ def test_a_loose_name_that_clashes_with_a_gate():
 
 
 PROGRAMS = {
-    "modifiers": "inv @ s q[0]; ctrl @ rx(0.3) q[1], q[2]; negctrl(2) @ h q[0], q[3], q[1]; pow(3) @ t q[2];"
-    "ctrl @ inv @ swap q[2], q[0], q[1]; ctrl @ gphase(0.7) q[1]; pow(-2) @ sx q[3]; ctrl(2) @ p(0.4) q[0], q[1], q[2];",
-    "definitions": "gate a(t) u, v { rx(t / 2) u; cx u, v; gphase(t); s v; } gate b(t, r) u, v, w { a(t + 2 * r) w, u; inv @ a(-t) u, v; }"
+    "modifiers": "inv @ s q[0]; ctrl @ rx(0.3) q[1], q[2];"
+    "negctrl(2) @ h q[0], q[3], q[1]; pow(3) @ t q[2];"
+    "ctrl @ inv @ swap q[2], q[0], q[1]; ctrl @ gphase(0.7) q[1]; pow(-2) @ sx q[3]; ctrl(2) @ "
+    "p(0.4) q[0], q[1], q[2];",
+    "definitions": "gate a(t) u, v { rx(t / 2) u; cx u, v; gphase(t); s v; }"
+    "gate b(r, t) u, v, w { a(t + 2 * r) w, u; inv @ a(-t) u, v; }"
     "b(0.3, 1.7) q[0], q[1], q[2]; ctrl @ b(1.1, 0.2) q[3], q[2], q[1], q[0];",
     "broadcast": "h q; cx q[0:1], q[2:3]; rz(0.3) q[{0, 3}]; cy q[0], q[1:2:3]; ry(0.2) q[-1];",
-    "ignored": "bit[4] c; /* two\nlines */ barrier q; delay[20ns] q[0]; // note\n rx(-pi / 3 + τ * 0.1) q[0]; c = measure q;",
+    "ignored": "bit[4] c; /* two\nlines */ barrier q; delay[20ns] q[0]; // note\n"
+    "rx(-pi / 3 + τ * 0.1) q[0]; c = measure q;",
 }
 
 
@@ -109,7 +113,8 @@ def test_loops_arrays_constants_registers_and_shadowing():
 
 def test_physical_qubits_and_version_two():
     assert_close(wq.from_qasm("x $2; cx $2, $0;", observable=["Z0", "Z1"])([]), [[-1.0, 1.0]])
-    text = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[5]; creg c[5]; x q; c4x q[0],q[1],q[2],q[3],q[4]; ry(2^-1*ln(3)) q[4]; measure q -> c;'
+    text = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[5]; creg c[5]; x q;'
+    text += "c4x q[0],q[1],q[2],q[3],q[4]; ry(2^-1*ln(3)) q[4]; measure q -> c;"
     assert_close(wq.from_qasm(text, observable="Z4")([]), [np.cos(np.log(3) / 2)])
 
 

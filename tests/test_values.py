@@ -12,6 +12,7 @@ import wideqnn as wq
 STRATEGIES = [
     None,
     wq.Strategy(engine="pauli", tile_size=1),
+    wq.Strategy(engine="dense"),
     wq.Strategy(engine="pauli", order="gate", tile_size=100),
 ]
 
@@ -37,9 +38,7 @@ def test_each_gate_between_random_unitaries(name):
         c.ry(w[0], 1)
 
     gate = random_gate(rng, 4, 1, 2, ANGLES[:3], name=name)
-    check(
-        Case(in_turn([scramble, gate, scramble]), 4, 1, 2), 0, [wq.Strategy(order="gate")], rows=1
-    )
+    check(Case(in_turn([scramble, gate, scramble]), 4, 1, 2), 0, STRATEGIES[2:], rows=1)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -49,8 +48,9 @@ def test_random_circuits(seed):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_shallow_random_circuits_in_worldline_order(seed):
-    strategy = wq.Strategy(engine="pauli", order="worldline")
-    check(random_case(seed, noisy=seed % 3 == 0, most_gates=6), seed, [strategy], rows=1)
+    """This order cannot afford the many rotations of a three-qubit unitary."""
+    case = random_case(seed, noisy=seed % 3 == 0, most_gates=7, widest_unitary=1)
+    check(case, seed, [wq.Strategy(engine="pauli", order="worldline")], rows=1)
 
 
 @given(st.integers(0, 2**32))
@@ -73,12 +73,14 @@ def test_a_ring_in_tiles_of_any_size(tile_size):
 @pytest.mark.parametrize(
     ("members", "rows"), [(1, 1), (1, 3), (1, 8), (1, 9), (1, 37), (2, 3), (5, 7), (20, 1), (3, 16)]
 )
-@pytest.mark.parametrize("mixed", [False, True])
-def test_every_arrangement_of_lanes_agrees_with_one_point_at_a_time(members, rows, mixed):
+@pytest.mark.parametrize(("mixed", "engine"), [(False, "pauli"), (True, "pauli"), (True, "dense")])
+def test_every_arrangement_of_lanes_agrees_with_one_point_at_a_time(members, rows, mixed, engine):
     circuit = wq.circuits.brickwork(70, 3, 2)
     if mixed:
         circuit.ry(circuit.inputs[0] * circuit.weights[:70], range(70))
-    net = wq.Network(circuit, [None, {"X1 Z2": 0.5, "I": 2.0}], norm=3.0)
+    net = wq.Network(
+        circuit, [None, {"X1 Z2": 0.5, "I": 2.0}], norm=3.0, strategy=wq.Strategy(engine=engine)
+    )
     rng = np.random.default_rng(0)
     theta, X = rng.normal(size=(members, 210)), rng.normal(size=(rows, 2))
     y = rng.normal(size=(rows, 2))

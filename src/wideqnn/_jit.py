@@ -5,7 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
+
+# Widens a value inside compiled code, so that a helper is compiled for one signature only.
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,7 +23,7 @@ def hot(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(cache=True, nogil=True, **options)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+def inlined(function: Callable[..., Any]) -> Any:
     """A helper for `compiled` and `hot` functions that costs no call."""
     options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._arrays import Array
 from wideqnn._circuit.gates import Gate, Steps, fixed
 from wideqnn._errors import InputError
 
@@ -61,7 +61,7 @@ def _demultiplex(if_zero: Array, if_one: Array, width: int) -> Steps:
     return _decompose(before, width) + multiplexed("Z", -phases, width) + _decompose(after, width)
 
 
-def multiplexed(axis: str, angles: Floats, width: int) -> Steps:
+def multiplexed(axis: str, angles: Array, width: int) -> Steps:
     """Rotate qubit k by `angles[i]` where the k qubits below it hold i."""
     from scipy.linalg import hadamard
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn._arrays import Array
 from wideqnn._data.dataset import Dataset
 from wideqnn._errors import InputError
 from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
@@ -17,6 +18,8 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
     """The report, as plain values. Test rows enter only the scores."""
     standardise = Standardiser.of(train.X)
     X, X_test = standardise(train.X), standardise(test.X)
+    y: Array
+    y_test: Array
     if train.classify:
         labels, y = np.unique(train.y, return_inverse=True)
         y_test, targets = (

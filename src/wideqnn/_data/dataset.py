@@ -121,7 +121,8 @@ def _kind_of_target(table: Table, column: int, classify: bool | None) -> tuple[b
     for row, label in enumerate(table.columns[column]):
         if spellings.setdefault(label.casefold(), label) != label:
             raise InputError(
-                f"{table.place(row, column)}: {label!r} differs from {spellings[label.casefold()]!r} only "
+                f"{table.place(row, column)}: {label!r} differs from "
+                f"{spellings[label.casefold()]!r} only "
                 "in case. Spell them alike, or pass --task classification to keep them apart."
             )
     return True, False

@@ -10,8 +10,8 @@ from wideqnn._arrays import Floats
 _SPELLINGS = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
 _NUMBER = {
     decimal: re.compile(
-        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-        r"(?:[eE][-+]?[0-9]+)?"
+        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)"
+        rf"(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     )
     for decimal, group in (".,", ",.")
 }

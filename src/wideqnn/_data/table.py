@@ -171,7 +171,8 @@ def _has_header(path: Path, rows: list[_Row]) -> bool:
 
 def _undecided(path: Path, row: _Row) -> bool:
     raise InputError(
-        f"{path}, line {row[0]}: {', '.join(row[1][:4])} may be a header or a row. Pass --header or --no-header."
+        f"{path}, line {row[0]}: {', '.join(row[1][:4])} may be a header or a row. Pass "
+        "--header or --no-header."
     )
 
 
@@ -184,7 +185,8 @@ def _find_decimal(table: Table, delimiter: str) -> str:
 
     if len(proofs) > 1:
         raise InputError(
-            f"The decimal marks differ: {describe(proofs['.'])}, but {describe(proofs[','])}. Use one throughout."
+            f"The decimal marks differ: {describe(proofs['.'])}, but {describe(proofs[','])}. "
+            "Use one throughout."
         )
     if proofs or ambiguous is None:
         return next(iter(proofs), ".")

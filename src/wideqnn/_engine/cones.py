@@ -6,15 +6,16 @@ the evolved observable may have there. An operation that fixes them all is left 
 
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Ints, starts_of, take_rows
+from wideqnn._arrays import Array, Ints, joined, starts_of, take_rows
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._engine.ops import Ops, link_wires
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 
 
 class Side(IntEnum):
@@ -86,10 +87,11 @@ class Walker:
         self._num_links = int(links.max(initial=-1)) + 1
 
     def cones(self, tiles: Tiles) -> Cones:
-        shapes, counts, ops, odd_in = [], [[]], [np.empty(0, np.int32)], [[]]
+        shapes, counts, odd_in = [], [], []
+        ops: list[Ints] = [np.empty(0, np.int32)]
         for pieces, piece_starts, chunk_ops, op_starts, chunk_odd in self.walk(tiles):
             data, bounds = pieces.tobytes(), (piece_starts * PIECE.itemsize).tolist()
-            for start, stop in zip(bounds, bounds[1:], strict=False):
+            for start, stop in pairwise(bounds):
                 key = data[start:stop]
                 shapes.append(self._shape_index.setdefault(key, len(self.shapes)))
                 if shapes[-1] == len(self.shapes):
@@ -99,9 +101,9 @@ class Walker:
             odd_in.append(chunk_odd)
         return Cones(
             np.array(shapes, int),
-            starts_of(np.concatenate(counts).astype(int)),
+            starts_of(joined(counts)),
             np.concatenate(ops),
-            np.concatenate(odd_in).astype(int),
+            joined(odd_in),
         )
 
     def walk(self, tiles: Tiles) -> Iterator[tuple[Array, Ints, Ints, Ints, Ints]]:
@@ -157,7 +159,7 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     """Pass the wires' label sets (0 stands for {I}) through an operation; say whether it acts."""
     movers = 0
     for piece in range(first, last):
-        present, pauli = np.int64(labels[wires[piece]]), np.int64(paulis[piece])
+        present, pauli = int64(labels[wires[piece]]), int64(paulis[piece])
         if kind == Kind.OPAQUE or kind == Kind.PREPARE or kind == Kind.DEPOLARIZE:
             movers += present > _I
         elif kind == Kind.SHRINK or kind == Kind.DAMP:
@@ -167,7 +169,7 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     if movers == 0:
         return False
     for piece in range(first, last):
-        present, pauli = np.int64(max(labels[wires[piece]], _I)), np.int64(paulis[piece])
+        present, pauli = int64(max(labels[wires[piece]], _I)), int64(paulis[piece])
         moving = _anticommuting(present, pauli)
         if kind == Kind.OPAQUE or kind == Kind.PREPARE:
             present = _ALL
@@ -222,25 +224,25 @@ def _cut(
         for piece in range(starts[terms[index]], starts[terms[index] + 1]):
             wire = wires[piece]
             if labels[wire] == 0:
-                waiting = _push(heap, waiting, np.int64(latest[wire]))
+                waiting = _push(heap, waiting, int64(latest[wire]))
             labels[wire] |= _I | _Z if paulis[piece] >= PROJECTOR else 1 << paulis[piece]
             labels[wire] |= _I if len(terms) > 1 else 0
     while waiting:
-        op = np.int64(heap[0])
+        op = int64(heap[0])
         waiting = _drop_top(heap, waiting)
         if op == previous:
             continue
         previous, first, last = op, starts[op], starts[op + 1]
         if kinds[op] == Kind.FULL_AVERAGE and odd_in < 0 and last == first + 1:
-            present = np.int64(labels[wires[first]])
-            if _anticommuting(present, np.int64(paulis[first])) == present:
+            present = int64(labels[wires[first]])
+            if _anticommuting(present, int64(paulis[first])) == present:
                 odd_in = op
         if _evolve(kinds[op], first, last, wires, paulis, labels):
             kept[count] = op
             count += 1
         for piece in range(first, last):
             if labels[wires[piece]]:
-                waiting = _push(heap, waiting, np.int64(earlier[piece]))
+                waiting = _push(heap, waiting, int64(earlier[piece]))
     return count, odd_in
 
 

@@ -168,7 +168,7 @@ class Evaluator:
                     slice(first_row, first_row + points),
                 )
                 block = values[members, rows]
-                batch = Batch.allocate(*block.shape[:2], height)
+                batch = Batch.allocate(block.shape[0], block.shape[1], height)
                 count = batch.members * batch.inputs
                 partials = np.empty((2, factors.mixed.num_derived, count))
                 table = factors.table(theta[members], X[rows], partials if derivatives else None)

@@ -172,7 +172,7 @@ def _start_states(
     ops: Ops, circuit: FrozenCircuit, dependence: Dependence
 ) -> tuple[dict[int, Array], dict[int, Array]]:
     """The (2, amplitudes) terms of each start state: those that read inputs, and the fixed ones."""
-    encoded, given = {}, {}
+    encoded, given = dict[int, Array](), dict[int, Array]()
     for op in np.flatnonzero(ops.kinds == Kind.PREPARE).tolist():
         first, count = int(ops.angles["scale"][op]), 2 << (ops.starts[op + 1] - ops.starts[op])
         terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
@@ -180,5 +180,5 @@ def _start_states(
             raise UnsupportedError(
                 "prepare_state's amplitudes may depend on inputs, but not on weights."
             )
-        (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms  # type: ignore[index]
+        (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms
     return encoded, given

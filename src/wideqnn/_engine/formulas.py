@@ -1,5 +1,6 @@
 """The expression graph: what each node depends on, its values, and its derivatives."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -92,13 +93,13 @@ class Formula:
         )
         self._levels = [
             (OPERATIONS[nodes["operation"][start]], slice(start, stop))
-            for start, stop in zip(starts[:-1], starts[1:], strict=True)
+            for start, stop in pairwise(starts)
         ]
         self.num_rows = len(used) + 1
 
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
-        values = np.zeros((self.num_rows, len(theta), len(X)))
+        values: Floats = np.zeros((self.num_rows, len(theta), len(X)))
         values[: len(self._weights)] = theta.T[self._weights, :, None]
         values[len(self._weights) : len(self.leaves)] = X.T[self._inputs, None, :]
         values = values.reshape(self.num_rows, -1)
@@ -117,7 +118,9 @@ class Formula:
                         "Rescale the inputs or weights, or change the expression."
                     )
                 if partials is not None:
-                    for side, partial in enumerate(operation.partials(*operands, result)):
+                    for side, partial in enumerate(
+                        operation.partials(operands[0], operands[1], result)
+                    ):
                         partials[side, level] = partial * scales[side]
         return values
 

@@ -63,9 +63,9 @@ class Planner:
 
         best, least = Tiles.single(terms, side), math.inf
         # Where one term's cone is much of the circuit, one tile is likely best, and caps the rest.
-        if len(terms) > 1 and 3 * self.walker.typical_size(best) > len(acting):
-            if (cost := self.estimate(whole, math.inf)) < least:
-                best, least = whole, cost * _WORTHWHILE
+        is_global = len(terms) > 1 and 3 * self.walker.typical_size(best) > len(acting)
+        if is_global and (cost := self.estimate(whole, math.inf)) < least:
+            best, least = whole, cost * _WORTHWHILE
         misses = 0
         for tiles in tilings:
             cost = self.estimate(tiles, least)
@@ -83,7 +83,7 @@ class Planner:
         sample, total = tiles.sample(), 0.0
         shares = np.diff(sample.starts) / len(tiles.terms)
         for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
-            recipe = self._recipes.find(shape, limit * min(share * sample.size, 1))
+            recipe = self._recipes.find(shape, limit * min(2 * share, 1))
             total += recipe.cost / share / sample.size if recipe else math.inf
             if total > limit:
                 return math.inf

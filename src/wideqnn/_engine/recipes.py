@@ -15,8 +15,9 @@ from wideqnn._engine.pauli.orders import ORDERS
 from wideqnn._engine.pauli.tape import Tape
 from wideqnn._errors import InputError, TooCostlyError
 
-_EDGES_PER_OPERATION = 12  # what a trial contraction may draw for each operation it could save
-_SLACK = 30  # where the dense engine will do, how far over the cap an order's bound may be
+# A trial contraction may draw this many edges for each operation that it could save, up to about
+# 50 ms; beyond that, only as many as take the time of a few evaluations.
+_EDGES_PER_OPERATION, _CHEAP_EDGES, _EDGES_PER_COSTLY_OPERATION = 12, 1.5e6, 0.5
 _DENSE_OPTIMISM = 4  # by how much its quick estimate may exceed its true cost
 
 Recipe = Tape | DenseRecipe
@@ -72,20 +73,23 @@ class Recipes:
             estimate = estimate_dense(self._shapes[shape])
             if estimate.memory <= self._budget.bytes and estimate.cost <= _DENSE_OPTIMISM * limit:
                 dense_cost = estimate.cost
-        tape = self._tape(
-            shape, min(limit, dense_cost), _SLACK if dense_cost < math.inf else math.inf
-        )
+        tape = self._tape(shape, min(limit, dense_cost))
         if math.isinf(dense_cost) or (tape and _DENSE_OPTIMISM * tape.cost < dense_cost):
             return tape
         dense = compile_dense(self._shapes[shape])
         return tape if tape and tape.cost < dense.cost else dense
 
-    def _tape(self, shape: int, limit: float, slack: float) -> Tape | None:
-        most_work = min(self._most_work, _EDGES_PER_OPERATION * limit)
+    def _tape(self, shape: int, limit: float) -> Tape | None:
+        worth = min(
+            _EDGES_PER_OPERATION * limit, _CHEAP_EDGES + _EDGES_PER_COSTLY_OPERATION * limit
+        )
+        most_work = min(self._most_work, worth)
         if self._engine == "dense" or (self._shapes[shape]["kind"] == Kind.PREPARE).any():
             return None
         if self._failures.get(shape, (0,))[0] < most_work:
-            found = self._compiler.compile(self._shapes[shape], most_work, slack)
+            found = self._compiler.compile(
+                self._shapes[shape], most_work, last_resort=math.isinf(limit)
+            )
             if isinstance(found, Tape):
                 return found
             self._failures[shape] = most_work, found
@@ -109,7 +113,8 @@ class Recipes:
             return TooCostlyError('A prepared state needs the dense engine. Drop engine="pauli".')
         memory, operations = min(options)
         return TooCostlyError(
-            f"This circuit is too costly to compute: a light cone of {self._shapes[shape]['wire'][-1] + 1:,} "
+            "This circuit is too costly to compute: a light cone of "
+            f"{self._shapes[shape]['wire'][-1] + 1:,} "
             f"qubits takes an estimated {operations:.1e} operations for each input "
             f"({operations * count:.1e} for all such cones) and {format_bytes(memory)} of memory. "
             f"Use fewer layers or a more local observable, or raise the budget of "

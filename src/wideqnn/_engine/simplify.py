@@ -126,7 +126,7 @@ def _shorter_block(packed_pairs: bytes, width: int) -> Ints | None:
     for control, target in pairs.tolist():
         rows[target] ^= rows[control]
     matrix = np.array([[row >> bit & 1 for bit in range(width)] for row in rows], np.float32)
-    overlaps, steps = matrix @ matrix.T, []
+    overlaps, steps = matrix @ matrix.T, list[tuple[int, int]]()
     while len(steps) < len(pairs) - 1:
         gains = 2 * overlaps - np.diag(overlaps)[:, None]
         np.fill_diagonal(gains, 0)

@@ -77,7 +77,7 @@ def check_cones(network: Network) -> Check:
 
 def check_mean(mean: Floats, variance: Floats) -> Check:
     """A mean grows with the width, and training it away is not lazy (assumption A2)."""
-    size = float(np.sqrt(np.mean(mean**2) / max(np.mean(variance), 1e-300)))
+    size = float(np.sqrt(np.mean(mean**2) / max(float(np.mean(variance)), 1e-300)))
     if size <= _LARGEST_MEAN:
         return Check("mean", True, size, "The network has no mean to speak of.")
     return Check(

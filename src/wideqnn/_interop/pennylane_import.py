@@ -22,21 +22,17 @@ from wideqnn._interop.verify import Source, check_values, is_small, trial_values
 from wideqnn._models.network import Network
 
 _GATES = {
-    **{
-        "PauliX": "x",
-        "PauliY": "y",
-        "PauliZ": "z",
-        "Hadamard": "h",
-        "CNOT": "cx",
-        "Toffoli": "ccx",
-    },
-    **{
-        "PhaseShift": "p",
-        "ControlledPhaseShift": "cp",
-        "IsingXX": "rxx",
-        "IsingYY": "ryy",
-        "IsingZZ": "rzz",
-    },
+    "PauliX": "x",
+    "PauliY": "y",
+    "PauliZ": "z",
+    "Hadamard": "h",
+    "CNOT": "cx",
+    "Toffoli": "ccx",
+    "PhaseShift": "p",
+    "ControlledPhaseShift": "cp",
+    "IsingXX": "rxx",
+    "IsingYY": "ryy",
+    "IsingZZ": "rzz",
     **{
         name: name.lower()
         for name in "S T SX RX RY RZ U1 U2 U3 CY CZ CH CRX CRY CRZ SWAP ISWAP CSWAP CCZ".split()
@@ -180,7 +176,8 @@ def _states_unchecked(qml: Any, normalise: bool) -> Iterator[None]:
         missing = 2 ** len(qml.wires.Wires(wires)) - len(state)
         if missing and pad_with is None:
             raise InputError(
-                f"A state on these wires needs {len(state) + missing} amplitudes, not {len(state)}; see pad_with."
+                f"A state on these wires needs {len(state) + missing} amplitudes, not "
+                f"{len(state)}; see pad_with."
             )
         return np.fromiter([*state, *[pad_with] * missing], object)
 
@@ -197,8 +194,10 @@ def _trace(qml: Any, qnode: Any, arguments: dict[str, Any]) -> Any:
         raise
     except Exception as error:
         raise UnsupportedError(
-            f"The QNode failed on symbolic arguments: {type(error).__name__}: {error}. Check that inputs "
-            "and weights name its arguments and their shapes, and that angles use NumPy alone (not JAX, "
+            f"The QNode failed on symbolic arguments: {type(error).__name__}: {error}. Check "
+            "that inputs "
+            "and weights name its arguments and their shapes, and that angles use NumPy alone "
+            "(not JAX, "
             "PyTorch or math)."
         ) from error
     if tape.batch_size is not None:
@@ -270,7 +269,7 @@ class _Translator:
             raise UnsupportedError(
                 f"{op.name}: mid-circuit measurement and classical control are not supported."
             )
-        if not op.has_decomposition and op.has_matrix and not symbolic:
+        if not symbolic and not op.has_decomposition and op.has_matrix:
             self.circuit.unitary(op.matrix(), qubits[::-1])
             return
         try:

@@ -87,7 +87,8 @@ def _products(qml: Any, observable: Any) -> list[_Product]:
         return products
     if len(wires) > _MOST_MATRIX_WIRES:
         raise UnsupportedError(
-            f"The observable {observable.name} is a matrix on over {_MOST_MATRIX_WIRES} wires. Write it as Paulis."
+            f"The observable {observable.name} is a matrix on over {_MOST_MATRIX_WIRES} wires. "
+            "Write it as Paulis."
         )
     sentence = qml.pauli_decompose(
         qml.matrix(observable, wire_order=wires), wire_order=wires, pauli=True

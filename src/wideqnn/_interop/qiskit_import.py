@@ -142,12 +142,14 @@ def _quantum_instructions(circuit: Any) -> list[tuple[Any, list[int]]]:
             measured.update(qubits)
         elif instruction.is_control_flow() or instruction.clbits:
             raise UnsupportedError(
-                f"The instruction {instruction.name} uses classical bits or control flow, which is not supported."
+                f"The instruction {instruction.name} uses classical bits or control flow, which "
+                "is not supported."
             )
         elif instruction.name not in _IGNORED:
             if again := measured.intersection(qubits):
                 raise UnsupportedError(
-                    f"Qubit {min(again)} has a mid-circuit measure before {instruction.name}. Only final measurements are supported."
+                    f"Qubit {min(again)} has a mid-circuit measure before {instruction.name}. "
+                    "Only final measurements are supported."
                 )
             instructions.append((instruction, qubits))
     return instructions
@@ -206,7 +208,8 @@ class _Translator:
                 matrix = None
             if matrix is None:
                 raise UnsupportedError(
-                    f"The instruction {name} has no definition or fixed matrix. Transpile it to standard gates first."
+                    f"The instruction {name} has no definition or fixed matrix. Transpile it to "
+                    "standard gates first."
                 )
             self.circuit.unitary(matrix, qubits)
 
@@ -230,7 +233,7 @@ class _Translator:
                 self._angles[key] = _evaluate(
                     ast.parse(text, mode="eval").body, list(map(self._symbol, key[1:]))
                 )
-            except (SyntaxError, KeyError, AttributeError, RecursionError):
+            except (SyntaxError, ValueError, KeyError, AttributeError, RecursionError):
                 raise UnsupportedError(
                     f"Cannot import the angle {str(value)[:80]}: it is not real, or nests too deep."
                 ) from None
@@ -244,7 +247,7 @@ class _Translator:
 def _evaluate(node: Any, symbols: list[Any]) -> Any:
     match node:
         case ast.Constant():
-            return float(node.value)
+            return float(repr(node.value))
         case ast.Name():
             return symbols[int(node.id.removeprefix("_wq"))]
         case ast.BinOp():
@@ -268,7 +271,8 @@ def _observables(observable: Any, circuit: Any) -> Any:
             physical = range(circuit.num_qubits)
         elif observable.num_qubits != len(physical):
             raise InputError(
-                f"The observable has {observable.num_qubits} qubits, but the circuit has {len(physical)}."
+                f"The observable has {observable.num_qubits} qubits, but the circuit has "
+                f"{len(physical)}."
             )
         if observable.coeffs.dtype == object or np.abs(observable.coeffs.imag).max() > 1e-12:
             raise InputError("The observable's coefficients must be real numbers.")
@@ -283,7 +287,8 @@ def _observables(observable: Any, circuit: Any) -> Any:
         qubit for term in terms for qubit in term.qubits if not 0 <= qubit < len(physical)
     ]:
         raise InputError(
-            f"The observable's qubit {outside[0]} is out of range: before transpiling the circuit had {len(physical)} qubits."
+            f"The observable's qubit {outside[0]} is out of range: before transpiling the "
+            f"circuit had {len(physical)} qubits."
         )
     return TermSum(
         [term._replace(qubits=[physical[qubit] for qubit in term.qubits]) for term in terms]

@@ -80,7 +80,7 @@ def _windows(source: Source) -> list[tuple[list[int], list[int]]]:
         return [(list(range(len(source.qubits))), used)] if used else []
     windows = []
     for seed in np.random.default_rng(0).choice(used, _WINDOWS).tolist():
-        indices, window = [], {seed}
+        indices, window = list[int](), {seed}
         for index in reversed(range(len(source.qubits))):
             own = source.qubits[index]
             if (

@@ -45,10 +45,10 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
     parameters = law.parameters(program.num_weights)[:, weights]
     chosen, law_of = distinct(scales, offsets, *parameters)
     harmonics = _HARMONICS[:, None] + _HARMONICS
-    scales, offsets, *parameters = (
+    scales, offsets, first, second = (
         array[chosen, None, None] for array in (scales, offsets, *parameters)
     )
-    waves = law.characteristic(harmonics * scales, *parameters) * np.exp(1j * harmonics * offsets)
+    waves = law.characteristic(harmonics * scales, first, second) * np.exp(1j * harmonics * offsets)
     uniform = ~waves[:, (harmonics == 1) | (harmonics == 2)].any(axis=1)[law_of]
 
     kinds, fixed = program.ops.kinds.copy(), program.ops.angles.copy()

@@ -14,7 +14,7 @@ from wideqnn._engine.pauli.contraction import NODE, SINGLE
 from wideqnn._engine.pauli.tape import MIX, ROTATE, SCALE, Tape, allocate_registers
 from wideqnn._engine.pauli.tensors import FIXED_ROWS, ONE, OWN
 from wideqnn._engine.vector import LANES
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 
 # k = constant[a] * product[p] * i + sign * constant[b] * product[q] * j. The last is the result.
 SUM = np.dtype([(name, np.uint32) for name in "kijpqab"] + [("sign", np.float32)])
@@ -90,7 +90,7 @@ def _scaled(
     if row != ONE:
         chains, children, counts = interned
         which, parent = (1, product) if varies[row] else (0, constant)
-        child = np.int64(children[which, parent, row & 1])
+        child = int64(children[which, parent, row & 1])
         if child == 0 or chains[which, child, 1] != row:
             child = children[which, parent, row & 1] = counts[which]
             chains[which, child, 0], chains[which, child, 1] = parent, row
@@ -126,13 +126,13 @@ def _fold(
     nodes: Array,
     sums: Array,
 ) -> None:
-    counts, plus = interned[2], np.int64(1)
+    counts, plus = interned[2], int64(1)
     held[0, _SIGN] = 1
     for segment in segments:
         a, b, sign = (
-            np.int64(segment.a // LANES),
-            np.int64(segment.b // LANES),
-            np.int64(segment.sign),
+            int64(segment.a // LANES),
+            int64(segment.b // LANES),
+            int64(segment.sign),
         )
         for op in instructions[segment.start : segment.stop]:
             i, j, k = held[op.i // LANES], held[op.j // LANES], held[op.k // LANES]
@@ -152,5 +152,5 @@ def _fold(
                     held[op.l // LANES],
                 )
                 _add(u, v, counts, nodes, sums, k)
-    last = _scaled(held[result // LANES], np.int64(ONE), plus, varies, interned)
-    _add(last, (last[_NODE], np.int64(0), np.int64(0), np.int64(0)), counts, nodes, sums, held[-1])
+    last = _scaled(held[result // LANES], int64(ONE), plus, varies, interned)
+    _add(last, (last[_NODE], int64(0), int64(0), int64(0)), counts, nodes, sums, held[-1])

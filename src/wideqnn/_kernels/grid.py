@@ -12,13 +12,13 @@ from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.planner import Group
 from wideqnn._engine.program import Program
 from wideqnn._engine.vector import LANES, load, splat, store
-from wideqnn._jit import hot
+from wideqnn._jit import hot, int64
 from wideqnn._kernels.folding import SUM, constants_of, fold
 from wideqnn._progress import task
 
 _SECONDS_PER_SUM, _SECONDS_PER_PRODUCT = 1.5e-10, 4e-11  # for one pair of rows
 _CHUNK_SECONDS = 0.3  # between progress reports and chances to interrupt
-_INPUT = np.int64(Source.INPUT)
+_INPUT = int64(Source.INPUT)
 _CALL = np.dtype(
     [
         (name, np.int64)

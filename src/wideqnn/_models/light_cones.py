@@ -115,7 +115,10 @@ class LightCones:
         return int(_largest_ball(*sets, radius))
 
     def __repr__(self) -> str:
-        return f"<LightCones of {self.terms:,} terms: past {self.past:,}, future {self.future:,}, degree {self.degree:,}>"
+        return (
+            f"<LightCones of {self.terms:,} terms: past {self.past:,}, future {self.future:,}, "
+            f"degree {self.degree:,}>"
+        )
 
 
 def _row(matrix: Any, index: int, name: str) -> Ints:

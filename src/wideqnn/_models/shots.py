@@ -174,10 +174,10 @@ class _Group:
                     _product(self._terms[a], self._terms[b], copies)
                 )
         products, constants = self._program(self._circuit, list(map(TermSum, blocks.values())))
-        singles, products = (
+        first, second = (
             Evaluator.plan(p, self._budget, self._strategy) for p in (program, products)
         )
-        return singles, products, constants, list(blocks), overlaps
+        return first, second, constants, list(blocks), overlaps
 
     @cached_property
     def _outcomes(self) -> tuple[Outcomes, Floats] | None:

@@ -6,7 +6,7 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._engine.dense.frame import QUARTER_TURN, UNIT
 from wideqnn._engine.dense.kernels import HALF, Point, lane_signs, row_of
 from wideqnn._engine.vector import LANES, load, load_flipped, load_twice, parity, splat, store
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 
 _STRIP = 256
 
@@ -141,9 +141,7 @@ def observe_density(
     """Add O's entries to a cleared adjoint, and return Tr Oρ."""
     (groups, factors), value = observable, 0.0
     for group in groups:
-        _weigh(
-            factors[group.start : group.stop], point, np.int64(0), weights[: 1 << qubits], scratch
-        )
+        _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
         for ket in range(1 << qubits):
             place = _place(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
             adjoint[place] += weights[ket]

@@ -22,7 +22,7 @@ from wideqnn._engine.dense.recipe import DenseRecipe
 from wideqnn._engine.dense.schedule import BLOCK_BITS
 from wideqnn._engine.factors import Table
 from wideqnn._engine.vector import LANES, load, total
-from wideqnn._jit import hot
+from wideqnn._jit import hot, int64
 
 _BLOCK_VECTORS = 1 << (BLOCK_BITS - 3)
 _KEPT_WEIGHTS = 1 << 18  # an observable's weights are kept between points up to this many
@@ -268,7 +268,7 @@ def _load(
     """The coefficients of one tile for one block of points."""
     _, members, inputs, width, _ = batch
     lane_indices(members, inputs, block, width, lanes)
-    gather(table, factors, sources, lanes, width, np.int64(1), rows)
+    gather(table, factors, sources, lanes, width, int64(1), rows)
     halve_angles(rows, angles)
 
 
@@ -289,7 +289,7 @@ def _run_small(
     pad, vectors, kept, angles, differentiated, value_row, derivative_row = layout
     state, adjoint, rows, slopes, gate_table, weights = scratch
     (buffer, members, inputs, width, height), (lanes, steps) = batch, indices
-    runs, zero = (members * inputs + (1 << pad) - 1) >> pad, np.int64(0)
+    runs, zero = (members * inputs + (1 << pad) - 1) >> pad, int64(0)
     for run in range(start, stop):
         tile, first = run // runs, run % runs << pad
         block, lane = first // width, first % width
@@ -313,9 +313,7 @@ def _run_small(
             gate_table,
         )
         place = block * height * width + lane
-        _reduce(
-            gate_table, np.int64(1), pad, count, buffer, place + (value_row + tile) * width, width
-        )
+        _reduce(gate_table, int64(1), pad, count, buffer, place + (value_row + tile) * width, width)
         if differentiated:
             clear(slopes, zero, differentiated)
             apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)

@@ -5,6 +5,8 @@ three lowest qubits of one point (`pad` = 0). Counting the real/imaginary bit as
 every generator -iP is a real signed permutation G, and its rotation is cos + sin·G at half the angle.
 """
 
+from typing import Any
+
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
@@ -21,7 +23,7 @@ from wideqnn._engine.vector import (
     store_flipped,
     times_i,
 )
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 
 ROTATION, DIAGONAL, CHANNEL = range(3)
 HALF = LANES // 2
@@ -66,7 +68,7 @@ def lane_signs(mask: int, imaginary: int) -> Floats:
 
 
 @inlined
-def _outer_sign(gate: Array, base: int) -> float:
+def _outer_sign(gate: Any, base: int) -> float:
     return gate.sign * (1 - 2 * parity(gate.whole_z & base))
 
 
@@ -78,7 +80,7 @@ def _pairing(x: int, size: int) -> tuple[int, int]:
 
 @hot
 def _rotate(
-    gate: Array,
+    gate: Any,
     point: Point,
     base: int,
     size: int,
@@ -269,10 +271,10 @@ def apply_gates(
             _diagonal(unit, point, base, size, state, adjoint, slopes, table, steps)
         else:
             _channel(
-                unit, point, base, size, state, np.int64(_INVERSE if backward else _FORWARD), table
+                unit, point, base, size, state, int64(_INVERSE if backward else _FORWARD), table
             )
             if backward:
-                _channel(unit, point, base, size, adjoint, np.int64(_TRANSPOSE), table)
+                _channel(unit, point, base, size, adjoint, int64(_TRANSPOSE), table)
         done += count
 
 

@@ -187,7 +187,7 @@ def _records(
     if isinstance(gate, Channel):
         x, phase_mask, z = move(gate.x.x), move(gate.x.z), move(gate.z.z)
         masks, sign = (z, z << bra, phase_mask | phase_mask << bra), 1.0 - gate.z.phase
-        records = [
+        records: list[_Record] = [
             (CHANNEL, x | x << bra, mask, gate.damps, sign, slot_of[op], False)
             for mask, op in zip(masks, gate.ops, strict=True)
         ]

@@ -1,6 +1,5 @@
 """From a shape to its cheapest tape, by trial contractions under a growing cap."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,6 +20,11 @@ class _Candidate(NamedTuple):
     network: TensorNetwork
     layout: Layout
 
+    @property
+    def least_work(self) -> float:
+        """In practice. Gate orders are far sparser than their bound, and near-Clifford ones more so."""
+        return self.layout.bound / (30 if self.order.worldline else 10_000)
+
 
 class TooLarge(NamedTuple):
     bound: float  # on the operations, in the order with the narrowest cuts
@@ -33,8 +37,8 @@ class TapeCompiler:
         self._orders = orders
         self._wins: Counter[Order] = Counter()
 
-    def compile(self, shape: Array, most_work: float, slack: float = math.inf) -> Tape | TooLarge:
-        """An order whose bound is over `slack * most_work` gets only the first, short trial."""
+    def compile(self, shape: Array, most_work: float, last_resort: bool) -> Tape | TooLarge:
+        """Unless this is the last resort, an unlikely order gets only the first, short trial."""
         sequencer = Sequencer(shape)
         cap = int(min(4096 + 100 * len(shape), most_work))
         if self._wins.total() >= _SHAPES_TO_LEARN_FROM:
@@ -49,7 +53,7 @@ class TapeCompiler:
             if cap >= int(most_work):
                 break
             cap = int(min(cap * _GROWTH, most_work))
-            candidates = [c for c in candidates if c.layout.bound <= slack * most_work]
+            candidates = [c for c in candidates if last_resort or c.least_work <= most_work]
             if cap > _LARGE_WORK:
                 candidates = _likeliest(candidates)
         return TooLarge(bound)
@@ -57,6 +61,8 @@ class TapeCompiler:
     def _race(self, candidates: list[_Candidate], cap: int) -> Tape | None:
         finishers: list[tuple[_Candidate, Contraction]] = []
         for candidate in candidates:
+            if finishers and candidate.least_work > cap:
+                continue
             if contraction := contract(candidate.network, candidate.layout, cap):
                 finishers.append((candidate, contraction))
                 # An order that draws somewhat more edges may still keep fewer of them.

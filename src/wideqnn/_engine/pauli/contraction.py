@@ -11,7 +11,7 @@ import numpy as np
 from wideqnn._arrays import Array, Ints
 from wideqnn._engine.pauli.network import TensorNetwork
 from wideqnn._engine.pauli.tensors import ONE, OWN
-from wideqnn._jit import compiled, hot, inlined
+from wideqnn._jit import compiled, hot, inlined, int64
 
 # Node 0 is the constant 1. A node with j = -1 is a * v[i] alone. `a` and `b` are coefficient rows.
 NODE = np.dtype(
@@ -102,7 +102,7 @@ def _closing_code(keys: Array, source: int, closing: Ints, t: int, mask: np.uint
     for side in range(4):
         field = closing[t, side]
         if field >= 0:
-            code = code * 67 + np.int64(keys[source, field >> 6] >> np.uint64(field & 63) & mask)
+            code = code * 67 + int64(keys[source, field >> 6] >> np.uint64(field & 63) & mask)
     return code
 
 
@@ -183,7 +183,7 @@ def _explore(
                     keys[edges[n].source, word] & kept[0, word] | patches[edges[n].entry, word]
                 )
                 digest = (digest ^ digest >> np.uint64(32) ^ fresh[size, word]) * _MIX
-            place = np.int64(((digest ^ digest >> np.uint64(29)) * _MIX) >> np.uint64(shift))
+            place = int64(((digest ^ digest >> np.uint64(29)) * _MIX) >> np.uint64(shift))
             while index[place]:
                 word = 0
                 while word < words and fresh[index[place] - 1, word] == fresh[size, word]:
@@ -220,7 +220,7 @@ def _prune(edges: Array, steps: Ints, alive: Array) -> int:
 def _find(nodes: Array, index: Ints, a: int, i: int, b: int, j: int, sign: int) -> int:
     """The place in the hash table that holds this node, or the empty one where it belongs."""
     digest = np.uint64(((i * 1000003 + j) * 1000003 + a * 31 + b) * 2 + (sign > 0)) * _MIX
-    place = np.int64(digest >> np.uint64(32)) & (len(index) - 1)
+    place = int64(digest >> np.uint64(32)) & (len(index) - 1)
     while index[place]:
         node = nodes[index[place]]
         if node.i == i and node.j == j and node.a == a and node.b == b and node.sign == sign:
@@ -277,20 +277,20 @@ def _emit(
             target = edges[n].target
             if target < 0 or old[edges[n].source] == 0:
                 continue
-            value = np.int64(old[edges[n].source] * entries[edges[n].entry, 5])
-            row = np.int64(entries[edges[n].entry, 4])
+            value = int64(old[edges[n].source] * entries[edges[n].entry, 5])
+            row = int64(entries[edges[n].entry, 4])
             if row >= OWN:
                 row += 2 * first_slots[t]
             if new[target]:
                 value = _combine(
-                    nodes, index, t, np.int64(rows[target]), np.int64(new[target]), row, value
+                    nodes, index, t, int64(rows[target]), int64(new[target]), row, value
                 )
                 row = ONE
             new[target], rows[target] = value, row
         for target in range(steps[1, t + 1]):
             if new[target] and rows[target] != ONE:
-                row, value = np.int64(rows[target]), np.int64(new[target])
-                new[target] = _combine(nodes, index, t, row, value, np.int64(0), np.int64(0))
+                row, value = int64(rows[target]), int64(new[target])
+                new[target] = _combine(nodes, index, t, row, value, int64(0), int64(0))
         old, new = new, old
     return nodes[0].twin + 1, old[0] if steps[1, steps.shape[1] - 1] else 0
 
@@ -313,9 +313,7 @@ def _mark_twins(nodes: Array, result: int, index: Ints) -> None:
             and node.a % 2 == 0
             and node.b == node.a + 1
         ):
-            a, b = np.int64(node.a), np.int64(node.b)
-            twin = index[
-                _find(nodes, index, a, np.int64(node.j), b, np.int64(node.i), np.int64(-1))
-            ]
+            a, b = int64(node.a), int64(node.b)
+            twin = index[_find(nodes, index, a, int64(node.j), b, int64(node.i), int64(-1))]
             if twin and nodes[twin].twin == SINGLE:
                 node.twin, nodes[twin].twin = twin, DEAD

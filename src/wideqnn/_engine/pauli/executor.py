@@ -12,7 +12,7 @@ from wideqnn._engine.pauli.interpreter import forward, reverse, set_fixed_rows
 from wideqnn._engine.pauli.tape import Tape
 from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES, load, splat, store
-from wideqnn._jit import hot
+from wideqnn._jit import hot, int64
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
 GROUP = np.dtype(
@@ -147,7 +147,7 @@ def _run(
                 top = forward(segments, instructions, rows, values, saved, derivatives)
                 store(slopes, 0, load(values, group.result) * splat(group.sign))
                 row = block * height + group.value_row + tile
-                _scatter(slopes, np.int64(1), width, tiles, buffer, row * width)
+                _scatter(slopes, int64(1), width, tiles, buffer, row * width)
                 if derivatives and group.differentiated:
                     for register in range(group.registers):
                         store(values, register * LANES, splat(0.0))

@@ -15,7 +15,7 @@ from wideqnn._engine.pauli.contraction import DEAD, Contraction
 from wideqnn._engine.pauli.network import TensorNetwork
 from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES
-from wideqnn._jit import hot
+from wideqnn._jit import hot, int64
 
 ROTATE = 0  # k = a·i + b·j and l = a·j - b·i
 MIX = 1  # k = a·i + sign·b·j
@@ -147,7 +147,7 @@ def _allocate(
             if operand >= 0 and last_use[operand] == time:
                 free[spare], last_use[operand] = register[operand], -1
                 spare += 1
-        for output in (np.int64(schedule[time]), np.int64(node.twin)):
+        for output in (int64(schedule[time]), int64(node.twin)):
             if output >= 0:
                 if spare == 0:
                     free[0], spare, count = count, 1, count + 1

@@ -191,7 +191,7 @@ def _two_copies(role: Role) -> Iterator[Entry]:
             coefficient = _moment(1, 1) if choices[0] else ONE
         else:
             continue
-        yield Entry(*legs[:4], coefficient, left.sign * right.sign)  # type: ignore[call-arg,arg-type]
+        yield Entry._make([*legs, coefficient, left.sign * right.sign])
 
 
 @cache

@@ -57,7 +57,7 @@ def export_qasm(circuit: FrozenCircuit, weights: Any, inputs: Any, version: int)
         name: lambda operand, name=name: _Text(f"{name}({operand})") for name in ELEMENTARY
     }
     names: dict[int, str] = {}
-    definitions, body = [], []
+    definitions, body = list[str](), list[str]()
     for gate, parameters, qubits in replay(circuit, leaves, functions):
         if id(gate) not in names:
             names[id(gate)] = (

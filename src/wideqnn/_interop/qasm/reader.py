@@ -41,7 +41,9 @@ _BUILT_IN = (
     GATES | {alias: GATES[name] for alias, name in _ALIASES.items()} | {"gphase": GLOBAL_PHASE}
 )
 _EXTRA_DEFINITIONS = """
-gate u0(t) a { } gate c3x a, b, c, d { ctrl(3) @ x a, b, c, d; } gate c4x a, b, c, d, e { ctrl(4) @ x a, b, c, d, e; }
+gate u0(t) a { }
+gate c3x a, b, c, d { ctrl(3) @ x a, b, c, d; }
+gate c4x a, b, c, d, e { ctrl(4) @ x a, b, c, d, e; }
 """
 # Versions of the specification disagree on these gates' global phases.
 _UNSETTLED_PHASE = ("u", "u2", "u3")
@@ -238,7 +240,8 @@ class _Reader:
     def _check_unmeasured(self, qubits: Sequence[int]) -> None:
         for qubit in self._measured.keys() & qubits:
             raise UnsupportedError(
-                f"Qubit {qubit} was measured on line {self._measured[qubit]}. Mid-circuit measurement is not supported."
+                f"Qubit {qubit} was measured on line {self._measured[qubit]}. Mid-circuit "
+                "measurement is not supported."
             )
 
     def _apply(
@@ -269,7 +272,8 @@ class _Reader:
         )
         if (len(angles), len(qubits)) != expected:
             raise InputError(
-                f"{call.name} takes {expected[0]} angles and {expected[1]} qubits, not {len(angles)} and {len(qubits)}."
+                f"{call.name} takes {expected[0]} angles and {expected[1]} qubits, not "
+                f"{len(angles)} and {len(qubits)}."
             )
         self._spend(repeats)
         for _ in range(repeats):
@@ -296,7 +300,8 @@ class _Reader:
     ) -> None:
         if controls and gate.name in _UNSETTLED_PHASE:
             raise UnsupportedError(
-                f"A controlled {gate.name} depends on a global phase that tools disagree on. Write it as cu."
+                f"A controlled {gate.name} depends on a global phase that tools disagree on. "
+                "Write it as cu."
             )
         for angle, paulis in modified(gate, angles, list(controls.values()), inverse):
             self._spend(1)

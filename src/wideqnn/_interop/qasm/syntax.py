@@ -229,7 +229,7 @@ class Parser:
         return Statement("for", line, name, values, body=body)
 
     def _call(self, line: int, name: str) -> Statement:
-        modifiers = []
+        modifiers: list[tuple[str, Any]] = []
         while True:
             arguments = self._list(self._expression, ")") if self._take("(") else []
             if name not in _MODIFIERS or not self._take("@"):
@@ -247,7 +247,7 @@ class Parser:
         if self._take("{"):
             index: Any = self._list(self._expression, "}")
         else:
-            parts = []
+            parts: list[Any] = []
             while not parts or (len(parts) < 3 and self._take(":")):
                 parts.append(None if self._tokens[self._at] in (":", "]") else self._expression())
             if parts == [None]:

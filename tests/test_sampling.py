@@ -1,0 +1,144 @@
+"""Sampled kernels and finite shots: the stated errors and variances are the true ones."""
+
+import numpy as np
+import pytest
+from reference import Case, assert_close, equally_spaced, gauss_hermite
+from test_kernels import ROWS, correlated_ring
+
+import wideqnn as wq
+
+
+def shared(c, x, w):
+    for layer in range(2):
+        c.ry(w[0] + x[layer], range(3))
+        c.rzz(w[1], [0, 1], [1, 2])
+
+
+def product(c, x, w):
+    c.ry(w * x, range(2))
+    c.cx(0, 1)
+
+
+INEXACT = {
+    "shared": (Case(shared, 3, 2, 2), None, equally_spaced(2 * np.pi, 15)),
+    "product": (Case(product, 2, 2, 2), wq.Normal(0.5, 1), gauss_hermite(0.5, 1, 40)),
+}
+
+
+@pytest.mark.parametrize("name", INEXACT)
+def test_the_stated_error_is_the_true_one(name):
+    case, init, rule = INEXACT[name]
+    net = case.network(init=init)
+    _, covariance, ntk, _ = case.moments(ROWS, [rule] * 2, net)
+    runs = [net.kernels(ROWS, rtol=0.05, seed=seed) for seed in range(150)]
+    assert not runs[0].exact
+    assert all(k.ntk_stderr.max() <= 0.05 * k.ntk.max() for k in runs)
+    assert all(k.covariance_stderr.max() <= 0.05 * k.covariance.max() for k in runs)
+    for scores in (
+        [(k.ntk - ntk) / k.ntk_stderr for k in runs],
+        [(k.covariance - covariance) / k.covariance_stderr for k in runs],
+    ):
+        assert 0.8 < np.sqrt(np.mean(np.square(scores))) < 1.25
+    assert np.array_equal(runs[0].ntk, net.kernels(ROWS, rtol=0.05).ntk)
+
+
+@pytest.mark.parametrize("name", INEXACT)
+def test_sampled_means_and_variances_say_so(name):
+    case, init, rule = INEXACT[name]
+    net = case.network(init=init)
+    mean, covariance, _, variance = case.moments(ROWS, [rule] * 2, net)
+    with pytest.warns(wq.SampledWarning):
+        assert_close(net.mean(ROWS), mean, 0.05 * covariance.max() ** 0.5)
+    assert_close(net.gradient_variance(ROWS, method="sample"), variance, 0.08 * variance.max())
+    assert net.normalized(ROWS).norm ** 2 == pytest.approx(covariance.max(), rel=0.06)
+    with pytest.raises(wq.UnsupportedError, match=r"shared by 6|product of a weight"):
+        net.kernels(ROWS, method="exact")
+
+
+def test_a_doubled_tape_that_is_too_large_is_sampled():
+    net = wq.Network(wq.circuits.brickwork(10, 24, 2))
+    kernels = net.kernels(ROWS, ROWS[:2], rtol=0.1)
+    assert (kernels.exact, kernels.ntk.shape) == (False, (3, 2))
+
+
+def test_a_forecast_from_sampled_kernels_knows_its_error():
+    net, y = correlated_ring(6).network().centered(), [1.0, -1.0, 0.5]
+    exact = wq.Forecast(net, ROWS, y).predict(-ROWS, time=0.5)
+    runs = [
+        wq.Forecast(net, ROWS, y, method="sample", rtol=0.05, seed=seed).predict(-ROWS, time=0.5)
+        for seed in range(60)
+    ]
+    ratio = np.sqrt(
+        np.mean([(g.mean - exact.mean) ** 2 for g in runs])
+        / np.mean([g.kernel_error**2 for g in runs])
+    )
+    assert 0.75 < ratio < 1.3
+    assert_close(np.mean([g.std for g in runs], axis=0), exact.std, 0.02)
+    # Interpolation is exact only if test rows see the same networks as training rows.
+    sampled = wq.Forecast(wq.Network(wq.circuits.brickwork(4, 2, 2)), ROWS, y, method="sample")
+    assert_close(sampled.predict(ROWS[::-1], time=np.inf).mean, y[::-1], 1e-8)
+
+
+def entangled(qubits):
+    def build(c, x, w):
+        c.ry(w[0] + x[0], range(0, qubits, 2))
+        c.cx(range(0, qubits, 2), range(1, qubits, 2))
+        c.rx(w[1], range(qubits))
+        c.depolarize(0.2, 1)
+
+    return build
+
+
+def test_qubits_measured_together_are_correlated():
+    for qubits, method in ((2, "exact"), (40, "gaussian")):
+        circuit = wq.Circuit(qubits)
+        circuit.h(range(0, qubits, 2))
+        circuit.cx(range(0, qubits, 2), range(1, qubits, 2))
+        difference = {f"Z{qubit}": (-1.0) ** qubit for qubit in range(qubits)}
+        net = wq.Network(circuit, [None, difference], norm=2)
+        assert [group.method for group in net.measurements()] == [method]
+        assert_close(net.shot_variance([]), [[qubits / 2, 0.0]])
+        values = net([], np.empty((4000, 0)), shots=50, seed=0)
+        assert values[:, 0].var() == pytest.approx(qubits / 2 / 50, rel=0.08)
+        assert np.abs(values[:, 1]).max() < 1e-6
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_covariance_of_shots_matches_the_twin(exact, monkeypatch):
+    if not exact:
+        monkeypatch.setattr("wideqnn._models.shots._MOST_MEASURED_QUBITS", 0)
+    observables = [
+        {"Z0": 1.0, "Z1 Y2": -0.7, "Y2 X3": 0.5, "I": 2.0},
+        wq.Projector("10", [0, 1]),
+        {"Z1": 1.0},
+    ]
+    case, theta, x = Case(entangled(4), 4, 1, 2, observables), [0.7, 0.9], [0.3]
+    twin, net = case.twin(theta, x), case.network()
+    terms = [{"Z0": 1.0, "Z1 Y2": -0.7, "Y2 X3": 0.5}, {"10 01": 1.0}, {"Z1": 1.0}]
+    images = np.array(
+        [sum(value * twin.image(text) for text, value in own.items()).ravel() for own in terms]
+    )
+    means = (images @ twin.states.conj().ravel()).real
+    covariance = (images.conj() @ images.T).real - np.outer(means, means)
+    assert_close(net.shot_variance(theta, [x])[0], np.diag(covariance))
+    values = net(theta, [x] * 6000, shots=20, seed=0)
+    assert_close(values.mean(axis=0), net(theta, [x])[0], 0.015)
+    assert_close(20 * np.cov(values.T), covariance, 0.06 * covariance.max())
+
+
+def test_terms_that_do_not_commute_are_measured_apart():
+    net, theta = Case(entangled(2), 2, 1, 2, {"Z0": 1.0, "X0": 2.0}).network(), [0.7, 0.9]
+    z, x = Case(entangled(2), 2, 1, 2, [{"Z0": 1.0}, {"X0": 1.0}]).values(theta, [[0.3]])[0]
+    assert len(net.measurements()) == 2
+    assert_close(net.shot_variance(theta, [[0.3]]), [1 - z**2 + 4 * (1 - x**2)])
+    assert set(net(theta, [[0.3]] * 200, shots=1, seed=0)) == {-3.0, -1.0, 1.0, 3.0}
+
+
+def test_shots_are_seeded_and_a_wide_projector_counts_whole_shots():
+    net = wq.Network(wq.circuits.brickwork(30, 2, 2), wq.Projector("0" * 30))
+    theta = np.full((2, 60), 0.05)
+    values = net(theta, ROWS / 20, shots=100, seed=1)
+    assert np.array_equal(values, net(theta, ROWS / 20, shots=100, seed=1))
+    assert not np.array_equal(values, net(theta, ROWS / 20, shots=100, seed=2))
+    assert_close(100 * values, np.rint(100 * values))
+    assert_close(values, net(theta, ROWS / 20), 0.2)
