@@ -8,6 +8,7 @@ import numpy as np
 from wideqnn._arrays import Array
 from wideqnn._data.dataset import Dataset
 from wideqnn._errors import InputError
+from wideqnn._forecast.dynamics import describe_rate
 from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
 from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
 from wideqnn._models.copies import Copies
@@ -103,14 +104,12 @@ def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
     sampled = f" (sampled kernels: outputs ±{report['kernel_error']:.2g})" * (
         report["kernel_error"] > 0
     )
+    rows = "{train_rows:,} training and {test_rows:,} test rows, {features:,} features".format(
+        **report
+    )
+    rate = describe_rate(report["learning_rate"], report["train_rows"])
     return [
-        (
-            "Data",
-            "{data}: {train_rows:,} training rows, {test_rows:,} test rows, {features:,} features, ".format(
-                **report
-            )
-            + task,
-        ),
+        ("Data", f"{report['data']}: {rows}, {task}"),
         ("Circuit", "{circuit}, {qubits:,} qubits, {weights:,} weights".format(**report) + copies),
         (
             "Light cones",
@@ -124,15 +123,10 @@ def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
             "Baselines",
             f"{report[f'linear_{metric}']:.3f} linear, {report[f'rbf_{metric}']:.3f} RBF",
         ),
-        (
-            "Train with",
-            "{steps:,} steps at learning rate {learning_rate:.3g} ({learning_rate_mse:.3g} for the mean squared error)".format(
-                **report
-            ),
-        ),
+        ("Train with", f"{report['steps']:,} steps at learning rate {rate}"),
         (
             "",
-            "standardised inputs × {input_scale:.3g}; network centred, with norm {norm:.4g}".format(
+            "standardised inputs × {input_scale:.3g}; centred, with norm {norm:.4g}".format(
                 **report
             ),
         ),

@@ -58,6 +58,12 @@ def load(
             f"{table.source} has {len(train.y)} rows; a forecast needs at least {_FEWEST_ROWS}."
         )
     _check_variety(train, table.source)
+    if classify:
+        labels, counts = np.unique(train.y, return_counts=True)
+        table.notes += [
+            f"The class {label!r} has one row only. Is it misspelt?"
+            for label in labels[counts == 1][:5].tolist()
+        ]
     if test is None:
         train, held_out = _split(train, seed)
         _check_variety(train, f"The training share of {table.source}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import clevercsv
 import numpy as np
 
@@ -102,12 +102,15 @@ def read_table(path: Path, header: bool | None = None, decimal: str | None = Non
 
 def _read_rows(path: Path) -> tuple[list[_Row], str]:
     try:
-        decoded = charset_normalizer.from_bytes(path.read_bytes()).best()
+        data = path.read_bytes()
+        text = data.decode(chardet.detect(data, max_bytes=len(data) + 1)["encoding"] or "utf-8")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if decoded is None:
-        raise InputError(f"{path} is not a text file. Save the table as CSV.")
-    text = io.StringIO(str(decoded), newline=None).read()
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} holds bytes that are not text. Save the table as CSV.")
+    text = io.StringIO(text, newline=None).read()
     # The last lines are data whatever stands at the top.
     lines = [
         line.strip(" ") for line in text.rstrip().rsplit("\n", _SNIFFED_LINES)[-_SNIFFED_LINES:]

@@ -42,16 +42,14 @@ def _outputs(qml: Any, measurement: Any, all_wires: list[Any]) -> list[list[_Pro
             )
         return [_products(qml, observable)]
     wires = list(measurement.wires) or all_wires
-    if (
-        isinstance(measurement, kinds.ProbabilityMP)
-        and observable is None
-        and measurement.mv is None
-    ):
-        if len(wires) <= _MOST_PROBABILITY_WIRES:
-            return [
-                [(1.0, dict(zip(wires, bits, strict=True)))]
-                for bits in product("01", repeat=len(wires))
-            ]
+    is_plain = (
+        observable is None and measurement.mv is None and len(wires) <= _MOST_PROBABILITY_WIRES
+    )
+    if isinstance(measurement, kinds.ProbabilityMP) and is_plain:
+        return [
+            [(1.0, dict(zip(wires, bits, strict=True)))]
+            for bits in product("01", repeat=len(wires))
+        ]
     raise UnsupportedError(
         f"Cannot import the measurement {measurement!r:.80}. Return qml.expval of observables, or "
         f"qml.probs of at most {_MOST_PROBABILITY_WIRES} wires."
