@@ -84,6 +84,17 @@ def w6():
     return jacobian_of(efficient_su2(100, "linear", zz=False), 6)
 
 
+def w7():
+    circuit, (weights, X, y, c) = wq.circuits.thesis(5, layers=3), data(7)
+    theta = np.concatenate([weights.ravel(), c])
+
+    def start():
+        mixture = wq.Mixture(wq.Network(circuit, wq.Projector("00000")), experts=256)
+        return lambda: [2 / len(X) * result for result in mixture.loss_and_gradient(theta, X, y)]
+
+    return start
+
+
 def w8():
     return jacobian_of(strongly_entangling(18, 6), 8)
 

@@ -29,6 +29,12 @@ WORKLOADS = {
     "W6": Workload(
         "z_feature_map, efficient_su2(100, linear): values and Jacobian, 16 inputs", _BOTH, 15, 30
     ),
+    "W7": Workload(
+        "256 experts of 5 qubits, projector: loss and gradient, 128 inputs",
+        ("pennylane", "tensorcircuit"),
+        3,
+        10,
+    ),
     "W8": Workload(
         "as W4, 18 qubits × 6: values and Jacobian, 4 inputs", ("pennylane", "qulacs"), 2.5, 5
     ),

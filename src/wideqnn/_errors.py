@@ -19,3 +19,11 @@ class TooCostlyError(InputError):
 
 class SampledWarning(UserWarning):
     """A result that is usually exact was estimated from drawn networks."""
+
+
+class DivergedError(InputError):
+    """Training diverged. `learning_rate` is one that should work, and `run` is the run so far."""
+
+    def __init__(self, message: str, learning_rate: float = 0.0, run: object = None) -> None:
+        super().__init__(message)
+        self.learning_rate, self.run = learning_rate, run

@@ -21,6 +21,10 @@ def show_progress(shown: bool = True) -> Iterator[None]:
         _shown.reset(token)
 
 
+def is_shown() -> bool:
+    return _shown.get()
+
+
 @contextmanager
 def task(description: str) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the fraction done. Tasks inside this one stay silent."""

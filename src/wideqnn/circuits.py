@@ -18,7 +18,7 @@ from wideqnn._checks import whole_number
 from wideqnn._circuit.circuit import MAX_SIZE, Circuit, qubit_array
 from wideqnn._errors import InputError
 
-__all__ = ["abedi", "brickwork", "lattice", "on_graph"]
+__all__ = ["abedi", "brickwork", "lattice", "on_graph", "thesis"]
 
 
 def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
@@ -89,6 +89,27 @@ def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
     return circuit
 
 
+def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
+    """The circuit of Cohen (2024), chapter 3: cos u|0⟩ + sin u|1⟩ on each qubit (3.3), then `layers`
+    times RZ and RY on each qubit and a ladder of CX.
+
+    By default u is the input, one feature a qubit. With `inputs`, u = Wx + b is a trainable linear
+    layer. W (qubits, inputs) and b then follow the other weights, and the network needs an `init`.
+    """
+    qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
+    angles, each = 2 * qubits * layers, np.arange(qubits)
+    circuit = Circuit(qubits, count, angles + (inputs is not None) * qubits * (count + 1))
+    weights, u = circuit.weights, circuit.inputs
+    if inputs is not None:
+        u = weights[angles:-qubits].reshape(qubits, count) @ u + weights[-qubits:]
+    circuit.ry(2 * u, each)
+    for layer in weights[:angles].reshape(layers, qubits, 2):
+        circuit.rz(layer[:, 0], each)
+        circuit.ry(layer[:, 1], each)
+        circuit.cx(each[:-1], each[1:])
+    return circuit
+
+
 def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:
     return (
         whole_number(qubits, "qubits", 1),
@@ -98,9 +119,9 @@ def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:
 
 
 def _seamless_size(layers: int, inputs: int) -> int:
-    """A length of whole periods, on which two cones cannot meet on both sides."""
+    """A length of whole periods, on which four steps in the dependency graph do not wrap around."""
     period = math.lcm(2, max(inputs, 1))
-    return period * math.ceil((4 * layers + 2) / period)
+    return period * math.ceil((16 * layers + 2) / period)
 
 
 def _pairs(lines: Ints, parity: int) -> Ints:

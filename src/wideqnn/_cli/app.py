@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -131,6 +132,32 @@ def forecast(
             print(report["verdict"], file=sys.stderr)
     else:
         _print_summary(summary(report))
+
+
+class StudyName(StrEnum):
+    gaussian = "gaussian"
+    meanfield = "meanfield"
+
+
+@app.command()
+def study(
+    name: Annotated[StudyName, typer.Argument(help="Which of the two works to put to the test.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FOLDER", help="For the tables and plots. A study there resumes."),
+    ],
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A small version, in under a minute.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, help="Chooses the task and the networks.")] = 0,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Train real ensembles over many widths, and fit how their errors fall."""
+    from wideqnn._cli.study import run_study
+
+    run_study(name, out, quick, seed, scheduler)
 
 
 def _print_summary(lines: list[tuple[str, str]]) -> None:

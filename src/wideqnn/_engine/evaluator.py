@@ -9,6 +9,7 @@ from wideqnn._arrays import Floats, joined, starts_of
 from wideqnn._budget import Budget
 from wideqnn._engine.batch import Batch, Placement, Sums
 from wideqnn._engine.dense.executor import DenseExecutor
+from wideqnn._engine.factors import Table
 from wideqnn._engine.pauli.executor import TapeExecutor
 from wideqnn._engine.planner import Group, Planner
 from wideqnn._engine.program import Program
@@ -20,6 +21,11 @@ _BATCH_SECONDS = 0.5  # between chances to interrupt
 
 # Given one batch's values (members, rows, outputs) and its place, their cotangent.
 Cotangent = Callable[[Floats, slice, slice], Floats]
+
+
+def fixed(cotangent: Floats) -> Cotangent:
+    """A cotangent (S, n, outputs) that does not depend on the values."""
+    return lambda _, members, rows: cotangent[members, rows]
 
 
 class Evaluator:
@@ -144,6 +150,12 @@ class Evaluator:
             else np.empty(shape)
         )
 
+    def _execute(
+        self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
+    ) -> None:
+        for executor in self._executors:
+            executor.run(batch, table, derivatives)
+
     def _batches(
         self,
         theta: Floats,
@@ -172,7 +184,6 @@ class Evaluator:
                 count = batch.members * batch.inputs
                 partials = np.empty((2, factors.mixed.num_derived, count))
                 table = factors.table(theta[members], X[rows], partials if derivatives else None)
-                for executor in self._executors:
-                    executor.run(batch, table, derivatives)
+                self._execute(batch, table, derivatives, members, rows)
                 self._values.collect(batch, block.reshape(count, -1), scale)
                 yield members, rows, batch, partials

@@ -19,6 +19,11 @@ class Schedule(NamedTuple):
     lengths: Floats
     learning_rate: float | None = None
 
+    def single(self) -> "Schedule":
+        if self.lengths.ndim:
+            raise InputError("A prediction takes one time or number of steps. Ask once for each.")
+        return self
+
 
 class Spectrum:
     """A kernel's eigendecomposition. Kernels are often singular, so nothing is inverted."""
@@ -62,11 +67,19 @@ def describe_rate(learning_rate: float, rows: int) -> str:
     return f"{learning_rate:.3g} ({learning_rate * rows / 2:.3g} for the mean squared error)"
 
 
-def check_rate(learning_rate: Any, limit: float, rows: int) -> float:
-    rate = positive_number(learning_rate, "learning_rate")
-    if rate >= limit:
+def read_schedule(
+    time: Any, steps: Any, learning_rate: Any, spectrum: Spectrum, rows: int
+) -> Schedule:
+    if steps is None and learning_rate is None:
+        return Schedule(read_lengths(time, "time"))
+    if time is not None:
+        raise InputError("Give either time, which is η·t, or steps and learning_rate, not both.")
+    limit = 2 / max(spectrum.largest, 1e-300)
+    if learning_rate is None:
+        raise InputError(f"steps needs a learning_rate, below {describe_rate(limit, rows)}.")
+    if (rate := positive_number(learning_rate, "learning_rate")) >= limit:
         raise InputError(
             f"The learning rate {describe_rate(rate, rows)} is unstable: gradient descent diverges "
             f"from {describe_rate(limit, rows)} on. Try half of that limit."
         )
-    return rate
+    return Schedule(read_lengths(steps, "steps", whole=True), rate)

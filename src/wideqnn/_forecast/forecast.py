@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
-from wideqnn._forecast.dynamics import Schedule, Spectrum, check_rate, describe_rate, read_lengths
+from wideqnn._forecast.dynamics import Schedule, Spectrum, describe_rate, read_schedule
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.stopping import Validation, cross_validate
 from wideqnn._forecast.verdict import Verdict, check_cones, check_mean, check_move
@@ -142,11 +143,9 @@ class Forecast:
         Give `time` (η·t, possibly `math.inf`) for gradient flow, or `steps` and `learning_rate` for
         gradient descent. With no length, training stops at `best_time`.
         """
-        X, schedule = self.model._inputs(X), self._schedule(time, steps, learning_rate)
-        if schedule.lengths.ndim:
-            raise InputError("predict takes one time or number of steps. Call it once for each.")
+        X, schedule = self.model._inputs(X), self._schedule(time, steps, learning_rate).single()
         rows = self._test_rows(X)
-        update = rows.ntk * self._spectrum.progress(schedule)[1]
+        update = self._update(X, time, steps=steps, learning_rate=learning_rate)
         # With A = [I, -update], the covariance A K₀ Aᵀ is K₀ + update·spreadᵀ + spread·updateᵀ.
         spread = 0.5 * update @ self._mode_covariance - rows.covariance
 
@@ -163,6 +162,26 @@ class Forecast:
             float(schedule.lengths) * (schedule.learning_rate or 1),
             self.model.budget,
         )
+
+    def follow(self, theta: Any, X: Any, time: float | None = None, **steps: Any) -> Floats:
+        """The values on X that the forecast's dynamics give from these initial weights.
+
+        They differ from `linearize`'s in using the analytic NTK rather than the network's own.
+        """
+        (weights, single), X = self.model._weights(theta), self.model._inputs(X)
+        update = self._update(X, time, **steps) @ self._spectrum.vectors.T
+        start = self.model._values(weights, self._X).reshape(len(weights), *self._residual.shape)
+        values = self.model._values(weights, X)
+        return self.model._shaped(
+            values + (update @ (self._residual + self._mean - start)).reshape(values.shape), single
+        )
+
+    def _update(
+        self, X: Floats, time: Any = None, *, steps: Any = None, learning_rate: Any = None
+    ) -> Floats:
+        """K(X, train) φ(K), with its columns in the eigenbasis."""
+        schedule = self._schedule(time, steps, learning_rate).single()
+        return self._test_rows(X).ntk * self._spectrum.progress(schedule)[1]
 
     def __repr__(self) -> str:
         limit = describe_rate(self.max_learning_rate, len(self._X))
@@ -183,18 +202,11 @@ class Forecast:
         return np.square(self._modes).sum(axis=1) + self._modes.shape[1] * spread
 
     def _schedule(self, time: Any, steps: Any, learning_rate: float | None) -> Schedule:
-        if steps is None and learning_rate is None:
-            return Schedule(read_lengths(self.best_time if time is None else time, "time"))
-        if time is not None:
-            raise InputError(
-                "Give either time, which is η·t, or steps and learning_rate, not both."
-            )
-        if learning_rate is None:
-            limit = describe_rate(self.max_learning_rate, len(self._X))
-            raise InputError(f"steps needs a learning_rate, below {limit}.")
-        rate = check_rate(learning_rate, self.max_learning_rate, len(self._X))
-        steps = np.ceil(self.best_time / rate) if steps is None else steps
-        return Schedule(read_lengths(steps, "steps", whole=True), rate)
+        if time is None and steps is None and learning_rate is None:
+            time = self.best_time
+        elif time is None and steps is None:
+            steps = np.ceil(self.best_time / positive_number(learning_rate, "learning_rate"))
+        return read_schedule(time, steps, learning_rate, self._spectrum, len(self._X))
 
     def _test_rows(self, X: Floats) -> _TestRows:
         rows, network = self._last_rows, self._network

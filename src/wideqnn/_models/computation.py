@@ -18,6 +18,7 @@ from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling
 from wideqnn._models.light_cones import LightCones
+from wideqnn._models.parameter_shift import ParameterShift
 from wideqnn._models.shots import Shots
 
 METHODS = ("auto", "exact", "sample")
@@ -52,6 +53,10 @@ class Computation:
     @cached_property
     def shots(self) -> Shots:
         return Shots(self.circuit, self.observables, self.budget, self.strategy)
+
+    @cached_property
+    def parameter_shift(self) -> ParameterShift:
+        return ParameterShift(self.circuit, self.observables, self.budget, self.strategy)
 
     @cached_property
     def light_cones(self) -> LightCones:

@@ -7,7 +7,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import whole_number
-from wideqnn._engine.evaluator import Cotangent
+from wideqnn._engine.evaluator import Cotangent, fixed
 from wideqnn._errors import InputError
 from wideqnn._kernels.result import Kernels
 from wideqnn._models.light_cones import LightCones
@@ -83,6 +83,9 @@ class Copies(Model):
         by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
         return np.ascontiguousarray(by_copy.transpose(0, 2, 1))
 
+    def _by_copy(self, values: Floats) -> Floats:
+        return values.transpose(0, 2, 1).reshape(len(values) * self.num_outputs, values.shape[1], 1)
+
     def _block_diagonal(self, blocks: Floats) -> Floats:
         """(S, C, n, P) as (S, n, C, C·P)."""
         members, copies, rows, weights = blocks.shape
@@ -101,6 +104,18 @@ class Copies(Model):
     def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
         return self._gathered(self.network._measured(self._split(theta), X, shots, rng))
 
+    def _measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        gradient = self.network._measured_gradient(
+            self._split(theta), X, self._by_copy(cotangent), shots, rng
+        )
+        return gradient.reshape(theta.shape)
+
+    def _without_offset(self, X: Floats) -> tuple["Copies", Floats]:
+        network, offset = self.network._without_offset(X)
+        return Copies(network, self.num_outputs), np.repeat(offset, self.num_outputs, axis=1)
+
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         values, blocks = self.network._jacobian(self._split(theta), X)
         shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)
@@ -109,11 +124,8 @@ class Copies(Model):
     def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         # A loss may couple the copies, so all their values come before any gradient.
         values = self._values(theta, X)
-        weights = cotangent(values, slice(None), slice(None)).transpose(0, 2, 1)
-        weights = weights.reshape(len(theta) * self.num_outputs, len(X), 1)
-        gradient = self.network._gradient(
-            self._split(theta), X, lambda _, members, rows: weights[members, rows]
-        )[1]
+        weights = self._by_copy(cotangent(values, slice(None), slice(None)))
+        gradient = self.network._gradient(self._split(theta), X, fixed(weights))[1]
         return values, gradient.reshape(theta.shape)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import real_array, whole_number
-from wideqnn._engine.evaluator import Cotangent
-from wideqnn._errors import InputError
+from wideqnn._engine.evaluator import Cotangent, fixed
+from wideqnn._errors import InputError, UnsupportedError
 
 _JACOBIAN_DOUBLES = 1 << 25  # the empirical NTK holds blocks of the Jacobian of about this size
 
@@ -38,10 +38,6 @@ class Model(ABC):
         """(S, n, C)."""
 
     @abstractmethod
-    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
-        """The values as estimated from finite shots."""
-
-    @abstractmethod
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         """The values, and (S, n, C, P)."""
 
@@ -53,6 +49,26 @@ class Model(ABC):
     @abstractmethod
     def input_names(self) -> list[str]:
         """The name of each column of X."""
+
+    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
+        """The values as estimated from finite shots."""
+        raise UnsupportedError(f"A {type(self).__name__} cannot be measured with shots.")
+
+    def _measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        """The gradient as estimated by the parameter-shift rule."""
+        raise UnsupportedError(
+            f"A {type(self).__name__} has no parameter-shift gradient. Train it without shots."
+        )
+
+    def _without_offset(self, X: Floats) -> tuple["Model", Floats]:
+        """A model and a fixed (n, C) that add up to this one, so that training finds that once."""
+        return self, np.zeros((len(X), self.num_outputs))
+
+    def _for_members(self, members: slice) -> "Model":
+        """The model for a part of an ensemble."""
+        return self
 
     def init(self, seed: Any = None, size: int | None = None) -> Floats:
         """Draw initial weights: (P,), or (size, P) for an ensemble."""
@@ -88,7 +104,7 @@ class Model(ABC):
         """
         (weights, single), X = self._weights(theta), self._inputs(X)
         full = self._targets(cotangent, len(X), "cotangent", None if single else len(weights))
-        gradient = self._gradient(weights, X, lambda _, members, rows: full[members, rows])[1]
+        gradient = self._gradient(weights, X, fixed(full))[1]
         return gradient[0] if single else gradient
 
     def loss_and_gradient(self, theta: Any, X: Any, y: Any) -> tuple[Any, Floats]:
@@ -112,7 +128,8 @@ class Model(ABC):
         members = max(step // max(len(X), len(other), 1), 1)
 
         def block(first: int, rows: Floats) -> Floats:
-            jacobian = self._jacobian(weights[first : first + members], rows)[1]
+            own = slice(first, first + members)
+            jacobian = self._for_members(own)._jacobian(weights[own], rows)[1]
             return jacobian.reshape(len(jacobian), len(rows) * outputs, self.num_weights)
 
         for first in range(0, len(weights), members):

@@ -12,8 +12,9 @@ from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law
-from wideqnn._circuit.observables import read_observables
+from wideqnn._circuit.observables import Observables, read_observables
 from wideqnn._engine.evaluator import Cotangent
 from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError
@@ -181,10 +182,7 @@ class Network(Model):
 
     def with_noise(self, **model: Any) -> "Network":
         """This network on `circuit.with_noise(**model)`."""
-        core, noisy = self._core, self.circuit.with_noise(**model)._freeze()
-        return self._changed(
-            _core=Computation(noisy, core.observables, core.init, core.budget, core.strategy)
-        )
+        return self._rebuilt(self.circuit.with_noise(**model)._freeze(), self._core.observables)
 
     def infinite_width(self) -> "Network":
         """A small network whose mean and kernels are this one's at infinite width.
@@ -224,6 +222,19 @@ class Network(Model):
         network = copy.copy(self)
         vars(network).update(attributes, _last_offset=None)
         return network
+
+    def _rebuilt(self, circuit: FrozenCircuit, observables: Observables) -> "Network":
+        core = Computation(circuit, observables, self._core.init, self.budget, self._core.strategy)
+        return self._changed(
+            _core=core, num_outputs=len(observables.constants), _listed=observables.listed
+        )
+
+    def _by_term(self) -> "Network":
+        """The uncentred network with one output for each term."""
+        terms = self._core.observables
+        count = len(terms.outputs)
+        apart = terms._replace(outputs=np.arange(count), constants=np.zeros(count), listed=True)
+        return self._rebuilt(self._core.circuit, apart)._changed(_is_centered=False)
 
     def _warn_if_sampled(self, method: str, rtol: float, doubled: bool) -> None:
         if method == "auto" and self._core.refusal(doubled):
@@ -268,6 +279,15 @@ class Network(Model):
 
     def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
         return self._core.shots.sample(theta, X, shots, rng) / self._norm + self._offset(X)
+
+    def _measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        return self._core.parameter_shift.gradient(theta, X, cotangent, shots, rng) / self._norm
+
+    def _without_offset(self, X: Floats) -> tuple["Network", Floats]:
+        plain = self._changed(_is_centered=False)
+        return plain, self._offset(X) - plain._offset(X)
 
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         values, jacobian = self._core.evaluator.jacobian(theta, X, 1 / self._norm)

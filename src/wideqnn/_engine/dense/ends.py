@@ -27,7 +27,7 @@ def halve_angles(rows: Floats, count: int) -> None:
 
 
 @inlined
-def _place(index: int) -> int:
+def place_of(index: int) -> int:
     """Of an element's real part."""
     return 2 * index - (index & 7)
 
@@ -64,7 +64,7 @@ def prepare(
                 )
                 place = base[source] + factor * extent[source] + lanes[source, first + lane]
                 amplitude *= complex(pairs[place], pairs[place + half] * (1 - 2 * part.conjugate))
-            place = _place((index << pad) + lane)
+            place = place_of((index << pad) + lane)
             state[place], state[place + HALF] = amplitude.real, amplitude.imag
             index = (index - support) & support
             if index == 0:
@@ -143,7 +143,7 @@ def observe_density(
     for group in groups:
         _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
         for ket in range(1 << qubits):
-            place = _place(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
+            place = place_of(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
             adjoint[place] += weights[ket]
             value += weights[ket] * matrix[place]
     return value

@@ -62,16 +62,10 @@ class DenseExecutor:
     def _run_small(self, batch: Batch, table: Table, derivatives: bool, seconds: float) -> None:
         """Whole states in cache, with no return to Python between points."""
         recipe, placement = self._recipe, self._placement
-        pad = 3 if recipe.bits <= POINT_LANE_BITS and batch.width > 2 else 0
-        vectors = 1 << max(recipe.bits + pad - 3, 0)
+        pad, vectors = lane_layout(recipe, batch)
         kept = vectors * HALF if vectors * HALF * len(recipe.term_groups) <= _KEPT_WEIGHTS else 0
-        sizes = {
-            "state": vectors * LANES,
-            "adjoint": vectors * LANES,
-            "rows": row_of.py_func(len(recipe.slots)),
-            "slopes": recipe.differentiated * LANES,
-            "gate table": TABLE_SIZE,
-            "weights": max(kept * len(recipe.term_groups), vectors * HALF),
+        sizes = scratch_sizes(recipe, vectors) | {
+            "weights": max(kept * len(recipe.term_groups), vectors * HALF)
         }
         circuit = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
         differentiated = recipe.differentiated * derivatives
@@ -109,7 +103,7 @@ class DenseExecutor:
             threads.scratch("rows", row_of.py_func(len(recipe.slots))),
             np.empty((4, LANES + 1), np.int64),
         )
-        _load(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
+        load_coefficients(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
         return _LargeRun(recipe, (rows, lane, 0), (tuple(table), factors, lanes, lane), seconds)
 
     def _run_large(
@@ -126,6 +120,22 @@ class DenseExecutor:
         if derivatives:
             first = placement.derivative_row + tile * recipe.differentiated
             column[first : first + recipe.differentiated] = run.derivatives()
+
+
+def lane_layout(recipe: DenseRecipe, batch: Batch) -> tuple[int, int]:
+    """How many of the lane bits number points, and how many vectors a state then takes."""
+    pad = 3 if recipe.bits <= POINT_LANE_BITS and batch.width > 2 else 0
+    return pad, 1 << max(recipe.bits + pad - 3, 0)
+
+
+def scratch_sizes(recipe: DenseRecipe, vectors: int) -> dict[str, int]:
+    return {
+        "state": vectors * LANES,
+        "adjoint": vectors * LANES,
+        "rows": row_of.py_func(len(recipe.slots)),
+        "slopes": recipe.differentiated * LANES,
+        "gate table": TABLE_SIZE,
+    }
 
 
 class _LargeRun:
@@ -255,7 +265,7 @@ class _LargeRun:
 
 
 @hot
-def _load(
+def load_coefficients(
     table: tuple[Floats, int, Ints, Ints],
     batch: tuple[Floats, int, int, int, int],
     factors: Ints,
@@ -294,7 +304,7 @@ def _run_small(
         tile, first = run // runs, run % runs << pad
         block, lane = first // width, first % width
         if run == start or lane == 0:
-            _load(table, batch, factors[tile], sources, block, angles, lanes, rows)
+            load_coefficients(table, batch, factors[tile], sources, block, angles, lanes, rows)
         count, point = min(1 << pad, width - lane), (rows, lane, pad)
         clear(state, zero, vectors)
         prepare(preparations, table, (factors[tile], sources), lanes, lane, count, pad, state)
@@ -313,11 +323,13 @@ def _run_small(
             gate_table,
         )
         place = block * height * width + lane
-        _reduce(gate_table, int64(1), pad, count, buffer, place + (value_row + tile) * width, width)
+        reduce_lanes(
+            gate_table, int64(1), pad, count, buffer, place + (value_row + tile) * width, width
+        )
         if differentiated:
             clear(slopes, zero, differentiated)
             apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)
-            _reduce(
+            reduce_lanes(
                 slopes,
                 differentiated,
                 pad,
@@ -329,7 +341,7 @@ def _run_small(
 
 
 @hot
-def _reduce(
+def reduce_lanes(
     vectors: Floats, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
 ) -> None:
     """Sum each vector over the lanes that belong to one point, into rows of the buffer."""

@@ -64,9 +64,10 @@ class FramedCircuit(NamedTuple):
     preparations: list[Preparation]
     gates: list[Rotation | Channel]
     terms: list[Term]
+    frame: "Frame"  # at the end
 
 
-class _Frame:
+class Frame:
     def __init__(self, wires: int) -> None:
         self.x = [Pauli(x=1 << wire) for wire in range(wires)]
         self.z = [Pauli(z=1 << wire) for wire in range(wires)]
@@ -89,7 +90,8 @@ class _Frame:
 
 def frame_circuit(shape: Array) -> FramedCircuit:
     wires = int(shape["wire"][-1]) + 1
-    frame, circuit = _Frame(wires), FramedCircuit(wires, [], [], [])
+    frame = Frame(wires)
+    circuit = FramedCircuit(wires, [], [], [], frame)
     open_channels: dict[int, int] = {}  # by wire: a channel that nothing has followed yet
     for op, kind, source, pieces in _in_time_order(shape):
         if kind in (Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP):
@@ -140,7 +142,7 @@ def _in_time_order(shape: Array) -> list[tuple[int, int, int, list[tuple[int, in
 def _add_channel(
     gates: list[Rotation | Channel],
     open_channels: dict[int, int],
-    frame: _Frame,
+    frame: Frame,
     op: int,
     kind: int,
     wire: int,

@@ -77,10 +77,11 @@ def estimate_dense(shape: Array) -> Estimate:
     return Estimate(float(cost), 32 * amplitudes)
 
 
-def compile_dense(shape: Array) -> DenseRecipe:
+def compile_dense(shape: Array, any_start: bool = False) -> DenseRecipe:
+    """With `any_start`, every gate acts on the whole state, which need not begin as |0…0⟩."""
     circuit = frame_circuit(shape)
     is_density = any(isinstance(gate, Channel) for gate in circuit.gates)
-    qubits, move = _numbering(circuit, is_density)
+    qubits, move = number_bits(circuit, is_density or any_start)
     slots, differentiated, angles, slot_of = _choose_slots(shape)
 
     preparations = np.array(
@@ -99,6 +100,7 @@ def compile_dense(shape: Array) -> DenseRecipe:
     support = sum(
         ((1 << width) - 1) << shift for shift, width in preparations[["shift", "bits"]].tolist()
     )
+    support |= any_start * ((1 << qubits) - 1)
     units = [
         unit
         for gate in circuit.gates
@@ -136,16 +138,16 @@ def compile_dense(shape: Array) -> DenseRecipe:
     )
 
 
-def _numbering(circuit: FramedCircuit, is_density: bool) -> tuple[int, Callable[[int], int]]:
+def number_bits(circuit: FramedCircuit, every_bit: bool) -> tuple[int, Callable[[int], int]]:
     """Number the bits as they come into use, so that early gates act on a small state.
 
     Returns how many there are, and a function that renumbers a mask. A bit that no gate flips stays
-    0 and is dropped.
+    0, and is dropped unless `every_bit` is wanted.
     """
     used = [bit for state in circuit.preparations for bit in state.bits]
     seen = sum(1 << bit for bit in used)
     masks = [gate.x.x if isinstance(gate, Channel) else gate.axis.x for gate in circuit.gates]
-    for mask in [*masks, (1 << circuit.qubits) - 1 if is_density else 0]:
+    for mask in [*masks, (1 << circuit.qubits) - 1 if every_bit else 0]:
         if mask & ~seen:
             used += [bit for bit in range(circuit.qubits) if (mask & ~seen) >> bit & 1]
             seen |= mask

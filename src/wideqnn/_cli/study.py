@@ -1,0 +1,28 @@
+"""The work behind `wideqnn study`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import wideqnn
+from wideqnn._errors import InputError
+from wideqnn._interop.extras import require
+from wideqnn._progress import show_progress
+
+
+def run_study(name: str, folder: Path, quick: bool, seed: int, scheduler: str | None) -> None:
+    try:
+        connection = (
+            nullcontext()
+            if scheduler is None
+            else require("distributed").Client(scheduler, timeout=10)
+        )
+    except OSError as error:
+        raise InputError(f"Cannot reach the Dask scheduler {scheduler}: {error}") from None
+    with connection as client, show_progress():
+        study = getattr(wideqnn, f"study_{name}")(folder, quick=quick, seed=seed, client=client)
+    print(
+        study.exponents.to_string(
+            index=False, na_rep="", float_format=lambda value: f"{round(value, 2):g}"
+        )
+    )
+    print(f"\nExponents with 95% intervals. The tables and plots are in {folder}.")

@@ -1,0 +1,1 @@
+"""Mixtures of circuits as interacting particles (Cohen, 2024)."""

@@ -1,0 +1,167 @@
+"""Experts whose inputs all enter before their weights.
+
+With O = Σ_k λ_k |v_k⟩⟨v_k|, an expert is φ(θ, x) = Σ_k λ_k |⟨χ_k(θ)|ψ(x)⟩|², where χ_k = U(θ)†v_k. So
+each input and each expert is simulated once, and a mixture is the quadratic form ⟨ψ|A|ψ⟩.
+"""
+
+from functools import reduce
+
+import numpy as np
+
+from wideqnn._arrays import Array, Bools, Floats, Ints, owners_of, take_rows
+from wideqnn._budget import Budget
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import MATRICES, Gate
+from wideqnn._circuit.observables import Observables
+from wideqnn._engine.dense.states import States
+from wideqnn._engine.formulas import ON_INPUTS, ON_WEIGHTS, dependence
+
+MOST_QUBITS = 12
+_MOST_DIAGONALISED = 8  # qubits; on more, the observable must be diagonal already
+_FACTORS = MATRICES | {"0": np.diag([1, 0]), "1": np.diag([0, 1])}
+_NEGLIGIBLE = 1e-14
+
+
+class Factorisation:
+    """The two halves of an expert's circuit."""
+
+    def __init__(self, circuit: FrozenCircuit, encodes: Bools, budget: Budget) -> None:
+        self.encoder = States(_part(circuit, np.flatnonzero(encodes)), budget)
+        undone = _part(circuit, np.flatnonzero(~encodes)[::-1])
+        self.undo = States(
+            undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
+        )
+        self._no_weights, self._inputs = np.zeros((1, circuit.num_weights)), circuit.num_inputs
+        self._last: tuple[Floats, Array] | None = None
+
+    @classmethod
+    def of(cls, circuit: FrozenCircuit, budget: Budget) -> "Factorisation | None":
+        if circuit.num_qubits > MOST_QUBITS or any(gate.is_channel for gate in circuit.definitions):
+            return None
+        on = np.zeros(len(circuit.gates), int)
+        np.bitwise_or.at(
+            on,
+            owners_of(circuit.parameter_starts()),
+            dependence(circuit).on[circuit.parameters["node"]],
+        )
+        encodes, earlier, starts = on & ON_INPUTS > 0, set[int](), circuit.qubit_starts().tolist()
+        for gate in reversed(
+            range(len(on))
+        ):  # whatever comes before an input belongs to the encoding
+            qubits = circuit.qubits[starts[gate] : starts[gate + 1]].tolist()
+            is_state = circuit.definitions[circuit.gates[gate]].name == "prepare_state"
+            if encodes[gate] or is_state or earlier.intersection(qubits):
+                encodes[gate] = True
+                earlier.update(qubits)
+        return None if (on[encodes] & ON_WEIGHTS).any() else cls(circuit, encodes, budget)
+
+    def encoded(self, X: Floats) -> Array:
+        """ψ(x), (n, 2^q). Training asks for the same rows again and again."""
+        if (last := self._last) is None or not np.array_equal(last[0], X):
+            last = self._last = X.copy(), self.encoder.states(self._no_weights, X)[0]
+        return last[1]
+
+    def rows_for(self, starts: Array) -> Floats:
+        return np.zeros((len(starts), self._inputs))
+
+
+class FactoredExperts:
+    """Weights are (S, E, P), and coefficients (S, E)."""
+
+    def __init__(self, halves: Factorisation, eigenvalues: Floats, eigenvectors: Array) -> None:
+        self._halves, self._eigenvalues = halves, eigenvalues
+        self._starts = (halves.rows_for(eigenvectors), np.ascontiguousarray(eigenvectors, complex))
+
+    @classmethod
+    def of(
+        cls, halves: Factorisation, observables: Observables, qubits: int
+    ) -> "FactoredExperts | None":
+        """For one observable, without its multiple of the identity."""
+        products = [
+            (
+                term.coefficient,
+                [
+                    _FACTORS[dict(zip(term.qubits, term.letters, strict=True)).get(q, "I")]
+                    for q in reversed(range(qubits))
+                ],
+            )
+            for term in observables.terms()
+        ]
+        if not any(letter in "XY" for term in observables.terms() for letter in term.letters):
+            values = sum(
+                (c * reduce(np.kron, map(np.diag, factors)) for c, factors in products),
+                np.zeros(1 << qubits),
+            )
+            chosen = np.flatnonzero(values)
+            return cls(halves, values[chosen], chosen[:, None] == np.arange(1 << qubits))
+        if qubits > _MOST_DIAGONALISED:
+            return None
+        values, vectors = np.linalg.eigh(
+            sum(c * reduce(np.kron, factors) for c, factors in products)
+        )
+        chosen = np.flatnonzero(np.abs(values) > _NEGLIGIBLE * np.abs(values).max())
+        return cls(halves, values[chosen], vectors.T[chosen])
+
+    def seconds(self, experts: int, rows: int) -> float:
+        count, size = self._starts[1].shape
+        products = size * min(experts * count * rows, (experts * count + rows) * size)
+        return experts * count * self._halves.undo.seconds + 2e-10 * products
+
+    def forward(self, weights: Floats, coefficients: Floats, X: Floats) -> tuple[Floats, Array]:
+        """Σ_j c_j φ_j (S, n), and the states χ (S, E·rank, 2^q) for `backward`."""
+        members, experts, size = weights.shape
+        chi = self._halves.undo.states(weights.reshape(members * experts, size), *self._starts)
+        chi, psi = (
+            chi.reshape(members, experts * chi.shape[1], chi.shape[2]),
+            self._halves.encoded(X),
+        )
+        return np.einsum(
+            "snd,nd->sn", _apply(chi, self._masses(coefficients), psi).view(float), psi.view(float)
+        ), chi
+
+    def backward(
+        self, weights: Floats, coefficients: Floats, X: Floats, chi: Array, cotangent: Floats
+    ) -> tuple[Floats, Floats]:
+        """The gradients of Σ_x cotangent·Σ_j c_j φ_j by the weights and by the coefficients."""
+        members, experts, size = weights.shape
+        images = _apply(self._halves.encoded(X), cotangent, chi)
+        forms = np.einsum("sed,sed->se", images.view(float), chi.view(float))
+        images *= self._masses(coefficients)[..., None]
+        adjoints = images.reshape(members * experts, *self._starts[1].shape)
+        gradient = self._halves.undo.pull_back(
+            weights.reshape(members * experts, size), *self._starts, adjoints
+        )
+        return gradient.reshape(weights.shape), forms.reshape(
+            members, experts, len(self._eigenvalues)
+        ) @ self._eigenvalues
+
+    def _masses(self, coefficients: Floats) -> Floats:
+        return (coefficients[..., None] * self._eigenvalues).reshape(
+            len(coefficients), coefficients.shape[1] * len(self._eigenvalues)
+        )
+
+
+def _apply(kets: Array, masses: Floats, states: Array) -> Array:
+    """Σ_a mass_a |ket_a⟩⟨ket_a| on each state, in the cheaper order of products."""
+    bras, (count, size), others = (
+        np.swapaxes(kets.conj(), -1, -2),
+        kets.shape[-2:],
+        states.shape[-2],
+    )
+    if (count + others) * size < 2 * count * others:
+        return states @ (bras @ (masses[..., None] * kets))
+    return (states @ bras * masses[:, None]) @ kets
+
+
+def _part(circuit: FrozenCircuit, gates: Ints) -> FrozenCircuit:
+    return circuit._replace(
+        gates=circuit.gates[gates],
+        qubits=circuit.qubits[take_rows(circuit.qubit_starts(), gates)[1]],
+        parameters=circuit.parameters[take_rows(circuit.parameter_starts(), gates)[1]],
+    )
+
+
+def _inverse(gate: Gate) -> Gate:
+    return gate._replace(
+        steps=tuple(s._replace(scale=-s.scale, offset=-s.offset) for s in reversed(gate.steps))
+    )

@@ -1,0 +1,108 @@
+"""Gradients as hardware measures them: each rotation shifted by ±π/2, each shift with its own shots."""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, owners_of, starts_of, take_rows
+from wideqnn._budget import Budget
+from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import Gate, Kind
+from wideqnn._circuit.observables import Observables
+from wideqnn._engine.formulas import ON_WEIGHTS, Formula, dependence
+from wideqnn._engine.recipes import Strategy
+from wideqnn._models.shots import Shots
+
+_CHUNK_DOUBLES = 1 << 21
+
+
+class ParameterShift:
+    """The shifts are extra weights, one for each rotation that a weight drives. So shared weights
+    and controlled rotations are right, and the chain rule takes the rest."""
+
+    def __init__(
+        self, circuit: FrozenCircuit, observables: Observables, budget: Budget, strategy: Strategy
+    ) -> None:
+        shifted, self._angles = _with_shifts(circuit)
+        self._shots, self._weights = (
+            Shots(shifted, observables, budget, strategy),
+            circuit.num_weights,
+        )
+        nodes = self._angles["node"]
+        self._formula = Formula(circuit, nodes, dependence(circuit).depth)
+        derived = circuit.num_weights + self._formula.root_rows - len(self._formula.leaves)
+        self._columns = np.where(nodes < circuit.num_weights, nodes, derived)
+
+    def gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        count, formula, gradient = len(self._angles), self._formula, np.zeros(theta.shape)
+        step = max(_CHUNK_DOUBLES // (self._weights + count * (1 + len(X))), 1)
+        for member, weights, own in zip(theta, cotangent, gradient, strict=True):
+            adjoints = np.zeros((len(X), self._weights + formula.num_derived))
+            for first in range(0, count, step):
+                shifts = np.pi / 2 * np.eye(min(step, count - first), count, first)
+                both = np.hstack(
+                    [
+                        np.broadcast_to(member, (2 * len(shifts), len(member))),
+                        np.vstack([shifts, -shifts]),
+                    ]
+                )
+                plus, minus = np.split(self._shots.sample(both, X, shots, rng), 2)
+                slopes = np.einsum("rnc,nc->rn", (plus - minus) / 2, weights)
+                chosen = slice(first, first + step)
+                np.add.at(
+                    adjoints.T, self._columns[chosen], self._angles["scale"][chosen, None] * slopes
+                )
+            if formula.num_derived:
+                partials = np.empty((2, formula.num_derived, len(X)))
+                formula.evaluate(member[None], X, partials)
+                formula.pull_back(partials, adjoints[:, None], self._weights)
+            own += adjoints[:, : self._weights].sum(axis=0)
+        return gradient
+
+
+def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
+    """The circuit with its shifts as further weights, and the angle that each one is added to."""
+    driven = [
+        [s for s in gate.acting_steps if s.kind == Kind.ROTATION and s.parameter >= 0]
+        for gate in circuit.definitions
+    ]
+    starts, steps = take_rows(starts_of([len(own) for own in driven]), circuit.gates)
+    owners, table = (
+        owners_of(starts),
+        np.array([(s.parameter, s.scale) for own in driven for s in own]).reshape(-1, 2),
+    )
+    angles = transformed(
+        circuit.parameters[circuit.parameter_starts()[owners] + table[steps, 0].astype(int)],
+        table[steps, 1],
+    )
+    varies = dependence(circuit).on[angles["node"]] & ON_WEIGHTS > 0
+    shifts = make_terms(
+        np.where(varies, circuit.num_weights + np.cumsum(varies) - 1, CONSTANT), varies
+    )
+
+    parameters, nodes = circuit.parameters.copy(), circuit.nodes.copy()
+    for terms in (parameters, nodes["left"], nodes["right"]):
+        terms["node"] += varies.sum() * (terms["node"] >= circuit.num_weights)
+    order = np.argsort(
+        np.concatenate([owners_of(circuit.parameter_starts()), owners]), kind="stable"
+    )
+    shifted = circuit._replace(
+        num_weights=circuit.num_weights + int(varies.sum()),
+        definitions=tuple(map(_shiftable, circuit.definitions)),
+        parameters=np.concatenate([parameters, shifts])[order],
+        nodes=nodes,
+        weight_names=None,
+    )
+    return shifted, angles[varies]
+
+
+def _shiftable(gate: Gate) -> Gate:
+    steps, count = [], len(gate.periods)
+    for step in gate.acting_steps:
+        steps.append(step)
+        if step.kind == Kind.ROTATION and step.parameter >= 0:
+            steps.append(step._replace(parameter=count, scale=1.0, offset=0.0))
+            count += 1
+    periods = gate.periods + (2 * np.pi,) * (count - len(gate.periods))
+    return gate._replace(name="shifted " + gate.name, periods=periods, steps=tuple(steps))

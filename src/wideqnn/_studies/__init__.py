@@ -1,0 +1,1 @@
+"""Numerical studies that write tables and plots."""

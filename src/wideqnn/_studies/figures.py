@@ -1,0 +1,41 @@
+"""The few kinds of plot that studies make."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+
+def panels(count: int) -> tuple[Any, Any]:
+    figure = Figure(figsize=(4.2 * count, 3.8), layout="constrained")
+    return figure, figure.subplots(1, count, squeeze=False)[0]
+
+
+def curves(
+    axis: Any,
+    table: Any,
+    x: str,
+    by: str,
+    title: str,
+    *,
+    label: str = "{}",
+    log_x: bool = True,
+    **style: Any,
+) -> None:
+    """`value` against x on a logarithmic scale, one curve for each `by`, with error bars."""
+    for key, group in table.groupby(by, sort=False):
+        own = group.groupby(x)[["value", "stderr"]].mean()
+        options = {
+            "marker": "o",
+            "markersize": 3.5,
+            "capsize": 2,
+            "label": label.format(key),
+        } | style
+        axis.errorbar(own.index, own["value"], own["stderr"].fillna(0), **options)
+    axis.set(yscale="log", xlabel=x, title=title)
+    if log_x:
+        axis.set_xscale("log", base=2)
+        axis.xaxis.set_major_formatter(ScalarFormatter())
+        axis.xaxis.set_minor_formatter(NullFormatter())
+    axis.grid(alpha=0.25)
+    axis.legend(fontsize=8)

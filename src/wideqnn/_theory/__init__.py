@@ -1,0 +1,1 @@
+"""The theorems of Melchor Hernandez et al., and the distances that they bound."""

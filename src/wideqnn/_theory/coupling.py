@@ -1,0 +1,85 @@
+"""An upper bound on the distance from a trained ensemble to its forecast, with no sampling floor."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._checks import positive_number
+from wideqnn._errors import InputError
+from wideqnn._forecast.forecast import Forecast
+from wideqnn._models.network import Network
+from wideqnn._theory.bounds import bounds
+from wideqnn._training.flow import GradientFlow
+from wideqnn._training.optimizers import GradientDescent
+from wideqnn._training.train import Run
+
+
+class CouplingBound(NamedTuple):
+    """W₁ˢ ≤ mismatch + margin + amplification · initial, at the stated confidence."""
+
+    mismatch: float  # the mean of min(‖f_t − A_t f₀ − μ_t‖, s) over the ensemble
+    margin: float  # Hoeffding's allowance for that mean
+    amplification: float  # ‖A_t‖
+    initial: float  # a bound on W₁ at initialisation, over the training and test rows
+
+    @property
+    def value(self) -> float:
+        return self.mismatch + self.margin + self.amplification * self.initial
+
+
+def coupling_bound(
+    forecast: Forecast,
+    run: Run,
+    X_test: Any,
+    truncation: float = 1.0,
+    *,
+    confidence: float = 0.95,
+    initial: float | None = None,
+) -> CouplingBound:
+    """Bound the truncated W₁ between a trained ensemble and the forecast, on X_test.
+
+    Each member is coupled to where the forecast's dynamics take its own initial values, so the run
+    must start from `model.init`. `initial` defaults to the best guarantee of `bounds`, or else the
+    trivial bound.
+    """
+    model, optimizer = forecast.model, run.optimizer
+    if not isinstance(model, Network) or run.model is not model or run.theta.ndim != 2:
+        raise InputError("The run must train an ensemble of the forecast's own Network.")
+    if isinstance(optimizer, GradientFlow):
+        when: dict[str, Any] = {"time": run.times[-1]}
+    elif isinstance(optimizer, GradientDescent) and not optimizer.momentum:
+        when = {"steps": len(run.times) - 1, "learning_rate": optimizer.learning_rate}
+    else:
+        raise InputError(
+            "The forecast covers gradient flow, and gradient descent without momentum."
+        )
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")
+    X, limit = model._inputs(X_test, "X_test"), positive_number(truncation, "truncation")
+    if initial is None:
+        report = bounds(
+            model, forecast._X, np.zeros(model._shape(len(forecast._X))), X, periodic=False
+        )
+        joint = [report[name] for name in ("5.1", "6.15", "several outputs")]
+        initial = min(joint[0].trivial, *(bound.guarantee or math.inf for bound in joint))
+    gaps = (model(run.theta, X) - forecast.follow(run.initial_theta, X, **when)).reshape(
+        len(run.theta), -1
+    )
+    return CouplingBound(
+        float(np.minimum(np.linalg.norm(gaps, axis=1), limit).mean()),
+        limit * math.sqrt(-math.log(1 - confidence) / (2 * len(gaps))),
+        _amplification(forecast, X, when),
+        initial,
+    )
+
+
+def _amplification(forecast: Forecast, X: Any, when: dict[str, Any]) -> float:
+    """‖A_t‖. Rows that X repeats, or shares with the training rows, are one coordinate of f₀."""
+    matrix = np.hstack(
+        [np.eye(len(X)), -forecast._update(X, **when) @ forecast._spectrum.vectors.T]
+    )
+    _, coordinate = np.unique(np.vstack([X, forecast._X]), axis=0, return_inverse=True)
+    return float(
+        np.linalg.norm(matrix @ (coordinate[:, None] == np.arange(coordinate.max() + 1)), 2)
+    )

@@ -1,0 +1,97 @@
+"""The distance to a Gaussian at initialisation, from cumulants that are summed term by term.
+
+A joint cumulant of r terms vanishes unless they are connected in the dependency graph. So adding
+term k to the sum of those before it changes the r-th cumulant as it does for only the earlier
+terms within r - 1 steps. Each such change is a small, local quantity, and their errors average out
+as the width grows, while the distance itself sinks far below the floor of any sample.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import whole_number
+from wideqnn._errors import InputError
+from wideqnn._models.model import random_generator
+from wideqnn._models.network import Network
+
+_MOST_PART_DOUBLES = 1 << 22
+_FEWEST_PARTS, _FEWEST_DRAWS = 8, 64
+
+
+class CumulantDistance(NamedTuple):
+    """W₁ by the Edgeworth expansion, which holds while both standardised cumulants are small."""
+
+    value: float
+    stderr: float
+    skewness: float
+    excess_kurtosis: float
+
+
+def cumulant_distance(
+    network: Network, x: Any = None, *, samples: int = 20_000, seed: Any = 0
+) -> CumulantDistance:
+    """W₁ between f(θ, x) over `init` and the Gaussian of its mean and variance, at one input x."""
+    from scipy.sparse import tril
+
+    if not isinstance(network, Network) or network.num_outputs != 1:
+        raise InputError(
+            f"cumulant_distance needs a Network with one output, not {network!r:.100}."
+        )
+    X, rng = (
+        network._inputs(None if x is None else np.reshape(x, (1, -1)), "x"),
+        random_generator(seed),
+    )
+    terms, graph = network._by_term(), network.light_cones().graph
+    balls = [graph, graph @ graph]
+    earlier = [tril(ball, -1).astype(float).tocsr() for ball in (*balls, balls[1] @ graph)]
+    size = max(
+        min(
+            whole_number(samples, "samples") // _FEWEST_PARTS,
+            _MOST_PART_DOUBLES // (terms.num_outputs + terms.num_weights),
+        ),
+        _FEWEST_DRAWS,
+    )
+    parts = []
+    for _ in range(max(samples // size, _FEWEST_PARTS)):
+        values = np.ascontiguousarray(terms._values(terms._draw(rng, size), X)[:, 0].T)
+        values -= values.mean(axis=1, keepdims=True)
+        before = (matrix @ values for matrix in earlier)
+        parts.append(
+            [
+                _k_statistic(own + values, order) - _k_statistic(own, order)
+                for order, own in enumerate(before, 2)
+            ]
+        )
+    whole, count = np.sum(parts, axis=0), len(parts)
+    if not whole[0] > 0:
+        raise InputError("The network does not vary with its weights at this input.")
+    without_each = [_edgeworth(*((whole - part) / (count - 1)))[0] for part in np.array(parts)]
+    value, skewness, kurtosis = _edgeworth(*(whole / count))
+    return CumulantDistance(
+        value, float(np.std(without_each) * np.sqrt(count - 1)), skewness, kurtosis
+    )
+
+
+def _k_statistic(centred: Floats, order: int) -> float:
+    """Fisher's unbiased cumulant of each row, summed over the rows."""
+    n, squares = centred.shape[1], centred * centred
+    if order == 2:
+        return float(squares.sum() / (n - 1))
+    if order == 3:
+        return float(np.vdot(squares, centred) * n / ((n - 1) * (n - 2)))
+    fourth = (
+        n * (n + 1) * np.vdot(squares, squares) - 3 * (n - 1) * np.square(squares.sum(axis=1)).sum()
+    )
+    return float(fourth / ((n - 1) * (n - 2) * (n - 3)))
+
+
+def _edgeworth(variance: float, third: float, fourth: float) -> tuple[float, float, float]:
+    """σ ∫ |F - Φ|, which is 0.1613 σ|k₃| or 0.0629 σ|k₄| if the other vanishes."""
+    skewness, kurtosis, z = third / variance**1.5, fourth / variance**2, np.linspace(-8, 8, 4001)
+    series = np.polynomial.hermite_e.hermeval(
+        z, [0, 0, skewness / 6, kurtosis / 24, 0, skewness**2 / 72]
+    )
+    area = np.trapezoid(np.abs(series) * np.exp(-0.5 * z**2), z) / np.sqrt(2 * np.pi)
+    return float(np.sqrt(variance) * area), float(skewness), float(kurtosis)

@@ -1,0 +1,76 @@
+"""Assumptions A5 to A8, which are about a sequence of widths, and power laws fitted over widths."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._errors import InputError
+from wideqnn._models.network import Network
+from wideqnn._theory.bounds import bounds
+
+_CONVERGED = 1e-12
+
+
+class Exponent(NamedTuple):
+    """The slope of log value against log width, with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def fit_exponent(widths: Any, values: Any) -> Exponent:
+    """By least squares; the interval comes from the residuals, so it also covers curvature."""
+    from scipy import stats
+
+    fit = stats.linregress(np.log(widths), np.log(values))
+    margin = stats.t.ppf(0.975, len(widths) - 2) * fit.stderr if len(widths) > 2 else math.inf
+    return Exponent(float(fit.slope), float(fit.slope - margin), float(fit.slope + margin))
+
+
+def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any) -> Any:
+    """A5 to A8 of Melchor Hernandez et al. (B.1 to B.5) over networks `family(width)`.
+
+    Returns a DataFrame with a row for each assumption: the quantity that must tend to zero, at each
+    width; its fitted `exponent`; and `holds`, if it falls over these widths or is already zero. For
+    A5 and A8 the quantity is the kernel's largest change from the width before. That is evidence
+    about a limit, not proof.
+    """
+    import pandas as pd
+
+    widths = sorted(set(widths))
+    if len(widths) < 3:
+        raise InputError(f"A trend needs at least three different widths, not {widths}.")
+    covariances, ntks, first, second = [], [], [], []
+    for width in widths:
+        network = family(width)
+        report = bounds(
+            network, X, np.zeros(network._shape(len(network._inputs(X)))), periodic=False
+        )
+        v, kernels = report.inputs, network._kernels(network._inputs(X), None)
+        covariances.append(kernels.covariance / kernels.covariance.max())
+        ntks.append(kernels.ntk / kernels.ntk.max())
+        first.append(float(v.m * (v.M * v.Q) ** 2 / v.N**3))
+        second.append(float(v.L**2 * v.m**2 * v.M**6 * v.Q**3 / v.N**5) * abs(math.log(v.N)))
+
+    def changes(kernels: list[Any]) -> list[float]:
+        return [
+            math.nan,
+            *np.abs(np.diff(kernels, axis=0)).reshape(len(widths) - 1, -1).max(axis=1),
+        ]
+
+    table = pd.DataFrame(
+        [changes(covariances), first, second, changes(ntks)], ["A5", "A6", "A7", "A8"], widths
+    )
+    rows = [row.dropna() for _, row in table.iterrows()]
+    exponents = [
+        fit_exponent(row.index, row).value if row.min() > _CONVERGED else math.nan for row in rows
+    ]
+    regular = [v.variance_min > 0, True, True, report["A3"].holds]
+    holds = [
+        bool(ok and (row.iloc[-1] <= _CONVERGED or slope < 0))
+        for ok, row, slope in zip(regular, rows, exponents, strict=True)
+    ]
+    return table.assign(exponent=exponents, holds=holds)

@@ -1,0 +1,118 @@
+"""Wasserstein distances from samples to a Gaussian, and between Gaussians."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import positive_number, real_array
+from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._models.model import random_generator
+
+_MOST_ASSIGNED = 10_000
+_NULL_VALUES = 2_000_000  # drawn in all for a floor in one dimension
+
+
+class Distance(NamedTuple):
+    """`floor` is the distance that as many samples of the Gaussian itself show on average, and
+    `floor_std` its spread. A value near the floor is not a distance; do not subtract the floor."""
+
+    value: float
+    floor: float
+    floor_std: float
+
+
+def wasserstein(
+    samples: Any, gaussian: Any, truncation: float | None = None, *, seed: Any = 0
+) -> Distance:
+    """W₁ from samples (S, n) to a `Gaussian` or a (mean, covariance) pair.
+
+    With `truncation` s the cost is min(‖x − y‖, s) (Melchor Hernandez et al., 2.57). The plain
+    distance in one dimension is exact. Otherwise the samples are optimally assigned to S draws of
+    the Gaussian, in O(S³) time at worst.
+    """
+    mean, root = _read_gaussian(gaussian)
+    points = real_array(samples, "samples")
+    if points.ndim == 0 or len(points) < 2 or points[0].size != len(mean):
+        raise InputError(
+            f"samples has shape {points.shape}, but needs at least 2 rows of {len(mean)} values."
+        )
+    points, rng = points.reshape(len(points), -1) - mean, random_generator(seed)
+    if truncation is None and len(mean) == 1:
+        sigma = float(abs(root[0, 0]))
+        value = (
+            sigma * _to_standard_normal(points[:, 0] / sigma) if sigma else np.abs(points).mean()
+        )
+        repeats = min(max(_NULL_VALUES // len(points), 8), 400)
+        nulls = [
+            sigma * _to_standard_normal(rng.standard_normal(len(points))) for _ in range(repeats)
+        ]
+    else:
+        limit = math.inf if truncation is None else positive_number(truncation, "truncation")
+        if len(points) > _MOST_ASSIGNED:
+            raise TooCostlyError(
+                f"Assigning {len(points):,} samples takes about {len(points) ** 3:.0e} operations. "
+                f"Use at most {_MOST_ASSIGNED:,}, or one input at a time."
+            )
+
+        def draw() -> Floats:
+            return rng.standard_normal(points.shape) @ root.T
+
+        value = _assigned(points, draw(), limit)
+        nulls = [
+            _assigned(draw(), draw(), limit) for _ in range(min(max(4000 // len(points), 3), 20))
+        ]
+    return Distance(float(value), float(np.mean(nulls)), float(np.std(nulls, ddof=1)))
+
+
+def gaussian_w2(first: Any, second: Any) -> float:
+    """W₂ between two Gaussians (B.19), which bounds W₁ from above. Singular ones are fine."""
+    (mean, root), (other_mean, other_root) = _read_gaussian(first), _read_gaussian(second)
+    if len(mean) != len(other_mean):
+        raise InputError(f"The Gaussians have {len(mean)} and {len(other_mean)} dimensions.")
+    # The best rotation of one root onto the other; unlike the traces, this does not cancel.
+    left, _, right = np.linalg.svd(other_root.T @ root)
+    return math.hypot(
+        np.linalg.norm(mean - other_mean), np.linalg.norm(root - other_root @ left @ right)
+    )
+
+
+def _read_gaussian(gaussian: Any) -> tuple[Floats, Floats]:
+    """The mean, and a matrix R with covariance RRᵀ."""
+    pair = (gaussian.mean, gaussian.covariance) if hasattr(gaussian, "covariance") else gaussian
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"Give a wq.Gaussian or a (mean, covariance) pair, not {gaussian!r:.80}.")
+    mean, covariance = (
+        real_array(pair[0], "The mean").ravel(),
+        real_array(pair[1], "The covariance"),
+    )
+    if covariance.size != len(mean) ** 2 or not len(mean):
+        raise InputError(
+            f"A mean of {len(mean)} values does not fit a covariance of shape {covariance.shape}."
+        )
+    values, vectors = np.linalg.eigh(covariance.reshape(len(mean), -1))
+    if values[0] < -1e-8 * max(values[-1], 1):
+        raise InputError(f"The covariance has the negative eigenvalue {values[0]:.3g}.")
+    return mean, vectors * np.sqrt(np.maximum(values, 0))
+
+
+def _to_standard_normal(values: Floats) -> float:
+    """The i-th smallest value takes the normal's mass between its quantiles (i-1)/S and i/S."""
+    values, count = np.sort(values), len(values)
+    edges = ndtri(np.arange(count + 1) / count)
+    crossing = np.clip(values, edges[:-1], edges[1:])
+    at_edges, at_crossing = (
+        np.exp(-0.5 * z**2) / math.sqrt(2 * math.pi) for z in (edges, crossing)
+    )
+    masses = 2 * ndtr(crossing) - (2 * np.arange(count) + 1) / count
+    return float(np.sum(values * masses + 2 * at_crossing - at_edges[:-1] - at_edges[1:]))
+
+
+def _assigned(first: Floats, second: Floats, limit: float) -> float:
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    costs = np.minimum(cdist(first, second), limit)
+    return float(costs[linear_sum_assignment(costs)].mean())

@@ -1,0 +1,1 @@
+"""Training real models, and their linearisation."""

@@ -1,0 +1,163 @@
+"""Optimisers that take steps."""
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import positive_number, whole_number
+from wideqnn._errors import InputError
+from wideqnn._forecast.dynamics import describe_rate
+from wideqnn._training.objective import Objective
+
+_BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the curvature
+
+
+class State(NamedTuple):
+    """A point of a run, as a callback sees it. `time` is η·t, or η·steps."""
+
+    step: int
+    time: float
+    theta: Floats
+    loss: Floats
+
+
+class Diverged(Exception):
+    """Carries a message and the learning rate to use up to `train`."""
+
+
+class Optimizer(ABC):
+    @property
+    @abstractmethod
+    def _length(self) -> int | None:
+        """The last step's number, if it is known."""
+
+    @abstractmethod
+    def _states(self, objective: Objective, theta: Floats, guard: bool) -> Iterator[State]:
+        """The start, then each step."""
+
+
+@dataclass(frozen=True)
+class _Stepper(Optimizer):
+    learning_rate: float
+    steps: int
+    _: KW_ONLY
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        positive_number(self.learning_rate, "learning_rate")
+        whole_number(self.steps, "steps")
+        if self.batch_size is not None:
+            whole_number(self.batch_size, "batch_size", minimum=1)
+
+    @property
+    def _length(self) -> int:
+        return self.steps
+
+    @abstractmethod
+    def _start(self) -> Callable[[Floats], Floats]:
+        """A function from each gradient in turn, which it may overwrite, to the move downhill."""
+
+    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
+        return np.full(len(theta), np.inf)
+
+    def _states(self, objective: Objective, theta: Floats, guard: bool) -> Iterator[State]:
+        start, move, first, limits = theta, self._start(), None, None
+        for step, rows in zip(
+            range(self.steps + 1), objective.batches(self.batch_size), strict=False
+        ):
+            if step < self.steps:
+                loss, gradient = objective.gradient(theta, rows)
+            if step == self.steps or (
+                step == 0 and (rows is not objective.rows or objective.shots)
+            ):
+                loss = objective.value(theta)
+            first = loss if first is None else first
+            if guard and not (loss <= first).all():
+                limits = self._stable_below(objective, start) if limits is None else limits
+                self._check(loss, first, limits, step, len(objective.rows.X))
+            yield State(step, step * self.learning_rate, theta, loss)
+            if step < self.steps:
+                theta = theta - move(gradient)
+
+    def _check(self, loss: Floats, first: Floats, limits: Floats, step: int, rows: int) -> None:
+        """A network's values are bounded, so its loss may wander rather than grow. A loss above its
+        start counts as divergence when the rate is also beyond the stable limit."""
+        unstable = (loss > first) & (self.learning_rate > limits)
+        failed = unstable | ~(loss < _BLOW_UP * np.maximum(np.abs(first), 1))
+        if failed.any():
+            member, rate = (
+                np.argmax(failed),
+                min(limits.min() / 2, self.learning_rate / (2 if unstable.any() else 10)),
+            )
+            raise Diverged(
+                f"Training diverges at the learning rate {describe_rate(self.learning_rate, rows)}: by "
+                f"step {step} the loss rose from {first[member]:.3g} to {loss[member]:.3g}. "
+                f"Use a learning rate of {describe_rate(rate, rows)}.",
+                float(rate),
+            )
+
+
+def _fraction(value: float, name: str) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= value < 1:
+        raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class GradientDescent(_Stepper):
+    """v ← momentum·v + learning_rate·∇loss, then θ ← θ − v."""
+
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _fraction(self.momentum, "momentum")
+
+    def _start(self) -> Callable[[Floats], Floats]:
+        velocity: Floats | None = None
+
+        def move(gradient: Floats) -> Floats:
+            nonlocal velocity
+            gradient *= self.learning_rate
+            if self.momentum and velocity is not None:
+                gradient += self.momentum * velocity
+            velocity = gradient
+            return velocity
+
+        return move
+
+    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
+        return 2 * (1 + self.momentum) / np.maximum(objective.curvature(theta), 1e-300)
+
+
+@dataclass(frozen=True)
+class Adam(_Stepper):
+    """Kingma and Ba (2015), Algorithm 1. `batch_size` rows are drawn for each step."""
+
+    _: KW_ONLY
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _fraction(self.beta1, "beta1")
+        _fraction(self.beta2, "beta2")
+        positive_number(self.epsilon, "epsilon")
+
+    def _start(self) -> Callable[[Floats], Floats]:
+        step, mean, square = 0, np.zeros(()), np.zeros(())
+
+        def move(gradient: Floats) -> Floats:
+            nonlocal step, mean, square
+            step += 1
+            mean = self.beta1 * mean + (1 - self.beta1) * gradient
+            square = self.beta2 * square + (1 - self.beta2) * gradient**2
+            spread = np.sqrt(square / (1 - self.beta2**step)) + self.epsilon
+            return self.learning_rate / (1 - self.beta1**step) * mean / spread
+
+        return move
