@@ -158,3 +158,52 @@ def test_a_users_own_circuit(run, tmp_path, name, qubits):
     assert report["test_accuracy"] > 0.6
     code, _, err = run("forecast", "wine", "--circuit", tmp_path / "model.qasm")
     assert (code, "reads 4 inputs, but the data has 13" in err) == (2, True)
+
+
+def test_diagnose(run, tmp_path):
+    report = json.loads(run("diagnose", "wine", "--json")[1])
+    assert (len(report["findings"]), [f["name"] for f in report["findings"] if f["fired"]]) == (
+        11,
+        [],
+    )
+    assert report["trial_gap"] < 0.1
+    (tmp_path / "idle.qasm").write_text(
+        "input array[float, 4] x; input float w; qubit q; rx(x[0]) q; rz(w) q;"
+    )
+    code, out, _ = run("diagnose", "iris", "--circuit", tmp_path / "idle.qasm")
+    assert (code, "1 of 1 weights have no gradient" in " ".join(out.split())) == (0, True)
+
+
+@pytest.mark.parametrize("kind", ["network", "infinite", "mixture"])
+def test_train_then_predict_by_column_name(run, tmp_path, kind):
+    rows = np.random.default_rng(0).normal(size=(80, 2))
+    labels = np.where(rows[:, 0] > 0, "=1+1", "NA")
+    (tmp_path / "data.csv").write_text(
+        "\n".join(["a,b,label", *(f"{a},{b},{y}" for (a, b), y in zip(rows, labels, strict=True))])
+    )
+    (tmp_path / "new.csv").write_text("note;b;a\nfirst;0,1;1,5\nsecond;0,2;-1,5\n")
+    options = [
+        "--model",
+        kind,
+        "--out",
+        tmp_path / "model",
+        "--json",
+        *["--qubits", 64] * (kind != "mixture"),
+    ]
+    assert json.loads(run("train", tmp_path / "data.csv", *options)[1])["test_accuracy"] >= 0.9
+    table = [
+        line.split(",")
+        for line in run("predict", tmp_path / "model", tmp_path / "new.csv")[1].splitlines()
+    ]
+    assert [row[0] for row in table] == ["prediction", "'=1+1", "NA"]
+    assert json.loads(run("predict", tmp_path / "model", tmp_path / "new.csv", "--json")[1])[
+        "prediction"
+    ] == ["=1+1", "NA"]
+    assert "no column 'a'" in run("predict", tmp_path / "model", "iris")[2]
+
+
+def test_nothing_but_a_model_or_a_page_is_overwritten(run, tmp_path):
+    (tmp_path / "data.csv").write_text("mine")
+    for arguments in (["train", "iris", "--out"], ["forecast", "iris", "--report"]):
+        assert run(*arguments, tmp_path / "data.csv")[0] == 2
+    assert (tmp_path / "data.csv").read_text() == "mine"

@@ -1,6 +1,7 @@
 """Tables as people save them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wideqnn as wq
@@ -99,3 +100,36 @@ def test_the_split_is_seeded_and_keeps_each_class():
     assert not np.array_equal(train.X, other.X)
     assert np.bincount(test.y.astype(int)).tolist() == [15, 18, 12]
     assert len(np.unique(np.vstack([train.X, test.X]), axis=0)) == 178
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet", "npz"])
+def test_other_formats(tmp_path, kind):
+    frame, path = pd.DataFrame(ROWS, columns=HEADER, index=[7, 3, 9, 1]), tmp_path / f"table.{kind}"
+    if kind == "xlsx":
+        frame.to_excel(path, startrow=2, startcol=1)
+    elif kind == "parquet":
+        frame.to_parquet(path)
+    else:
+        np.savez(path, y=[row[2] for row in ROWS], X=[row[:2] for row in ROWS])
+    train = load(str(path), str(path), Layout(), seed=0)[0]
+    assert (train.X.tolist(), train.y.tolist()) == (
+        [row[:2] for row in ROWS],
+        [row[2] for row in ROWS],
+    )
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(wq.InputError, match="Cannot read"):
+        load(str(path), None, Layout(), seed=0)
+
+
+def test_a_workbook_with_several_sheets_asks_which(tmp_path):
+    path = str(tmp_path / "book.xlsx")
+    with pd.ExcelWriter(path) as writer:
+        for name, rows in (("May", ROWS), ("June", [[None, 2.0, "né"], *ROWS])):
+            pd.DataFrame(rows, columns=HEADER).to_excel(writer, sheet_name=name, index=False)
+    assert len(load(path, path, Layout(sheet="May"), seed=0)[0].y) == 4
+    for layout, message in (
+        (Layout(), "'May', 'June'. Choose"),
+        (Layout(sheet="June"), "line 2, column 1.*empty"),
+    ):
+        with pytest.raises(wq.InputError, match=message):
+            load(path, path, layout, seed=0)

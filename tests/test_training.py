@@ -164,7 +164,7 @@ def test_each_loss_and_its_gradient(loss, y, formula):
 def test_stiff_flow_with_other_losses(loss, y, monkeypatch):
     model = wq.Copies(wide(8, 2), 3)
     implicit = wq.train(model, X, y, model.init(0), wq.GradientFlow(200.0), loss=loss)
-    monkeypatch.setattr("wideqnn._training.flow._STIFF", math.inf)
+    monkeypatch.setattr("wideqnn._training.flow._IMPLICIT_GRADIENTS", math.inf)
     assert_close(
         implicit.loss,
         wq.train(model, X, y, model.init(0), wq.GradientFlow(200.0), loss=loss).loss,

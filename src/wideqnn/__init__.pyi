@@ -1,10 +1,17 @@
 from . import circuits as circuits
+from . import estimators as estimators
+from . import plots as plots
 from ._budget import Budget as Budget
 from ._circuit.circuit import Circuit as Circuit
 from ._circuit.expressions import Expression as Expression
 from ._circuit.laws import Normal as Normal
 from ._circuit.laws import Uniform as Uniform
 from ._circuit.observables import Projector as Projector
+from ._diagnosis.compare import compare as compare
+from ._diagnosis.diagnose import diagnose as diagnose
+from ._diagnosis.findings import Diagnosis as Diagnosis
+from ._diagnosis.findings import Finding as Finding
+from ._diagnosis.gradients import gradient_trend as gradient_trend
 from ._engine.recipes import Strategy as Strategy
 from ._engine.threads import get_threads as get_threads
 from ._engine.threads import set_threads as set_threads
@@ -33,6 +40,8 @@ from ._models.model import Model as Model
 from ._models.network import Network as Network
 from ._models.plan import Plan as Plan
 from ._progress import show_progress as show_progress
+from ._storage.archive import load as load
+from ._storage.archive import save as save
 from ._studies.gaussian import study_gaussian as study_gaussian
 from ._studies.meanfield import study_meanfield as study_meanfield
 from ._studies.runner import Study as Study

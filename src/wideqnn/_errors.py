@@ -13,6 +13,10 @@ class MissingExtraError(InputError, ImportError):
     """An optional framework is not installed. The message gives the command that installs it."""
 
 
+class UntrainableError(InputError):
+    """No weight changes the network on the rows given."""
+
+
 class TooCostlyError(InputError):
     """Work beyond the memory or operation budget, refused before it starts."""
 

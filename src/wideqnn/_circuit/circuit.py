@@ -16,7 +16,7 @@ from wideqnn._circuit.synthesis import completed, unitary_gate
 from wideqnn._errors import InputError
 
 MAX_SIZE = 100_000_000  # of qubits, inputs and weights; indices are 32-bit
-_MOST_PREPARED_QUBITS = 24
+MOST_PREPARED_QUBITS = 24
 _MOST_SYNTHESISED_QUBITS = 2  # a fixed state this small becomes gates, which either engine takes
 
 
@@ -107,9 +107,9 @@ class Circuit:
             amplitudes, imag = np.real(amplitudes), np.imag(amplitudes) + imag
         parts = [self._graph.terms_of(part, "An amplitude") for part in (amplitudes, imag)]
         count = _common_length("prepare_state", parts)
-        if not 1 <= len(wires) <= _MOST_PREPARED_QUBITS or count > 2 ** len(wires):
+        if not 1 <= len(wires) <= MOST_PREPARED_QUBITS or count > 2 ** len(wires):
             raise InputError(
-                f"prepare_state takes 1 to {_MOST_PREPARED_QUBITS} qubits and at most 2^qubits "
+                f"prepare_state takes 1 to {MOST_PREPARED_QUBITS} qubits and at most 2^qubits "
                 f"amplitudes, not {len(wires)} qubits and {count} amplitudes."
             )
         _check_distinct("prepare_state", wires[None])

@@ -48,13 +48,14 @@ def _decompose(unitary: Array, width: int) -> Steps:
     half = len(unitary) // 2
     after, angles, before = cossin(unitary, p=half, q=half, separate=True)
     middle = multiplexed("Y", 2 * angles, width)
-    return _demultiplex(*before, width) + middle + _demultiplex(*after, width)
+    return _demultiplex(before, width) + middle + _demultiplex(after, width)
 
 
-def _demultiplex(if_zero: Array, if_one: Array, width: int) -> Steps:
+def _demultiplex(blocks: tuple[Array, Array], width: int) -> Steps:
     """diag(if_zero, if_one) = V · diag(D, D†) · W."""
     from scipy.linalg import schur
 
+    if_zero, if_one = blocks
     triangle, after = schur(if_zero @ if_one.conj().T, output="complex")
     phases = np.angle(np.diag(triangle))
     before = np.exp(0.5j * phases)[:, None] * (after.conj().T @ if_one)

@@ -1,8 +1,6 @@
-"""The commands and their options. The library loads only once a command runs."""
+"""The commands. The library loads only once one of them runs."""
 
-import json
 import sys
-from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,20 +8,21 @@ from typing import Annotated
 import typer
 
 from wideqnn import __version__
+from wideqnn._cli import options as o
 from wideqnn._errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-_QUBITS, _LAYERS = 1000, 4
 
 
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
+class ModelKind(StrEnum):
+    network = "network"
+    infinite = "infinite"
+    mixture = "mixture"
 
 
-class Decimal(StrEnum):
-    point = "."
-    comma = ","
+class StudyName(StrEnum):
+    gaussian = "gaussian"
+    meanfield = "meanfield"
 
 
 def _print_version(asked: bool) -> None:
@@ -41,102 +40,86 @@ def _options(
     """Forecast and train wide quantum neural networks, exactly."""
 
 
-@app.command()
-def forecast(
-    data: Annotated[
-        str, typer.Argument(help="A CSV file, or breast_cancer, wine, iris, digits or diabetes.")
-    ],
-    test: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Test rows. By default a quarter of DATA is held out."),
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="A name, or a number from 1. By default the last."),
-    ] = None,
-    circuit: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="A .qasm file, or file.py:name, in place of brickwork."),
-    ] = None,
-    inputs: Annotated[
-        str,
-        typer.Option(
-            metavar="NAMES", help="Which of its parameters read the features: a vector, or a,b,c."
-        ),
-    ] = "x",
-    qubits: Annotated[
-        int | None,
-        typer.Option(min=1, help="Width of the brickwork circuit.", show_default=str(_QUBITS)),
-    ] = None,
-    layers: Annotated[
-        int | None, typer.Option(min=1, help="Its depth.", show_default=str(_LAYERS))
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Chooses the test rows and the folds.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    drop: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN", help="Leave a column out. May be repeated."),
-    ] = None,
-    task: Annotated[
-        Task | None, typer.Option(help="By default it is told from the target.")
-    ] = None,
-    header: Annotated[
-        bool | None,
-        typer.Option("--header/--no-header", help="By default it is told from the file."),
-    ] = None,
-    decimal: Annotated[
-        Decimal | None, typer.Option(help="The decimal mark. By default it is told from the file.")
-    ] = None,
-    memory: Annotated[
-        float | None,
-        typer.Option(metavar="GB", help="The memory budget. By default half of the machine's."),
-    ] = None,
+def _assess(
+    context: typer.Context,
+    data: o.Data,
+    test: o.Test = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    report: o.Report = None,
+    circuit: o.CircuitFile = None,
+    inputs: o.Inputs = "x",
+    qubits: o.Qubits = None,
+    layers: o.Layers = None,
+    memory: o.Memory = None,
+    target: o.Target = None,
+    drop: o.Drop = None,
+    task: o.Task = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
 ) -> None:
-    """Tell what training a circuit on DATA would give, without training it."""
-    from wideqnn._budget import Budget
-    from wideqnn._cli.circuit_file import load_network
-    from wideqnn._cli.forecast import run_forecast, summary
-    from wideqnn._data.dataset import Layout, load
-    from wideqnn._models.network import Network
-    from wideqnn._progress import show_progress
-    from wideqnn.circuits import brickwork
+    request = o.Request.of(locals())
+    from wideqnn._cli.assess import assess
 
-    classify = None if task is None else task is Task.classification
-    train, held_out, notes = load(
-        data, test, Layout(target, drop or (), classify, header, decimal), seed
+    assess(request, context.info_name == "diagnose", as_json, report)
+
+
+app.command(
+    "forecast", help="Tell what training a circuit on DATA would give, without training it."
+)(_assess)
+app.command("diagnose", help="Find what is wrong with a circuit for DATA, and what to change.")(
+    _assess
+)
+
+
+@app.command()
+def train(
+    data: o.Data,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    model: Annotated[
+        ModelKind, typer.Option(help="A real network, its infinite-width limit, or a mixture.")
+    ] = ModelKind.network,
+    test: o.Test = None,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    circuit: o.CircuitFile = None,
+    inputs: o.Inputs = "x",
+    qubits: o.Qubits = None,
+    layers: o.Layers = None,
+    memory: o.Memory = None,
+    target: o.Target = None,
+    drop: o.Drop = None,
+    task: o.Task = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Train a model on DATA, score it on the test rows, and save it."""
+    request = o.Request.of(locals())
+    from wideqnn._cli.models import train_and_save
+
+    train_and_save(request, model, out, as_json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file that train wrote.")],
+    data: o.Data,
+    as_json: o.Json = False,
+    target: o.Target = None,
+    drop: o.Drop = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Print a saved model's prediction for each row of DATA, as CSV."""
+    from wideqnn._cli.models import print_predictions
+    from wideqnn._data.dataset import Layout
+
+    print_predictions(
+        model, data, Layout(target, drop or (), None, header, decimal, sheet), as_json
     )
-    for note in notes:
-        print(note, file=sys.stderr)
-    budget, features = Budget(memory=None if memory is None else memory * 1e9), len(train.features)
-    if circuit is None:
-        layers = layers or _LAYERS
-        network = Network(brickwork(qubits or _QUBITS, layers, features), budget=budget)
-    elif qubits or layers:
-        raise InputError(
-            "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
-        )
-    else:
-        with redirect_stdout(sys.stderr):  # what a user's file prints must not spoil the JSON
-            network = load_network(circuit, inputs.split(","), features, budget)
-    with show_progress():
-        report = run_forecast(network, train, held_out, seed)
-    report = {
-        "data": data,
-        "circuit": circuit or f"brickwork of {layers} layers",
-        "layers": layers,
-        **report,
-    }
-    if as_json:
-        print(json.dumps(report))
-        if not report["trusted"]:
-            print(report["verdict"], file=sys.stderr)
-    else:
-        _print_summary(summary(report))
-
-
-class StudyName(StrEnum):
-    gaussian = "gaussian"
-    meanfield = "meanfield"
 
 
 @app.command()
@@ -158,19 +141,6 @@ def study(
     from wideqnn._cli.study import run_study
 
     run_study(name, out, quick, seed, scheduler)
-
-
-def _print_summary(lines: list[tuple[str, str]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for heading, text in lines:
-        table.add_row(heading, Text(text))  # as Text, a file's name is never read as markup
-    Console().print(table)
 
 
 def main() -> None:

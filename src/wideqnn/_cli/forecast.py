@@ -1,46 +1,68 @@
 """The work behind `wideqnn forecast`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array
-from wideqnn._data.dataset import Dataset
+from wideqnn._arrays import Array, Floats
+from wideqnn._data.dataset import Dataset, plain_labels
+from wideqnn._diagnosis.trial import Trial, run_trial
 from wideqnn._errors import InputError
 from wideqnn._forecast.dynamics import describe_rate
+from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
 from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
+from wideqnn._forecast.verdict import Verdict
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
 
-def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> dict[str, Any]:
-    """The report, as plain values. Test rows enter only the scores."""
-    standardise = Standardiser.of(train.X)
-    X, X_test = standardise(train.X), standardise(test.X)
+class Problem(NamedTuple):
+    """Standardised rows, the labels as numbers, and the columns that the network is to fit."""
+
+    X: Floats
+    y: Array
+    targets: Floats
+    X_test: Floats
+    y_test: Array
+    classes: Array | None
+
+
+def pose(network: Network, train: Dataset, test: Dataset) -> Problem:
+    standardise, classes = Standardiser.of(train.X), None
     y: Array
     y_test: Array
     if train.classify:
-        labels, y = np.unique(train.y, return_inverse=True)
+        classes, y = np.unique(train.y, return_inverse=True)
         y_test, targets = (
-            np.searchsorted(labels, test.y),
-            class_targets(y, len(labels), network.num_outputs),
+            np.searchsorted(classes, test.y),
+            class_targets(y, len(classes), network.num_outputs),
         )
     else:
-        if not np.ptp(test.y) > 0:
-            raise InputError(
-                "Every test row has the same target, so R² is undefined. Use more test rows."
-            )
-        labels, rescale = None, Standardiser.of(train.y)
+        rescale = Standardiser.of(train.y)
         y, y_test = rescale(train.y), rescale(test.y)
         targets = y[:, None]
     if network.num_outputs not in (1, targets.shape[1]):
+        each = "" if classes is None else f", or one for each of its {len(classes)} classes"
         raise InputError(
-            f"The network has {network.num_outputs} outputs, but the target needs one"
-            + (f", or one for each of its {len(labels)} classes." if labels is not None else ".")
+            f"The network has {network.num_outputs} outputs, but the target needs one{each}."
         )
+    return Problem(standardise(train.X), y, targets, standardise(test.X), y_test, classes)
 
+
+class Outcome(NamedTuple):
+    """The report as plain values, and what stands behind it."""
+
+    report: dict[str, Any]
+    problem: Problem
+    forecast: Forecast
+    trial: Trial
+
+
+def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> Outcome:
+    """Test rows enter only the scores."""
+    X, y, targets, X_test, y_test, labels = problem = pose(network, train, test)
     scale = best_scale(network, X, targets, seed)
     forecast = forecast_at(network, scale * X, targets, seed)
     rate = forecast.max_learning_rate / 2  # the largest at which no direction overshoots
@@ -57,11 +79,12 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
     linear, rbf = (
         baseline.fit(X, y).score(X_test, y_test) for baseline in _baselines(train.classify)
     )
-    cones = network.light_cones()
-    return {
+    cones, trial = network.light_cones(), run_trial(forecast._network, scale * X, targets, seed)
+    verdict = Verdict((trial.check, *forecast.verdict.checks))
+    report = {
         "task": "classification" if train.classify else "regression",
         "target": train.target,
-        "classes": None if labels is None else labels.tolist(),
+        "classes": None if labels is None else plain_labels(labels),
         "features": X.shape[1],
         "train_rows": len(X),
         "test_rows": len(X_test),
@@ -74,7 +97,7 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         f"linear_{metric}": float(linear),
         f"rbf_{metric}": float(rbf),
         "input_scale": scale,
-        "norm": (model.network if isinstance(model, Copies) else model).norm,
+        "norm": forecast._network.norm,
         "best_time": forecast.best_time,
         "steps": steps,
         "learning_rate": rate,
@@ -82,10 +105,12 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         "max_learning_rate": forecast.max_learning_rate,
         "max_learning_rate_mse": forecast.max_learning_rate * len(X) / 2,
         "kernel_error": float(prediction.kernel_error.max()),
-        "trusted": forecast.verdict.trusted,
-        "verdict": str(forecast.verdict),
+        "trusted": verdict.trusted,
+        "verdict": str(verdict),
+        "trial_gap": None if trial.run is None else trial.check.value,
         "seed": seed,
     }
+    return Outcome(report, problem, forecast, trial)
 
 
 def _baselines(classify: bool) -> tuple[Any, Any]:

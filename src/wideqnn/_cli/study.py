@@ -22,7 +22,7 @@ def run_study(name: str, folder: Path, quick: bool, seed: int, scheduler: str | 
         study = getattr(wideqnn, f"study_{name}")(folder, quick=quick, seed=seed, client=client)
     print(
         study.exponents.to_string(
-            index=False, na_rep="", float_format=lambda value: f"{round(value, 2):g}"
+            index=False, na_rep="", float_format=lambda value: f"{round(value, 2) + 0.0:g}"
         )
     )
     print(f"\nExponents with 95% intervals. The tables and plots are in {folder}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.table import Table, read_table
 from wideqnn._errors import InputError
+from wideqnn._forecast.scores import holds_classes
 
 BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
 _TEST_SHARE = 0.25
-_MOST_NUMBERED_CLASSES = 20  # more whole numbers than this are taken for a quantity
 _MOST_CLASSES = 200
 _FEWEST_ROWS = 4
 
@@ -26,6 +26,7 @@ class Layout(NamedTuple):
     classify: bool | None = None
     header: bool | None = None
     decimal: str | None = None
+    sheet: str | None = None
 
 
 class Dataset(NamedTuple):
@@ -34,6 +35,7 @@ class Dataset(NamedTuple):
     features: list[str]
     target: str
     classify: bool
+    named: bool  # whether the names are the file's own
 
     def take(self, rows: Array) -> "Dataset":
         return self._replace(X=self.X[rows], y=self.y[rows])
@@ -80,6 +82,36 @@ def load(
     return train, held_out, table.notes + other.notes
 
 
+def plain_labels(labels: Array) -> list[Any]:
+    """As Python values, with whole numbers as the file most likely wrote them."""
+    is_whole = labels.dtype.kind == "f" and not (labels % 1).any()
+    return [int(label) for label in labels] if is_whole else list(labels.tolist())
+
+
+def load_rows(
+    data: str, names: list[str] | None, count: int, layout: Layout
+) -> tuple[Floats, list[str]]:
+    """A model's features from a table, by name where both have names, and notes for the user."""
+    table = _open(data, layout)
+    if names is not None and table.has_header:
+        columns = [table.find(name, by_number=False) for name in names]
+    else:
+        target = [] if layout.target is None else [table.find(layout.target)]
+        dropped = {*target, *map(table.find, layout.drop), *_row_index(table)}
+        columns = [column for column in range(len(table.names)) if column not in dropped]
+        if len(columns) == count + 1 and not target:
+            table.notes.append(
+                f"Took the last column of {table.source} for the target, not a feature."
+            )
+            columns.pop()
+        if len(columns) != count:
+            raise InputError(
+                f"{table.source} has {len(columns)} feature columns, but the model reads "
+                f"{count}. See --drop."
+            )
+    return np.column_stack([table.numbers(column) for column in columns]), table.notes
+
+
 def _open(name: str, layout: Layout) -> Table:
     if name in BUNDLED and not Path(name).is_file():
         from sklearn import datasets
@@ -96,13 +128,15 @@ def _open(name: str, layout: Layout) -> Table:
         raise InputError(
             f"There is no file {name}. Give a table's path, or one of {', '.join(BUNDLED)}."
         )
-    return read_table(Path(name), layout.header, layout.decimal)
+    return read_table(Path(name), layout.header, layout.decimal, layout.sheet)
 
 
 def _row_index(table: Table) -> list[int]:
     """The unnamed first column that pandas and R write, which would leak the order of the rows."""
     cells = table.columns[0]
-    if table.names[0] not in ("", "Unnamed: 0") or len(set(cells)) < len(cells):
+    if table.names[0] not in ("", "Unnamed: 0", "__index_level_0__") or len(set(cells)) < len(
+        cells
+    ):
         return []
     if (parse_all(cells, table.decimal) % 1 > 0).any():
         return []
@@ -120,9 +154,7 @@ def _kind_of_target(table: Table, column: int, classify: bool | None) -> tuple[b
     if classify is not None:
         return classify, not classify or bool(numbers.all())
     if numbers.mean() >= 0.5:
-        distinct = np.unique(values[numbers])
-        few = len(distinct) <= min(_MOST_NUMBERED_CLASSES, len(values) // 2)
-        return len(distinct) <= 2 or (few and not (distinct % 1).any()), True
+        return holds_classes(values[numbers]), True
     spellings: dict[str, str] = {}
     for row, label in enumerate(table.columns[column]):
         if spellings.setdefault(label.casefold(), label) != label:
@@ -143,7 +175,12 @@ def _extract(
     remedy = "Correct it, or pass --task classification if it is a label."
     y = table.numbers(target, remedy) if numeric else np.array(table.columns[target])
     return Dataset(
-        X, y, [table.names[column] for column in features], table.names[target], classify
+        X,
+        y,
+        [table.names[column] for column in features],
+        table.names[target],
+        classify,
+        table.has_header,
     )
 
 

@@ -1,23 +1,15 @@
-"""A delimited text file as a table: its header, its cells, and the line of each row."""
+"""A file as a table: its header, its cells, and the line of each row."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import chardet
-import clevercsv
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._data.formats import Row, read_rows
 from wideqnn._data.numbers import decimal_marks, is_number, parse_all
 from wideqnn._errors import InputError
-
-_DELIMITERS = [",", ";", "\t", "|", " "]
-_SNIFFED_LINES = 40
-_SNIFFED_CHARACTERS = 20_000
-_Row = tuple[int, list[str]]  # a line number and its cells
 
 
 @dataclass
@@ -34,7 +26,7 @@ class Table:
         name = f" ({self.names[column]!r})" if self.has_header else ""
         return f"{self.source}, line {self.lines[row]}, column {column + 1}{name}"
 
-    def find(self, name: str) -> int:
+    def find(self, name: str, by_number: bool = True) -> int:
         """A column by its name or, failing that, its number from 1."""
         matches = [index for index, own in enumerate(self.names) if own == name.strip()]
         matches = matches or [
@@ -48,7 +40,7 @@ class Table:
             )
         if matches:
             return matches[0]
-        if name.isdecimal() and 1 <= int(name) <= len(self.names):
+        if by_number and name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         listed = ", ".join(map(repr, self.names[:20])) + ", …" * (len(self.names) > 20)
         known = (
@@ -79,9 +71,12 @@ class Table:
             )
 
 
-def read_table(path: Path, header: bool | None = None, decimal: str | None = None) -> Table:
+def read_table(
+    path: Path, header: bool | None = None, decimal: str | None = None, sheet: str | None = None
+) -> Table:
     """`header` and `decimal` are found from the file unless given; a doubt is an error."""
-    rows, delimiter = _read_rows(path)
+    rows, delimiter, named = read_rows(path, sheet)
+    header = named if header is None else header
     filled = int(np.median([sum(map(bool, cells)) for _, cells in rows]))
     titles = next(index for index, (_, cells) in enumerate(rows) if not _is_title(cells, filled))
     notes = [
@@ -100,38 +95,6 @@ def read_table(path: Path, header: bool | None = None, decimal: str | None = Non
     return table
 
 
-def _read_rows(path: Path) -> tuple[list[_Row], str]:
-    try:
-        data = path.read_bytes()
-        text = data.decode(chardet.detect(data, max_bytes=len(data) + 1)["encoding"] or "utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} holds bytes that are not text. Save the table as CSV.")
-    text = io.StringIO(text, newline=None).read()
-    # The last lines are data whatever stands at the top.
-    lines = [
-        line.strip(" ") for line in text.rstrip().rsplit("\n", _SNIFFED_LINES)[-_SNIFFED_LINES:]
-    ]
-    count = max(_SNIFFED_CHARACTERS // (len(lines[-1]) + 1), 3)
-    dialect = clevercsv.Detector().detect(
-        "\n".join(filter(None, lines[-count:])), delimiters=_DELIMITERS
-    )
-    delimiter = dialect.delimiter if dialect and dialect.delimiter else ","
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote."
-        ) from None
-    if not (rows := [row for row in rows if any(row[1])]):
-        raise InputError(f"{path} is empty.")
-    return rows, delimiter
-
-
 def _is_title(cells: list[str], filled: int) -> bool:
     """A short line of text. One that begins with a number is a row with cells missing."""
     present = [cell for cell in cells if cell]
@@ -142,7 +105,7 @@ def _is_title(cells: list[str], filled: int) -> bool:
     )
 
 
-def _rectangle(path: Path, rows: list[_Row]) -> list[_Row]:
+def _rectangle(path: Path, rows: list[Row]) -> list[Row]:
     """The rows without columns that are empty throughout, and all of one length."""
     used = sorted({index for _, cells in rows for index, cell in enumerate(cells) if cell})
     usual = int(np.median([len(cells) for _, cells in rows]))
@@ -154,7 +117,7 @@ def _rectangle(path: Path, rows: list[_Row]) -> list[_Row]:
     return [(line, [cells[index] for index in used]) for line, cells in rows]
 
 
-def _has_header(path: Path, rows: list[_Row]) -> bool:
+def _has_header(path: Path, rows: list[Row]) -> bool:
     first, below = rows[0][1], [cells for _, cells in rows[1:200]]
     numbers = [cell for cell in first if is_number(cell)]
     if not numbers:
@@ -172,7 +135,7 @@ def _has_header(path: Path, rows: list[_Row]) -> bool:
     return _undecided(path, rows[0])
 
 
-def _undecided(path: Path, row: _Row) -> bool:
+def _undecided(path: Path, row: Row) -> bool:
     raise InputError(
         f"{path}, line {row[0]}: {', '.join(row[1][:4])} may be a header or a row. Pass "
         "--header or --no-header."

@@ -1,11 +1,12 @@
 """Values and derivatives of a planned program, a batch of points at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from wideqnn._arrays import Floats, joined, starts_of
+from wideqnn._arrays import Bools, Floats, joined, starts_of
 from wideqnn._budget import Budget
 from wideqnn._engine.batch import Batch, Placement, Sums
 from wideqnn._engine.dense.executor import DenseExecutor
@@ -54,7 +55,7 @@ class Evaluator:
         self._executors: list[TapeExecutor | DenseExecutor] = [TapeExecutor(taped)] if taped else []
         self._executors += [DenseExecutor(p) for p in placements if p.recipe.engine == "dense"]
         self.seconds = sum(executor.seconds for executor in self._executors) / LANES  # for a point
-        self._columns = program.num_weights + program.factors.mixed.num_derived
+        self._doubles_per_row = program.factors.doubles(1, 2) - program.factors.doubles(1, 1)
         outputs = joined([group.labels for group in groups])
         counts = joined([group.counts for group in groups])
         self._values = Sums(outputs, np.arange(len(outputs)), counts, outputs)
@@ -67,30 +68,35 @@ class Evaluator:
         budget.check_memory(evaluator.working_bytes(), "This circuit", "Use fewer qubits or layers")
         return evaluator
 
-    def working_bytes(self, derivatives: bool = True) -> int:
+    def working_bytes(self) -> int:
         """The memory for one block of points."""
-        doubles = LANES * self._heights[derivatives] + self.program.factors.doubles(1, LANES)
+        doubles = LANES * self._heights[1] + self.program.factors.doubles(1, LANES)
         return 8 * doubles + max(
             (executor.scratch_bytes for executor in self._executors), default=0
         )
 
-    def _derivative_sums(self, stride: int) -> Sums:
-        ops = joined([group.ops[:, : group.recipe.differentiated].ravel() for group in self.groups])
-        outputs = joined(
-            [np.repeat(group.labels, group.recipe.differentiated) for group in self.groups]
-        )
-        rows = np.arange(*self._heights)
-        return Sums(
-            outputs * stride + self.program.column[ops], rows, self.program.rate[ops], outputs
+    def _derivative_sums(self, each_output: bool) -> tuple[Sums, Sums]:
+        """Those that go straight to a weight, and those that go to a row of the formula."""
+        program, groups = self.program, self.groups
+        ops = joined([group.ops[:, : group.recipe.differentiated].ravel() for group in groups])
+        outputs = joined([np.repeat(group.labels, group.recipe.differentiated) for group in groups])
+        rows, columns, weights = np.arange(*self._heights), program.column[ops], program.num_weights
+
+        def sums(own: Bools, first: int, stride: int) -> Sums:
+            targets = outputs[own] * stride * each_output + columns[own] - first
+            return Sums(targets, rows[own], program.rate[ops[own]], outputs[own])
+
+        return sums(columns < weights, 0, weights), sums(
+            columns >= weights, weights, program.factors.mixed.num_rows
         )
 
     @cached_property
-    def _gradient(self) -> Sums:
-        return self._derivative_sums(0)
+    def _gradient(self) -> tuple[Sums, Sums]:
+        return self._derivative_sums(each_output=False)
 
     @cached_property
-    def _jacobian(self) -> Sums:
-        return self._derivative_sums(self._columns) if self.num_outputs > 1 else self._gradient
+    def _jacobian(self) -> tuple[Sums, Sums]:
+        return self._derivative_sums(each_output=True) if self.num_outputs > 1 else self._gradient
 
     def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
         values = self._allocate((len(theta), len(X), self.num_outputs), "The values")
@@ -98,57 +104,64 @@ class Evaluator:
             pass
         return values
 
-    def jacobian(self, theta: Floats, X: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
-        """The values, and their derivatives (S, n, outputs, P)."""
+    def jacobian(
+        self, theta: Floats, X: Floats, scale: float = 1.0
+    ) -> tuple[Floats, Floats, Floats]:
+        """The values, and their derivatives by weights (S, n, outputs, P) and by inputs, if any."""
+        (direct, mixed), formula = self._jacobian, self.program.factors.mixed
         outputs, weights = self.num_outputs, self.program.num_weights
         shape = (len(theta), len(X), outputs)
-        direct = self._columns == weights
         jacobian = self._allocate(
-            (*shape, weights), "The Jacobian", zeros=self._jacobian.size < outputs * weights
+            (*shape, weights), "The Jacobian", zeros=direct.size < outputs * weights
         )
+        by_inputs = self._allocate((*shape, X.shape[1] * self.program.by_inputs), "The Jacobian")
         values = np.zeros(shape)
-        extra = 0 if direct else outputs * self._columns
-        for members, rows, batch, partials in self._batches(theta, X, values, scale, True, extra):
+        for members, rows, batch, partials in self._batches(
+            theta, X, values, scale, True, outputs * formula.num_rows
+        ):
             points = batch.members * batch.inputs
             block = jacobian[members, rows].reshape(points, outputs, weights)
-            wide = block if direct else np.zeros((points, outputs, self._columns))
-            self._jacobian.collect(batch, wide.reshape(points, outputs * self._columns), scale)
-            if not direct:
-                self.program.factors.mixed.pull_back(partials, wide, weights)
-                block[:] = wide[..., :weights]
-        return values, jacobian
+            direct.collect(batch, block.reshape(points, outputs * weights), scale)
+            if mixed.size:
+                adjoints = np.zeros((points, outputs, formula.num_rows))
+                mixed.collect(batch, adjoints.reshape(points, -1), scale)
+                own, of_inputs = formula.pull_back(partials, adjoints, self.program.by_inputs)
+                block[..., formula.weights] += own
+                if of_inputs.size:
+                    by_inputs[members, rows].reshape(points, outputs, -1)[..., formula.inputs] = (
+                        of_inputs
+                    )
+        return values, jacobian, by_inputs
 
     def gradient(
         self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
-    ) -> tuple[Floats, Floats]:
-        """The values, and Σ cotangent · ∂value/∂theta (S, P), in one pass."""
-        weights = self.program.num_weights
-        direct = self._columns == weights
+    ) -> tuple[Floats, Floats, Floats]:
+        """The values, and Σ cotangent · ∂value by weights (S, P) and by inputs (n, d), in one pass."""
+        (direct, mixed), formula = self._gradient, self.program.factors.mixed
         values, gradient = np.zeros((len(theta), len(X), self.num_outputs)), np.zeros(theta.shape)
-        extra = 0 if direct else self._columns
-        for members, rows, batch, partials in self._batches(theta, X, values, scale, True, extra):
+        by_inputs = np.zeros((len(X), X.shape[1] * self.program.by_inputs))
+        for members, rows, batch, partials in self._batches(
+            theta, X, values, scale, True, formula.num_rows
+        ):
             weighted = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
             weighted = np.require(weighted, np.float64, ["C", "W"])
-            if direct:
-                self._gradient.collect(batch, gradient[members], scale, weighted, per_member=True)
-                continue
-            wide = np.zeros((len(weighted), self._columns))
-            self._gradient.collect(batch, wide, scale, weighted)
-            self.program.factors.mixed.pull_back(partials, wide[:, None], weights)
-            gradient[members] += (
-                wide[:, :weights].reshape(batch.members, batch.inputs, weights).sum(axis=1)
-            )
-        return values, gradient
+            direct.collect(batch, gradient[members], scale, weighted, per_member=True)
+            if mixed.size:
+                adjoints = np.zeros((len(weighted), formula.num_rows))
+                mixed.collect(batch, adjoints, scale, weighted)
+                parts = formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
+                own, of_inputs = (
+                    part.reshape(batch.members, batch.inputs, part.shape[2]) for part in parts
+                )
+                gradient[members, formula.weights] += own.sum(axis=1)
+                if of_inputs.size:
+                    by_inputs[rows, formula.inputs] += of_inputs.sum(axis=0)
+        return values, gradient, by_inputs
 
     def _allocate(self, shape: tuple[int, ...], what: str, zeros: bool = True) -> Floats:
-        self._budget.check_memory(
-            8.0 * np.multiply.reduce(shape, dtype=float), f"{what}, of shape {shape},"
-        )
-        return (
-            np.zeros(shape)
-            if zeros or self._columns > self.program.num_weights
-            else np.empty(shape)
-        )
+        if (size := 8.0 * math.prod(shape)) > self._budget.bytes:
+            self._budget.check_memory(size, f"{what}, of shape {shape},")
+        return np.zeros(shape) if zeros else np.empty(shape)
 
     def _execute(
         self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
@@ -169,7 +182,7 @@ class Evaluator:
         if not values.size:
             return
         factors, height = self.program.factors, self._heights[derivatives]
-        per_point = height + extra + factors.doubles(1, 2) - factors.doubles(1, 1) + 1
+        per_point = height + extra + self._doubles_per_row
         points = min(_BATCH_DOUBLES / per_point, _BATCH_SECONDS / (self.seconds + 1e-12))
         points = max(int(points) // LANES, 1) * LANES
         step = max(min(points // len(X), max(_BATCH_DOUBLES // (theta.shape[1] + 1), LANES)), 1)

@@ -178,7 +178,8 @@ def _start_states(
         terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
         if (dependence.on[terms["node"]] & ON_WEIGHTS).any():
             raise UnsupportedError(
-                "prepare_state's amplitudes may depend on inputs, but not on weights."
+                "prepare_state's amplitudes have no derivatives: they may depend on fixed "
+                "inputs, but not on weights."
             )
         (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms
     return encoded, given

@@ -23,10 +23,14 @@ class Dependence(NamedTuple):
     summands: Ints  # how many weights and functions of inputs alone it adds up, if that is all
 
 
-def dependence(circuit: FrozenCircuit) -> Dependence:
+def dependence(circuit: FrozenCircuit, by_inputs: bool = False) -> Dependence:
+    """With `by_inputs`, inputs count as weights do: they get derivatives."""
     leaves = circuit.num_weights + circuit.num_inputs
     on = np.zeros(leaves + len(circuit.nodes) + 1, np.int64)
-    on[: circuit.num_weights], on[circuit.num_weights : leaves] = ON_WEIGHTS, ON_INPUTS
+    on[: circuit.num_weights], on[circuit.num_weights : leaves] = (
+        ON_WEIGHTS,
+        ON_INPUTS | ON_WEIGHTS * by_inputs,
+    )
     result = Dependence(on, np.zeros_like(on), np.ones_like(on))
     if len(circuit.nodes):
         _analyse(circuit.nodes["operation"] == ADD, _operands(circuit.nodes), leaves, *result)
@@ -78,8 +82,8 @@ class Formula:
         leaves = circuit.num_weights + circuit.num_inputs
         used = np.flatnonzero(reachable(circuit, roots))
         self.leaves, derived = used[used < leaves], used[used >= leaves]
-        self._weights = self.leaves[self.leaves < circuit.num_weights]
-        self._inputs = self.leaves[len(self._weights) :] - circuit.num_weights
+        self.weights = self.leaves[self.leaves < circuit.num_weights]
+        self.inputs = self.leaves[len(self.weights) :] - circuit.num_weights
         order, starts = group_by(depth[derived], circuit.nodes["operation"][derived - leaves])
         nodes = circuit.nodes[derived[order] - leaves]
         self.num_derived = len(nodes)
@@ -100,8 +104,8 @@ class Formula:
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
         values: Floats = np.zeros((self.num_rows, len(theta), len(X)))
-        values[: len(self._weights)] = theta.T[self._weights, :, None]
-        values[len(self._weights) : len(self.leaves)] = X.T[self._inputs, None, :]
+        values[: len(self.weights)] = theta.T[self.weights, :, None]
+        values[len(self.weights) : len(self.leaves)] = X.T[self.inputs, None, :]
         values = values.reshape(self.num_rows, -1)
         derived = values[len(self.leaves) :]
         with np.errstate(all="ignore"):
@@ -124,30 +128,27 @@ class Formula:
                         partials[side, level] = partial * scales[side]
         return values
 
-    def pull_back(self, partials: Floats, adjoints: Floats, first_derived: int) -> None:
-        """Carry `adjoints[point, output, column]` from derived columns back to the leaves' own.
-
-        Leaves from `first_derived` on have no column, and what would reach them is dropped.
-        """
-        leaves = np.where(self.leaves < first_derived, self.leaves, -1)
-        columns = np.concatenate([leaves, first_derived + np.arange(self.num_derived), [-1]])
-        _pull_back(columns[self._operand_rows], partials, adjoints, first_derived)
-        if not np.isfinite(adjoints[..., :first_derived]).all():
+    def pull_back(
+        self, partials: Floats, adjoints: Floats, by_inputs: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Carry `adjoints[point, output, row]` down to the rows of `weights` and of `inputs`."""
+        _pull_back(self._operand_rows, partials, adjoints, len(self.leaves))
+        wanted = adjoints[..., : len(self.leaves if by_inputs else self.weights)]
+        if not np.isfinite(wanted).all():
             raise InputError(
                 "An angle has no finite derivative at these values, as sqrt has none at 0. "
                 "Move them, or change the expression."
             )
+        return wanted[..., : len(self.weights)], wanted[..., len(self.weights) :]
 
 
 @compiled
-def _pull_back(
-    operand_columns: Ints, partials: Floats, adjoints: Floats, first_derived: int
-) -> None:
+def _pull_back(operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int) -> None:
     for point in range(adjoints.shape[0]):
         for output in range(adjoints.shape[1]):
-            for node in range(len(operand_columns) - 1, -1, -1):
+            for node in range(len(operand_rows) - 1, -1, -1):
                 adjoint = adjoints[point, output, first_derived + node]
-                for side in range(2):
-                    column = operand_columns[node, side]
-                    if column >= 0 and adjoint != 0:
-                        adjoints[point, output, column] += adjoint * partials[side, node, point]
+                for side in range(2 if adjoint != 0 else 0):
+                    adjoints[point, output, operand_rows[node, side]] += (
+                        adjoint * partials[side, node, point]
+                    )

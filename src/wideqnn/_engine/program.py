@@ -14,7 +14,7 @@ from wideqnn._engine.ops import Ops
 
 
 class Program(NamedTuple):
-    """Derivatives go to columns: the weights, then the derived nodes of `factors.mixed`."""
+    """Derivatives go to columns: the weights, then the rows of `factors.mixed`."""
 
     num_wires: int
     num_weights: int
@@ -26,6 +26,7 @@ class Program(NamedTuple):
     rate: Floats  # the derivative of its angle by that column
     term_outputs: Ints
     num_outputs: int
+    by_inputs: bool  # whether the inputs get derivatives too
 
     @property
     def terms(self) -> Ints:
@@ -36,8 +37,10 @@ class Program(NamedTuple):
         return self.term_outputs[terms - (len(self.ops.kinds) - len(self.term_outputs))]
 
 
-def make_program(circuit: FrozenCircuit, observables: Observables) -> Program:
-    facts = dependence(circuit)
+def make_program(
+    circuit: FrozenCircuit, observables: Observables, by_inputs: bool = False
+) -> Program:
+    facts = dependence(circuit, by_inputs)
     ops = lower(circuit, observables, facts)
     factors, factor = find_factors(ops, circuit, facts)
     counts = [*np.diff(factors.bounds), 1]  # the extra entry answers for factor -1
@@ -45,7 +48,7 @@ def make_program(circuit: FrozenCircuit, observables: Observables) -> Program:
     columns = np.full(sum(counts), -1, np.int32)
     weights, mixed = (slice(*factors.bounds[s : s + 2]) for s in (Source.WEIGHT, Source.MIXED))
     columns[weights] = factors.rows[weights]
-    columns[mixed] = circuit.num_weights + factors.rows[mixed] - len(factors.mixed.leaves)
+    columns[mixed] = circuit.num_weights + factors.rows[mixed]
     return Program(
         circuit.num_qubits,
         circuit.num_weights,
@@ -57,4 +60,5 @@ def make_program(circuit: FrozenCircuit, observables: Observables) -> Program:
         ops.angles["scale"],
         observables.outputs,
         len(observables.constants),
+        by_inputs,
     )

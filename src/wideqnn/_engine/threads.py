@@ -5,10 +5,12 @@ Every split writes disjoint outputs, so results do not depend on the number of t
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import count
+from typing import Any
 
 import numba
 import numpy as np
@@ -23,6 +25,8 @@ _ALIGNMENT = 64
 
 _count: int = numba.config.NUMBA_NUM_THREADS
 _local = threading.local()
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
 
 
 def set_threads(threads: int) -> None:
@@ -67,6 +71,28 @@ def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
         wait(started)
     for helper in started:
         helper.result()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """For loops that mix the engine with small matrix products. After each product BLAS's threads
+    spin for a while, on the cores that the engine's threads need."""
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()
 
 
 def scratch(name: str, size: int) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
-from wideqnn._errors import InputError
+from wideqnn._errors import InputError, UntrainableError
 from wideqnn._forecast.dynamics import Schedule, Spectrum, describe_rate, read_schedule
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.stopping import Validation, cross_validate
@@ -64,7 +64,7 @@ class Forecast:
         if not len(X):
             raise InputError("X has no rows. A forecast needs at least one training row.")
         size = len(X) * network.num_outputs
-        targets = model._targets(y, len(X)).reshape(size, -1)
+        self._targets = targets = model._targets(y, len(X)).reshape(size, -1).copy()
         model.budget.check_memory(
             8.0 * _MATRICES * size**2, f"A forecast from {len(X):,} rows", "Use fewer rows"
         )
@@ -76,11 +76,19 @@ class Forecast:
             k.reshape(size, size) for k in (kernels.ntk, kernels.covariance)
         )
         self._ntk_parts = kernels._ntk_parts
+        self._arguments = {
+            "model": model,
+            "X": X,
+            "y": targets.reshape(model._shape(len(X))),
+            "method": method,
+            "rtol": rtol,
+            "seed": seed,
+        }
         self._mean = network._mean(X, method, sampling).reshape(size, 1)
         self._residual = targets - self._mean
         self._spectrum = Spectrum(self._ntk)
         if not self._spectrum.largest > 0:
-            raise InputError(
+            raise UntrainableError(
                 "No weight changes the network on these rows, so it cannot be trained."
             )
         self._last_rows: _TestRows | None = None
@@ -130,6 +138,15 @@ class Forecast:
         learned = self._spectrum.progress(self._schedule(time, steps, learning_rate))[0]
         return 0.5 * np.square(1 - learned) @ self._energies
 
+    def loss_std(
+        self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
+    ) -> Any:
+        """The standard deviation of that loss between networks."""
+        left = np.square(1 - self._spectrum.progress(self._schedule(time, steps, learning_rate))[0])
+        covariance, modes = self._mode_covariance, self._modes
+        form = covariance * (modes.shape[1] * covariance / 2 + modes @ modes.T)
+        return np.sqrt(np.maximum(np.sum((left @ form) * left, axis=-1), 0))
+
     def predict(
         self,
         X: Any = None,
@@ -173,7 +190,7 @@ class Forecast:
         start = self.model._values(weights, self._X).reshape(len(weights), *self._residual.shape)
         values = self.model._values(weights, X)
         return self.model._shaped(
-            values + (update @ (self._residual + self._mean - start)).reshape(values.shape), single
+            values + (update @ (self._targets - start)).reshape(values.shape), single
         )
 
     def _update(

@@ -8,6 +8,7 @@ from scipy.special import ndtr
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._forecast.gaussian import Gaussian
 
+_MOST_NUMBERED_CLASSES = 20
 _NODES = 64
 _DRAWS = 4000
 
@@ -15,6 +16,16 @@ _DRAWS = 4000
 class Scores(NamedTuple):
     network: float  # expected of one trained network
     ensemble: float  # of the mean of infinitely many
+
+
+def holds_classes(y: Array) -> bool:
+    """Text, two values, or a few whole numbers."""
+    if y.dtype.kind not in "iuf":
+        return True
+    values = np.unique(y)
+    return len(values) <= 2 or (
+        len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) // 2) and not (values % 1).any()
+    )
 
 
 def class_targets(classes: Ints, count: int, outputs: int = 1) -> Floats:

@@ -62,6 +62,13 @@ class ExactMoments:
     def has_mean(self) -> bool:
         return bool(self._mean_groups)
 
+    @property
+    def signs_are_independent(self) -> bool:
+        """Whether each term is odd in a weight that no other term depends on."""
+        if self._terms is None or (self._terms.cones.odd_in < 0).any():
+            return False
+        return bool((np.bincount(self._terms.cones.ops)[self._terms.cones.odd_in] == 1).all())
+
     def mean(self, X: Floats, scale: float) -> Floats:
         return self._mean.values(_NO_WEIGHTS, X, scale)[0]
 

@@ -22,12 +22,18 @@ class Experts:
                 halves, network._core.observables, network.num_qubits
             )
 
-    def is_factored(self, experts: int, rows: int) -> bool:
-        if self.factored is None:
-            return False
+    def seconds(self, experts: int, rows: int) -> float:
+        """For values and gradient, the cheaper way."""
+        one_by_one = 1.4 * experts * self.network._seconds(rows)
         return (
-            self.factored.seconds(experts, rows)
-            <= 1.4 * experts * rows * self.network._core.evaluator.seconds
+            one_by_one
+            if self.factored is None
+            else min(one_by_one, self.factored.seconds(experts, rows))
+        )
+
+    def is_factored(self, experts: int, rows: int) -> bool:
+        return self.factored is not None and self.factored.seconds(experts, rows) <= self.seconds(
+            experts, rows
         )
 
     def forward(self, weights: Floats, coefficients: Floats, X: Floats) -> tuple[Floats, Backward]:

@@ -39,9 +39,7 @@ def mean_field_limit(
     mixture = Mixture(network, experts)
     theta = mixture.init(seed, size=whole_number(runs, "runs", minimum=2))
     run = mixture.flow(X, y, theta, mean_field_time, **{"tolerance": 1e-6} | options)
-    if run.status == "interrupted":
-        raise KeyboardInterrupt
-    values = mixture(run.theta, X_test)
+    values = mixture(run.completed().theta, X_test)
     return MeanFieldLimit(values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(runs))
 
 

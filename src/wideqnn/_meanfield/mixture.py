@@ -58,16 +58,18 @@ class Mixture(Model):
             states = range(min(self.experts, 2**qubits))
             observables = [Projector(f"{state:0{qubits}b}"[::-1]) for state in states]
         if observables is None:
-            self._networks = [network]
+            self._measure([network])
         elif (
             isinstance(observables, list | tuple)
             and observables
             and not any(isinstance(o, list | tuple) for o in observables)
         ):
-            self._networks = [
-                network._rebuilt(circuit, read_observables(o, qubits))
-                for o in observables[: self.experts]
-            ]
+            self._measure(
+                [
+                    network._rebuilt(circuit, read_observables(o, qubits))
+                    for o in observables[: self.experts]
+                ]
+            )
         else:
             raise InputError(
                 f'observables must be "each" or a list of observables, not {observables!r:.80}.'
@@ -76,7 +78,6 @@ class Mixture(Model):
             network.num_inputs,
             self.experts * (network.num_weights + 1),
         )
-        self.num_outputs, self._listed = self._networks[0].num_outputs, self._networks[0]._listed
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_kinds"}
@@ -110,14 +111,14 @@ class Mixture(Model):
         ) / len(X)
         return potential[0] if single else potential
 
-    def interaction(self, theta: Any, X: Any = None) -> Floats:
+    def interaction(self, theta: Any, X: Any = None) -> Any:
         """K(θ_i, θ_j), the mean over rows of φ_i·φ_j (2.7), (experts, experts)."""
         (weights, single), X = self._weights(theta), self._inputs(X)
         self.budget.check_memory(
             8.0 * len(weights) * self.experts**2, "The interaction", "Use fewer experts"
         )
         features = self._features(weights, X).reshape(len(weights), self.experts, -1)
-        interaction: Any = features @ features.transpose(0, 2, 1) / len(X)
+        interaction = features @ features.transpose(0, 2, 1) / len(X)
         return interaction[0] if single else interaction
 
     def particle_loss(self, theta: Any, X: Any, y: Any) -> Any:
@@ -142,7 +143,7 @@ class Mixture(Model):
         values = np.linalg.eigvalsh(
             self.kernel(weights, X).reshape(len(weights), size, size) / len(X)
         )
-        return values[0] if single else values
+        return np.asarray(values[0] if single else values, float)
 
     def flow(
         self,
@@ -181,6 +182,19 @@ class Mixture(Model):
 
     def __repr__(self) -> str:
         return f"<Mixture of {self.experts:,} experts {self.network!r}>"
+
+    def _measure(self, networks: list[Network]) -> None:
+        """Set the expert networks, which differ only in their observables."""
+        if (
+            not 0 < len(networks) <= self.experts
+            or len({network._shape(0) for network in networks}) > 1
+        ):
+            raise InputError("The experts' observables must be alike, and at most one an expert.")
+        self._networks, self.num_outputs, self._listed = (
+            networks,
+            networks[0].num_outputs,
+            networks[0]._listed,
+        )
 
     @cached_property
     def _kinds(self) -> list[tuple[slice, Experts]]:
@@ -228,6 +242,9 @@ class Mixture(Model):
         )
         return np.hstack([weights, rng.standard_normal((size, self.experts))])
 
+    def _seconds(self, rows: int) -> float:
+        return sum(kind.seconds(len(range(self.experts)[own]), rows) for own, kind in self._kinds)
+
     def _forward(self, theta: Floats, X: Floats) -> tuple[Floats, list[Backward]]:
         weights, c = self._split(theta)
         sums, backwards = zip(
@@ -243,6 +260,23 @@ class Mixture(Model):
             theta, X, lambda network, weights: [network._measured(weights, X, shots, rng)], ()
         )
         return self._mixed(theta, features[0])
+
+    def _pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        gradient, of_inputs = (
+            super()._pull_back(theta, X, cotangent, False)[0],
+            np.zeros((len(X), X.shape[1] * by_inputs)),
+        )
+        weights, c = self._split(theta)
+        for own, kind in self._kinds if by_inputs else ():
+            each = (c[:, own, None, None] * cotangent[:, None] / self.experts).reshape(
+                c[:, own].size, *cotangent.shape[1:]
+            )
+            of_inputs += kind.network._pull_back(
+                weights[:, own].reshape(len(each), weights.shape[2]), X, each, True
+            )[1]
+        return gradient, of_inputs
 
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         size = self.network.num_weights

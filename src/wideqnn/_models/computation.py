@@ -51,6 +51,13 @@ class Computation:
         return Evaluator.plan(self.program, self.budget, self.strategy)
 
     @cached_property
+    def input_evaluator(self) -> Evaluator:
+        """One that differentiates by the inputs as well."""
+        return Evaluator.plan(
+            make_program(self.circuit, self.observables, by_inputs=True), self.budget, self.strategy
+        )
+
+    @cached_property
     def shots(self) -> Shots:
         return Shots(self.circuit, self.observables, self.budget, self.strategy)
 
@@ -103,6 +110,9 @@ class Computation:
 
     def has_mean(self) -> bool:
         return self._exact.has_mean
+
+    def signs_are_independent(self) -> bool:
+        return self.refusal(doubled=False) is None and self._exact.signs_are_independent
 
     def refusal(self, doubled: bool = True) -> InputError | None:
         """Why the mean, or the doubled network, is out of reach exactly, if it is."""

@@ -112,6 +112,17 @@ class Copies(Model):
         )
         return gradient.reshape(theta.shape)
 
+    def _pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        gradient, of_inputs = self.network._pull_back(
+            self._split(theta), X, self._by_copy(cotangent), by_inputs
+        )
+        return gradient.reshape(theta.shape), of_inputs
+
+    def _seconds(self, rows: int) -> float:
+        return self.num_outputs * self.network._seconds(rows)
+
     def _without_offset(self, X: Floats) -> tuple["Copies", Floats]:
         network, offset = self.network._without_offset(X)
         return Copies(network, self.num_outputs), np.repeat(offset, self.num_outputs, axis=1)

@@ -45,7 +45,7 @@ class LightCones:
         if tiles.size:
             size = _BYTES_PER_GATE * tiles.size * walker.typical_size(tiles)
             budget.check_memory(size, "Listing the light cones", "Use fewer qubits or layers")
-        weights_of, rows, sizes = _weights_of_ops(circuit, len(ops.kinds)), [], []
+        weights_of, rows, sizes = weights_of_gates(circuit, len(ops.kinds)), [], []
         for _, _, cone_ops, starts, _ in walker.walk(tiles):
             cones = csr_array(
                 (np.ones(len(cone_ops), bool), cone_ops, starts), (len(starts) - 1, len(ops.kinds))
@@ -129,7 +129,7 @@ def _row(matrix: Any, index: int, name: str) -> Ints:
     return np.array(matrix.indices[matrix.indptr[index] : matrix.indptr[index + 1]], np.int64)
 
 
-def _weights_of_ops(circuit: FrozenCircuit, num_ops: int) -> Any:
+def weights_of_gates(circuit: FrozenCircuit, num_ops: int) -> Any:
     """The sparse matrix of operations by the weights that their angles depend on."""
     from scipy.sparse import csr_array
 

@@ -62,6 +62,18 @@ class Model(ABC):
             f"A {type(self).__name__} has no parameter-shift gradient. Train it without shots."
         )
 
+    def _pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        """The gradients of Σ cotangent·values by the weights (S, P) and, if asked, the inputs (n, d)."""
+        if by_inputs:
+            raise UnsupportedError(f"A {type(self).__name__} has no derivatives by its inputs.")
+        return self._gradient(theta, X, fixed(cotangent))[1], np.empty((len(X), 0))
+
+    def _seconds(self, rows: int) -> float:
+        """Roughly, for one model's gradient. This default suits one that is a matrix product."""
+        return 5e-10 * rows * self.num_outputs * self.num_weights
+
     def _without_offset(self, X: Floats) -> tuple["Model", Floats]:
         """A model and a fixed (n, C) that add up to this one, so that training finds that once."""
         return self, np.zeros((len(X), self.num_outputs))

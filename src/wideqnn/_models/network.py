@@ -15,9 +15,9 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law
 from wideqnn._circuit.observables import Observables, read_observables
-from wideqnn._engine.evaluator import Cotangent
+from wideqnn._engine.evaluator import Cotangent, Evaluator, fixed
 from wideqnn._engine.recipes import Strategy
-from wideqnn._errors import InputError, SampledWarning, UnsupportedError
+from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.computation import Computation
@@ -106,6 +106,11 @@ class Network(Model):
         """The engine, operations, time and memory that the network will take, before any work."""
         return Plan.of(self._core.evaluator)
 
+    def input_jacobian(self, theta: Any, X: Any) -> Floats:
+        """The derivative of each value by its own row's inputs, (n, d)."""
+        weights, single = self._weights(theta)
+        return self._shaped(self._jacobians(weights, self._inputs(X), True)[2], single)
+
     def measurements(self) -> list[Measurement]:
         """The groups of terms that `shots` measures together, and how each group is sampled."""
         return self._core.shots.measurements
@@ -169,7 +174,7 @@ class Network(Model):
             np.square(self._core.moments("auto", _DEFAULT, False).mean(X, 1.0)).max()
         )
         if not variance > floor / max(len(self._core.observables.outputs), 1):
-            raise InputError(
+            raise UntrainableError(
                 "The network does not vary with its weights on these rows, so it cannot be "
                 "normalised. Check that some weight reaches the observable."
             )
@@ -285,13 +290,39 @@ class Network(Model):
     ) -> Floats:
         return self._core.parameter_shift.gradient(theta, X, cotangent, shots, rng) / self._norm
 
+    def _seconds(self, rows: int) -> float:
+        return rows * self._core.evaluator.seconds
+
     def _without_offset(self, X: Floats) -> tuple["Network", Floats]:
         plain = self._changed(_is_centered=False)
         return plain, self._offset(X) - plain._offset(X)
 
+    def _evaluator(self, by_inputs: bool) -> Evaluator:
+        if (
+            by_inputs
+            and self._is_centered
+            and (self._core.refusal(doubled=False) or self._core.has_mean())
+        ):
+            raise UnsupportedError(
+                "The mean that centered() subtracts has no derivative by the inputs. "
+                "Use the network before centring."
+            )
+        return self._core.input_evaluator if by_inputs else self._core.evaluator
+
     def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        values, jacobian = self._core.evaluator.jacobian(theta, X, 1 / self._norm)
-        return values + self._offset(X), jacobian
+        return self._jacobians(theta, X, False)[:2]
+
+    def _jacobians(
+        self, theta: Floats, X: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        """The values, and their derivatives by the weights and, if asked, by the inputs."""
+        values, jacobian, of_inputs = self._evaluator(by_inputs).jacobian(theta, X, 1 / self._norm)
+        return values + self._offset(X), jacobian, of_inputs
+
+    def _pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        return self._evaluator(by_inputs).gradient(theta, X, fixed(cotangent), 1 / self._norm)[1:]
 
     def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         offset = self._offset(X)
@@ -299,5 +330,5 @@ class Network(Model):
         def shifted(values: Floats, members: slice, rows: slice) -> Floats:
             return cotangent(values + offset[rows], members, rows)
 
-        values, gradient = self._core.evaluator.gradient(theta, X, shifted, 1 / self._norm)
+        values, gradient, _ = self._core.evaluator.gradient(theta, X, shifted, 1 / self._norm)
         return values + offset, gradient

@@ -27,10 +27,7 @@ class ParameterShift:
             Shots(shifted, observables, budget, strategy),
             circuit.num_weights,
         )
-        nodes = self._angles["node"]
-        self._formula = Formula(circuit, nodes, dependence(circuit).depth)
-        derived = circuit.num_weights + self._formula.root_rows - len(self._formula.leaves)
-        self._columns = np.where(nodes < circuit.num_weights, nodes, derived)
+        self._formula = Formula(circuit, self._angles["node"], dependence(circuit).depth)
 
     def gradient(
         self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
@@ -38,7 +35,7 @@ class ParameterShift:
         count, formula, gradient = len(self._angles), self._formula, np.zeros(theta.shape)
         step = max(_CHUNK_DOUBLES // (self._weights + count * (1 + len(X))), 1)
         for member, weights, own in zip(theta, cotangent, gradient, strict=True):
-            adjoints = np.zeros((len(X), self._weights + formula.num_derived))
+            adjoints = np.zeros((len(X), formula.num_rows))
             for first in range(0, count, step):
                 shifts = np.pi / 2 * np.eye(min(step, count - first), count, first)
                 both = np.hstack(
@@ -51,13 +48,15 @@ class ParameterShift:
                 slopes = np.einsum("rnc,nc->rn", (plus - minus) / 2, weights)
                 chosen = slice(first, first + step)
                 np.add.at(
-                    adjoints.T, self._columns[chosen], self._angles["scale"][chosen, None] * slopes
+                    adjoints.T,
+                    formula.root_rows[chosen],
+                    self._angles["scale"][chosen, None] * slopes,
                 )
-            if formula.num_derived:
-                partials = np.empty((2, formula.num_derived, len(X)))
-                formula.evaluate(member[None], X, partials)
-                formula.pull_back(partials, adjoints[:, None], self._weights)
-            own += adjoints[:, : self._weights].sum(axis=0)
+            partials = np.empty((2, formula.num_derived, len(X)))
+            formula.evaluate(member[None], X, partials)
+            own[formula.weights] = formula.pull_back(partials, adjoints[:, None])[0].sum(
+                axis=(0, 1)
+            )
         return gradient
 
 

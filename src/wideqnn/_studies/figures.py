@@ -5,6 +5,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
+_COLOURS = {"chain": "C0", "lattice": "C1", "log depth": "C2", "global": "C3", "skewed chain": "C4"}
+
 
 def panels(count: int) -> tuple[Any, Any]:
     figure = Figure(figsize=(4.2 * count, 3.8), layout="constrained")
@@ -30,6 +32,7 @@ def curves(
             "markersize": 3.5,
             "capsize": 2,
             "label": label.format(key),
+            "color": _COLOURS.get(key),
         } | style
         axis.errorbar(own.index, own["value"], own["stderr"].fillna(0), **options)
     axis.set(yscale="log", xlabel=x, title=title)

@@ -19,7 +19,6 @@ from wideqnn._studies.runner import (
     Study,
     Unit,
     exponents_of,
-    finished,
     mean_and_error,
     run_units,
     write_study,
@@ -38,12 +37,12 @@ _E_FOLDS = 20  # of the slowest mode, which stands for infinite time
 _LAZY_MEMBERS = 32
 _BOUNDS = ("5.1", "several outputs", "Ross", "BKR", "7.1 move", "7.1 gap", "5.2")
 # (width, networks): the widest are dear, and their distances are far below any floor anyway.
-_WIDE = ((16, 1000), (64, 1000), (256, 1000), (1024, 500), (4096, 200))
+_WIDE = ((16, 1000), (64, 1000), (256, 1000), (1024, 300), (4096, 100))
 _ENSEMBLES = {
     "chain": _WIDE,
     "lattice": _WIDE[:4],
     "log depth": _WIDE[:4],
-    "global": ((4, 500), (8, 500), (16, 500)),
+    "global": tuple((qubits, 1000) for qubits in (4, 6, 8, 12, 16)),
 }
 _UNFITTED = ("bound", "trivial", "floor", "W1 joint")
 
@@ -70,7 +69,7 @@ def study_gaussian(
 def _task(seed: int) -> tuple[Floats, Floats, Floats]:
     """Rows far enough apart for the kernel to be well conditioned, with labels ±1."""
     rows = np.random.default_rng(seed).uniform(-2, 2, (_TRAINING_ROWS + _TEST_ROWS, _FEATURES))
-    return rows[:_TRAINING_ROWS], (-1.0) ** np.arange(_TRAINING_ROWS), rows[_TRAINING_ROWS:]
+    return rows[:_TRAINING_ROWS], np.resize([1.0, -1.0], _TRAINING_ROWS), rows[_TRAINING_ROWS:]
 
 
 def _network(family: str, qubits: int, rows: Floats) -> tuple[Network, int]:
@@ -111,7 +110,7 @@ def _training(rng: np.random.Generator, family: str, qubits: int, members: int, 
     slowest, fastest = forecast.eigenvalues[[0, -1]]
     times = [0.0, 0.5 / fastest, 2 / slowest, _E_FOLDS / slowest]
     flow, rows = GradientFlow(times, tolerance=1e-5), []
-    run = finished(train(network, X, y, theta, flow, record=X_test, progress=False))
+    run = train(network, X, y, theta, flow, record=X_test, progress=False).completed()
 
     def add(stage: str, quantity: str, value: float, stderr: float = math.nan) -> None:
         place = {
@@ -139,7 +138,7 @@ def _training(rng: np.random.Generator, family: str, qubits: int, members: int, 
             )
             add(stage, "moment gap", *_moment_gap(values, followed))
     lazy = laziness(
-        finished(train(network, X, y, theta[:_LAZY_MEMBERS], flow, progress=False)), X_test
+        train(network, X, y, theta[:_LAZY_MEMBERS], flow, progress=False).completed(), X_test
     )
     for name, values in vars(lazy).items():
         add("infinite", name.replace("_", " "), **mean_and_error(values))

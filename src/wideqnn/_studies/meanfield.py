@@ -24,7 +24,6 @@ from wideqnn._studies.runner import (
     Study,
     Unit,
     exponents_of,
-    finished,
     mean_and_error,
     run_units,
     write_study,
@@ -37,9 +36,10 @@ from wideqnn.circuits import brickwork, thesis
 
 _THESIS_DIMENSION, _THESIS_ROWS, _THESIS_STEPS, _THESIS_RATE = 5, 48, 200, 0.01
 _CURVE_WIDTH = 4  # of the thesis's figure 3.3
-_TIMES = (1.0, 10.0, 100.0, 1000.0)
+_TIMES, _LATE_TIME = (1.0, 10.0, 100.0), 1000.0
 _FEWEST_FITTED = 16  # experts; fewer steepen the fit at later times
 _ENCODING_SHARE = 0.5  # of the thesis's range of angles, at which the floor is a few per cent
+_SPHERE_ROWS = 1000
 _REGIME_ROWS, _REGIME_TIME = 24, 300.0
 
 
@@ -54,10 +54,14 @@ def study_meanfield(
     for width in (1, 2, 4) if quick else (1, 2, 3, 4, 6, 8, 10, 12, 16):
         units.append(Unit(_chapter_three, (width, *((3, 600) if quick else (8, 4000)), seed)))
     for qubits in (3,) if quick else (3, 4, 5):
-        for experts in 4 ** np.arange(1, 5 if quick else 7):
-            units.append(
-                Unit(_scaling, (qubits, int(experts), *((16, 300) if quick else (32, 2000)), seed))
-            )
+        for power in range(1, 5 if quick else 7):
+            units.append(Unit(_scaling, (qubits, 4**power, 16 if quick else 32, _TIMES[-1], seed)))
+        # By then the flow is stiff, and a run takes twenty times as many gradients.
+        units += [
+            Unit(_scaling, (qubits, 4**power, 4, _LATE_TIME, seed))
+            for power in range(1, 5)
+            if not quick
+        ]
     units += [Unit(_regimes, (4**power, seed)) for power in range(2, 5 if quick else 7)]
     settings = {"study": "meanfield", "quick": quick, "seed": whole_number(seed, "seed")}
     table = run_units(Path(folder), settings, units, client)
@@ -75,16 +79,14 @@ def _chapter_three(rng: np.random.Generator, width: int, seeds: int, steps: int,
         init=Uniform(np.where(linear, -reach, 0), np.where(linear, reach, 2 * np.pi)),
     )
     optimizer = Adam(_THESIS_RATE, steps)
-    run = finished(
-        train(
-            network,
-            X,
-            y / np.abs(y).max(),
-            network.init(rng, size=seeds),
-            optimizer,
-            progress=False,
-        )
-    )
+    run = train(
+        network,
+        X,
+        y / np.abs(y).max(),
+        network.init(rng, size=seeds),
+        optimizer,
+        progress=False,
+    ).completed()
     errors = 2 * run.loss / len(X)
     place = {
         "experiment": "thesis" if seeds == 1 else "thesis, longer",
@@ -122,14 +124,15 @@ def _expert(qubits: int) -> Network:
 
 
 def _scaling(
-    rng: np.random.Generator, qubits: int, experts: int, seeds: int, size: int, seed: int
+    rng: np.random.Generator, qubits: int, experts: int, seeds: int, end: float, seed: int
 ) -> Rows:
-    (X, y), mixture = _sphere(qubits, size, seed), Mixture(_expert(qubits), experts)
+    (X, y), mixture = _sphere(qubits, _SPHERE_ROWS, seed), Mixture(_expert(qubits), experts)
+    times, size = _TIMES if end in _TIMES else (end,), _SPHERE_ROWS
     theta = mixture.init(rng, size=seeds)
-    run = finished(mixture.flow(X, y, theta, _TIMES, tolerance=1e-4, record=X, progress=False))
+    run = mixture.flow(X, y, theta, times, tolerance=1e-4, record=X, progress=False).completed()
     floor, rows = encoding_floor(mixture.network, X, y) / size, []
     assert run.predictions is not None
-    for index, time in enumerate(_TIMES, start=1):
+    for index, time in enumerate(times, start=1):
         values, losses = run.predictions[:, index], run.loss[:, index] / size
         spreads = np.square(values - values.mean(axis=0)).mean(axis=1) * seeds / (seeds - 1)
         place = {"experiment": "mixture", "qubits": qubits, "width": experts, "time": time}
@@ -138,33 +141,30 @@ def _scaling(
             ("loss", losses),
             ("loss above floor", losses - floor),
         ):
-            rows.append(place | {"quantity": quantity} | mean_and_error(each))
+            if quantity != "variance" or time in _TIMES:  # the late runs have too few seeds for it
+                rows.append(place | {"quantity": quantity} | mean_and_error(each))
     return rows
 
 
 def _regimes(rng: np.random.Generator, width: int, seed: int) -> Rows:
     """A mixture and a wide network learn the same rows, the network until its loss is as low."""
     (X, y), mixture = _sphere(3, _REGIME_ROWS, seed), Mixture(_expert(3), width)
-    run = finished(
-        mixture.flow(
-            X, y, mixture.init(rng, size=4), [_REGIME_TIME], tolerance=1e-5, progress=False
-        )
-    )
+    run = mixture.flow(
+        X, y, mixture.init(rng, size=4), [_REGIME_TIME], tolerance=1e-5, progress=False
+    ).completed()
     before, after = (mixture.kernel(theta, X) for theta in (run.initial_theta, run.theta))
     drift = np.linalg.norm(after - before, axis=(1, 2)) / np.linalg.norm(before, axis=(1, 2))
     network, goal = Network(brickwork(width, 4, 3)).normalized(X), run.loss[:, -1].mean()
     flow = GradientFlow(np.geomspace(1e-3, 1e3, 61), tolerance=1e-5)
-    wide = finished(
-        train(
-            network,
-            X,
-            y,
-            network.init(rng, size=4),
-            flow,
-            callback=lambda state: state.loss.mean() <= goal,
-            progress=False,
-        )
-    )
+    wide = train(
+        network,
+        X,
+        y,
+        network.init(rng, size=4),
+        flow,
+        callback=lambda state: state.loss.mean() <= goal,
+        progress=False,
+    ).completed()
     return [
         {"experiment": "regimes", "qubits": 3, "width": width, "quantity": quantity}
         | mean_and_error(values)

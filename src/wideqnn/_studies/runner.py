@@ -15,7 +15,6 @@ from wideqnn._files import atomic_write
 from wideqnn._interop.extras import require
 from wideqnn._progress import task
 from wideqnn._theory.trends import fit_exponent
-from wideqnn._training.train import Run
 
 Rows = list[dict[str, Any]]
 
@@ -93,13 +92,6 @@ def _read_json(path: Path) -> Any:
         raise InputError(
             f"Cannot read {path}: {error}. Delete it to have it computed again."
         ) from None
-
-
-def finished(run: Run) -> Run:
-    """A part of a run must never be saved as a result."""
-    if run.status == "interrupted":
-        raise KeyboardInterrupt
-    return run
 
 
 def mean_and_error(values: Any) -> dict[str, float]:

@@ -6,6 +6,7 @@ terms within r - 1 steps. Each such change is a small, local quantity, and their
 as the width grows, while the distance itself sinks far below the floor of any sample.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +34,6 @@ def cumulant_distance(
     network: Network, x: Any = None, *, samples: int = 20_000, seed: Any = 0
 ) -> CumulantDistance:
     """W₁ between f(θ, x) over `init` and the Gaussian of its mean and variance, at one input x."""
-    from scipy.sparse import tril
-
     if not isinstance(network, Network) or network.num_outputs != 1:
         raise InputError(
             f"cumulant_distance needs a Network with one output, not {network!r:.100}."
@@ -43,9 +42,10 @@ def cumulant_distance(
         network._inputs(None if x is None else np.reshape(x, (1, -1)), "x"),
         random_generator(seed),
     )
-    terms, graph = network._by_term(), network.light_cones().graph
-    balls = [graph, graph @ graph]
-    earlier = [tril(ball, -1).astype(float).tocsr() for ball in (*balls, balls[1] @ graph)]
+    terms = network._by_term()
+    cumulants = (
+        _of_symmetric_terms if network._core.signs_are_independent() else _local_increments(network)
+    )
     size = max(
         min(
             whole_number(samples, "samples") // _FEWEST_PARTS,
@@ -56,14 +56,7 @@ def cumulant_distance(
     parts = []
     for _ in range(max(samples // size, _FEWEST_PARTS)):
         values = np.ascontiguousarray(terms._values(terms._draw(rng, size), X)[:, 0].T)
-        values -= values.mean(axis=1, keepdims=True)
-        before = (matrix @ values for matrix in earlier)
-        parts.append(
-            [
-                _k_statistic(own + values, order) - _k_statistic(own, order)
-                for order, own in enumerate(before, 2)
-            ]
-        )
+        parts.append(cumulants(values))
     whole, count = np.sum(parts, axis=0), len(parts)
     if not whole[0] > 0:
         raise InputError("The network does not vary with its weights at this input.")
@@ -72,6 +65,31 @@ def cumulant_distance(
     return CumulantDistance(
         value, float(np.std(without_each) * np.sqrt(count - 1)), skewness, kurtosis
     )
+
+
+def _of_symmetric_terms(values: Floats) -> list[float]:
+    """Where each term has a sign of its own, only squares survive, and the estimate is far sharper."""
+    squares = values * values
+    total = squares.sum(axis=0)
+    return [total.mean(), 0.0, 3 * total.var(ddof=1) - 2 * np.vdot(squares, squares) / len(total)]
+
+
+def _local_increments(network: Network) -> Callable[[Floats], list[float]]:
+    """A function from the terms' values (terms, draws) to the second, third and fourth cumulants."""
+    from scipy.sparse import tril
+
+    graph = network.light_cones().graph
+    balls = [graph, graph @ graph]
+    earlier = [tril(ball, -1).astype(float).tocsr() for ball in (*balls, balls[1] @ graph)]
+
+    def cumulants(values: Floats) -> list[float]:
+        values = values - values.mean(axis=1, keepdims=True)
+        before = enumerate((matrix @ values for matrix in earlier), start=2)
+        return [
+            _k_statistic(own + values, order) - _k_statistic(own, order) for order, own in before
+        ]
+
+    return cumulants
 
 
 def _k_statistic(centred: Floats, order: int) -> float:

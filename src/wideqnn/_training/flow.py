@@ -14,7 +14,10 @@ from wideqnn._forecast.dynamics import read_lengths
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer, State
 
-_STIFF = 1000  # time × curvature from which an implicit solver takes fewer gradients
+_EXPLICIT_GRADIENTS = 12  # for each step
+_IMPLICIT_GRADIENTS, _IMPLICIT_JACOBIANS = 1200, 60  # for a whole run, typically
+_STABILITY_BOUND = 3.0  # step × curvature from which it is stability that limits DOP853's step
+_PATIENCE = 8  # steps between checks for stiffness, which can set in as the weights move
 _MOST_JACOBIAN_DOUBLES = 1 << 26
 _DOUBLINGS = 50  # of the time, on the way to infinity
 
@@ -70,19 +73,9 @@ class GradientFlow(Optimizer):
         curvature = max(float(objective.curvature(theta).max()), 1e-12)
         if not len(times := self._times(curvature)):
             return
-        solver, curve = self._solver(objective, theta, times[-1], curvature), None
+        path = _Path(objective, theta, times[-1], curvature, self.tolerance)
         for step, time in enumerate(times.tolist(), start=1):
-            while solver.t < time:
-                if (failure := solver.step()) is not None:
-                    raise InputError(
-                        f"Gradient flow failed at time {solver.t:.3g}: {failure} Raise the tolerance."
-                    )
-                curve = None
-            if time < solver.t:
-                curve = curve or solver.dense_output()
-            moved = theta + (curve(time) if curve and time < solver.t else solver.y).reshape(
-                theta.shape
-            )
+            moved = path.at(time)
             before, loss = loss, objective.value(moved)
             yield State(step, time, moved, loss)
             settled = np.abs(before - loss) <= self.tolerance**2 * np.abs(first) + 1e-14 * np.abs(
@@ -91,35 +84,75 @@ class GradientFlow(Optimizer):
             if self._length is None and settled.all():
                 return
 
-    def _solver(self, objective: Objective, theta: Floats, end: float, curvature: float) -> Any:
-        """It integrates the move from the start, which in a wide network is tiny beside theta."""
-        from scipy.integrate import BDF, DOP853
+
+class _Path:
+    """Starts with an explicit solver, and changes to an implicit one if the flow turns stiff.
+
+    It integrates the move from the start, which in a wide network is tiny beside theta.
+    """
+
+    def __init__(
+        self, objective: Objective, theta: Floats, end: float, curvature: float, tolerance: float
+    ) -> None:
+        from scipy.integrate import DOP853
+
+        self._objective, self._theta, self._end, self._steps = objective, theta, end, 0
+        self._accuracy = {
+            "rtol": tolerance,
+            "atol": tolerance / math.sqrt(theta.shape[1] * max(curvature, 1) + 1),
+        }
+        self._solver: Any = DOP853(self._velocity, 0.0, np.zeros(theta.size), end, **self._accuracy)
+        self._curve: Any = None
+        values = objective.rows.offset.size
+        self._may_change = theta.size * values <= _MOST_JACOBIAN_DOUBLES
+        side = min(values, theta.shape[1])
+        jacobian = theta.size * values * (8e-9 + 6e-11 * side) + 2e-10 * len(theta) * side**3
+        extra = _IMPLICIT_JACOBIANS * jacobian / objective.gradient_seconds(len(theta))
+        self._break_even = (
+            _IMPLICIT_GRADIENTS + extra
+        ) / _EXPLICIT_GRADIENTS  # in steps still to go
+
+    def at(self, time: float) -> Floats:
+        """The weights at a time that is no earlier than the last one asked for."""
+        while self._solver.t < time:
+            if self._may_change and self._steps % _PATIENCE == _PATIENCE - 1:
+                self._change_if_stiff()
+            if (failure := self._solver.step()) is not None:
+                raise InputError(
+                    f"Gradient flow failed at time {self._solver.t:.3g}: {failure} Raise the tolerance."
+                )
+            self._steps, self._curve = self._steps + 1, None
+        if time == self._solver.t:
+            return self._weights(self._solver.y)
+        self._curve = self._curve or self._solver.dense_output()
+        return self._weights(self._curve(time))
+
+    def _weights(self, move: Floats) -> Floats:
+        return self._theta + move.reshape(self._theta.shape)
+
+    def _velocity(self, _: float, move: Floats) -> Floats:
+        return -self._objective.gradient(self._weights(move), self._objective.rows)[1].ravel()
+
+    def _change_if_stiff(self) -> None:
+        from scipy.integrate import BDF
         from scipy.sparse import csc_array
 
-        def velocity(_: float, move: Floats) -> Floats:
-            return -objective.gradient(theta + move.reshape(theta.shape), objective.rows)[1].ravel()
-
-        accuracy = {
-            "rtol": self.tolerance,
-            "atol": self.tolerance / math.sqrt(theta.shape[1] * max(curvature, 1) + 1),
-        }
-        affordable = theta.size * objective.rows.offset.size <= _MOST_JACOBIAN_DOUBLES
-        if (
-            end * curvature < _STIFF
-            or not affordable
-            or (factor := objective.gauss_newton(theta)) is None
-        ):
-            return DOP853(velocity, 0.0, np.zeros(theta.size), end, **accuracy)
-        solver = BDF(
-            velocity, 0.0, np.zeros(theta.size), end, jac=csc_array((theta.size,) * 2), **accuracy
+        time, move, step = self._solver.t, self._solver.y, self._solver.step_size
+        if self._end - time < self._break_even * step:
+            return
+        if step * self._objective.curvature(self._weights(move)).max() < _STABILITY_BOUND:
+            return
+        self._may_change = False
+        if (factor := self._objective.gauss_newton(self._weights(move))) is None:
+            return
+        nothing = csc_array((move.size, move.size))
+        self._solver = solver = BDF(
+            self._velocity, time, move, self._end, jac=nothing, **self._accuracy
         )
         # BDF would factor a P × P matrix. It gets one of low rank instead, through its own hooks.
         solver.J, solver.I = _LowRank(factor), 1.0
-        solver.jac = lambda _, move: _LowRank(
-            objective.gauss_newton(theta + move.reshape(theta.shape))
-        )
+        solver.jac = lambda _, move: _LowRank(self._objective.gauss_newton(self._weights(move)))
         solver.lu, solver.solve_lu = (lambda matrix: matrix), _LowRank.solve
-        return solver
 
 
 class _LowRank:
@@ -128,8 +161,15 @@ class _LowRank:
     __array_ufunc__ = None  # so that NumPy's scalars defer to __rmul__
 
     def __init__(self, factor: Any) -> None:
-        _, sizes, self._axes = np.linalg.svd(factor, full_matrices=False)
-        self._eigenvalues, self._step = sizes[..., None] ** 2, 0.0
+        """AᵀA = RᵀR, where the rows R are orthogonal and their squared lengths the eigenvalues."""
+        transposed, is_wide = factor.transpose(0, 2, 1), factor.shape[1] <= factor.shape[2]
+        values, vectors = np.linalg.eigh(factor @ transposed if is_wide else transposed @ factor)
+        self._eigenvalues, self._step, axes = (
+            np.maximum(values, 0)[..., None],
+            0.0,
+            vectors.transpose(0, 2, 1),
+        )
+        self._rows = axes @ factor if is_wide else np.sqrt(self._eigenvalues) * axes
 
     def __rmul__(self, step: float) -> "_LowRank":
         self._step = step
@@ -139,6 +179,6 @@ class _LowRank:
         return self
 
     def solve(self, right: Floats) -> Floats:
-        along = self._axes @ right.reshape(len(self._axes), -1, 1)
-        damped = along * (self._step * self._eigenvalues / (1 + self._step * self._eigenvalues))
-        return right - (damped.transpose(0, 2, 1) @ self._axes).ravel()
+        along = self._rows @ right.reshape(len(self._rows), -1, 1)
+        damped = along * (self._step / (1 + self._step * self._eigenvalues))
+        return right - (damped.transpose(0, 2, 1) @ self._rows).ravel()

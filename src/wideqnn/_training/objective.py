@@ -102,6 +102,10 @@ class Objective:
             gradient[:, self._frozen] = 0
         return scale * loss.value(f, y), gradient
 
+    def gradient_seconds(self, members: int) -> float:
+        """Roughly, with the cost of the call itself."""
+        return 1e-4 + members * self._model._seconds(len(self.rows.X))
+
     def gauss_newton(self, theta: Floats) -> Floats | None:
         """A (S, values, P) such that AᵀA is the stiff part of the loss's Hessian."""
         f, jacobian = self._model._jacobian(theta, self.rows.X)

@@ -10,6 +10,7 @@ import numpy as np
 
 from wideqnn._arrays import Bools, Floats, Ints
 from wideqnn._checks import whole_number
+from wideqnn._engine.threads import serial_blas
 from wideqnn._errors import DivergedError, InputError
 from wideqnn._models.model import Model, random_generator
 from wideqnn._progress import is_shown, show_progress, task
@@ -40,6 +41,12 @@ class Run:
     optimizer: Optimizer
     _X: Floats = field(kw_only=True)
     _repeat: Callable[[Model], "Run"] = field(kw_only=True)  # the same training, for another model
+
+    def completed(self) -> "Run":
+        """This run, or KeyboardInterrupt if it was interrupted: for code that cannot use a part."""
+        if self.status == "interrupted":
+            raise KeyboardInterrupt
+        return self
 
     def __repr__(self) -> str:
         first, last = np.mean(self.loss[..., 0]), np.mean(self.loss[..., -1])
@@ -153,7 +160,10 @@ def train(
     recorder = _Recorder(
         model, None if record is None else model._inputs(record, "record"), record_weights, every
     )
-    with show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress):
+    with (
+        show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress),
+        serial_blas(),
+    ):
         return run(model, recorder, callback, shots, guard)
 
 

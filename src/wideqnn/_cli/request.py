@@ -1,0 +1,90 @@
+"""From a request to its rows and network, and from results to the terminal."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from wideqnn._budget import Budget
+from wideqnn._cli.circuit_file import load_network
+from wideqnn._cli.options import LAYERS, QUBITS, Request, TaskName
+from wideqnn._data.dataset import Dataset, Layout, load
+from wideqnn._errors import InputError
+from wideqnn._models.network import Network
+from wideqnn.circuits import brickwork
+
+
+class Loaded(NamedTuple):
+    train: Dataset
+    test: Dataset
+    network: Network
+    description: dict[str, Any]  # for the JSON
+
+
+def open_request(request: Request) -> Loaded:
+    classify = None if request.task is None else request.task == TaskName.classification
+    layout = Layout(
+        request.target, request.drop or (), classify, request.header, request.decimal, request.sheet
+    )
+    train, test, notes = load(request.data, request.test, layout, request.seed)
+    print_notes(notes)
+    if not train.classify and not test.y.max() > test.y.min():
+        raise InputError(
+            "Every test row has the same target, so R² is undefined. Use more test rows."
+        )
+    budget, features, layers = (
+        Budget(memory=None if request.memory is None else request.memory * 1e9),
+        len(train.features),
+        None,
+    )
+    if request.circuit is None:
+        layers = request.layers or LAYERS
+        network = Network(brickwork(request.qubits or QUBITS, layers, features), budget=budget)
+    elif request.qubits or request.layers:
+        raise InputError(
+            "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
+        )
+    else:
+        with redirect_stdout(sys.stderr):  # what a user's file prints must not spoil the JSON
+            network = load_network(request.circuit, request.inputs.split(","), features, budget)
+    circuit = request.circuit or f"brickwork of {layers} layers"
+    return Loaded(
+        train, test, network, {"data": request.data, "circuit": circuit, "layers": layers}
+    )
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(note, file=sys.stderr)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(_without_nan(report)))
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_nan, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_lines(lines: Iterable[tuple[str, ...]]) -> None:
+    """Aligned columns. As Text, a name is never read as markup, and its control codes are escaped."""
+    table = Table.grid(padding=(0, 2))
+    for *headings, text in lines:
+        shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+        table.add_row(
+            *(Text(heading, "bold", no_wrap=True) for heading in headings),
+            Text(shown, overflow="fold"),
+        )
+    for column in table.columns[:-1]:
+        column.no_wrap = True
+    Console().print(table)

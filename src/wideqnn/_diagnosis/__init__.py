@@ -1,0 +1,1 @@
+"""Whether a circuit is worth training, and what to change."""

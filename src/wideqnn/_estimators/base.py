@@ -1,0 +1,119 @@
+"""What the estimators share: scikit-learn's conventions, scaling, and the coding of targets."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._errors import InputError
+from wideqnn._forecast.scores import class_targets
+from wideqnn._forecast.tuning import Standardiser
+from wideqnn._models.network import Network
+
+_LEAST_NOISE = 1e-3  # keeps probabilities finite after a perfect fit
+
+
+class Estimator(BaseEstimator, ABC):
+    """Fits standardised inputs to columns of targets that are about ±1."""
+
+    circuit: Any
+    random_state: Any
+
+    @abstractmethod
+    def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
+        """Sets `noise_`, the squared error expected on new rows."""
+
+    @abstractmethod
+    def _outputs(self, X: Floats) -> Floats:
+        """(n, columns), for standardised inputs."""
+
+    def _fit(self, X: Floats, targets: Floats) -> Any:
+        self.standardiser_ = Standardiser.of(X)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        self._fit_targets(self.standardiser_(X), targets, seed)
+        return self
+
+    def _standardised(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return self.standardiser_(validate_data(self, X, reset=False, dtype=np.float64))
+
+    def _given_network(self, features: int) -> Network | None:
+        """The user's circuit, if there is one."""
+        found = self.circuit
+        if callable(found) and not isinstance(found, Network):
+            found = found(features)
+        found = Network(found) if isinstance(found, Circuit) else found
+        if found is not None and not isinstance(found, Network):
+            raise InputError(
+                "circuit must be a wq.Circuit, a wq.Network, or a function of the number of "
+                f"features that returns one, not {found!r:.80}."
+            )
+        if found is not None and found.num_inputs != features:
+            raise InputError(
+                f"The circuit reads {found.num_inputs} inputs, but X has {features} features."
+            )
+        return found
+
+
+class Classifier(ClassifierMixin, Estimator):
+    noise_: float
+
+    def fit(self, X: Any, y: Any) -> Any:
+        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        check_classification_targets(y)
+        self.classes_, classes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(
+                f"y has only one class, {self.classes_[0]!r}, so there is nothing to learn."
+            )
+        return self._fit(
+            X, class_targets(classes, len(self.classes_), getattr(self.circuit, "num_outputs", 1))
+        )
+
+    def decision_function(self, X: Any) -> Floats:
+        """The network's outputs, near +1 for a row's class and −1 for the others; (n,) for two."""
+        outputs = self._outputs(self._standardised(X))
+        if len(self.classes_) > 2:
+            return outputs
+        return outputs[:, 0] if outputs.shape[1] == 1 else (outputs[:, 1] - outputs[:, 0]) / 2
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, if outputs are ±1 plus Gaussian noise of variance `noise_`."""
+        scores = self.decision_function(X)
+        scores = scores if scores.ndim == 2 else np.stack([0 * scores, scores], axis=1)
+        return softmax(2 * scores / max(self.noise_, _LEAST_NOISE), axis=1)
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        return self.classes_[
+            scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
+        ]
+
+
+class Regressor(RegressorMixin, Estimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Any:
+        X, y = validate_data(
+            self, X, y, dtype=np.float64, y_numeric=True, multi_output=True, ensure_min_samples=2
+        )
+        y = np.asarray(y, float)
+        self.target_mean_, self.target_std_ = y.mean(axis=0), y.std(axis=0)
+        return self._fit(X, Standardiser.of(y)(y).reshape(len(y), -1))
+
+    def predict(self, X: Any) -> Any:
+        return self._spread(self._outputs(self._standardised(X))) + self.target_mean_
+
+    def _spread(self, outputs: Floats) -> Floats:
+        """Outputs in the shape and scale of y."""
+        return outputs.reshape(len(outputs), *np.shape(self.target_mean_)) * self.target_std_

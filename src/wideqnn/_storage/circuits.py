@@ -1,0 +1,163 @@
+"""Circuits and observables as plain values. Gates and functions go by name, not by their place in a
+table, and what is read back is checked in full, because compiled code trusts its indices."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wideqnn import circuits
+from wideqnn._arrays import Array, distinct, owners_of
+from wideqnn._checks import real_array
+from wideqnn._circuit import gates
+from wideqnn._circuit.circuit import MOST_PREPARED_QUBITS, Circuit
+from wideqnn._circuit.expressions import CONSTANT, NODE, OPERATIONS, TERM
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import Gate
+from wideqnn._circuit.observables import FACTORS, Observables
+from wideqnn._circuit.synthesis import unitary_gate
+
+_FIXED = gates.GATES | {
+    g.name: g
+    for g in (gates.DEPOLARIZE, gates.PAULI_CHANNEL, gates.AMPLITUDE_DAMP, gates.DAMPING_CHANNEL)
+}
+_FUNCTIONS = [operation.function.__name__ for operation in OPERATIONS]
+
+
+def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
+    seamless: Any = circuit.seamless
+    return {
+        "num_qubits": circuit.num_qubits,
+        "inputs": circuit.input_names or circuit.num_inputs,
+        "weights": circuit.weight_names or circuit.num_weights,
+        "definitions": [[gate.name, gate.detail] for gate in circuit.definitions],
+        "gates": circuit.gates,
+        "qubits": circuit.qubits,
+        "parameters": circuit.parameters,
+        "functions": _FUNCTIONS,
+        "nodes": circuit.nodes,
+        "seamless": seamless and [seamless.func.__name__, *seamless.args],
+    }
+
+
+def read_circuit(fields: dict[str, Any]) -> Circuit:
+    empty = Circuit(fields["num_qubits"], fields["inputs"], fields["weights"])._freeze()
+    definitions = tuple(_definition(*item) for item in fields["definitions"])
+    nodes, leaves = _flat(fields["nodes"], NODE).copy(), empty.num_weights + empty.num_inputs
+    codes = np.array([_FUNCTIONS.index(name) for name in fields["functions"]], int)
+    nodes["operation"] = codes[_indices(nodes["operation"], len(codes))]
+    circuit = empty._replace(
+        definitions=definitions,
+        gates=_indices(fields["gates"], len(definitions)),
+        qubits=_indices(fields["qubits"], empty.num_qubits),
+        parameters=_flat(fields["parameters"], TERM),
+        nodes=nodes,
+    )
+    _require(
+        circuit.parameter_starts()[-1] == len(circuit.parameters),
+        "its gates and angles do not match",
+    )
+    _check_rows(circuit.qubit_starts(), circuit.qubits)
+    earlier = leaves + np.arange(len(nodes))
+    for terms, limit in (
+        (circuit.parameters, leaves + len(nodes)),
+        (nodes["left"], earlier),
+        (nodes["right"], earlier),
+    ):
+        real_array([terms["scale"], terms["offset"]], "An angle")
+        _require(
+            ((terms["node"] >= CONSTANT) & (terms["node"] < limit)).all(),
+            "an angle is out of range",
+        )
+    is_channel, is_state = (
+        np.array(flags, bool)[circuit.gates]
+        for flags in (
+            [g.is_channel for g in definitions],
+            [g.name == "prepare_state" for g in definitions],
+        )
+    )
+    _require(
+        (
+            circuit.parameters["node"][is_channel[owners_of(circuit.parameter_starts())]]
+            == CONSTANT
+        ).all(),
+        "a channel varies",
+    )
+    is_first = np.zeros(len(circuit.qubits), bool)
+    is_first[np.unique(circuit.qubits, return_index=True)[1]] = True
+    _require(
+        is_first[is_state[owners_of(circuit.qubit_starts())]].all(), "a start state comes late"
+    )
+    result = Circuit._from(circuit)
+    if fields["seamless"]:
+        name, *sizes = fields["seamless"]
+        result._seamless = partial(
+            {own: getattr(circuits, own) for own in circuits.__all__}[name], *sizes
+        )
+    return result
+
+
+def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observables:
+    constants, coefficients = (
+        _flat(real_array(fields[name], name), np.float64) for name in ("constants", "coefficients")
+    )
+    qubits, letters = (
+        _indices(fields["qubits"], num_qubits),
+        _indices(fields["letters"], len(FACTORS)),
+    )
+    starts, outputs = (
+        _indices(fields["starts"], len(qubits) + 1),
+        _indices(fields["outputs"], len(constants)),
+    )
+    sizes_match = len(starts) - 1 == len(coefficients) == len(outputs) and len(letters) == len(
+        qubits
+    )
+    _require(
+        sizes_match and starts[0] == 0 and (np.diff(starts) > 0).all() and letters.all(),
+        "its terms do not match",
+    )
+    _require(
+        len(constants) == 1 or (fields["listed"] and len(constants)), "its outputs do not match"
+    )
+    _check_rows(starts, qubits)
+    return Observables(
+        starts, qubits, letters, coefficients, outputs, constants, bool(fields["listed"])
+    )
+
+
+def _definition(name: str, detail: Any) -> Gate:
+    if name == "unitary":
+        return unitary_gate(detail)
+    if name == "pauli_rotation":
+        _require(
+            isinstance(detail, str) and detail and not detail.strip("IXYZ"),
+            "a Pauli string is not one",
+        )
+        return gates.pauli_rotation(detail)
+    if name == "prepare_state":
+        _require(1 <= detail[0] <= MOST_PREPARED_QUBITS, "a start state is too large")
+        return gates.state_preparation(detail[0], bool(detail[1]))
+    return _FIXED[name]
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def _flat(array: Array, dtype: Any) -> Array:
+    _require(array.ndim == 1 and array.dtype == dtype, "an array has the wrong type")
+    return array
+
+
+def _indices(array: Array, limit: int) -> Array:
+    _require(
+        array.ndim == 1 and array.dtype.kind == "i" and ((array >= 0) & (array < limit)).all(),
+        "an index is out of range",
+    )
+    return array
+
+
+def _check_rows(starts: Array, qubits: Array) -> None:
+    _require(starts[-1] == len(qubits), "its qubits do not match")
+    _require(len(distinct(owners_of(starts), qubits)[0]) == len(qubits), "a qubit is repeated")

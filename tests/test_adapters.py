@@ -1,0 +1,101 @@
+"""Derivatives by inputs, and PyTorch and JAX."""
+
+import jax
+import jax.test_util
+import numpy as np
+import pytest
+import torch
+from reference import assert_close, differentiate, random_case
+
+import wideqnn as wq
+from wideqnn.jax import as_function
+from wideqnn.torch import QuantumLayer
+
+X = np.array([[0.3, -0.7], [1.1, 0.4], [-0.2, 0.9]])
+
+
+def reuploading():
+    circuit = wq.circuits.brickwork(4, 2, 2)
+    circuit.rx(circuit.inputs[0] * circuit.weights[0] + np.sin(circuit.inputs[1]), 1)
+    return circuit
+
+
+MODELS = {
+    "one output": lambda: wq.Network(reuploading(), norm=2.0),
+    "many outputs": lambda: wq.Network(reuploading(), ["Z0", "Z1", "X2", "Z3 Y1", "Y0"]),
+    "centred": lambda: wq.Network(wq.circuits.brickwork(4, 2, 2)).centered(),
+    "copies": lambda: wq.Copies(wq.Network(reuploading()), 2),
+    "mixture": lambda: wq.Mixture(wq.Network(wq.circuits.thesis(2, 1), wq.Projector("00")), 3),
+}
+
+
+@pytest.fixture(autouse=True)
+def _double_precision():
+    with jax.enable_x64():
+        yield
+
+
+def weights_of(model, *members):
+    return np.random.default_rng(0).normal(size=(*members, model.num_weights))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_derivatives_by_inputs_match_the_twin(seed):
+    case, theta = random_case(seed, noisy=seed % 3 == 0, most_qubits=4), np.array([0.4, -0.9, 1.3])
+    expected = differentiate(lambda x, _: case.values(theta, [x]), X[0], None, 2.0**-8)
+    assert_close(case.network().input_jacobian(theta, X[:1]), expected)
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("members", [(), (2,)])
+def test_pytorch_gradcheck(name, members):
+    model = MODELS[name]()
+    layer, rows = (
+        QuantumLayer(model, weights_of(model, *members), dtype=torch.float64),
+        torch.tensor(X, requires_grad=True),
+    )
+    assert_close(layer(rows).detach(), model(weights_of(model, *members), X))
+    assert torch.autograd.gradcheck(
+        lambda w, x: torch.func.functional_call(layer, {"weight": w}, x), (layer.weight, rows)
+    )
+
+
+def test_a_layer_keeps_dtypes_and_leading_axes_and_is_seeded():
+    model = wq.Network(wq.circuits.brickwork(4, 2, 2), ["Z0", "Z1", "Z2"])
+    layers = [QuantumLayer(model) for _ in range(2) if torch.manual_seed(0)]
+    assert torch.equal(layers[0].weight, layers[1].weight)
+    values = layers[0](torch.ones(5, 4, 2))
+    assert (values.shape, values.dtype, layers[0](torch.ones(2)).shape) == (
+        (5, 4, 3),
+        torch.float32,
+        (3,),
+    )
+    values.sum().backward()
+    assert_close(
+        layers[0].weight.grad,
+        20 * model.jacobian(layers[0].weight.detach(), [[1, 1]])[0].sum(axis=0),
+        1e-4,
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_jax_check_grads(name):
+    model = MODELS[name]()
+    function, theta = as_function(model), weights_of(model)
+    assert_close(jax.jit(function)(theta, X), model(theta, X))
+    modes = ("fwd", "rev") if model.num_outputs == 1 and name != "mixture" else ("rev",)
+    jax.test_util.check_grads(function, (theta, X), order=1, modes=modes)
+    assert_close(jax.jit(jax.jacrev(function))(theta, X), model.jacobian(theta, X))
+
+
+@pytest.mark.parametrize("name", ["one output", "many outputs"])
+def test_jax_vmap(name):
+    model = MODELS[name]()
+    function, theta = as_function(model), weights_of(model, 3)
+    assert_close(jax.vmap(function, (0, None))(theta, X), model(theta, X))
+    assert_close(jax.vmap(function, (None, 0))(theta[0], X), model(theta[0], X))
+    assert_close(jax.vmap(function)(theta, X), model(theta, X)[range(3), range(3)])
+    assert_close(jax.vmap(jax.vmap(function, (None, 0)), (0, None))(theta, X), model(theta, X))
+    assert_close(
+        jax.vmap(jax.jacrev(function), (None, 0))(theta[0], X), model.jacobian(theta[0], X)
+    )

@@ -1,0 +1,146 @@
+"""Each finding fires on a circuit built to have its fault, and none on the default circuit."""
+
+import numpy as np
+import pytest
+from reference import Case
+from sklearn.datasets import load_iris
+from test_kernels import correlated_ring
+
+import wideqnn as wq
+
+X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
+Y = np.tanh(2 * X[:, 0] * X[:, 1] + X[:, 0])
+
+
+def ring(qubits=400, layers=3, inputs=2, **options):
+    return wq.Network(wq.circuits.brickwork(qubits, layers, inputs), **options)
+
+
+def built(encode, qubits=6):
+    def build(c, x, w):
+        for layer in range(2):
+            c.ry(w[layer * qubits : (layer + 1) * qubits], range(qubits))
+            encode(c, x, np.arange(qubits), layer)
+            c.cz(range(layer, qubits - 1, 2), range(layer + 1, qubits, 2))
+
+    return Case(build, qubits, 2, 2 * qubits).network()
+
+
+def with_last_rz():
+    circuit = wq.Circuit(2, 2, 4)
+    circuit.ry(circuit.weights[:2] + circuit.inputs, [0, 1])
+    circuit.rz(circuit.weights[2:], [0, 1])
+    return wq.Network(circuit)
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_none_fires_on_the_default_circuit(normalised):
+    net = ring(1000, 4)
+    diagnosis = wq.diagnose(net.normalized(X) if normalised else net, X, Y)
+    assert list(diagnosis) == []
+    assert len(diagnosis.checks) == 11
+    assert "no quantum advantage" in diagnosis["cost"].message
+    assert diagnosis["learning rate"].value == pytest.approx(
+        wq.Forecast(net.normalized(X) if normalised else net, X, Y).max_learning_rate
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "phrase"),
+    [
+        (
+            "vanishing gradients",
+            lambda: wq.diagnose(ring(14, observable=wq.Projector("0" * 14)), X, Y),
+            "local terms",
+        ),
+        (
+            "dead weights",
+            lambda: wq.diagnose(with_last_rz(), X, Y),
+            "2 of 4 weights have no gradient: w[2], w[3]",
+        ),
+        ("dead weights", lambda: wq.diagnose(wq.Network(wq.Circuit(2, 2, 1)), X, Y), "1 of 1"),
+        (
+            "unread features",
+            lambda: wq.diagnose(built(lambda c, x, q, _: c.ry(x[0], q)), X, Y),
+            "x[1]",
+        ),
+        (
+            "symmetry",
+            lambda: wq.diagnose(built(lambda c, x, q, k: c.rx(x[(q + k) % 2], q)), X, Y),
+            "x from −x",
+        ),
+        (
+            "symmetry",
+            lambda: wq.diagnose(built(lambda c, x, q, _: c.ry(x[0] + x[1], q)), X, Y),
+            "x[0] from x[1]",
+        ),
+        (
+            "symmetry",
+            lambda: wq.diagnose(ring(8), np.vstack([X, X[3] + [2 * np.pi, 0]]), [*Y, 0]),
+            "row 3 from row 80",
+        ),
+        ("input scale", lambda: wq.diagnose(ring(), 16 * X, Y), "Multiply the inputs by 0.0625"),
+        ("mean", lambda: wq.diagnose(correlated_ring(400).network(), X, Y), "centered()"),
+        ("reach", lambda: wq.diagnose(ring(layers=1), X, np.sign(X[:, 0] * X[:, 1])), "RBF"),
+        (
+            "learning rate",
+            lambda: wq.diagnose(ring(), X, Y, learning_rate=1.0),
+            "mean squared error",
+        ),
+        ("shots", lambda: wq.diagnose(ring(8).with_noise(depolarize=0.5), X, Y), "shots"),
+        ("forecast", lambda: wq.diagnose(ring(4), X, Y), "Real networks trained on 48 rows"),
+    ],
+)
+def test_each_fault_is_found(name, call, phrase):
+    diagnosis = call()
+    assert name in [finding.name for finding in diagnosis]
+    assert phrase in f"{diagnosis[name].message} {diagnosis[name].remedy}"
+    assert "FAULT" in str(diagnosis)
+
+
+def test_a_slow_circuit_is_flagged(monkeypatch):
+    monkeypatch.setattr("wideqnn._engine.pauli.executor.SECONDS_PER_OPERATION", 1.0)
+    diagnosis = wq.diagnose(ring(20), X[:10], Y[:10])
+    assert diagnosis["cost"].fired
+    assert "advantage" not in diagnosis["cost"].message
+    assert "No real networks" in diagnosis["forecast"].message or diagnosis["forecast"].fired
+
+
+def test_trends_tell_a_plateau_from_a_local_cost():
+    def projected(qubits):
+        circuit = wq.Circuit(qubits, weights=qubits)
+        circuit.rx(circuit.weights, range(qubits))
+        return wq.Network(circuit, wq.Projector("0" * qubits))
+
+    trend = wq.gradient_trend(projected, [2, 4, 8])
+    np.testing.assert_allclose(trend["variance"], (3 / 8) ** np.array([1, 3, 7]) / 8)
+    assert wq.diagnose(ring(8), X, Y, trend=trend)["vanishing gradients"].fired
+    assert abs(wq.gradient_trend(ring, [50, 400], X)["power"].iloc[-1]) < 1e-9
+
+
+def test_compare_ranks_by_what_can_be_learned():
+    candidates = {
+        "flat": ring(layers=1),
+        "<b>": ring(),
+        "deep": ring(400, 40, budget=wq.Budget(memory=1e8)),
+    }
+    table = wq.compare(candidates, X, np.where(X[:, 0] * X[:, 1] > 0, "same", "opposite"))
+    assert list(table.index) == ["<b>", "flat", "deep"]
+    assert table["error"].iloc[0] < 0.6 < 0.9 < table["error"].iloc[1]
+    assert "too costly" in table.loc["deep", "note"]
+    assert (
+        wq.compare({"ring": wq.circuits.brickwork(100, 3, 4)}, *load_iris(return_X_y=True))[
+            "error"
+        ].iloc[0]
+        < 0.15
+    )
+
+
+def test_the_spread_of_the_loss_matches_samples():
+    model = wq.Copies(correlated_ring(8).network(), 2)
+    y = np.stack([Y, -Y], axis=1)[:6]
+    forecast = wq.Forecast(model, X[:6], y)
+    losses = 0.5 * np.square(forecast.predict(X[:6], 0.05).sample(40_000, seed=0) - y).sum(
+        axis=(1, 2)
+    )
+    assert forecast.loss_std(0.05) == pytest.approx(losses.std(), rel=0.03)

@@ -1,0 +1,85 @@
+import pickle
+
+import pytest
+from reference import assert_close
+from sklearn.datasets import load_diabetes, load_wine
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import wideqnn as wq
+from wideqnn.estimators import (
+    InfiniteWidthClassifier,
+    InfiniteWidthRegressor,
+    MixtureClassifier,
+    MixtureRegressor,
+    QNNClassifier,
+    QNNRegressor,
+)
+
+SMALL = {"qubits": 24, "layers": 2, "input_scale": 0.3}
+SHORT = {"experts": 16, "optimizer": wq.Adam(0.1, 40)}
+
+
+@parametrize_with_checks(
+    [
+        InfiniteWidthClassifier(**SMALL),
+        InfiniteWidthRegressor(**SMALL),
+        QNNClassifier(**SMALL, max_steps=40),
+        QNNRegressor(**SMALL, max_steps=40),
+        MixtureClassifier(**SHORT),
+        MixtureRegressor(**SHORT),
+    ]
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("family", [InfiniteWidthClassifier, QNNClassifier, MixtureClassifier])
+def test_a_classifier_with_no_arguments(family):
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    X, X_test, y, y_test = train_test_split(
+        X, y.map({0: "barolo", 1: "grignolino", 2: "barbera"}), random_state=0
+    )
+    model = family().fit(X, y)
+    assert model.score(X_test, y_test) > 0.93
+    assert model.predict_proba(X_test).max(axis=1).mean() > 0.9
+    assert list(model.feature_names_in_) == list(X.columns)
+    assert_close(
+        pickle.loads(pickle.dumps(model)).decision_function(X_test), model.decision_function(X_test)
+    )
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(X_test[X.columns[::-1]])
+
+
+@pytest.mark.parametrize("family", [InfiniteWidthRegressor, QNNRegressor, MixtureRegressor])
+def test_a_regressor_with_no_arguments(family):
+    X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=1)
+    assert family().fit(X, y).score(X_test, y_test) > 0.35
+
+
+def test_the_spread_is_the_forecasts_in_the_units_of_y():
+    X, y = load_diabetes(return_X_y=True)
+    model = InfiniteWidthRegressor(input_scale=0.2, time=0.5).fit(X[:100], y[:100])
+    standard = 0.2 * (X - X[:100].mean(axis=0)) / X[:100].std(axis=0)
+    net = wq.Network(wq.circuits.brickwork(1000, 4, 10)).normalized(standard[:100])
+    g = wq.Forecast(net, standard[:100], (y[:100] - y[:100].mean()) / y[:100].std()).predict(
+        standard[100:], 0.5
+    )
+    mean, std = model.predict(X[100:], return_std=True)
+    assert_close(mean, g.mean * y[:100].std() + y[:100].mean(), 1e-7)
+    assert_close(std, g.std * y[:100].std(), 1e-7)
+
+
+@pytest.mark.parametrize("family", [InfiniteWidthClassifier, QNNClassifier, MixtureClassifier])
+def test_a_users_circuit_in_a_searched_pipeline(family):
+    pipeline = make_pipeline(PCA(3, whiten=True), family(wq.circuits.lattice(2, 2, 3, 3)))
+    name = pipeline.steps[-1][0]
+    pipeline.set_params(
+        **{f"{name}__{key}": value for key, value in SHORT.items() if family is MixtureClassifier}
+    )
+    search = GridSearchCV(pipeline, {f"{name}__input_scale": [0.4, 40.0]}, cv=2).fit(
+        *load_wine(return_X_y=True)
+    )
+    assert search.best_params_ == {f"{name}__input_scale": 0.4}

@@ -1,0 +1,116 @@
+"""Model files."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import assert_close, random_case
+from sklearn.datasets import load_iris
+
+import wideqnn as wq
+
+SAMPLE = Path(__file__).parent / "samples" / "version-1.wqnn"
+THETA, X = np.array([0.4, -0.9, 1.3]), np.array([[0.3, -0.7]])
+
+
+def again(obj, tmp_path):
+    wq.save(obj, tmp_path / "model")
+    return wq.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_network(seed, tmp_path):
+    net = random_case(seed, noisy=True).network(norm=1.7, init=wq.Normal([0, 1, 2], 0.5))
+    loaded = again(net, tmp_path)
+    assert np.array_equal(loaded.jacobian(THETA, X), net.jacobian(THETA, X))
+    assert np.array_equal(loaded.init(0), net.init(0))
+
+
+def test_version_one_opens_whole():
+    stored = wq.load(SAMPLE)
+    for name in ("network", "copies", "mixture"):
+        assert_close(stored[name](stored[f"{name} theta"], X), stored[f"{name} values"])
+    rows = load_iris(as_frame=True).data[::15]
+    for name in wq.estimators.__all__:
+        call = (
+            stored[name].predict if name.endswith("Regressor") else stored[name].decision_function
+        )
+        assert_close(call(rows), stored[f"{name} values"], 1e-8)
+    assert stored["QNNClassifier"].classes_.tolist() == ["setosa", "versicolor", "virginica"]
+    assert stored["copies"].network.infinite_width().num_qubits > 4
+
+
+@pytest.mark.parametrize("name", ["InfiniteWidthClassifier", "QNNRegressor", "MixtureClassifier"])
+def test_an_estimator_predicts_the_same_in_a_new_process(name, tmp_path):
+    rows, y = load_iris(return_X_y=True)
+    model = getattr(wq.estimators, name)(input_scale=0.3).fit(rows[::3], y[::3])
+    wq.save(model, tmp_path / "model")
+    method = "predict" if name.endswith("Regressor") else "predict_proba"
+    code = f"import sys, wideqnn; print(wideqnn.load(sys.argv[1]).{method}({rows[1::20].tolist()}).tolist())"
+    printed = subprocess.run(
+        [sys.executable, "-c", code, tmp_path / "model"], capture_output=True, check=True
+    ).stdout
+    assert_close(json.loads(printed), getattr(model, method)(rows[1::20]), 1e-12)
+
+
+def rewritten(path, change=lambda manifest: None, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(SAMPLE) as source, zipfile.ZipFile(path, "w", compression) as target:
+        manifest = json.loads(source.read("manifest.json"))
+        change(manifest)
+        for name in source.namelist():
+            target.writestr(
+                name, json.dumps(manifest) if name == "manifest.json" else source.read(name)
+            )
+    return path
+
+
+def test_a_file_that_cannot_be_read_gets_a_clear_error(tmp_path):
+    def narrow(manifest):
+        manifest["object"]["fields"]["network"]["fields"]["circuit"]["fields"]["num_qubits"] = 1
+
+    (tmp_path / "cut").write_bytes(SAMPLE.read_bytes()[:5000])
+    for path, message in (
+        (tmp_path / "missing", "No such file"),
+        (tmp_path / "cut", "damaged"),
+        (
+            rewritten(tmp_path / "newer", lambda manifest: manifest.update(version=2)),
+            "newer wideqnn",
+        ),
+        (rewritten(tmp_path / "packed", compression=zipfile.ZIP_DEFLATED), "compressed"),
+        (rewritten(tmp_path / "narrow", narrow), "out of range"),
+    ):
+        with pytest.raises(wq.InputError, match=message):
+            wq.load(path)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, SAMPLE.stat().st_size - 1 if SAMPLE.exists() else 0), st.integers(1, 255))
+def test_a_changed_byte_is_refused_or_harmless(tmp_path_factory, place, flip):
+    data, path = bytearray(SAMPLE.read_bytes()), tmp_path_factory.mktemp("flipped") / "model"
+    data[place] ^= flip
+    path.write_bytes(data)
+    try:
+        stored = wq.load(path)
+    except wq.InputError:
+        return
+    assert_close(stored["network"](stored["network theta"], X), stored["network values"])
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    wq.save({"theta": THETA}, tmp_path / "model")
+    with pytest.raises(wq.InputError, match="function cannot be saved"):
+        wq.save({"call": full}, tmp_path / "model")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(wq.InputError, match="No space left"):
+        wq.save({"theta": 2 * THETA}, tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert_close(wq.load(tmp_path / "model")["theta"], THETA)

@@ -1,0 +1,88 @@
+"""Studies write their tables, survive a kill, and do not depend on where they run."""
+
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+import wideqnn as wq
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    return folder, wq.study_gaussian(folder, quick=True)
+
+
+def wait_for_parts(folder, count, alive):
+    while len(list(folder.glob("parts/*.json"))) < count:
+        assert alive()
+        time.sleep(0.02)
+
+
+def test_the_gaussian_study(local):
+    folder, study = local
+    exponents = study.exponents.set_index(["family", "quantity", "stage"])["exponent"]
+    assert exponents["chain", "linear gap", "infinite"] == pytest.approx(-1, abs=0.3)
+    assert exponents["lattice", "coupling mismatch", "early"] == pytest.approx(-0.5, abs=0.15)
+    assert exponents["global", "W1", "start"] > 0
+    assert len(pd.read_csv(folder / "results.csv")) == len(study.results)
+    assert {path.name for path in folder.glob("*.png")} == {
+        "distance.png",
+        "laziness.png",
+        "bounds.png",
+    }
+
+
+def test_the_mean_field_study(tmp_path):
+    exponents = wq.study_meanfield(tmp_path, quick=True).exponents
+    early = exponents.query("target == 'all' and time == 1").set_index("quantity")["exponent"]
+    assert early["variance"] == pytest.approx(-1, abs=0.2)
+    assert early["loss"] == pytest.approx(0, abs=0.1)
+    drifts = exponents.query("experiment == 'regimes'").set_index("quantity")["exponent"]
+    assert drifts["drift of the NTK"] < -0.7 < -0.3 < drifts["drift of M"]
+
+
+def test_a_killed_study_resumes_to_the_same_result(local, tmp_path):
+    command = [sys.executable, "-m", "wideqnn", "study", "gaussian", "--quick", "--out", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        wait_for_parts(tmp_path, 3, lambda: process.poll() is None)
+        process.kill()
+    assert not (tmp_path / "results.csv").exists()
+    pd.testing.assert_frame_equal(wq.study_gaussian(tmp_path, quick=True).results, local[1].results)
+
+
+def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(local, tmp_path):
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    import psutil
+
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        LocalCluster(**options) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        victim = min(client.run(os.getpid).values())
+        study = pool.submit(wq.study_gaussian, tmp_path, quick=True, client=client)
+        wait_for_parts(tmp_path, 2, lambda: not study.done())
+        psutil.Process(victim).kill()
+        pd.testing.assert_frame_equal(study.result().results, local[1].results)
+
+
+def test_a_folder_that_holds_anything_else_is_refused(local, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(wq.InputError, match="not empty"):
+        wq.study_gaussian(tmp_path, quick=True)
+    with pytest.raises(wq.InputError, match="other settings"):
+        wq.study_gaussian(local[0], quick=True, seed=1)
+    assert (tmp_path / "results.csv").read_text() == "mine"
