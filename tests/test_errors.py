@@ -118,7 +118,7 @@ def test_a_deep_wide_circuit_is_refused_with_its_estimate():
         lambda net, rows: net.kernels(rows),
         lambda net, rows: net.empirical_ntk(THETA, rows),
         lambda net, rows: net.jacobian(np.zeros((10_000, 8)), rows),
-        lambda net, rows: wq.Forecast(net, rows, rows[:, 0]),
+        lambda net, rows: wq.Forecast(net, rows, rows[:, 0], rank=len(rows)),
     ],
 )
 def test_results_beyond_the_memory_budget_are_refused(call):

@@ -89,6 +89,11 @@ def test_every_arrangement_of_lanes_agrees_with_one_point_at_a_time(members, row
     assert_close(net(theta, X), values)
     assert_close(net.jacobian(theta, X), jacobian)
     assert_close(net.vjp(theta, X, y), np.einsum("nc,sncp->sp", y, jacobian))
+    assert_close(
+        net.empirical_ntk_product(theta, X[:1], y, X),
+        np.einsum("sicp,sjdp,jd->sic", jacobian[:, :1], jacobian, y),
+        1e-9,
+    )
     loss, gradient = net.loss_and_gradient(theta, X, y)
     assert_close(loss, 0.5 * ((values - y) ** 2).sum(axis=(1, 2)), 1e-9)
     assert_close(gradient, np.einsum("snc,sncp->sp", values - y, jacobian))

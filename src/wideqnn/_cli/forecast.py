@@ -17,6 +17,8 @@ from wideqnn._forecast.verdict import Verdict
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
+_MOST_BASELINE_ROWS = 10_000  # a support vector machine takes n² time or more
+
 
 class Problem(NamedTuple):
     """Standardised rows, the labels as numbers, and the columns that the network is to fit."""
@@ -76,8 +78,10 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         )
     else:
         metric, scores = "r2", expected_r2(prediction, y_test[:, None])
+    some = np.sort(np.random.default_rng(seed).permutation(len(X))[:_MOST_BASELINE_ROWS])
     linear, rbf = (
-        baseline.fit(X, y).score(X_test, y_test) for baseline in _baselines(train.classify)
+        baseline.fit(X[some], y[some]).score(X_test, y_test)
+        for baseline in _baselines(train.classify)
     )
     cones, trial = network.light_cones(), run_trial(forecast._network, scale * X, targets, seed)
     verdict = Verdict((trial.check, *forecast.verdict.checks))
@@ -104,7 +108,9 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         "learning_rate_mse": rate * len(X) / 2,
         "max_learning_rate": forecast.max_learning_rate,
         "max_learning_rate_mse": forecast.max_learning_rate * len(X) / 2,
-        "kernel_error": float(prediction.kernel_error.max()),
+        "kernel_error": float(np.sqrt(np.mean(prediction.kernel_error**2))),
+        "rank": forecast.rank,
+        "baseline_rows": len(some),
         "trusted": verdict.trusted,
         "verdict": str(verdict),
         "trial_gap": None if trial.run is None else trial.check.value,
@@ -126,11 +132,14 @@ def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
     metric, name = ("accuracy", "accuracy") if report["classes"] else ("r2", "R²")
     task = f"{len(report['classes'])} classes" if report["classes"] else "regression"
     copies = f"; {report['copies']} copies, one a class" * (report["copies"] > 1)
-    sampled = f" (sampled kernels: outputs ±{report['kernel_error']:.2g})" * (
+    sampled = f" (approximate kernels: outputs ±{report['kernel_error']:.2g})" * (
         report["kernel_error"] > 0
     )
     rows = "{train_rows:,} training and {test_rows:,} test rows, {features:,} features".format(
         **report
+    )
+    fewer = f", on {report['baseline_rows']:,} of the rows" * (
+        report["baseline_rows"] < report["train_rows"]
     )
     rate = describe_rate(report["learning_rate"], report["train_rows"])
     return [
@@ -146,7 +155,7 @@ def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
         ("", f"{report[f'ensemble_{metric}']:.3f} for the mean of many"),
         (
             "Baselines",
-            f"{report[f'linear_{metric}']:.3f} linear, {report[f'rbf_{metric}']:.3f} RBF",
+            f"{report[f'linear_{metric}']:.3f} linear, {report[f'rbf_{metric}']:.3f} RBF{fewer}",
         ),
         ("Train with", f"{report['steps']:,} steps at learning rate {rate}"),
         (

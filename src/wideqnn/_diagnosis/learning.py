@@ -39,9 +39,9 @@ def learning_findings(
     yield Finding("input scale", fired, best, message, f"Multiply the inputs by {best:g}.")
 
     rival, spectrum = _rbf_error(X, targets) / variance, forecast._spectrum
-    outside = np.square(forecast._modes[spectrum.values < 1e-10 * spectrum.largest]).sum() / max(
-        np.square(targets).sum(), 1e-300
-    )
+    outside = np.square(
+        forecast._factors.modes[spectrum.values < 1e-10 * spectrum.largest]
+    ).sum() / max(np.square(targets).sum(), 1e-300)
     fired = rival < min(_REACH_FACTOR * errors[best], errors[best] - _REACH_MARGIN)
     message = (
         f"At its best scale the error is {errors[best]:.2f}, against {rival:.2f} for an RBF kernel. "

@@ -82,9 +82,13 @@ class Evaluator:
         outputs = joined([np.repeat(group.labels, group.recipe.differentiated) for group in groups])
         rows, columns, weights = np.arange(*self._heights), program.column[ops], program.num_weights
 
+        rates = program.rate[ops] * joined(
+            [np.repeat(group.counts, group.recipe.differentiated) for group in groups]
+        )
+
         def sums(own: Bools, first: int, stride: int) -> Sums:
             targets = outputs[own] * stride * each_output + columns[own] - first
-            return Sums(targets, rows[own], program.rate[ops[own]], outputs[own])
+            return Sums(targets, rows[own], rates[own], outputs[own])
 
         return sums(columns < weights, 0, weights), sums(
             columns >= weights, weights, program.factors.mixed.num_rows

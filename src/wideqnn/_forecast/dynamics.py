@@ -32,7 +32,7 @@ class Spectrum:
         values, self.vectors = np.linalg.eigh(kernel)
         self.values = np.maximum(values, 0)
         self.largest = float(self.values.max(initial=0))
-        self._noise = len(values) * np.finfo(float).eps * self.largest
+        self.noise = len(values) * np.finfo(float).eps * self.largest
 
     def progress(self, schedule: Schedule) -> tuple[Floats, Floats]:
         """For each length and eigenvalue λ: the share of the residual learned, 1 - exp(-tλ) or
@@ -46,7 +46,7 @@ class Spectrum:
                 gentle = -np.expm1(lengths * np.log1p(-rate * values))
                 learned = np.where(rate * values < 0.5, gentle, 1 - (1 - rate * values) ** lengths)
             gain = np.where(values > 0, learned / values, time)
-            null = (values <= self._noise) & ~(time * self._noise < _RESOLVED)
+            null = (values <= self.noise) & ~(time * self.noise < _RESOLVED)
         return np.where(null, 0.0, learned), np.where(null, 0.0, gain)
 
 

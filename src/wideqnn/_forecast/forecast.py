@@ -7,28 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number
-from wideqnn._errors import InputError, UntrainableError
-from wideqnn._forecast.dynamics import Schedule, Spectrum, describe_rate, read_schedule
+from wideqnn._checks import positive_number, whole_number
+from wideqnn._errors import InputError, UnsupportedError, UntrainableError
+from wideqnn._forecast.dynamics import Schedule, describe_rate, read_schedule
+from wideqnn._forecast.factors import Factors, FullFactors, Projection
 from wideqnn._forecast.gaussian import Gaussian
-from wideqnn._forecast.stopping import Validation, cross_validate
+from wideqnn._forecast.low_rank import LowRankFactors
+from wideqnn._forecast.stopping import Validation
 from wideqnn._forecast.verdict import Verdict, check_cones, check_mean, check_move
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
-_MATRICES = 9  # of the kernel's size, alive at once during cross-validation
+_MOST_FULL_RANK, _LOW_RANK = 3000, 2000
 
 
 class _TestRows(NamedTuple):
-    """What a prediction needs of its rows at any time, in the eigenbasis of the training rows."""
+    """What a prediction needs of its rows at any time."""
 
     X: Floats
     mean: Floats
     variance: Floats
-    ntk: Floats
-    covariance: Floats
-    ntk_parts: Floats | None
+    projection: Projection
 
 
 class Forecast:
@@ -37,6 +37,9 @@ class Forecast:
     The model, a `Network` or `Copies`, is used as given: centre and normalise it first. The kernel
     is factored once, in O(n³), after which any time is cheap. `method` and `rtol` are those of
     `Network.kernels`; `seed` also shuffles the folds.
+
+    Past 3,000 values, exact kernels are approximated at rank 2,000, and predictions report the
+    error in `kernel_error`. `rank` overrides that; one of n or more means no approximation.
 
     >>> import numpy as np, wideqnn as wq
     >>> X = np.linspace(-1, 1, 20)[:, None]
@@ -55,6 +58,7 @@ class Forecast:
         method: str = "auto",
         rtol: float = Sampling().rtol,
         seed: int = 0,
+        rank: int | None = None,
     ) -> None:
         if not isinstance(model, Network | Copies):
             raise InputError(f"Forecast needs a Network or Copies, not {model!r:.80}.")
@@ -65,28 +69,29 @@ class Forecast:
             raise InputError("X has no rows. A forecast needs at least one training row.")
         size = len(X) * network.num_outputs
         self._targets = targets = model._targets(y, len(X)).reshape(size, -1).copy()
-        model.budget.check_memory(
-            8.0 * _MATRICES * size**2, f"A forecast from {len(X):,} rows", "Use fewer rows"
-        )
-        sampling = read_sampling(rtol, seed)._replace(parts=True)
-        kernels = network._kernels(X, None, method, sampling)
-        # Test rows must see the same drawn networks as the training rows.
-        self._method, self._sampling = method, sampling._replace(samples=kernels.samples)
-        self._ntk, self._covariance = (
-            k.reshape(size, size) for k in (kernels.ntk, kernels.covariance)
-        )
-        self._ntk_parts = kernels._ntk_parts
+        options = {"method": method, "rtol": rtol, "seed": seed, "rank": rank}
         self._arguments = {
             "model": model,
             "X": X,
             "y": targets.reshape(model._shape(len(X))),
-            "method": method,
-            "rtol": rtol,
-            "seed": seed,
+            **options,
         }
+        self._method, sampling = method, read_sampling(rtol, seed)
         self._mean = network._mean(X, method, sampling).reshape(size, 1)
-        self._residual = targets - self._mean
-        self._spectrum = Spectrum(self._ntk)
+        is_exact = method != "sample" and network._core.refusal() is None
+        if rank is None:
+            rank = _LOW_RANK if size > _MOST_FULL_RANK and is_exact else size
+        self.rank = min(whole_number(rank, "rank", minimum=1), size)
+        self._factors: Factors
+        if self.rank == size:
+            self._factors = FullFactors(network, X, targets - self._mean, method, sampling)
+        elif is_exact:
+            self._factors = LowRankFactors(network, X, targets - self._mean, self.rank, sampling)
+        else:
+            raise UnsupportedError(
+                "A low rank needs exact kernels. Leave rank out, and use fewer rows."
+            )
+        self._spectrum = self._factors.spectrum
         if not self._spectrum.largest > 0:
             raise UntrainableError(
                 "No weight changes the network on these rows, so it cannot be trained."
@@ -95,7 +100,8 @@ class Forecast:
 
     @property
     def eigenvalues(self) -> Floats:
-        """Those of the NTK on the training rows, in ascending order. Copies share one set."""
+        """Those of the NTK on the training rows, in ascending order. Copies share one set.
+        At a low rank, only the largest."""
         return self._spectrum.values.copy()
 
     @property
@@ -108,8 +114,7 @@ class Forecast:
         """One network's cross-validated squared error (`errors`) at each of `times`."""
         if len(self._X) < 2:
             raise InputError("Cross-validation needs at least two rows. Give a time or steps.")
-        arrays = (self._ntk, self._covariance, self._residual)
-        return cross_validate(*arrays, len(self._X), self._spectrum.largest, self._sampling.seed)
+        return self._factors.validate()
 
     @property
     def best_time(self) -> float:
@@ -121,12 +126,15 @@ class Forecast:
         """Whether the limit holds for this network, and why."""
         gains = self._spectrum.progress(Schedule(np.asarray(self.best_time)))[1]
         squared_move = (
-            float(gains**2 * self._spectrum.values @ self._energies) / self._residual.shape[1]
+            float(gains**2 * self._spectrum.values @ self._energies) / self._targets.shape[1]
         )
         return Verdict(
             (
                 check_cones(self._network),
-                check_mean(self._mean, np.diag(self._covariance)),
+                check_mean(
+                    self._mean,
+                    self._network._variance(self._X, self._method, self._factors.sampling),
+                ),
                 check_move(math.sqrt(squared_move * self._network._core.squared_angle_rate)),
             )
         )
@@ -136,14 +144,14 @@ class Forecast:
     ) -> Any:
         """One network's expected training loss, shaped like `time` or `steps`."""
         learned = self._spectrum.progress(self._schedule(time, steps, learning_rate))[0]
-        return 0.5 * np.square(1 - learned) @ self._energies
+        return 0.5 * (np.square(1 - learned) @ self._energies + self._factors.outside)
 
     def loss_std(
         self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
     ) -> Any:
         """The standard deviation of that loss between networks."""
         left = np.square(1 - self._spectrum.progress(self._schedule(time, steps, learning_rate))[0])
-        covariance, modes = self._mode_covariance, self._modes
+        covariance, modes = self._factors.mode_covariance, self._factors.modes
         form = covariance * (modes.shape[1] * covariance / 2 + modes @ modes.T)
         return np.sqrt(np.maximum(np.sum((left @ form) * left, axis=-1), 0))
 
@@ -164,17 +172,19 @@ class Forecast:
         rows = self._test_rows(X)
         update = self._update(X, time, steps=steps, learning_rate=learning_rate)
         # With A = [I, -update], the covariance A K₀ Aᵀ is K₀ + update·spreadᵀ + spread·updateᵀ.
-        spread = 0.5 * update @ self._mode_covariance - rows.covariance
+        spread = 0.5 * update @ self._factors.mode_covariance - rows.projection.covariance
 
         def covariance() -> Floats:
-            prior = self._network._kernels(rows.X, None, self._method, self._sampling).covariance
+            prior = self._network._kernels(
+                rows.X, None, self._method, self._factors.sampling
+            ).covariance
             return prior.reshape(len(update), len(update)) + 2 * update @ spread.T
 
         return Gaussian(
-            rows.mean + update @ self._modes,
+            rows.mean + update @ self._factors.modes,
             rows.variance + 2 * np.sum(update * spread, axis=1),
             covariance,
-            self._kernel_error(rows, schedule),
+            self._factors.error(rows.projection, schedule),
             self.model._shape(len(X)),
             float(schedule.lengths) * (schedule.learning_rate or 1),
             self.model.budget,
@@ -186,37 +196,37 @@ class Forecast:
         They differ from `linearize`'s in using the analytic NTK rather than the network's own.
         """
         (weights, single), X = self.model._weights(theta), self.model._inputs(X)
-        update = self._update(X, time, **steps) @ self._spectrum.vectors.T
-        start = self.model._values(weights, self._X).reshape(len(weights), *self._residual.shape)
+        update = self._row_update(X, time, **steps)
+        start = self.model._values(weights, self._X).reshape(len(weights), *self._targets.shape)
         values = self.model._values(weights, X)
         return self.model._shaped(
             values + (update @ (self._targets - start)).reshape(values.shape), single
         )
 
+    def _row_update(self, X: Floats, time: Any = None, **steps: Any) -> Floats:
+        """K(X, train) φ(K)."""
+        if not isinstance(self._factors, FullFactors):
+            raise UnsupportedError(
+                f"This needs a forecast of full rank. Pass rank={len(self._targets)}."
+            )
+        return self._update(X, time, **steps) @ self._spectrum.vectors.T
+
     def _update(
         self, X: Floats, time: Any = None, *, steps: Any = None, learning_rate: Any = None
     ) -> Floats:
-        """K(X, train) φ(K), with its columns in the eigenbasis."""
+        """The same, with its columns in the eigenbasis."""
         schedule = self._schedule(time, steps, learning_rate).single()
-        return self._test_rows(X).ntk * self._spectrum.progress(schedule)[1]
+        return self._test_rows(X).projection.ntk * self._spectrum.progress(schedule)[1]
 
     def __repr__(self) -> str:
         limit = describe_rate(self.max_learning_rate, len(self._X))
         return f"<Forecast from {len(self._X):,} rows; learning rates are stable below {limit}>"
 
     @cached_property
-    def _modes(self) -> Floats:
-        return self._spectrum.vectors.T @ self._residual
-
-    @cached_property
-    def _mode_covariance(self) -> Floats:
-        return self._spectrum.vectors.T @ self._covariance @ self._spectrum.vectors
-
-    @cached_property
     def _energies(self) -> Floats:
         """The initial residual's expected square along each eigenvector, summed over copies."""
-        spread = np.maximum(np.diag(self._mode_covariance), 0)
-        return np.square(self._modes).sum(axis=1) + self._modes.shape[1] * spread
+        spread = np.maximum(np.diag(self._factors.mode_covariance), 0)
+        return np.square(self._factors.modes).sum(axis=1) + self._factors.modes.shape[1] * spread
 
     def _schedule(self, time: Any, steps: Any, learning_rate: float | None) -> Schedule:
         if time is None and steps is None and learning_rate is None:
@@ -226,43 +236,10 @@ class Forecast:
         return read_schedule(time, steps, learning_rate, self._spectrum, len(self._X))
 
     def _test_rows(self, X: Floats) -> _TestRows:
-        rows, network = self._last_rows, self._network
+        rows, options = self._last_rows, (self._method, self._factors.sampling)
         if rows is None or not np.array_equal(rows.X, X):
-            options, shape = (
-                (self._method, self._sampling),
-                (len(X) * network.num_outputs, len(self._ntk)),
-            )
-            kernels = network._kernels(X, self._X, *options)
+            mean, variance = self._network._mean(X, *options), self._network._variance(X, *options)
             rows = self._last_rows = _TestRows(
-                X.copy(),
-                network._mean(X, *options).reshape(-1, 1),
-                network._variance(X, *options).ravel(),
-                kernels.ntk.reshape(shape) @ self._spectrum.vectors,
-                kernels.covariance.reshape(shape) @ self._spectrum.vectors,
-                kernels._ntk_parts,
+                X.copy(), mean.reshape(-1, 1), variance.ravel(), self._factors.project(X)
             )
         return rows
-
-    @cached_property
-    def _spectra_without_each_part(self) -> list[Spectrum]:
-        return [Spectrum(kernel) for kernel in _without_each(self._ntk_parts)]
-
-    def _kernel_error(self, rows: _TestRows, schedule: Schedule) -> Floats:
-        """A jackknife over the parts of the sampled NTK."""
-        if rows.ntk_parts is None:
-            return np.zeros((len(rows.mean), self._residual.shape[1]))
-        means = [
-            ntk
-            @ (
-                (spectrum.vectors * spectrum.progress(schedule)[1])
-                @ (spectrum.vectors.T @ self._residual)
-            )
-            for ntk, spectrum in zip(
-                _without_each(rows.ntk_parts), self._spectra_without_each_part, strict=True
-            )
-        ]
-        return np.std(means, axis=0) * math.sqrt(len(means) - 1)
-
-
-def _without_each(parts: Any) -> Floats:
-    return (parts.sum(axis=0) - parts) / (len(parts) - 1)

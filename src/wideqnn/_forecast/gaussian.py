@@ -17,7 +17,7 @@ class Gaussian:
     """The law of one trained network's values, over its initial weights.
 
     `mean`, `std` and `kernel_error` are shaped like the model's values, (n,) or (n, C), and
-    `covariance` is (n, n) or (n, C, n, C). `kernel_error` is the standard error that sampled
+    `covariance` is (n, n) or (n, C, n, C). `kernel_error` is the error that sampled or low-rank
     kernels leave in the mean; it is zero where they are exact. `time` is η·t, or η·steps.
     """
 

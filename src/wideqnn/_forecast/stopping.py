@@ -8,8 +8,8 @@ from wideqnn._arrays import Floats
 from wideqnn._forecast.dynamics import Schedule, Spectrum
 from wideqnn._progress import task
 
-_FOLDS = 5
-_TIMES = np.geomspace(1e-2, 1e8, 81)  # in units of 1 / λmax
+FOLDS = 5
+TIMES = np.geomspace(1e-2, 1e8, 81)  # in units of 1 / λmax
 _AS_GOOD = 1.005  # the earliest time whose error is within this factor of the least is taken
 
 
@@ -31,7 +31,7 @@ def cross_validate(
 
     `residual` is y - E f, with a column for each copy. A row's outputs stay in one fold.
     """
-    times, folds = _TIMES / largest, min(_FOLDS, rows)
+    times, folds = TIMES / largest, min(FOLDS, rows)
     fold_of = np.repeat(np.random.default_rng(seed).permutation(rows) % folds, len(ntk) // rows)
     errors = np.full(len(times), np.trace(covariance))
     with task("Choosing the stopping time") as report:

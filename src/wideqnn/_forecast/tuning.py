@@ -12,7 +12,7 @@ from wideqnn._models.network import Network
 from wideqnn._progress import task
 
 _SCALES = 0.025 * 2.0 ** np.arange(7)  # of standardised inputs; the best one is then refined
-_MOST_TUNING_ROWS = 500
+_TUNING_ROWS = 500, 1500  # the fewest, if there are as many, and the most
 _AS_GOOD = 1.02
 
 
@@ -43,7 +43,7 @@ def best_scale(network: Network, X: Floats, targets: Floats, seed: int) -> float
     Among scales that are about as good, it is the one that trains in the fewest steps: a tiny
     scale gains little, and moves the weights so far that the forecast no longer holds.
     """
-    rows = np.random.default_rng(seed).permutation(len(X))[:_MOST_TUNING_ROWS]
+    rows = np.random.default_rng(seed).permutation(len(X))[: np.clip(len(X) // 10, *_TUNING_ROWS)]
     errors: dict[float, float] = {}
     steps: dict[float, float] = {}
     with task("Choosing the input scale") as report:

@@ -80,6 +80,9 @@ class ExactMoments:
                 variance[:, a] -= np.sum((means[:, left] @ coupling) * means[:, right], axis=1)
         return np.maximum(variance, 0)
 
+    def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
+        return self._ntk_diagonal.jacobian(_NO_WEIGHTS, X, scale**2)[1][0, ..., 0]
+
     def gradient_variance(self, X: Floats, scale: float) -> Floats:
         second = self._gradient_moment.jacobian(_NO_WEIGHTS, X, scale**2)[1][0]
         if self.has_mean:
@@ -123,6 +126,12 @@ class ExactMoments:
     @cached_property
     def _second_moment(self) -> Evaluator:
         return self._evaluator(self._same_output(self._counted_pairs))
+
+    @cached_property
+    def _ntk_diagonal(self) -> Evaluator:
+        """Every weight's derivative goes to one column."""
+        program = self._program._replace(num_weights=1, column=np.minimum(self._program.column, 0))
+        return self._evaluator(self._same_output(self._counted_pairs), program)
 
     @cached_property
     def _gradient_moment(self) -> Evaluator:

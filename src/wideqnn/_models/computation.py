@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
@@ -107,6 +108,9 @@ class Computation:
             if method == "exact":
                 raise refusal
         return SampledMoments(self.evaluator, self.law, self.budget, sampling)
+
+    def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
+        return self._exact.ntk_diagonal(X, scale)
 
     def has_mean(self) -> bool:
         return self._exact.has_mean

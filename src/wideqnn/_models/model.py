@@ -157,6 +157,17 @@ class Model(ABC):
         kernel = kernel.reshape(len(weights), *self._shape(len(X)), *self._shape(len(other)))
         return kernel[0] if single else kernel
 
+    def empirical_ntk_product(self, theta: Any, X: Any, vector: Any, X2: Any = None) -> Floats:
+        """`empirical_ntk(theta, X, X2) @ vector`, (n,), without the kernel or a whole Jacobian."""
+        (weights, single), X = self._weights(theta), self._inputs(X)
+        direction = np.atleast_2d(self.vjp(theta, X if X2 is None else X2, vector))
+        product = np.empty((len(weights), len(X), self.num_outputs))
+        step = max(_JACOBIAN_DOUBLES // (weights.size * self.num_outputs + 1), 1)
+        for start in range(0, len(X), step):
+            jacobian = self._jacobian(weights, X[start : start + step])[1]
+            product[:, start : start + step] = np.einsum("sncp,sp->snc", jacobian, direction)
+        return self._shaped(product, single)
+
     def _shape(self, rows: int) -> tuple[int, ...]:
         """The shape of one model's values."""
         return (rows, self.num_outputs) if self._listed else (rows,)

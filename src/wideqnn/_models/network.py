@@ -2,8 +2,11 @@
 
 import copy
 import math
+import os
 import warnings
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from wideqnn._circuit.observables import Observables, read_observables
 from wideqnn._engine.evaluator import Cotangent, Evaluator, fixed
 from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
+from wideqnn._kernels.on_disk import write_kernels
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.computation import Computation
@@ -134,15 +138,22 @@ class Network(Model):
         method: str = "auto",
         rtol: float = _DEFAULT.rtol,
         seed: int = 0,
+        out: str | os.PathLike[str] | None = None,
     ) -> Kernels:
         """The analytic NTK and the covariance, averaged over `init`, each (n, n2).
 
         They are exact where that is within reach, and else sampled until each standard error is
         below `rtol` times the largest diagonal entry. `method="exact"` or `"sample"` insists.
+
+        With `out`, a new or empty folder, exact kernels of any size are computed in blocks into
+        ntk.npy and covariance.npy there, and returned as memory maps.
         """
         X, X2 = self._inputs(X), None if X2 is None else self._inputs(X2, "X2")
-        kernels = self._kernels(X, X2, method, read_sampling(rtol, seed))
         shape = (*self._shape(len(X)), *self._shape(len(X if X2 is None else X2)))
+        if out is not None:
+            exact = partial(self._kernels, method="exact")
+            return write_kernels(Path(out), exact, X, X2, shape, self.budget)
+        kernels = self._kernels(X, X2, method, read_sampling(rtol, seed))
         fields = ("ntk", "covariance", "ntk_stderr", "covariance_stderr")
         return replace(kernels, **{name: getattr(kernels, name).reshape(shape) for name in fields})
 
@@ -251,8 +262,16 @@ class Network(Model):
     ) -> Kernels:
         X2 = None if X2 is not None and np.array_equal(X, X2) else X2
         entries = float(len(X)) * len(X if X2 is None else X2) * self.num_outputs**2
-        self.budget.check_memory(16 * entries, f"Two kernels of {entries:,.0f} entries")
+        self.budget.check_memory(
+            16 * entries,
+            f"Two kernels of {entries:,.0f} entries",
+            "Use fewer rows or kernels(..., out=folder)",
+        )
         return self._core.moments(method, sampling).kernels(X, X2, 1 / self._norm)
+
+    def _ntk_diagonal(self, X: Floats) -> Floats:
+        """Exactly, (n, C)."""
+        return self._core.ntk_diagonal(X, 1 / self._norm)
 
     def _variance(self, X: Floats, method: str = "auto", sampling: Sampling = _DEFAULT) -> Floats:
         return self._core.moments(method, sampling).variance(X, 1 / self._norm)

@@ -76,9 +76,7 @@ def coupling_bound(
 
 def _amplification(forecast: Forecast, X: Any, when: dict[str, Any]) -> float:
     """‖A_t‖. Rows that X repeats, or shares with the training rows, are one coordinate of f₀."""
-    matrix = np.hstack(
-        [np.eye(len(X)), -forecast._update(X, **when) @ forecast._spectrum.vectors.T]
-    )
+    matrix = np.hstack([np.eye(len(X)), -forecast._row_update(X, **when)])
     _, coordinate = np.unique(np.vstack([X, forecast._X]), axis=0, return_inverse=True)
     return float(
         np.linalg.norm(matrix @ (coordinate[:, None] == np.arange(coordinate.max() + 1)), 2)
