@@ -196,6 +196,12 @@ class Network(Model):
         _ = self._core.law
         return self._changed(_is_centered=True)
 
+    def on(self, device: str) -> "Network":
+        """This network, computed on a device. The only one is "cpu"."""
+        if device != "cpu":
+            raise UnsupportedError(f'There is no back end for {device!r}; wideqnn runs on "cpu" only.')
+        return self
+
     def with_noise(self, **model: Any) -> "Network":
         """This network on `circuit.with_noise(**model)`."""
         return self._rebuilt(self.circuit.with_noise(**model)._freeze(), self._core.observables)
