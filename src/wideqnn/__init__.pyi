@@ -66,7 +66,7 @@ from ._training.linear import linearize as linearize
 from ._training.optimizers import Adam as Adam
 from ._training.optimizers import GradientDescent as GradientDescent
 from ._training.optimizers import State as State
-from ._training.train import Run as Run
+from ._training.record import Run as Run
 from ._training.train import train as train
 
 __version__: str

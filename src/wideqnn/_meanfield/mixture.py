@@ -19,7 +19,8 @@ from wideqnn._models.model import Model
 from wideqnn._models.network import Network
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.optimizers import GradientDescent, Optimizer
-from wideqnn._training.train import Run, train
+from wideqnn._training.record import Run
+from wideqnn._training.train import train
 
 
 class Particles(NamedTuple):

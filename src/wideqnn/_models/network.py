@@ -199,7 +199,9 @@ class Network(Model):
     def on(self, device: str) -> "Network":
         """This network, computed on a device. The only one is "cpu"."""
         if device != "cpu":
-            raise UnsupportedError(f'There is no back end for {device!r}; wideqnn runs on "cpu" only.')
+            raise UnsupportedError(
+                f'There is no back end for {device!r}; wideqnn runs on "cpu" only.'
+            )
         return self
 
     def with_noise(self, **model: Any) -> "Network":

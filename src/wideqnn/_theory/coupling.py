@@ -12,7 +12,7 @@ from wideqnn._models.network import Network
 from wideqnn._theory.bounds import bounds
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.optimizers import GradientDescent
-from wideqnn._training.train import Run
+from wideqnn._training.record import Run
 
 
 class CouplingBound(NamedTuple):

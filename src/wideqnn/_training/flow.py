@@ -1,7 +1,7 @@
 """Gradient flow, by SciPy's adaptive solvers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -63,25 +63,33 @@ class GradientFlow(Optimizer):
     def _length(self) -> int | None:
         return None if np.isinf(self.time).any() else len(self._times(1))
 
-    def _states(self, objective: Objective, theta: Floats, guard: bool) -> Iterator[State]:
+    def _states(
+        self,
+        objective: Objective,
+        theta: Floats,
+        guard: bool,
+        done: Sequence[State],
+        memory: dict[str, Any],
+    ) -> Iterator[State]:
         if not objective.is_fixed:
             raise InputError(
                 "Gradient flow needs exact gradients on fixed rows. Use GradientDescent."
             )
-        loss = first = objective.value(theta)
-        yield State(0, 0.0, theta, loss)
+        if not done:
+            done = [State(0, 0.0, theta, objective.value(theta))]
+            yield done[0]
         curvature = max(float(objective.curvature(theta).max()), 1e-12)
-        if not len(times := self._times(curvature)):
+        first, (begun, since, theta, loss) = done[0].loss, done[-1]
+        if not len(times := self._times(curvature)[begun:]) or memory.get("settled"):
             return
-        path = _Path(objective, theta, times[-1], curvature, self.tolerance)
-        for step, time in enumerate(times.tolist(), start=1):
-            moved = path.at(time)
+        path = _Path(objective, theta, times[-1] - since, curvature, self.tolerance)
+        for step, time in enumerate(times.tolist(), start=begun + 1):
+            moved = path.at(time - since)
             before, loss = loss, objective.value(moved)
+            limit = self.tolerance**2 * np.abs(first) + 1e-14 * np.abs(loss)
+            memory["settled"] = self._length is None and (np.abs(before - loss) <= limit).all()
             yield State(step, time, moved, loss)
-            settled = np.abs(before - loss) <= self.tolerance**2 * np.abs(first) + 1e-14 * np.abs(
-                loss
-            )
-            if self._length is None and settled.all():
+            if memory["settled"]:
                 return
 
 

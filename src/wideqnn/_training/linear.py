@@ -10,7 +10,7 @@ from wideqnn._engine.evaluator import Cotangent
 from wideqnn._errors import InputError
 from wideqnn._forecast.dynamics import Spectrum, read_schedule
 from wideqnn._models.model import Model
-from wideqnn._training.train import Run
+from wideqnn._training.record import Run
 
 _KEPT = 2  # expansions: the training rows, and those being recorded
 

@@ -1,7 +1,5 @@
 """A model, its data and a loss, as a function of the weights (S, P)."""
 
-from collections.abc import Iterator
-from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +36,9 @@ class Objective:
         rng: np.random.Generator,
     ) -> None:
         self._whole_model, self._members, self._loss, self._frozen = model, members, loss, frozen
-        self._draw, self._rng, self.shots = X if callable(X) else None, rng, shots
+        self._draw, self.rng, self.shots = X if callable(X) else None, rng, shots
         self.rows = self._read(*X(rng)) if callable(X) else self._read(X, y)
+        self.waiting = np.empty(0, int)  # the rows left in this epoch
 
     @property
     def is_fixed(self) -> bool:
@@ -55,20 +54,17 @@ class Objective:
             X, self._loss.targets(self._whole_model, y, len(X), self._members).copy(), offset
         )
 
-    def batches(self, size: int | None) -> Iterator[Rows]:
+    def batch(self, step: int, size: int | None) -> Rows:
         """Each epoch is shuffled anew. A last, short batch is filled up from the next."""
         X, y, offset, _ = self.rows
-        waiting = np.empty(0, int)
-        for step in count():
-            if self._draw is not None and step:
-                yield self._read(*self._draw(self._rng))
-            elif self._draw is not None or size is None or size >= len(X):
-                yield self.rows
-            else:
-                if len(waiting) < size:
-                    waiting = np.concatenate([waiting, self._rng.permutation(len(X))])
-                chosen, waiting = waiting[:size], waiting[size:]
-                yield Rows(X[chosen], y[:, chosen], offset[chosen], len(X) / size)
+        if self._draw is not None and step:
+            return self._read(*self._draw(self.rng))
+        if self._draw is not None or size is None or size >= len(X):
+            return self.rows
+        if len(self.waiting) < size:
+            self.waiting = np.concatenate([self.waiting, self.rng.permutation(len(X))])
+        chosen, self.waiting = self.waiting[:size], self.waiting[size:]
+        return Rows(X[chosen], y[:, chosen], offset[chosen], len(X) / size)
 
     def value(self, theta: Floats) -> Floats:
         """The exact loss on all the rows."""
@@ -81,9 +77,9 @@ class Objective:
         X, y, offset, scale = rows
         model, loss = self._model, self._loss
         if self.shots and not exact:
-            f = model._measured(theta, X, self.shots, self._rng) + offset
+            f = model._measured(theta, X, self.shots, self.rng) + offset
             gradient = model._measured_gradient(
-                theta, X, scale * loss.derivative(f, y), self.shots, self._rng
+                theta, X, scale * loss.derivative(f, y), self.shots, self.rng
             )
         elif loss.by_row:
 

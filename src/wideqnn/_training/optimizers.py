@@ -2,9 +2,9 @@
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +37,16 @@ class Optimizer(ABC):
         """The last step's number, if it is known."""
 
     @abstractmethod
-    def _states(self, objective: Objective, theta: Floats, guard: bool) -> Iterator[State]:
-        """The start, then each step."""
+    def _states(
+        self,
+        objective: Objective,
+        theta: Floats,
+        guard: bool,
+        done: Sequence[State],
+        memory: dict[str, Any],
+    ) -> Iterator[State]:
+        """The start, then each step, after those `done`. At each, `memory` has the arrays that
+        the next one needs."""
 
 
 @dataclass(frozen=True)
@@ -59,17 +67,23 @@ class _Stepper(Optimizer):
         return self.steps
 
     @abstractmethod
-    def _start(self) -> Callable[[Floats], Floats]:
-        """A function from each gradient in turn, which it may overwrite, to the move downhill."""
+    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+        """The move downhill. It may overwrite the gradient."""
 
     def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
         return np.full(len(theta), np.inf)
 
-    def _states(self, objective: Objective, theta: Floats, guard: bool) -> Iterator[State]:
-        start, move, first, limits = theta, self._start(), None, None
-        for step, rows in zip(
-            range(self.steps + 1), objective.batches(self.batch_size), strict=False
-        ):
+    def _states(
+        self,
+        objective: Objective,
+        theta: Floats,
+        guard: bool,
+        done: Sequence[State],
+        memory: dict[str, Any],
+    ) -> Iterator[State]:
+        start, first, limits = theta, done[0].loss if done else None, None
+        for step in range(len(done), self.steps + 1):
+            theta, rows = memory.get("next", start), objective.batch(step, self.batch_size)
             if step < self.steps:
                 loss, gradient = objective.gradient(theta, rows)
             if step == self.steps or (
@@ -80,9 +94,9 @@ class _Stepper(Optimizer):
             if guard and not (loss <= first).all():
                 limits = self._stable_below(objective, start) if limits is None else limits
                 self._check(loss, first, limits, step, len(objective.rows.X))
-            yield State(step, step * self.learning_rate, theta, loss)
             if step < self.steps:
-                theta = theta - move(gradient)
+                memory["next"] = theta - self._move(gradient, step + 1, memory)
+            yield State(step, step * self.learning_rate, theta, loss)
 
     def _check(self, loss: Floats, first: Floats, limits: Floats, step: int, rows: int) -> None:
         """A network's values are bounded, so its loss may wander rather than grow. A loss above its
@@ -117,18 +131,12 @@ class GradientDescent(_Stepper):
         super().__post_init__()
         _fraction(self.momentum, "momentum")
 
-    def _start(self) -> Callable[[Floats], Floats]:
-        velocity: Floats | None = None
-
-        def move(gradient: Floats) -> Floats:
-            nonlocal velocity
-            gradient *= self.learning_rate
-            if self.momentum and velocity is not None:
-                gradient += self.momentum * velocity
-            velocity = gradient
-            return velocity
-
-        return move
+    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+        gradient *= self.learning_rate
+        if self.momentum:
+            gradient += self.momentum * memory.get("velocity", 0)
+            memory["velocity"] = gradient
+        return gradient
 
     def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
         return 2 * (1 + self.momentum) / np.maximum(objective.curvature(theta), 1e-300)
@@ -149,15 +157,8 @@ class Adam(_Stepper):
         _fraction(self.beta2, "beta2")
         positive_number(self.epsilon, "epsilon")
 
-    def _start(self) -> Callable[[Floats], Floats]:
-        step, mean, square = 0, np.zeros(()), np.zeros(())
-
-        def move(gradient: Floats) -> Floats:
-            nonlocal step, mean, square
-            step += 1
-            mean = self.beta1 * mean + (1 - self.beta1) * gradient
-            square = self.beta2 * square + (1 - self.beta2) * gradient**2
-            spread = np.sqrt(square / (1 - self.beta2**step)) + self.epsilon
-            return self.learning_rate / (1 - self.beta1**step) * mean / spread
-
-        return move
+    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+        memory["mean"] = self.beta1 * memory.get("mean", 0) + (1 - self.beta1) * gradient
+        memory["square"] = self.beta2 * memory.get("square", 0) + (1 - self.beta2) * gradient**2
+        spread = np.sqrt(memory["square"] / (1 - self.beta2**step)) + self.epsilon
+        return self.learning_rate / (1 - self.beta1**step) * memory["mean"] / spread

@@ -1,56 +1,24 @@
-"""The training loop, and its record."""
+"""The training loop."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Bools, Floats, Ints
+from wideqnn._arrays import Bools
 from wideqnn._checks import whole_number
 from wideqnn._engine.threads import serial_blas
 from wideqnn._errors import DivergedError, InputError
 from wideqnn._models.model import Model, random_generator
 from wideqnn._progress import is_shown, show_progress, task
+from wideqnn._training.checkpoint import Checkpoint
 from wideqnn._training.losses import read_loss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Diverged, Optimizer, State
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    """What training gave. With an ensemble, its axis comes first in the weights and the records.
-
-    `loss` and `times` have an entry for the start and one for each step. With mini-batches or
-    shots, the losses between the first and the last are estimates. `predictions` (records, n) and
-    `weights` (records, P) are None unless asked for, and belong to the steps in `recorded`.
-    `status` is "finished", "stopped" (by the callback), "interrupted" or "diverged".
-    """
-
-    theta: Floats
-    initial_theta: Floats
-    loss: Floats
-    times: Floats
-    recorded: Ints
-    predictions: Floats | None
-    weights: Floats | None
-    status: str
-    model: Model
-    optimizer: Optimizer
-    _X: Floats = field(kw_only=True)
-    _repeat: Callable[[Model], "Run"] = field(kw_only=True)  # the same training, for another model
-
-    def completed(self) -> "Run":
-        """This run, or KeyboardInterrupt if it was interrupted: for code that cannot use a part."""
-        if self.status == "interrupted":
-            raise KeyboardInterrupt
-        return self
-
-    def __repr__(self) -> str:
-        first, last = np.mean(self.loss[..., 0]), np.mean(self.loss[..., -1])
-        return f"<Run, {self.status} after {len(self.times) - 1:,} steps: loss {first:.4g} → {last:.4g}>"
+from wideqnn._training.record import Recorder, Run
 
 
 def train(
@@ -70,6 +38,8 @@ def train(
     callback: Callable[[State], Any] | None = None,
     progress: bool | None = None,
     guard: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 60.0,
 ) -> Run:
     """Train one model, theta (P,), or an ensemble, theta (S, P). theta itself is left unchanged.
 
@@ -84,6 +54,8 @@ def train(
     callback: gets a `State` at the start and after each step; a true result stops the run.
     progress: show a bar on long runs. By default, if standard error is a terminal.
     guard: raise `DivergedError`, which carries the run and a stable rate, if the loss diverges.
+    checkpoint: a file that is written every `checkpoint_seconds` and at the end. The same call
+        resumes from it, and a different one is refused.
 
     Ctrl-C ends the run with a warning, and returns it as far as it got.
     """
@@ -94,7 +66,7 @@ def train(
         )
     start, single = model._weights(theta)
     start, every = start.copy(), whole_number(record_every, "record_every", minimum=1)
-    seed = random_generator(seed).integers(1 << 62)
+    seed = int(random_generator(seed).integers(1 << 62))
     loss = loss or ("value" if y is None and not callable(X) else "squared")
     mask, shots = (
         _frozen_mask(frozen, model.num_weights),
@@ -102,7 +74,12 @@ def train(
     )
 
     def run(
-        model: Model, recorder: _Recorder, callback: Any, shots: int | None, guard: bool
+        model: Model,
+        recorder: Recorder,
+        callback: Any,
+        shots: int | None,
+        guard: bool,
+        path: Any = None,
     ) -> Run:
         objective = Objective(
             model,
@@ -115,14 +92,31 @@ def train(
             np.random.default_rng(seed),
         )
         status, failure = "finished", None
+        memory: dict[str, Any] = {}
+        saved = None
+        if path is not None:
+            settings = {
+                "optimizer": optimizer,
+                "shots": shots,
+                "seed": seed,
+                "record": recorder.settings,
+            }
+            saved = Checkpoint(
+                path, checkpoint_seconds, settings, start, objective, recorder, memory
+            )
+        states = optimizer._states(objective, start, guard, recorder.steps.copy(), memory)
         try:
             with task("Training") as report:
-                for state in optimizer._states(objective, start, guard):
+                for state in states:
                     recorder.add(state)
+                    if saved:
+                        saved.write_if_due()
                     report(state.step / (optimizer._length or state.step + 10))
                     if callback and callback(_as_seen(state, single)):
                         status = "stopped"
                         break
+            if saved:
+                saved.write()
         except Diverged as diverged:
             status, failure = "diverged", diverged
         except KeyboardInterrupt:
@@ -137,7 +131,7 @@ def train(
         def repeat(other: Model) -> Run:
             return run(
                 other,
-                _Recorder(other, None, False, 1),
+                Recorder(other, None, False, 1),
                 lambda state: state.step == last,
                 None,
                 False,
@@ -157,14 +151,14 @@ def train(
             raise DivergedError(failure.args[0], failure.args[1], result)
         return result
 
-    recorder = _Recorder(
+    recorder = Recorder(
         model, None if record is None else model._inputs(record, "record"), record_weights, every
     )
     with (
         show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress),
         serial_blas(),
     ):
-        return run(model, recorder, callback, shots, guard)
+        return run(model, recorder, callback, shots, guard, checkpoint)
 
 
 def _as_seen(state: State, single: bool) -> State:
@@ -182,58 +176,3 @@ def _frozen_mask(frozen: Any, weights: int) -> Bools | None:
     except IndexError as error:
         raise InputError(f"frozen must pick among the {weights} weights: {error}.") from None
     return mask
-
-
-class _Recorder:
-    """Each step is stored by one append, so an interrupt cannot leave the record inconsistent."""
-
-    def __init__(self, model: Model, X: Floats | None, weights: bool, every: int) -> None:
-        self._model, self._X, self._weights, self._every = model, X, weights, every
-        self.steps: list[State] = []
-        self._records: dict[int, tuple[Any, Any]] = {}
-
-    def add(self, state: State) -> None:
-        if state.step % self._every == 0:
-            self._record(state)
-        self.steps.append(state)
-        if len(self.steps) > 1:  # only the latest keeps its weights
-            self.steps[-2] = self.steps[-2]._replace(theta=np.empty(0))
-
-    def _record(self, state: State) -> None:
-        if self._X is not None or self._weights:
-            values = (
-                None
-                if self._X is None
-                else self._model._shaped(self._model._values(state.theta, self._X), False)
-            )
-            self._records[state.step] = values, state.theta if self._weights else None
-            each = (0 if values is None else values.nbytes) + self._weights * state.theta.nbytes
-            self._model.budget.check_memory(
-                each * len(self._records), "The record", "Raise record_every"
-            )
-
-    def result(self, start: Floats, single: bool) -> tuple[Any, Any, Any, Any, Any, Any, Any]:
-        last = self.steps[-1]
-        if last.step not in self._records:
-            self._record(last)
-        recorded = [step for step in self._records if step <= last.step]
-
-        def shaped(array: Any) -> Any:
-            return array[0] if single else array
-
-        def stacked(index: int, wanted: bool) -> Any:
-            return (
-                shaped(np.stack([self._records[step][index] for step in recorded], axis=1))
-                if wanted
-                else None
-            )
-
-        return (
-            shaped(last.theta.copy()),
-            shaped(start),
-            shaped(np.stack([state.loss for state in self.steps], axis=1)),
-            np.array([state.time for state in self.steps]),
-            np.array(recorded, int),
-            stacked(0, self._X is not None),
-            stacked(1, self._weights),
-        )

@@ -1,0 +1,101 @@
+"""A run that is killed and resumed against an unbroken one."""
+
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wideqnn as wq
+
+NET = wq.Network(wq.circuits.brickwork(6, 2, 2))
+X = np.arange(14).reshape(7, 2) * 0.75 % 4 - 2
+Y = np.sin(X[:, 0])
+THETA = np.arange(36).reshape(3, 12) * 0.875 % 3
+ADAM = wq.Adam(0.05, 12, batch_size=3)
+SAMPLE = Path(__file__).parent / "samples" / "checkpoint-1.npz"
+
+
+def fresh_rows(rng):
+    rows = rng.normal(size=(5, 2))
+    return rows, rows[:, 0]
+
+
+def train(**changes):
+    call = {"model": NET, "X": X, "y": Y, "theta": THETA, "optimizer": ADAM}
+    return wq.train(**call | changes)
+
+
+def kill_at(step, path, **changes):
+    def callback(state):
+        if state.step == step:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        train(checkpoint=path, checkpoint_seconds=1e-9, callback=callback, **changes)
+
+
+@pytest.mark.parametrize("step", [0, 5])
+@pytest.mark.parametrize(
+    ("changes", "tolerance"),
+    [
+        ({"record": X[:2], "record_every": 4}, 0),
+        ({"optimizer": wq.GradientDescent(0.01, 9, momentum=0.5), "record_weights": True}, 0),
+        ({"shots": 50, "theta": THETA[0], "frozen": [1]}, 0),
+        ({"X": fresh_rows, "y": None}, 0),
+        ({"optimizer": wq.GradientFlow(0.5, steps=10), "record": X}, 1e-7),
+        ({"optimizer": wq.GradientFlow(math.inf), "X": X[:1], "y": Y[:1]}, 1e-7),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(changes, tolerance, step, tmp_path):
+    path, unbroken = tmp_path / "run.npz", train(**changes)
+    kill_at(step, path, **changes)
+    seen = []
+    resumed = train(checkpoint=path, callback=lambda state: seen.append(state.step), **changes)
+    again = train(checkpoint=path, callback=lambda state: seen.append(state.step), **changes)
+    assert seen == list(range(step + 1, len(unbroken.times)))
+    for run in (resumed, again):
+        for name in ("theta", "loss", "times", "recorded", "predictions", "weights"):
+            if (expected := getattr(unbroken, name)) is None:
+                assert getattr(run, name) is None
+            else:
+                np.testing.assert_allclose(getattr(run, name), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"optimizer": wq.Adam(0.05, 12, batch_size=4)}, "optimizer"),
+        ({"theta": THETA[:2]}, "theta"),
+        ({"X": X + 1}, "X"),
+        ({"seed": 1}, "seed"),
+        ({"shots": 10}, "shots"),
+        ({"record": X}, "record"),
+        ({"y": -Y}, "model, y"),
+        ({"frozen": [0]}, "model, y, loss or frozen"),
+        ({"model": NET.normalized(X)}, "model"),
+    ],
+)
+def test_another_run_is_refused(changes, cause, tmp_path):
+    path = tmp_path / "run.npz"
+    kill_at(3, path)
+    before = path.read_bytes()
+    with pytest.raises(wq.InputError, match=f"another {cause}"):
+        train(checkpoint=path, **changes)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("content", [b"", b"my notes", SAMPLE.read_bytes()[:-100]])
+def test_any_other_file_is_refused_and_kept(content, tmp_path):
+    (path := tmp_path / "run.npz").write_bytes(content)
+    with pytest.raises(wq.InputError, match="not a checkpoint"):
+        train(checkpoint=path)
+    assert path.read_bytes() == content
+
+
+def test_format_version_1_resumes(tmp_path):
+    seen = []
+    run = train(checkpoint=shutil.copy(SAMPLE, tmp_path), callback=lambda s: seen.append(s.step))
+    assert seen[0] == 6
+    np.testing.assert_allclose(run.theta, train().theta, atol=1e-9)
