@@ -227,7 +227,7 @@ def random_gate(
     names = [name for name, gate in QISKIT_GATES.items() if gate.num_qubits <= qubits]
     names += ["rx", "ry", "rz"] * 5 + ["unitary", "pauli_rotation"] * 2
     names += ["depolarize", "pauli_channel", "amplitude_damp"] * 6 * noisy
-    name, wires = name or rng.choice(names), rng.permutation(qubits).tolist()
+    name, order = name or rng.choice(names), rng.permutation(qubits).tolist()
     forms = [
         (
             angles[rng.integers(len(angles))],
@@ -242,7 +242,8 @@ def random_gate(
     width = min(width, widest_unitary) if name == "unitary" else width
     matrix = unitary_group.rvs(2**width, random_state=rng)
 
-    def apply(c, x, w):
+    def apply(c, x, w, place=range(qubits)):
+        wires = [place[qubit] for qubit in order]
         values = [form(x[i], w[j], w[k], a) for form, i, j, k, a in forms]
         if name == "unitary":
             c.unitary(matrix, wires[:width])

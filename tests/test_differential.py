@@ -1,0 +1,181 @@
+"""Random circuits under random engines, orders, tile sizes and shapes, against the twin.
+
+As a script it takes any range of seeds: test_differential.py FIRST END
+"""
+
+import sys
+import traceback
+from collections import Counter
+
+import numpy as np
+import pytest
+from reference import (
+    ANGLES,
+    Case,
+    Twin,
+    assert_close,
+    differentiate,
+    equally_spaced,
+    gauss_hermite,
+    gauss_legendre,
+    random_averaged_case,
+    random_case,
+    random_gate,
+)
+from test_kernels import check as check_kernels
+
+import wideqnn as wq
+
+BUDGET = wq.Budget(memory=3e8)  # a forced order that does not suit a circuit is refused early
+
+
+def pick(rng, *choices):
+    return choices[rng.integers(len(choices))]
+
+
+def random_strategy(rng):
+    engine, order = pick(
+        rng,
+        (None, None),
+        ("dense", None),
+        ("pauli", None),
+        ("pauli", "gate"),
+        ("pauli", "worldline"),
+    )
+    return wq.Strategy(engine=engine, order=order, tile_size=pick(rng, None, 1, 2, 100))
+
+
+def check_derivatives(rng, net, values_of, weights):
+    """One member and row go to the twin, along one direction; the others must agree between calls."""
+    members, rows = pick(rng, 1, 1, 3, 17), pick(rng, 1, 2, 5, 19)
+    theta, X = rng.normal(size=(members, weights)), rng.normal(size=(rows, 2))
+    X[-1] = X[0]
+    values, jacobian = net.value_and_jacobian(theta, X)
+    member, row = rng.integers(members), rng.integers(rows)
+    along, across = rng.normal(size=weights) / 3, rng.normal(size=2) / 3
+
+    def moved(t, _):
+        return values_of(theta[member] + t * along, X[row] + t * across)
+
+    assert_close(values[member, row], moved(0, None))
+    slope = jacobian[member, row] @ along + net.input_jacobian(theta[member], X)[row] @ across
+    assert_close(slope, differentiate(moved, np.zeros(1), None, 2.0**-8)[..., 0])
+    assert_close(net(theta, X), values)
+    cotangent = rng.normal(size=values.shape)
+    pulled = (cotangent[..., None] * jacobian).reshape(members, -1, weights).sum(axis=1)
+    assert_close(net.vjp(theta, X, cotangent), pulled)
+    assert net.jacobian(theta, X[:0]).shape == jacobian[:, :0].shape
+
+
+def narrow(rng, seed):
+    case = random_case(seed, noisy=rng.random() < 0.3, most_qubits=5, most_gates=14)
+    net = case.network(strategy=random_strategy(rng), budget=BUDGET)
+    check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
+
+
+def huge_angles(rng, seed):
+    case = random_case(seed, most_qubits=4, most_gates=10, angles=(*ANGLES[:2], ANGLES[3]))
+    size = 10.0 ** rng.integers(-300, 5)
+    theta, X = size * rng.normal(size=3), size * rng.normal(size=(2, 2))
+    assert_close(
+        case.network(strategy=random_strategy(rng), budget=BUDGET)(theta, X), case.values(theta, X)
+    )
+
+
+def averaged(rng, seed):
+    gates = ("crx", "cry", "crz", "cp", "xx_plus_yy", "ry", "rx", "rz", "rzz", "rzx", "p", "u")
+    case = random_averaged_case(seed, weights=3, noisy=rng.random() < 0.4, gates=gates)
+    low, std = rng.uniform(-1, 1), rng.uniform(0, 0.7)
+    init, rule = pick(
+        rng,
+        (None, equally_spaced(4 * np.pi, 9)),
+        (wq.Uniform(low, 1.2), gauss_legendre(low, 1.2)),
+        (wq.Normal(low, std), gauss_hermite(low, std)),
+    )
+    X, dense = rng.normal(size=(3, 2)), case.network(strategy=wq.Strategy(engine="dense"))
+    net = case.network(init=init, strategy=wq.Strategy(tile_size=pick(rng, None, 1, 100)))
+    check_kernels(net, case.moments(X, [rule] * 3, dense), X)
+
+
+def wide(rng, _):
+    """A ring that repeats a few two-qubit blocks. Each term goes to the twin on its own cone."""
+    qubits, noisy, blocks = 2 * int(rng.integers(8, 60)), rng.random() < 0.3, []
+    for layer in range(pick(rng, 1, 2, 2, 3 - noisy)):
+        kinds = [
+            [random_gate(rng, 2, 2, 2, noisy=noisy) for _ in range(2)]
+            for _ in range(pick(rng, 1, 2, 5))
+        ]
+        for pair, first in enumerate(range(layer % 2, qubits, 2)):
+            blocks.append(
+                (kinds[pair % len(kinds)], [first, (first + 1) % qubits], 2 * len(blocks))
+            )
+
+    def build(c, x, w, chosen=blocks, place=range(qubits)):
+        for gates, wires, start in chosen:
+            for gate in gates:
+                gate(c, x, w[start : start + 2], [place[wire] for wire in wires])
+
+    letter, checked = pick(rng, *"XYZ"), rng.integers(qubits, size=2)
+    cones = []
+    for term in checked:
+        reached, chosen = {term}, []
+        for block in reversed(blocks):
+            if reached & set(block[1]):
+                reached, chosen = reached | set(block[1]), [block, *chosen]
+        cones.append((term, chosen, {qubit: index for index, qubit in enumerate(reached)}))
+
+    def values_of(theta, x):
+        twins = [Twin(len(place)) for *_, place in cones]
+        for twin, (_, chosen, place) in zip(twins, cones, strict=True):
+            build(twin, x, theta, chosen, place)
+        return np.array(
+            [
+                t.expectation({f"{letter}{p[k]}": 1})
+                for t, (k, _, p) in zip(twins, cones, strict=True)
+            ]
+        )
+
+    weights, options = 2 * len(blocks), {"strategy": random_strategy(rng), "budget": BUDGET}
+    terms = [{f"{letter}{qubit}": 1.0} for qubit in range(qubits)]
+    circuit = Case(build, qubits, 2, weights).circuit()
+    check_derivatives(
+        rng, wq.Network(circuit, [terms[k] for k in checked], **options), values_of, weights
+    )
+    # The whole sum shares tiles and tapes, which single terms do not.
+    theta, X, factors = rng.normal(size=weights), rng.normal(size=(3, 2)), rng.normal(size=qubits)
+    each = wq.Network(
+        circuit, terms, strategy=wq.Strategy(engine="dense", tile_size=1)
+    ).value_and_jacobian(theta, X)
+    assert_close(each[0][0, checked], values_of(theta, X[0]))
+    whole = wq.Network(circuit, {f"{letter}{k}": own for k, own in enumerate(factors)}, **options)
+    for result, parts in zip(whole.value_and_jacobian(theta, X), each, strict=True):
+        assert_close(result, np.tensordot(parts, factors, (1, 0)))
+
+
+KINDS = (*[narrow] * 6, huge_angles, averaged, averaged, wide)
+
+
+def run(seed):
+    """A refusal for cost is no wrong number, but it checks nothing."""
+    try:
+        KINDS[seed % len(KINDS)](np.random.default_rng([seed, 1]), seed)
+    except wq.TooCostlyError:
+        return "refused"
+    return "agreed"
+
+
+@pytest.mark.parametrize("first", range(0, 100, 20))
+def test_a_slice(first):
+    assert Counter(map(run, range(first, first + 20)))["agreed"] >= 17
+
+
+if __name__ == "__main__":
+    outcomes = Counter()
+    for seed in range(*map(int, sys.argv[1:])):
+        try:
+            outcomes[run(seed)] += 1
+        except Exception:
+            outcomes["failed"] += 1
+            print(f"Seed {seed}:\n{traceback.format_exc(limit=-2)}", flush=True)
+    print(dict(outcomes))
+    sys.exit(outcomes["failed"] > 0)
