@@ -68,6 +68,8 @@ def circuits():
     yield "qaoa, 60 qubits", *qaoa(60, 1)
     yield "global projector", wq.circuits.brickwork(16, 4, 3), wq.Projector("0" * 16)
     yield "noisy", entangling[6, 4].with_noise(depolarize=0.01, after=2), None
+    yield "damped chain", layered(40, chain(40, 6)).with_noise(amplitude_damp=0.02), None
+    yield "two-design", qiskit(library.pauli_two_design(24, reps=5, seed=0)), None
 
 
 def seconds(network):

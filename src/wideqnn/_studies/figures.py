@@ -34,7 +34,7 @@ def curves(
             "label": label.format(key),
             "color": _COLOURS.get(key),
         } | style
-        axis.errorbar(own.index, own["value"], own["stderr"].fillna(0), **options)
+        axis.errorbar(own.index, own["value"], own["stderr"].where(own["stderr"] > 0), **options)
     axis.set(yscale="log", xlabel=x, title=title)
     if log_x:
         axis.set_xscale("log", base=2)
