@@ -94,6 +94,7 @@ def averaged(rng, seed):
     )
     X, dense = rng.normal(size=(3, 2)), case.network(strategy=wq.Strategy(engine="dense"))
     net = case.network(init=init, strategy=wq.Strategy(tile_size=pick(rng, None, 1, 100)))
+    net.kernels(X, method="exact")  # raises where they would have to be sampled
     check_kernels(net, case.moments(X, [rule] * 3, dense), X)
 
 

@@ -121,6 +121,22 @@ def test_other_formats(tmp_path, kind):
         load(str(path), None, Layout(), seed=0)
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    path = str(tmp_path / "book.xlsx")
+    with pd.ExcelWriter(path) as writer:
+        pd.DataFrame({"Read me": ["Measured in May"]}).to_excel(
+            writer, sheet_name="Notes", index=False
+        )
+        pd.DataFrame(ROWS, columns=HEADER).to_excel(writer, sheet_name="Data", index=False)
+    assert load(path, path, Layout(), seed=0)[0].X.tolist() == [row[:2] for row in ROWS]
+
+
+def test_labels_stored_as_bytes_are_text(tmp_path):
+    path = str(tmp_path / "table.parquet")
+    pd.DataFrame([[*row[:2], row[2].encode()] for row in ROWS], columns=HEADER).to_parquet(path)
+    assert load(path, path, Layout(), seed=0)[0].y.tolist() == [row[2] for row in ROWS]
+
+
 def test_a_workbook_with_several_sheets_asks_which(tmp_path):
     path = str(tmp_path / "book.xlsx")
     with pd.ExcelWriter(path) as writer:

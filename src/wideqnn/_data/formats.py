@@ -9,6 +9,7 @@ import chardet
 import clevercsv
 import numpy as np
 
+from wideqnn._data.numbers import is_number
 from wideqnn._errors import InputError
 
 _DELIMITERS = [",", ";", "\t", "|", " "]
@@ -42,10 +43,11 @@ def read_rows(path: Path, sheet: str | None) -> tuple[list[Row], str, bool | Non
 
 
 def _numbered(rows: Any, start: int = 1) -> list[Row]:
-    return [
-        (line, ["" if cell is None else str(cell).strip() for cell in row])
-        for line, row in enumerate(rows, start)
-    ]
+    return [(line, [_cell_text(cell) for cell in row]) for line, row in enumerate(rows, start)]
+
+
+def _cell_text(cell: Any) -> str:
+    return "" if cell is None else (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
 
 
 def _workbook(path: Path, sheet: str | None) -> list[Any]:
@@ -55,16 +57,16 @@ def _workbook(path: Path, sheet: str | None) -> list[Any]:
         own.title: list(own.values)
         for own in openpyxl.load_workbook(path, data_only=True).worksheets
     }
-    filled = [
+    filled = [  # a sheet with no number, such as a note, cannot be the table
         name
         for name, rows in sheets.items()
-        if any(cell is not None for row in rows for cell in row)
+        if any(is_number(_cell_text(cell)) for row in rows for cell in row if cell is not None)
     ]
     if (sheet is None and len(filled) > 1) or (sheet is not None and sheet not in sheets):
         raise InputError(
-            f"{path} has the sheets {', '.join(map(repr, filled))}. Choose one with --sheet."
+            f"{path} has the sheets {', '.join(map(repr, filled or sheets))}. Choose one with --sheet."
         )
-    return sheets[sheet or filled[0]] if filled else []
+    return sheets[sheet or next(iter(filled or sheets))]
 
 
 def _parquet(path: Path) -> list[Any]:
