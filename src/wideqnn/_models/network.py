@@ -21,7 +21,7 @@ from wideqnn._circuit.observables import Observables, read_observables
 from wideqnn._engine.evaluator import Cotangent, Evaluator, fixed
 from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
-from wideqnn._kernels.on_disk import write_kernels
+from wideqnn._kernels.blocks import kernels_in_blocks
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.computation import Computation
@@ -139,6 +139,7 @@ class Network(Model):
         rtol: float = _DEFAULT.rtol,
         seed: int = 0,
         out: str | os.PathLike[str] | None = None,
+        client: Any = None,
     ) -> Kernels:
         """The analytic NTK and the covariance, averaged over `init`, each (n, n2).
 
@@ -146,13 +147,19 @@ class Network(Model):
         below `rtol` times the largest diagonal entry. `method="exact"` or `"sample"` insists.
 
         With `out`, a new or empty folder, exact kernels of any size are computed in blocks into
-        ntk.npy and covariance.npy there, and returned as memory maps.
+        ntk.npy and covariance.npy there, and returned as memory maps. With a Dask `client`, exact
+        kernels are computed in blocks on its cluster.
         """
         X, X2 = self._inputs(X), None if X2 is None else self._inputs(X2, "X2")
         shape = (*self._shape(len(X)), *self._shape(len(X if X2 is None else X2)))
-        if out is not None:
-            exact = partial(self._kernels, method="exact")
-            return write_kernels(Path(out), exact, X, X2, shape, self.budget)
+        if out is not None or client is not None:
+            if method not in ("auto", "exact"):
+                raise InputError(f"out and client are for exact kernels, not method={method!r}.")
+            exact, folder = (
+                partial(self._kernels, method="exact"),
+                None if out is None else Path(out),
+            )
+            return kernels_in_blocks(exact, X, X2, shape, self.budget, folder, client)
         kernels = self._kernels(X, X2, method, read_sampling(rtol, seed))
         fields = ("ntk", "covariance", "ntk_stderr", "covariance_stderr")
         return replace(kernels, **{name: getattr(kernels, name).reshape(shape) for name in fields})

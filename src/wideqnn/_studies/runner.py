@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from wideqnn import __version__
+from wideqnn._cluster import as_finished
 from wideqnn._errors import InputError
 from wideqnn._files import atomic_write
-from wideqnn._interop.extras import require
 from wideqnn._progress import task
 from wideqnn._theory.trends import fit_exponent
 
@@ -49,22 +50,15 @@ def run_units(folder: Path, settings: dict[str, Any], units: Sequence[Unit], cli
     """The rows of all units. Those already in the folder are read, not run."""
     _claim(folder, settings | {"version": __version__})
     paths = {unit: folder / "parts" / f"{unit.name}.json" for unit in units}
-    waiting = [unit for unit in units if not paths[unit].exists()]
+    waiting = {
+        unit: partial(unit.run, settings["seed"]) for unit in units if not paths[unit].exists()
+    }
     with task("Study") as report:
-        for done, (unit, rows) in enumerate(_results(waiting, settings["seed"], client), start=1):
+        for done, (unit, rows) in enumerate(as_finished(waiting, client), start=1):
             with atomic_write(paths[unit]) as file:
                 file.write(json.dumps(rows, default=float).encode())
             report(done / len(waiting))
     return pd.DataFrame([row for unit in units for row in _read_json(paths[unit])])
-
-
-def _results(units: Sequence[Unit], seed: int, client: Any) -> Iterator[tuple[Unit, Rows]]:
-    if client is None:
-        yield from ((unit, unit.run(seed)) for unit in units)
-        return
-    futures = {client.submit(unit.run, seed, pure=False): unit for unit in units}
-    for future in require("distributed").as_completed(futures):
-        yield futures[future], future.result()
 
 
 def _claim(folder: Path, settings: dict[str, Any]) -> None:

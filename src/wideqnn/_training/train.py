@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from wideqnn._training.checkpoint import Checkpoint
 from wideqnn._training.losses import read_loss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Diverged, Optimizer, State
+from wideqnn._training.parts import train_in_parts
 from wideqnn._training.record import Recorder, Run
 
 
@@ -40,6 +42,7 @@ def train(
     guard: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 60.0,
+    client: Any = None,
 ) -> Run:
     """Train one model, theta (P,), or an ensemble, theta (S, P). theta itself is left unchanged.
 
@@ -56,6 +59,7 @@ def train(
     guard: raise `DivergedError`, which carries the run and a stable rate, if the loss diverges.
     checkpoint: a file that is written every `checkpoint_seconds` and at the end. The same call
         resumes from it, and a different one is refused.
+    client: a Dask client, on whose cluster an ensemble is trained in parts.
 
     Ctrl-C ends the run with a warning, and returns it as far as it got.
     """
@@ -66,7 +70,8 @@ def train(
         )
     start, single = model._weights(theta)
     start, every = start.copy(), whole_number(record_every, "record_every", minimum=1)
-    seed = int(random_generator(seed).integers(1 << 62))
+    given = deepcopy(generator := random_generator(seed))
+    seed = int(generator.integers(1 << 62))
     loss = loss or ("value" if y is None and not callable(X) else "squared")
     mask, shots = (
         _frozen_mask(frozen, model.num_weights),
@@ -158,7 +163,28 @@ def train(
         show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress),
         serial_blas(),
     ):
-        return run(model, recorder, callback, shots, guard, checkpoint)
+        if client is None:
+            return run(model, recorder, callback, shots, guard, checkpoint)
+        if single or callback or checkpoint or optimizer._length is None:
+            raise InputError(
+                "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
+                "callback or checkpoint."
+            )
+        rows = Objective(
+            model, X, y, len(start), read_loss(loss, model), mask, shots, deepcopy(given)
+        ).rows
+        call = {
+            "model": model,
+            "X": X,
+            "y": y,
+            "theta": start,
+            "optimizer": optimizer,
+            "loss": loss,
+        }
+        call |= {"frozen": frozen, "shots": shots, "seed": given, "guard": guard, "record": record}
+        call |= {"record_weights": record_weights, "record_every": every}
+        by_member = len(rows.y) > 1 and np.shape(y) == (len(start), *model._shape(len(rows.X)))
+        return train_in_parts(train, client, call, by_member)
 
 
 def _as_seen(state: State, single: bool) -> State:
