@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Ints, starts_of
+from wideqnn._arrays import Array, Ints, starts_of, take_rows
 from wideqnn._circuit.gates import Gate
 
 
@@ -30,6 +30,14 @@ class FrozenCircuit(NamedTuple):
     def parameter_starts(self) -> Ints:
         return starts_of(
             np.array([len(gate.periods) for gate in self.definitions], int)[self.gates]
+        )
+
+    def take(self, gates: Ints) -> "FrozenCircuit":
+        """These gates, in this order."""
+        return self._replace(
+            gates=self.gates[gates],
+            qubits=self.qubits[take_rows(self.qubit_starts(), gates)[1]],
+            parameters=self.parameters[take_rows(self.parameter_starts(), gates)[1]],
         )
 
     def name_of(self, leaf: int) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import owners_of, take_rows
+from wideqnn._arrays import owners_of
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES, MATRICES, Gate
 from wideqnn._errors import InputError, UnsupportedError
@@ -49,12 +49,7 @@ def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> F
         parameters=np.concatenate([circuit.parameters, np.tile(noise.parameters, len(pieces))]),
     )
     times = np.concatenate([np.arange(len(circuit.gates)), np.repeat(owners[pieces], count)])
-    order = np.argsort(times, kind="stable")
-    return both._replace(
-        gates=both.gates[order],
-        qubits=both.qubits[take_rows(both.qubit_starts(), order)[1]],
-        parameters=both.parameters[take_rows(both.parameter_starts(), order)[1]],
-    )
+    return both.take(np.argsort(times, kind="stable"))
 
 
 def _is_chosen(gate: Gate, after: Any) -> bool:

@@ -70,17 +70,8 @@ def _diagnose(
 ) -> Diagnosis:
     """Of the network as the forecast uses it. The verdict is the forecast's own, from all the rows."""
     model = Copies(network, problem.targets.shape[1]) if network.num_outputs == 1 else network
-    checks = diagnose(model, scale * problem.X, problem.targets, seed=seed).checks
-    if outcome is None:
-        return Diagnosis(checks)
-    verdict = {
-        "fired": not outcome.report["trusted"],
-        "value": outcome.trial.check.value,
-        "message": outcome.report["verdict"],
-    }
-    return Diagnosis(
-        tuple(check._replace(**verdict) if check.name == "forecast" else check for check in checks)
-    )
+    verdict = None if outcome is None else outcome.trial.verdict_on(outcome.forecast)
+    return diagnose(model, scale * problem.X, problem.targets, seed=seed, _verdict=verdict)
 
 
 def _print_diagnosis(report: dict[str, object], diagnosis: Diagnosis, as_json: bool) -> None:

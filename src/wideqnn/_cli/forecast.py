@@ -13,7 +13,6 @@ from wideqnn._forecast.dynamics import describe_rate
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
 from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
-from wideqnn._forecast.verdict import Verdict
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
@@ -84,7 +83,7 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         for baseline in _baselines(train.classify)
     )
     cones, trial = network.light_cones(), run_trial(forecast._network, scale * X, targets, seed)
-    verdict = Verdict((trial.check, *forecast.verdict.checks))
+    verdict = trial.verdict_on(forecast)
     report = {
         "task": "classification" if train.classify else "regression",
         "target": train.target,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from wideqnn import estimators
 from wideqnn._cli.options import Request
-from wideqnn._cli.request import open_request, print_json, print_lines, print_notes
+from wideqnn._cli.request import open_request, print_json, print_lines, print_notes, printable
 from wideqnn._data.dataset import Dataset, Layout, load_rows, plain_labels
 from wideqnn._data.numbers import is_number
 from wideqnn._errors import InputError
@@ -110,5 +110,5 @@ def _as_cell(value: Any) -> Any:
     """A spreadsheet must not take a label for a formula, nor a terminal for a command."""
     if not isinstance(value, str):
         return value
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in value)
+    text = printable(value)
     return "'" + text if value.startswith(_FORMULA_MARKS) and not is_number(value) else text

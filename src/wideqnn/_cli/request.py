@@ -76,14 +76,18 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def printable(text: str) -> str:
+    """With control codes escaped, so that a terminal does not obey them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def print_lines(lines: Iterable[tuple[str, ...]]) -> None:
-    """Aligned columns. As Text, a name is never read as markup, and its control codes are escaped."""
+    """Aligned columns. As Text, a name is never read as markup."""
     table = Table.grid(padding=(0, 2))
     for *headings, text in lines:
-        shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
         table.add_row(
             *(Text(heading, "bold", no_wrap=True) for heading in headings),
-            Text(shown, overflow="fold"),
+            Text(printable(text), overflow="fold"),
         )
     for column in table.columns[:-1]:
         column.no_wrap = True

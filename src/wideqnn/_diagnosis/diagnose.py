@@ -39,6 +39,7 @@ def diagnose(
     learning_rate: float | None = None,
     shots: int | None = None,
     seed: int = 0,
+    _verdict: Verdict | None = None,  # for a caller that has run the trial already
 ) -> Diagnosis:
     """Check a network on (X, y), from up to 300 of its rows. The result lists the faults found.
 
@@ -59,6 +60,7 @@ def diagnose(
         None if learning_rate is None else positive_number(learning_rate, "learning_rate"),
         shots,
         seed,
+        _verdict,
     )
     checks = []
     with task("Diagnosing") as report:
@@ -77,6 +79,7 @@ def _findings(
     learning_rate: float | None,
     shots: int | None,
     seed: int,
+    verdict: Verdict | None,
 ) -> Iterator[Finding]:
     variances = weight_variances(network, X)
     yield vanishing_gradients(network, variances, trend)
@@ -106,12 +109,12 @@ def _findings(
     yield shots_needed(network, X, float(variance.mean()), shots)
     yield _cost(network)
 
-    trial = run_trial(forecast._network, X, targets, seed)
-    verdict = Verdict((trial.check, *forecast.verdict.checks))
+    if verdict is None:
+        verdict = run_trial(forecast._network, X, targets, seed).verdict_on(forecast)
     yield Finding(
         "forecast",
         not verdict,
-        trial.check.value,
+        verdict.checks[0].value,
         str(verdict),
         "wq.train does not rely on the limit.",
     )

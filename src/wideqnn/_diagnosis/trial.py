@@ -6,7 +6,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._forecast.verdict import Check
+from wideqnn._forecast.verdict import Check, Verdict
 from wideqnn._models.network import Network
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.train import train
@@ -23,6 +23,10 @@ class Trial(NamedTuple):
     check: Check
     forecast: Any = None
     run: Any = None
+
+    def verdict_on(self, forecast: Forecast) -> Verdict:
+        """The trial's check first, then the forecast's own."""
+        return Verdict((self.check, *forecast.verdict.checks))
 
 
 def run_trial(network: Network, X: Floats, targets: Floats, seed: int) -> Trial:

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Floats, Ints, owners_of, take_rows
+from wideqnn._arrays import Array, Bools, Floats, owners_of
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import MATRICES, Gate
@@ -26,8 +26,8 @@ class Factorisation:
     """The two halves of an expert's circuit."""
 
     def __init__(self, circuit: FrozenCircuit, encodes: Bools, budget: Budget) -> None:
-        self.encoder = States(_part(circuit, np.flatnonzero(encodes)), budget)
-        undone = _part(circuit, np.flatnonzero(~encodes)[::-1])
+        self.encoder = States(circuit.take(np.flatnonzero(encodes)), budget)
+        undone = circuit.take(np.flatnonzero(~encodes)[::-1])
         self.undo = States(
             undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
         )
@@ -151,14 +151,6 @@ def _apply(kets: Array, masses: Floats, states: Array) -> Array:
     if (count + others) * size < 2 * count * others:
         return states @ (bras @ (masses[..., None] * kets))
     return (states @ bras * masses[:, None]) @ kets
-
-
-def _part(circuit: FrozenCircuit, gates: Ints) -> FrozenCircuit:
-    return circuit._replace(
-        gates=circuit.gates[gates],
-        qubits=circuit.qubits[take_rows(circuit.qubit_starts(), gates)[1]],
-        parameters=circuit.parameters[take_rows(circuit.parameter_starts(), gates)[1]],
-    )
 
 
 def _inverse(gate: Gate) -> Gate:

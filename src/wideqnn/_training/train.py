@@ -110,13 +110,14 @@ def train(
                 path, checkpoint_seconds, settings, start, objective, recorder, memory
             )
         states = optimizer._states(objective, start, guard, recorder.steps.copy(), memory)
+        length = optimizer._length
         try:
             with task("Training") as report:
                 for state in states:
                     recorder.add(state)
                     if saved:
                         saved.write_if_due()
-                    report(state.step / (optimizer._length or state.step + 10))
+                    report(state.step / (length or state.step + 10))
                     if callback and callback(_as_seen(state, single)):
                         status = "stopped"
                         break
