@@ -2,11 +2,11 @@
 
 import importlib
 import resource
-import statistics
 import sys
 import time
 
 import numpy as np
+from timing import timed
 
 
 def main(workload, tool, path):
@@ -17,19 +17,15 @@ def main(workload, tool, path):
         start = getattr(importlib.import_module("peers"), f"{workload.lower()}_{tool}")
     began = time.perf_counter()
     call = start()
-    value, derivative = call()
-    first, times = time.perf_counter() - began, []
+    made = time.perf_counter() - began
+    (value, derivative), first, steady = timed(call)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    while len(times) < 5 or sum(times) < 1:
-        began = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - began)
     np.savez(
         path,
         value=value,
         derivative=derivative,
-        first=first,
-        steady=statistics.median(times),
+        first=made + first,
+        steady=steady,
         megabytes=megabytes,
     )
 

@@ -137,10 +137,3 @@ def test_a_network_keeps_its_circuit_and_survives_pickling():
     circuit.x(range(4))
     assert_close(net(THETA, X), -wq.Network(circuit)(THETA, X))
     assert_close(pickle.loads(pickle.dumps(net))(THETA, X), net(THETA, X))
-
-
-def test_a_device_other_than_the_cpu_is_refused():
-    net = wq.Network(wq.circuits.brickwork(4))
-    assert net.on("cpu") is net
-    with pytest.raises(wq.UnsupportedError, match="'cuda'"):
-        net.on("cuda")

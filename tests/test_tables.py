@@ -28,6 +28,7 @@ FORMS = {
     "no header": text(header=None),
     "windows": text(end="\r\n").encode("utf-8-sig"),
     "utf-16 tabs": text("\t").encode("utf-16"),
+    "western": text().encode("cp1252"),
     "spaces": text(" "),
     "padded": text(", "),
     "decimal commas": text(";", number=lambda value: str(value).replace(".", ",")),
@@ -149,3 +150,18 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
     ):
         with pytest.raises(wq.InputError, match=message):
             load(path, path, layout, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Höhe", "cp1252"), ("µm", "cp1252"), ("вес", "cp1251"), ("高度", "gbk")],
+)
+def test_a_lone_word_in_a_code_page(tmp_path, name, encoding):
+    content = f"{name},y\n" + "".join(f"{row / 7},{row % 2}\n" for row in range(200))
+    train, _, notes = read(tmp_path, content.encode(encoding), encoding=encoding)
+    assert (train.features, notes) == ([name], [])
+    train, _, notes = read(tmp_path, content.encode(encoding))
+    assert (train.features == [name]) == (encoding == "cp1252")
+    assert "--encoding" in notes[0]
+    with pytest.raises(wq.InputError, match="--encoding"):
+        read(tmp_path, content.encode(encoding), encoding="utf-8")

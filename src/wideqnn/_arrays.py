@@ -1,5 +1,6 @@
-"""Array types, and index arithmetic on ragged arrays stored as (starts, items)."""
+"""Array types, their place, and index arithmetic on ragged arrays stored as (starts, items)."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,20 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Ints = Array  # of any width, which NumPy's stubs cannot follow through indexing
+
+
+def namespace(array: Array) -> Any:
+    """NumPy, or CuPy for an array on the GPU. NumPy's functions defer to it, but for making arrays."""
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
+def on_host(array: Any) -> Any:
+    return array.get() if hasattr(array, "get") else array
+
+
+def beside(other: Array, array: Array) -> Any:
+    """The array, moved to where the other is."""
+    return on_host(array) if isinstance(other, np.ndarray) else namespace(other).asarray(array)
 
 
 def starts_of(counts: Any) -> Ints:

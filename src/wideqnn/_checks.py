@@ -54,7 +54,7 @@ def unit_vectors(columns: Floats, normalize: bool) -> Floats:
     lengths = np.linalg.norm(columns, axis=0)
     if not normalize and (wrong := np.abs(lengths * largest - 1) > 1e-6).any():
         raise InputError(
-            f"A state's amplitudes have length {(lengths * largest)[wrong][0]:.7g}, not 1. "
+            f"A state's amplitudes have length {float((lengths * largest)[wrong][0]):.7g}, not 1. "
             "Normalise them, or pass normalize=True."
         )
     return columns / lengths

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from wideqnn._errors import InputError
+from wideqnn._extras import require
 from wideqnn._interop.derivatives import check_model, keeps_jacobian
-from wideqnn._interop.extras import require
 
 if TYPE_CHECKING:
     import jax
@@ -21,7 +21,7 @@ __all__ = ["as_function"]
 def as_function(model: Any) -> Callable[..., Any]:
     """`f(theta, X)` for `jit`, `grad` and `vmap`, with first derivatives by both arguments.
 
-    Shapes are the model's, and X may also be one row (d,). The work is in float64 on the CPU;
+    Shapes are the model's, and X may also be one row (d,). The work is in float64;
     results are float32 unless JAX's 64-bit mode is on. Forward mode needs a Network with at most
     four outputs and a Jacobian of at most 64 MB.
     """

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wideqnn._extras import require
 from wideqnn._interop.derivatives import check_model, keeps_jacobian
-from wideqnn._interop.extras import require
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +19,7 @@ class QuantumLayer(torch.nn.Module):
     """Maps inputs (…, d) to values (…), or (…, C) for a list of observables.
 
     Its parameter `weight` is theta. By default that is drawn from the model's `init`, seeded by
-    PyTorch's generator, in PyTorch's default dtype. The work is in float64 on the CPU, and results
+    PyTorch's generator, in PyTorch's default dtype. The work is in float64, and results
     take the inputs' dtype and device. It has first derivatives, by inputs and by weights.
     """
 

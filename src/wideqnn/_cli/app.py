@@ -46,6 +46,7 @@ def _assess(
     test: o.Test = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
+    device: o.Device = o.DeviceName.cpu,
     report: o.Report = None,
     circuit: o.CircuitFile = None,
     inputs: o.Inputs = "x",
@@ -58,6 +59,7 @@ def _assess(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
 ) -> None:
     request = o.Request.of(locals())
     from wideqnn._cli.assess import assess
@@ -83,6 +85,7 @@ def train(
     test: o.Test = None,
     seed: o.Seed = 0,
     as_json: o.Json = False,
+    device: o.Device = o.DeviceName.cpu,
     circuit: o.CircuitFile = None,
     inputs: o.Inputs = "x",
     qubits: o.Qubits = None,
@@ -94,6 +97,7 @@ def train(
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Train a model on DATA, score it on the test rows, and save it."""
     request = o.Request.of(locals())
@@ -107,18 +111,24 @@ def predict(
     model: Annotated[Path, typer.Argument(help="A file that train wrote.")],
     data: o.Data,
     as_json: o.Json = False,
+    device: o.Device = o.DeviceName.cpu,
     target: o.Target = None,
     drop: o.Drop = None,
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
+    encoding: o.Encoding = None,
 ) -> None:
     """Print a saved model's prediction for each row of DATA, as CSV."""
     from wideqnn._cli.models import print_predictions
     from wideqnn._data.dataset import Layout
 
     print_predictions(
-        model, data, Layout(target, drop or (), None, header, decimal, sheet), as_json
+        model,
+        data,
+        Layout(target, drop or (), None, header, decimal, sheet, encoding),
+        as_json,
+        device,
     )
 
 

@@ -13,7 +13,7 @@ from wideqnn._cli.request import open_request, print_json, print_lines, print_no
 from wideqnn._data.dataset import Dataset, Layout, load_rows, plain_labels
 from wideqnn._data.numbers import is_number
 from wideqnn._errors import InputError
-from wideqnn._estimators.base import Estimator
+from wideqnn._estimators.base import Classifier, Estimator
 from wideqnn._progress import show_progress
 from wideqnn._storage.archive import is_model, load, save
 
@@ -31,7 +31,9 @@ def train_and_save(request: Request, kind: str, out: Path, as_json: bool) -> Non
     family = getattr(
         estimators, _FAMILIES[kind] + ("Classifier" if train.classify else "Regressor")
     )
-    estimator = family(None if own_expert else network, random_state=request.seed)
+    estimator = family(
+        None if own_expert else network, random_state=request.seed, device=str(request.device)
+    )
     if train.named and len(set(train.features)) < len(train.features):
         raise InputError(
             f"{request.data} has two columns of one name, so they could not be told apart later."
@@ -73,8 +75,8 @@ def train_and_save(request: Request, kind: str, out: Path, as_json: bool) -> Non
     )
 
 
-def print_predictions(path: Path, data: str, layout: Layout, as_json: bool) -> None:
-    estimator = load(path)
+def print_predictions(path: Path, data: str, layout: Layout, as_json: bool, device: str) -> None:
+    estimator = load(path, device=device)
     if not isinstance(estimator, Estimator):
         raise InputError(
             f"{path} holds a {type(estimator).__name__}, not a trained model. Make one with "
@@ -85,13 +87,13 @@ def print_predictions(path: Path, data: str, layout: Layout, as_json: bool) -> N
     print_notes(notes)
     rows = X if names is None else pd.DataFrame(X, columns=names)
     with show_progress():
-        predicted = estimator.predict(rows)
-        if hasattr(estimator, "classes_"):
+        if isinstance(estimator, Classifier):
+            chances = estimator.predict_proba(rows)
             columns = {
-                "prediction": plain_labels(predicted),
-                "probability": estimator.predict_proba(rows).max(axis=1).tolist(),
+                "prediction": plain_labels(estimator.classes_[chances.argmax(axis=1)]),
+                "probability": chances.max(axis=1).tolist(),
             }
-        elif predicted.ndim == 1:
+        elif (predicted := estimator.predict(rows)).ndim == 1:
             columns = {"prediction": predicted.tolist()}
         else:
             columns = {

@@ -20,6 +20,11 @@ class DecimalMark(StrEnum):
     comma = ","
 
 
+class DeviceName(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
 def _table(text: str, *names: str, metavar: str | None = None) -> object:
     return Option(*names, metavar=metavar, help=text, rich_help_panel=_TABLE)
 
@@ -34,6 +39,7 @@ Test = Annotated[
     str | None, Option(metavar="FILE", help="Test rows. By default a quarter of DATA is held out.")
 ]
 Seed = Annotated[int, Option(min=0, help="Chooses the test rows, the folds and the weights.")]
+Device = Annotated[DeviceName, Option(help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Also write a self-contained page.")
@@ -49,6 +55,10 @@ Header = Annotated[
 ]
 Decimal = Annotated[
     DecimalMark | None, _table("The decimal mark. By default it is told from the file.")
+]
+Encoding = Annotated[
+    str | None,
+    _table("Of a text file, such as cp1252. By default it is told from the file.", metavar="NAME"),
 ]
 Sheet = Annotated[str | None, _table("Of a workbook that has several.", metavar="NAME")]
 
@@ -101,7 +111,9 @@ class Request(NamedTuple):
     header: bool | None
     decimal: DecimalMark | None
     sheet: str | None
+    encoding: str | None
     memory: float | None
+    device: DeviceName
 
     @classmethod
     def of(cls, arguments: dict[str, object]) -> "Request":

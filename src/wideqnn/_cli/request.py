@@ -16,6 +16,7 @@ from wideqnn._cli.circuit_file import load_network
 from wideqnn._cli.options import LAYERS, QUBITS, Request, TaskName
 from wideqnn._data.dataset import Dataset, Layout, load
 from wideqnn._errors import InputError
+from wideqnn._models.devices import find_device
 from wideqnn._models.network import Network
 from wideqnn.circuits import brickwork
 
@@ -28,9 +29,16 @@ class Loaded(NamedTuple):
 
 
 def open_request(request: Request) -> Loaded:
+    find_device(request.device)  # so that a missing GPU shows before the data is read
     classify = None if request.task is None else request.task == TaskName.classification
     layout = Layout(
-        request.target, request.drop or (), classify, request.header, request.decimal, request.sheet
+        request.target,
+        request.drop or (),
+        classify,
+        request.header,
+        request.decimal,
+        request.sheet,
+        request.encoding,
     )
     train, test, notes = load(request.data, request.test, layout, request.seed)
     print_notes(notes)
@@ -55,7 +63,10 @@ def open_request(request: Request) -> Loaded:
             network = load_network(request.circuit, request.inputs.split(","), features, budget)
     circuit = request.circuit or f"brickwork of {layers} layers"
     return Loaded(
-        train, test, network, {"data": request.data, "circuit": circuit, "layers": layers}
+        train,
+        test,
+        network.on(request.device),
+        {"data": request.data, "circuit": circuit, "layers": layers},
     )
 
 

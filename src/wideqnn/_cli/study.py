@@ -5,7 +5,7 @@ from pathlib import Path
 
 import wideqnn
 from wideqnn._errors import InputError
-from wideqnn._interop.extras import require
+from wideqnn._extras import require
 from wideqnn._progress import show_progress
 
 

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
 
 class Dataset(NamedTuple):
@@ -128,7 +129,7 @@ def _open(name: str, layout: Layout) -> Table:
         raise InputError(
             f"There is no file {name}. Give a table's path, or one of {', '.join(BUNDLED)}."
         )
-    return read_table(Path(name), layout.header, layout.decimal, layout.sheet)
+    return read_table(Path(name), layout.header, layout.decimal, layout.sheet, layout.encoding)
 
 
 def _row_index(table: Table) -> list[int]:

@@ -13,12 +13,16 @@ from wideqnn._data.numbers import is_number
 from wideqnn._errors import InputError
 
 _DELIMITERS = [",", ";", "\t", "|", " "]
+# A table has too few letters to tell other code pages apart.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
 _SNIFFED_LINES = 40
 _SNIFFED_CHARACTERS = 20_000
 Row = tuple[int, list[str]]  # a line number and its cells
 
 
-def read_rows(path: Path, sheet: str | None) -> tuple[list[Row], str, bool | None]:
+def read_rows(
+    path: Path, sheet: str | None, encoding: str | None, notes: list[str]
+) -> tuple[list[Row], str, bool | None]:
     """The rows that are not blank, the delimiter, and whether the format says there is a header."""
     kind, delimiter, named = path.suffix.lower(), ",", None
     try:
@@ -29,7 +33,7 @@ def read_rows(path: Path, sheet: str | None) -> tuple[list[Row], str, bool | Non
         elif kind in (".npz", ".npy"):
             rows, named = _numbered(_arrays(path)), False
         else:
-            rows, delimiter = _text(path)
+            rows, delimiter = _text(path, encoding, notes)
     except InputError:
         raise
     except Exception as error:  # each format's library has errors of its own
@@ -113,9 +117,15 @@ def _arrays(path: Path) -> list[Any]:
     )
 
 
-def _text(path: Path) -> tuple[list[Row], str]:
+def _text(path: Path, encoding: str | None, notes: list[str]) -> tuple[list[Row], str]:
     data = path.read_bytes()
-    text = data.decode(chardet.detect(data, max_bytes=len(data) + 1)["encoding"] or "utf-8")
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    try:
+        text = data.decode(encoding or found or "utf-8")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {path} as text: {error}. Name its --encoding.") from None
+    if not encoding and found == "Windows-1252":
+        notes.append(f"Read {path} as Western European text. If it is not, name its --encoding.")
     if "\0" in text:
         raise ValueError("it holds bytes that are not text")
     text = io.StringIO(text, newline=None).read()

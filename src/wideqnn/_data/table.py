@@ -72,14 +72,19 @@ class Table:
 
 
 def read_table(
-    path: Path, header: bool | None = None, decimal: str | None = None, sheet: str | None = None
+    path: Path,
+    header: bool | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Table:
     """`header` and `decimal` are found from the file unless given; a doubt is an error."""
-    rows, delimiter, named = read_rows(path, sheet)
+    notes: list[str] = []
+    rows, delimiter, named = read_rows(path, sheet, encoding, notes)
     header = named if header is None else header
     filled = int(np.median([sum(map(bool, cells)) for _, cells in rows]))
     titles = next(index for index, (_, cells) in enumerate(rows) if not _is_title(cells, filled))
-    notes = [
+    notes += [
         f"Skipped line {line} of {path}, above the table: {cells[0][:40]!r}"
         for line, cells in rows[:titles]
     ]

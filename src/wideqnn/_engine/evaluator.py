@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats, joined, starts_of
 from wideqnn._budget import Budget
-from wideqnn._engine.batch import Batch, Placement, Sums
+from wideqnn._engine.batch import SECONDS_PER_OPERATION, Batch, Placement, Sums
 from wideqnn._engine.dense.executor import DenseExecutor
 from wideqnn._engine.factors import Table
 from wideqnn._engine.pauli.executor import TapeExecutor
-from wideqnn._engine.planner import Group, Planner
+from wideqnn._engine.planner import Group, Planner, cost_of
 from wideqnn._engine.program import Program
 from wideqnn._engine.recipes import Strategy
 from wideqnn._engine.vector import LANES
@@ -31,6 +32,10 @@ def fixed(cotangent: Floats) -> Cotangent:
 
 class Evaluator:
     """Takes theta (S, P) and X (n, d), both valid. Values are (S, n, outputs) times `scale`."""
+
+    _xp: Any = np  # makes the arrays
+    _sums = Sums
+    _batch_limits = _BATCH_DOUBLES, _BATCH_SECONDS
 
     def __init__(
         self, program: Program, groups: Sequence[Group], num_outputs: int, budget: Budget
@@ -51,14 +56,15 @@ class Evaluator:
             )
             for index, group in enumerate(groups)
         ]
+        self._factors = program.factors
         taped = [placement for placement in placements if placement.recipe.engine == "pauli"]
-        self._executors: list[TapeExecutor | DenseExecutor] = [TapeExecutor(taped)] if taped else []
-        self._executors += [DenseExecutor(p) for p in placements if p.recipe.engine == "dense"]
-        self.seconds = sum(executor.seconds for executor in self._executors) / LANES  # for a point
+        dense = [placement for placement in placements if placement.recipe.engine == "dense"]
+        self._executors = self._executors_for(taped, dense)
+        self.seconds = SECONDS_PER_OPERATION * cost_of(groups) / LANES  # for a point, on one core
         self._doubles_per_row = program.factors.doubles(1, 2) - program.factors.doubles(1, 1)
         outputs = joined([group.labels for group in groups])
         counts = joined([group.counts for group in groups])
-        self._values = Sums(outputs, np.arange(len(outputs)), counts, outputs)
+        self._values = self._sums(outputs, np.arange(len(outputs)), counts, outputs)
 
     @classmethod
     def plan(cls, program: Program, budget: Budget, strategy: Strategy) -> "Evaluator":
@@ -71,9 +77,13 @@ class Evaluator:
     def working_bytes(self) -> int:
         """The memory for one block of points."""
         doubles = LANES * self._heights[1] + self.program.factors.doubles(1, LANES)
-        return 8 * doubles + max(
-            (executor.scratch_bytes for executor in self._executors), default=0
-        )
+        return 8 * doubles + max((group.recipe.scratch_bytes for group in self.groups), default=0)
+
+    def _executors_for(self, taped: list[Placement], dense: list[Placement]) -> list[Any]:
+        return [*([TapeExecutor(taped)] if taped else []), *map(DenseExecutor, dense)]
+
+    def _batch(self, members: int, inputs: int, height: int) -> Batch:
+        return Batch.allocate(members, inputs, height)
 
     def _derivative_sums(self, each_output: bool) -> tuple[Sums, Sums]:
         """Those that go straight to a weight, and those that go to a row of the formula."""
@@ -88,7 +98,7 @@ class Evaluator:
 
         def sums(own: Bools, first: int, stride: int) -> Sums:
             targets = outputs[own] * stride * each_output + columns[own] - first
-            return Sums(targets, rows[own], rates[own], outputs[own])
+            return self._sums(targets, rows[own], rates[own], outputs[own])
 
         return sums(columns < weights, 0, weights), sums(
             columns >= weights, weights, program.factors.mixed.num_rows
@@ -112,14 +122,14 @@ class Evaluator:
         self, theta: Floats, X: Floats, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
         """The values, and their derivatives by weights (S, n, outputs, P) and by inputs, if any."""
-        (direct, mixed), formula = self._jacobian, self.program.factors.mixed
+        (direct, mixed), formula = self._jacobian, self._factors.mixed
         outputs, weights = self.num_outputs, self.program.num_weights
         shape = (len(theta), len(X), outputs)
         jacobian = self._allocate(
             (*shape, weights), "The Jacobian", zeros=direct.size < outputs * weights
         )
         by_inputs = self._allocate((*shape, X.shape[1] * self.program.by_inputs), "The Jacobian")
-        values = np.zeros(shape)
+        values = self._xp.zeros(shape)
         for members, rows, batch, partials in self._batches(
             theta, X, values, scale, True, outputs * formula.num_rows
         ):
@@ -127,7 +137,7 @@ class Evaluator:
             block = jacobian[members, rows].reshape(points, outputs, weights)
             direct.collect(batch, block.reshape(points, outputs * weights), scale)
             if mixed.size:
-                adjoints = np.zeros((points, outputs, formula.num_rows))
+                adjoints = self._xp.zeros((points, outputs, formula.num_rows))
                 mixed.collect(batch, adjoints.reshape(points, -1), scale)
                 own, of_inputs = formula.pull_back(partials, adjoints, self.program.by_inputs)
                 block[..., formula.weights] += own
@@ -141,17 +151,20 @@ class Evaluator:
         self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
         """The values, and Σ cotangent · ∂value by weights (S, P) and by inputs (n, d), in one pass."""
-        (direct, mixed), formula = self._gradient, self.program.factors.mixed
-        values, gradient = np.zeros((len(theta), len(X), self.num_outputs)), np.zeros(theta.shape)
-        by_inputs = np.zeros((len(X), X.shape[1] * self.program.by_inputs))
+        (direct, mixed), formula = self._gradient, self._factors.mixed
+        values, gradient = (
+            self._xp.zeros((len(theta), len(X), self.num_outputs)),
+            self._xp.zeros(theta.shape),
+        )
+        by_inputs = self._xp.zeros((len(X), X.shape[1] * self.program.by_inputs))
         for members, rows, batch, partials in self._batches(
             theta, X, values, scale, True, formula.num_rows
         ):
             weighted = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
-            weighted = np.require(weighted, np.float64, ["C", "W"])
+            weighted = weighted.copy()  # contiguous and writable, as compiled loops expect
             direct.collect(batch, gradient[members], scale, weighted, per_member=True)
             if mixed.size:
-                adjoints = np.zeros((len(weighted), formula.num_rows))
+                adjoints = self._xp.zeros((len(weighted), formula.num_rows))
                 mixed.collect(batch, adjoints, scale, weighted)
                 parts = formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
                 own, of_inputs = (
@@ -163,9 +176,12 @@ class Evaluator:
         return values, gradient, by_inputs
 
     def _allocate(self, shape: tuple[int, ...], what: str, zeros: bool = True) -> Floats:
-        if (size := 8.0 * math.prod(shape)) > self._budget.bytes:
-            self._budget.check_memory(size, f"{what}, of shape {shape},")
-        return np.zeros(shape) if zeros else np.empty(shape)
+        if (size := 8.0 * math.prod(shape)) > min(self._budget.bytes, _BATCH_DOUBLES):
+            self._check_memory(size, f"{what}, of shape {shape},")
+        return self._xp.zeros(shape) if zeros else self._xp.empty(shape)
+
+    def _check_memory(self, size: float, what: str) -> None:
+        self._budget.check_memory(size, what)
 
     def _execute(
         self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
@@ -185,11 +201,12 @@ class Evaluator:
         """Run each batch and fill in its values. A batch is whole members, or rows of one."""
         if not values.size:
             return
-        factors, height = self.program.factors, self._heights[derivatives]
+        factors, height = self._factors, self._heights[derivatives]
         per_point = height + extra + self._doubles_per_row
-        points = min(_BATCH_DOUBLES / per_point, _BATCH_SECONDS / (self.seconds + 1e-12))
+        doubles, seconds = self._batch_limits
+        points = min(doubles / per_point, seconds / (self.seconds + 1e-12))
         points = max(int(points) // LANES, 1) * LANES
-        step = max(min(points // len(X), max(_BATCH_DOUBLES // (theta.shape[1] + 1), LANES)), 1)
+        step = max(min(points // len(X), max(doubles // (theta.shape[1] + 1), LANES)), 1)
         for first_member in range(0, len(theta), step):
             for first_row in range(0, len(X), points):
                 members, rows = (
@@ -197,9 +214,9 @@ class Evaluator:
                     slice(first_row, first_row + points),
                 )
                 block = values[members, rows]
-                batch = Batch.allocate(block.shape[0], block.shape[1], height)
+                batch = self._batch(block.shape[0], block.shape[1], height)
                 count = batch.members * batch.inputs
-                partials = np.empty((2, factors.mixed.num_derived, count))
+                partials = self._xp.empty((2, factors.mixed.num_derived, count))
                 table = factors.table(theta[members], X[rows], partials if derivatives else None)
                 self._execute(batch, table, derivatives, members, rows)
                 self._values.collect(batch, block.reshape(count, -1), scale)

@@ -4,12 +4,13 @@ Each distinct factor is computed once, outside the engines, for as few points as
 """
 
 import math
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, distinct, starts_of
+from wideqnn._arrays import Array, Floats, Ints, beside, distinct, starts_of
 from wideqnn._checks import unit_vectors
 from wideqnn._circuit.expressions import CONSTANT
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -49,7 +50,8 @@ class Encoding(NamedTuple):
     normalize: bool
 
 
-class Factors(NamedTuple):
+@dataclass(frozen=True)
+class Factors:
     bounds: tuple[int, ...]  # where each source's factors begin
     rows: Ints  # of each varying factor: its weight, or its row of a formula
     scales: Floats
@@ -80,7 +82,7 @@ class Factors(NamedTuple):
             base[source] = half - bounds[source] * extent[source]
             half += (bounds[source + 1] - bounds[source]) * extent[source]
         half += LANES  # the idle lanes of a last, partial block read on into this padding
-        pairs = threads.scratch(name, 2 * half)
+        pairs = self._scratch(name, 2 * half)
         both = pairs[: 2 * half].reshape(2, half)
         both[:, :fixed], both[:, -LANES:] = self.constants, math.sqrt(0.5)
         table = Table(pairs, half, np.array(base), np.array(extent))
@@ -92,18 +94,26 @@ class Factors(NamedTuple):
             values = self.inputs.evaluate(theta[:1], X)
             self._fill(table, Source.INPUT, values)
             for first, terms, normalize in self.encodings:
-                parts = (
-                    values[terms["node"]] * terms["scale"][..., None] + terms["offset"][..., None]
+                nodes, scales, offsets = (
+                    beside(values, terms[field]) for field in ("node", "scale", "offset")
                 )
+                parts = values[nodes] * scales[..., None] + offsets[..., None]
                 start = base[Source.INPUT] + first * len(X)
                 both[:, start : start + parts[0].size] = unit_vectors(
                     parts.reshape(-1, len(X)), normalize
                 ).reshape(2, -1)
         return table
 
-    def _fill(self, table: Table, source: Source, values: Floats) -> None:
+    def _scratch(self, name: str, size: int) -> Floats:
+        return threads.scratch(name, size)
+
+    def _angles_of(self, source: Source) -> tuple[int, int]:
+        """The first of a source's factors, and how many are a cosine and a sine."""
         first = self.bounds[source]
-        count = min(self.bounds[source + 1], len(self.rows)) - first
+        return first, min(self.bounds[source + 1], len(self.rows)) - first
+
+    def _fill(self, table: Table, source: Source, values: Floats) -> None:
+        first, count = self._angles_of(source)
         values, base = np.require(values, requirements=["C", "W"]), int(table.base[source])
 
         def work(start: int, stop: int) -> None:

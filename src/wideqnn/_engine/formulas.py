@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Floats, Ints, group_by
+from wideqnn._arrays import Array, Bools, Floats, Ints, group_by, namespace, on_host
 from wideqnn._circuit.expressions import ADD, CONSTANT, OPERATIONS
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import InputError
@@ -103,7 +103,7 @@ class Formula:
 
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
-        values: Floats = np.zeros((self.num_rows, len(theta), len(X)))
+        values: Floats = namespace(theta).zeros((self.num_rows, len(theta), len(X)))
         values[: len(self.weights)] = theta.T[self.weights, :, None]
         values[len(self.weights) : len(self.leaves)] = X.T[self.inputs, None, :]
         values = values.reshape(self.num_rows, -1)
@@ -114,8 +114,8 @@ class Formula:
                 operands = values[self._operand_rows[level].T] * scales + self._offsets[:, level]
                 result = operation.function(*operands[: operation.function.nin], out=derived[level])
                 if not np.isfinite(result).all():
-                    node, point = np.argwhere(~np.isfinite(result))[0]
-                    arguments = operands[: operation.function.nin, node, point]
+                    node, point = np.argwhere(~np.isfinite(on_host(result)))[0]
+                    arguments = on_host(operands)[: operation.function.nin, node, point]
                     raise InputError(
                         f"An angle is not finite: it computes {operation.function.__name__}"
                         f"({', '.join(f'{value:.6g}' for value in arguments)}). "
@@ -132,7 +132,7 @@ class Formula:
         self, partials: Floats, adjoints: Floats, by_inputs: bool = False
     ) -> tuple[Floats, Floats]:
         """Carry `adjoints[point, output, row]` down to the rows of `weights` and of `inputs`."""
-        _pull_back(self._operand_rows, partials, adjoints, len(self.leaves))
+        self._carry(partials, adjoints)
         wanted = adjoints[..., : len(self.leaves if by_inputs else self.weights)]
         if not np.isfinite(wanted).all():
             raise InputError(
@@ -140,6 +140,9 @@ class Formula:
                 "Move them, or change the expression."
             )
         return wanted[..., : len(self.weights)], wanted[..., len(self.weights) :]
+
+    def _carry(self, partials: Floats, adjoints: Floats) -> None:
+        _pull_back(self._operand_rows, partials, adjoints, len(self.leaves))
 
 
 @compiled

@@ -1,6 +1,7 @@
 """The planner: which terms share a tile."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,5 +116,5 @@ class Planner:
         return groups
 
 
-def cost_of(groups: list[Group]) -> float:
+def cost_of(groups: Sequence[Group]) -> float:
     return sum(group.recipe.cost * len(group.labels) for group in groups)

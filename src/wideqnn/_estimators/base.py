@@ -25,6 +25,7 @@ class Estimator(BaseEstimator, ABC):
 
     circuit: Any
     random_state: Any
+    device: str
 
     @abstractmethod
     def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
@@ -43,6 +44,10 @@ class Estimator(BaseEstimator, ABC):
     def _standardised(self, X: Any) -> Floats:
         check_is_fitted(self)
         return self.standardiser_(validate_data(self, X, reset=False, dtype=np.float64))
+
+    def _placed(self, network: Network) -> Network:
+        """A network that is on the GPU already stays there."""
+        return network if self.device == "cpu" else network.on(self.device)
 
     def _given_network(self, features: int) -> Network | None:
         """The user's circuit, if there is one."""

@@ -23,6 +23,7 @@ class Forecasting(Estimator):
         network = self._given_network(X.shape[1]) or Network(
             brickwork(self.qubits, self.layers, X.shape[1])
         )
+        network = self._placed(network)
         if self.input_scale is None:
             self.input_scale_ = best_scale(network, X, targets, seed)
         else:
@@ -42,7 +43,9 @@ class _InfiniteWidth(Forecasting):
         input_scale: float | None = None,
         time: float | None = None,
         random_state: Any = 0,
+        device: str = "cpu",
     ) -> None:
+        self.device = device
         self.circuit, self.qubits, self.layers = circuit, qubits, layers
         self.input_scale, self.time, self.random_state = input_scale, time, random_state
 

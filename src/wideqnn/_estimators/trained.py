@@ -64,7 +64,9 @@ class _QNN(_Trained, Forecasting):
         optimizer: Optimizer | None = None,
         max_steps: int = 1000,
         random_state: Any = 0,
+        device: str = "cpu",
     ) -> None:
+        self.device = device
         self.circuit, self.qubits, self.layers, self.input_scale = (
             circuit,
             qubits,
@@ -122,13 +124,15 @@ class _Mixture(_Trained):
         input_scale: float | None = None,
         optimizer: Optimizer | None = None,
         random_state: Any = 0,
+        device: str = "cpu",
     ) -> None:
+        self.device = device
         self.circuit, self.experts, self.input_scale = circuit, experts, input_scale
         self.optimizer, self.random_state = optimizer, random_state
 
     def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
         given = self._given_network(X.shape[1])
-        self.model_ = Mixture(given or _amplitude_expert(X.shape[1]), self.experts)
+        self.model_ = Mixture(self._placed(given or _amplitude_expert(X.shape[1])), self.experts)
         default_scale = 0.5 if given else 0.7 / math.sqrt(X.shape[1])
         self.input_scale_ = positive_number(self.input_scale or default_scale, "input_scale")
         self.optimizer_, error = (

@@ -16,7 +16,7 @@ from wideqnn._circuit.modifiers import MOST_CONTROLS, modified
 from wideqnn._circuit.observables import Term
 from wideqnn._circuit.synthesis import MAX_QUBITS
 from wideqnn._errors import InputError, UnsupportedError
-from wideqnn._interop.extras import require
+from wideqnn._extras import require
 from wideqnn._interop.pennylane_observables import observables_of
 from wideqnn._interop.verify import Source, check_values, is_small, trial_values, verify
 from wideqnn._models.network import Network

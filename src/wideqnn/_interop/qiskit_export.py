@@ -10,7 +10,7 @@ from wideqnn._checks import unit_vectors
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES, Gate, Kind
 from wideqnn._errors import UnsupportedError
-from wideqnn._interop.extras import require
+from wideqnn._extras import require
 from wideqnn._interop.replay import ELEMENTARY, leaves_of, replay
 
 _FUNCTIONS = {name: methodcaller(name) for name in (*ELEMENTARY, "sign")} | {"absolute": abs}

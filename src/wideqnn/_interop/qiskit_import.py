@@ -13,7 +13,7 @@ from wideqnn._circuit.gates import GATES
 from wideqnn._circuit.observables import Term, TermSum, terms_of
 from wideqnn._circuit.synthesis import MAX_QUBITS
 from wideqnn._errors import InputError, UnsupportedError
-from wideqnn._interop.extras import require
+from wideqnn._extras import require
 from wideqnn._interop.verify import Source, trial_values, verify
 from wideqnn._models.network import Network
 

@@ -4,6 +4,7 @@ A weight's rotations, with transfer matrix R, become the constant tensor E[R⊗R
 ε = 0 the doubled network is the second moment, and its derivative in ε is the tangent kernel.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
         bounds = (*factors.bounds[:-1], factors.bounds[-2] + constants.shape[1])
         return program._replace(
             ops=ops,
-            factors=factors._replace(constants=constants, bounds=bounds),
+            factors=replace(factors, constants=constants, bounds=bounds),
             factor=factor,
             source=source,
             rate=np.ones(len(kinds)),

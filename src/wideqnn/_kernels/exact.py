@@ -47,7 +47,10 @@ class _Pairs(NamedTuple):
 class ExactMoments:
     """Results are for the bare observables, times `scale`, with an axis for the outputs."""
 
-    def __init__(self, averaged: Averaged, budget: Budget, strategy: Strategy) -> None:
+    def __init__(
+        self, averaged: Averaged, budget: Budget, strategy: Strategy, grid: type[Grid]
+    ) -> None:
+        self._grid_type = grid
         self._averaged, self._program, self._budget = averaged, averaged.program, budget
         self._outputs = averaged.program.num_outputs
         self._planner = Planner(
@@ -90,7 +93,7 @@ class ExactMoments:
         return np.maximum(second, 0, out=second)
 
     def kernels(self, X: Floats, X2: Floats | None, scale: float) -> Kernels:
-        covariance, ntk = self.grid.run(X, X2, scale**2)
+        covariance, ntk = self._grid.run(X, X2, scale**2)
         if self._couplings:
             means = self._unit_means[0].values(_NO_WEIGHTS, X, scale)[0]
             means2 = means if X2 is None else self._unit_means[0].values(_NO_WEIGHTS, X2, scale)[0]
@@ -102,8 +105,8 @@ class ExactMoments:
         return Kernels.without_error(ntk, covariance)
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid(self._program, self._counted_pairs)
+    def _grid(self) -> Grid:
+        return self._grid_type(self._program, self._counted_pairs)
 
     @cached_property
     def _mean_groups(self) -> list[Group]:

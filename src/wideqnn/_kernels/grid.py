@@ -19,7 +19,7 @@ from wideqnn._progress import task
 _SECONDS_PER_SUM, _SECONDS_PER_PRODUCT = 1.5e-10, 4e-11  # for one pair of rows
 _CHUNK_SECONDS = 0.3  # between progress reports and chances to interrupt
 _INPUT = int64(Source.INPUT)
-_CALL = np.dtype(
+CALL = np.dtype(
     [
         (name, np.int64)
         for name in ("label", "first_sum", "sums", "first_product", "products", "first_constant")
@@ -34,7 +34,7 @@ class Grid:
 
     def __init__(self, program: Program, groups: Sequence[Group]) -> None:
         self._program, self._registers = program, 1
-        calls, sums, constants = [np.empty(0, _CALL)], [np.empty(0, SUM)], [np.empty((0, 2))]
+        calls, sums, constants = [np.empty(0, CALL)], [np.empty(0, SUM)], [np.empty((0, 2))]
         parents, keys, first_sum = [], [], 0
         for group in groups:
             tape, folded, factors = group.recipe, fold(group.recipe), group.factors(program)
@@ -45,7 +45,7 @@ class Grid:
             on_right = tape.slots["side"][slots] == Side.RIGHT
             keys.append((4 * factors[:, slots].astype(np.int64) + 2 * on_right + parts).ravel())
             parents.append(np.tile(folded.products[1:, 0], len(factors)))
-            call = np.zeros(len(factors), _CALL)
+            call = np.zeros(len(factors), CALL)
             call["label"], call["weight"] = group.labels, group.counts * folded.sign
             call["first_sum"], call["sums"], call["products"] = (
                 first_sum,
@@ -84,10 +84,14 @@ class Grid:
 
     def run(self, X: Floats, X2: Floats | None, scale: float) -> tuple[Floats, Floats]:
         """(second moment, NTK), each (n, C, n2, C). Without X2, only the upper triangle is set."""
-        outputs, other = self._program.num_outputs, X if X2 is None else X2
-        moment, ntk = (np.zeros((len(X), outputs, len(other), outputs)) for _ in range(2))
-        if not moment.size:
-            return moment, ntk
+        outputs, columns = self._program.num_outputs, len(X if X2 is None else X2)
+        moment, ntk = (np.zeros((len(X), outputs, columns, outputs)) for _ in range(2))
+        if moment.size:
+            self._fill(X, X2, scale, (moment, ntk))
+        return moment, ntk
+
+    def _fill(self, X: Floats, X2: Floats | None, scale: float, kernels: Sequence[Floats]) -> None:
+        (moment, ntk), other = kernels, X if X2 is None else X2
         no_weights, factors, done = np.empty((1, 0)), self._program.factors, 0
         tables = (
             tuple(factors.table(no_weights, X)),
@@ -120,7 +124,6 @@ class Grid:
                 threads.split(work, count, seconds * count)
                 done += count
                 report(1 - (1 - done / len(X)) ** (2 if X2 is None else 1))
-        return moment, ntk
 
 
 @hot

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._engine.evaluator import fixed
 from wideqnn._meanfield.factored import FactoredExperts, Factorisation
 from wideqnn._models.network import Network
@@ -67,13 +67,15 @@ class Experts:
                     count,
                 )
 
-        values = np.zeros((members, len(X), network.num_outputs))
+        values = namespace(X).zeros((members, len(X), network.num_outputs))
         for own, theta, count in chunks():
             features = network._values(theta, X).reshape(members, count, *values.shape[1:])
             values += np.einsum("se,senc->snc", coefficients[:, own], features)
 
         def backward(cotangent: Floats) -> tuple[Floats, Floats]:
-            by_weights, by_coefficients = np.empty(weights.shape), np.empty(coefficients.shape)
+            by_weights, by_coefficients = (
+                namespace(X).empty(own.shape) for own in (weights, coefficients)
+            )
             for own, theta, count in chunks():
                 each = np.repeat(cotangent, count, axis=0)
                 features, gradient = network._gradient(theta, X, fixed(each))

@@ -8,13 +8,11 @@ from functools import reduce
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Floats, owners_of
-from wideqnn._budget import Budget
-from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._arrays import Array, Bools, Floats, beside, owners_of
 from wideqnn._circuit.gates import MATRICES, Gate
 from wideqnn._circuit.observables import Observables
-from wideqnn._engine.dense.states import States
 from wideqnn._engine.formulas import ON_INPUTS, ON_WEIGHTS, dependence
+from wideqnn._models.network import Network
 
 MOST_QUBITS = 12
 _MOST_DIAGONALISED = 8  # qubits; on more, the observable must be diagonal already
@@ -25,17 +23,20 @@ _NEGLIGIBLE = 1e-14
 class Factorisation:
     """The two halves of an expert's circuit."""
 
-    def __init__(self, circuit: FrozenCircuit, encodes: Bools, budget: Budget) -> None:
-        self.encoder = States(circuit.take(np.flatnonzero(encodes)), budget)
+    def __init__(self, network: Network, encodes: Bools) -> None:
+        circuit, budget, states = network._core.circuit, network.budget, network._device.states
+        self.encoder = states(circuit.take(np.flatnonzero(encodes)), budget)
         undone = circuit.take(np.flatnonzero(~encodes)[::-1])
-        self.undo = States(
+        self.undo = states(
             undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
         )
+        self.place = network._device.place
         self._no_weights, self._inputs = np.zeros((1, circuit.num_weights)), circuit.num_inputs
         self._last: tuple[Floats, Array] | None = None
 
     @classmethod
-    def of(cls, circuit: FrozenCircuit, budget: Budget) -> "Factorisation | None":
+    def of(cls, network: Network) -> "Factorisation | None":
+        circuit = network._core.circuit
         if circuit.num_qubits > MOST_QUBITS or any(gate.is_channel for gate in circuit.definitions):
             return None
         on = np.zeros(len(circuit.gates), int)
@@ -53,12 +54,13 @@ class Factorisation:
             if encodes[gate] or is_state or earlier.intersection(qubits):
                 encodes[gate] = True
                 earlier.update(qubits)
-        return None if (on[encodes] & ON_WEIGHTS).any() else cls(circuit, encodes, budget)
+        return None if (on[encodes] & ON_WEIGHTS).any() else cls(network, encodes)
 
     def encoded(self, X: Floats) -> Array:
         """ψ(x), (n, 2^q). Training asks for the same rows again and again."""
-        if (last := self._last) is None or not np.array_equal(last[0], X):
-            last = self._last = X.copy(), self.encoder.states(self._no_weights, X)[0]
+        last = self._last
+        if last is None or type(last[0]) is not type(X) or not np.array_equal(last[0], X):
+            last = self._last = X.copy(), self.encoder.states(beside(X, self._no_weights), X)[0]
         return last[1]
 
     def rows_for(self, starts: Array) -> Floats:
@@ -70,7 +72,8 @@ class FactoredExperts:
 
     def __init__(self, halves: Factorisation, eigenvalues: Floats, eigenvectors: Array) -> None:
         self._halves, self._eigenvalues = halves, eigenvalues
-        self._starts = (halves.rows_for(eigenvectors), np.ascontiguousarray(eigenvectors, complex))
+        starts = np.ascontiguousarray(eigenvectors, complex)
+        self._starts = halves.place(halves.rows_for(starts)), halves.place(starts)
 
     @classmethod
     def of(
@@ -133,10 +136,10 @@ class FactoredExperts:
         )
         return gradient.reshape(weights.shape), forms.reshape(
             members, experts, len(self._eigenvalues)
-        ) @ self._eigenvalues
+        ) @ beside(X, self._eigenvalues)
 
     def _masses(self, coefficients: Floats) -> Floats:
-        return (coefficients[..., None] * self._eigenvalues).reshape(
+        return (coefficients[..., None] * beside(coefficients, self._eigenvalues)).reshape(
             len(coefficients), coefficients.shape[1] * len(self._eigenvalues)
         )
 

@@ -53,7 +53,7 @@ def encoding_floor(network: Network, X: Any, y: Any) -> float:
         raise InputError(f"encoding_floor needs the expert, a Network, not {network!r:.80}.")
     X = network._inputs(X)
     targets = network._targets(y, len(X))[0]
-    if (halves := Factorisation.of(network._core.circuit, network.budget)) is None:
+    if (halves := Factorisation.of(network)) is None:
         raise UnsupportedError(
             f"The floor needs a circuit of at most {MOST_QUBITS} qubits, without noise, whose "
             "inputs all enter before its weights."

@@ -1,5 +1,6 @@
 """A mixture of circuits, as a model and as a system of particles. Equations are Cohen's (2024)."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.observables import Projector, read_observables
 from wideqnn._engine.evaluator import Cotangent
@@ -15,6 +16,7 @@ from wideqnn._errors import InputError
 from wideqnn._forecast.dynamics import read_lengths
 from wideqnn._meanfield.experts import Backward, Experts
 from wideqnn._meanfield.factored import Factorisation
+from wideqnn._models.devices import Device
 from wideqnn._models.model import Model
 from wideqnn._models.network import Network
 from wideqnn._training.flow import GradientFlow
@@ -86,6 +88,13 @@ class Mixture(Model):
     @property
     def input_names(self) -> list[str]:
         return self.network.input_names
+
+    def on(self, device: str) -> "Mixture":
+        """This mixture, computed on "cpu" or "cuda"."""
+        mixture = copy.copy(self)
+        mixture.network = self.network.on(device)
+        mixture._measure([network.on(device) for network in self._networks])
+        return mixture
 
     def is_factored(self, rows: int) -> bool:
         """Whether a call on this many rows simulates inputs and experts apart."""
@@ -184,6 +193,10 @@ class Mixture(Model):
     def __repr__(self) -> str:
         return f"<Mixture of {self.experts:,} experts {self.network!r}>"
 
+    @property
+    def _device(self) -> Device:
+        return self.network._device
+
     def _measure(self, networks: list[Network]) -> None:
         """Set the expert networks, which differ only in their observables."""
         if (
@@ -201,7 +214,7 @@ class Mixture(Model):
     def _kinds(self) -> list[tuple[slice, Experts]]:
         """The experts that share each observable."""
         halves, count = (
-            Factorisation.of(self.network._core.circuit, self.budget),
+            Factorisation.of(self.network),
             len(self._networks),
         )
         return [
@@ -219,7 +232,10 @@ class Mixture(Model):
         """The results of `call(network, weights)` for every expert, each (S, experts, n, C, …)."""
         shapes = [(len(theta), self.experts, len(X), self.num_outputs, *size) for size in sizes]
         self.budget.check_memory(8.0 * sum(map(math.prod, shapes)), "The experts' values")
-        results, weights = [np.empty(shape) for shape in shapes], self._split(theta)[0]
+        results, weights = (
+            [namespace(theta).empty(shape) for shape in shapes],
+            self._split(theta)[0],
+        )
         for own, kind in self._kinds:
             chosen = weights[:, own]
             parts = call(
@@ -251,7 +267,7 @@ class Mixture(Model):
         sums, backwards = zip(
             *(kind.forward(weights[:, own], c[:, own], X) for own, kind in self._kinds), strict=True
         )
-        return np.sum(sums, axis=0) / self.experts, list(backwards)
+        return sum(sums[1:], sums[0]) / self.experts, list(backwards)
 
     def _values(self, theta: Floats, X: Floats) -> Floats:
         return self._forward(theta, X)[0]
@@ -295,7 +311,7 @@ class Mixture(Model):
         values, backwards = self._forward(theta, X)
         weighted, gradient = (
             cotangent(values, slice(None), slice(None)) / self.experts,
-            np.empty(theta.shape),
+            namespace(theta).empty(theta.shape),
         )
         by_weights, by_c = self._split(gradient)
         for (own, _), backward in zip(self._kinds, backwards, strict=True):

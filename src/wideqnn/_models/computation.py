@@ -18,6 +18,7 @@ from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling
+from wideqnn._models.devices import CPU, Device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.parameter_shift import ParameterShift
 from wideqnn._models.shots import Shots
@@ -35,13 +36,15 @@ class Computation:
         init: Law | None,
         budget: Budget,
         strategy: Strategy,
+        device: Device = CPU,
     ) -> None:
         self.circuit, self.observables, self.init = circuit, observables, init
-        self.budget, self.strategy = budget, strategy
+        self.budget, self.strategy, self.device = budget, strategy, device
         self._refusals: dict[bool, InputError | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Computation, (self.circuit, self.observables, self.init, self.budget, self.strategy)
+        given = (self.circuit, self.observables, self.init, self.budget, self.strategy, self.device)
+        return Computation, given
 
     @cached_property
     def program(self) -> Program:
@@ -49,12 +52,12 @@ class Computation:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator.plan(self.program, self.budget, self.strategy)
+        return self.device.evaluator.plan(self.program, self.budget, self.strategy)
 
     @cached_property
     def input_evaluator(self) -> Evaluator:
         """One that differentiates by the inputs as well."""
-        return Evaluator.plan(
+        return self.device.evaluator.plan(
             make_program(self.circuit, self.observables, by_inputs=True), self.budget, self.strategy
         )
 
@@ -92,7 +95,10 @@ class Computation:
     @cached_property
     def _exact(self) -> ExactMoments:
         return ExactMoments(
-            average(self.program, self.circuit, self.law), self.budget, self.strategy
+            average(self.program, self.circuit, self.law),
+            self.budget,
+            self.strategy,
+            self.device.grid,
         )
 
     def moments(

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import whole_number
 from wideqnn._engine.evaluator import Cotangent, fixed
 from wideqnn._errors import InputError
 from wideqnn._kernels.result import Kernels
+from wideqnn._models.devices import Device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model
 from wideqnn._models.network import Network
@@ -51,6 +52,10 @@ class Copies(Model):
         """Copies of `network.centered()`."""
         return Copies(self.network.centered(), self.num_outputs)
 
+    def on(self, device: str) -> "Copies":
+        """Copies of `network.on(device)`."""
+        return Copies(self.network.on(device), self.num_outputs)
+
     def mean(self, X: Any = None, **options: Any) -> Floats:
         """As `Network.mean`, (n, C)."""
         return np.repeat(self.network.mean(X, **options).reshape(-1, 1), self.num_outputs, axis=1)
@@ -76,12 +81,16 @@ class Copies(Model):
     def __repr__(self) -> str:
         return f"<{self.num_outputs} Copies of {self.network!r}>"
 
+    @property
+    def _device(self) -> Device:
+        return self.network._device
+
     def _split(self, theta: Floats) -> Floats:
         return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
 
     def _gathered(self, values: Floats) -> Floats:
         by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
-        return np.ascontiguousarray(by_copy.transpose(0, 2, 1))
+        return by_copy.transpose(0, 2, 1).copy()
 
     def _by_copy(self, values: Floats) -> Floats:
         return values.transpose(0, 2, 1).reshape(len(values) * self.num_outputs, values.shape[1], 1)
@@ -90,7 +99,7 @@ class Copies(Model):
         """(S, C, n, P) as (S, n, C, C·P)."""
         members, copies, rows, weights = blocks.shape
         self.budget.check_memory(8.0 * blocks.size * copies, "The Jacobian")
-        whole = np.zeros((members, rows, copies, copies, weights))
+        whole = namespace(blocks).zeros((members, rows, copies, copies, weights))
         for copy in range(copies):
             whole[:, :, copy, copy] = blocks[:, copy]
         return whole.reshape(members, rows, copies, self.num_weights)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, on_host
 from wideqnn._budget import Budget
 from wideqnn._checks import real_array, whole_number
 from wideqnn._engine.evaluator import Cotangent, fixed
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._models.devices import CPU, Device
 
 _JACOBIAN_DOUBLES = 1 << 25  # the empirical NTK holds blocks of the Jacobian of about this size
 
@@ -21,6 +22,8 @@ class Model(ABC):
     `theta` is (P,) for one model or (S, P) for an ensemble, whose axis then comes first in every
     result. `X` is (n, d); with no inputs it may be left out, which counts as one row. A model
     with a list of C outputs has an axis of length C after each row axis.
+
+    `_values`, `_jacobian` and `_gradient` take NumPy arrays or arrays on `_device`, and answer in kind.
     """
 
     num_weights: int
@@ -49,6 +52,15 @@ class Model(ABC):
     @abstractmethod
     def input_names(self) -> list[str]:
         """The name of each column of X."""
+
+    @property
+    def _device(self) -> Device:
+        return CPU
+
+    @property
+    def device(self) -> str:
+        """Where the model is computed: "cpu" or "cuda"."""
+        return self._device.name
 
     def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
         """The values as estimated from finite shots."""
@@ -137,11 +149,11 @@ class Model(ABC):
         )
         kernel = np.empty((len(weights), len(X) * outputs, len(other) * outputs))
         step = max(_JACOBIAN_DOUBLES // (outputs * self.num_weights + 1), 16)
-        members = max(step // max(len(X), len(other), 1), 1)
+        members, place = max(step // max(len(X), len(other), 1), 1), self._device.place
 
         def block(first: int, rows: Floats) -> Floats:
             own = slice(first, first + members)
-            jacobian = self._for_members(own)._jacobian(weights[own], rows)[1]
+            jacobian = self._for_members(own)._jacobian(place(weights[own]), place(rows))[1]
             return jacobian.reshape(len(jacobian), len(rows) * outputs, self.num_weights)
 
         for first in range(0, len(weights), members):
@@ -151,7 +163,7 @@ class Model(ABC):
                 for j in range(i if X2 is None else 0, len(other), step):
                     right = left if X2 is None and j == i else block(first, other[j : j + step])
                     columns = slice(j * outputs, (j + step) * outputs)
-                    part[:, rows, columns] = left @ right.transpose(0, 2, 1)
+                    part[:, rows, columns] = on_host(left @ right.transpose(0, 2, 1))
                     if X2 is None and j > i:
                         part[:, columns, rows] = part[:, rows, columns].transpose(0, 2, 1)
         kernel = kernel.reshape(len(weights), *self._shape(len(X)), *self._shape(len(other)))

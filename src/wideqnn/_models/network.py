@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, beside, on_host
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
@@ -25,6 +25,7 @@ from wideqnn._kernels.blocks import kernels_in_blocks
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.computation import Computation
+from wideqnn._models.devices import Device, find_device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model
 from wideqnn._models.plan import Plan
@@ -204,12 +205,10 @@ class Network(Model):
         return self._changed(_is_centered=True)
 
     def on(self, device: str) -> "Network":
-        """This network, computed on a device. The only one is "cpu"."""
-        if device != "cpu":
-            raise UnsupportedError(
-                f'There is no back end for {device!r}; wideqnn runs on "cpu" only.'
-            )
-        return self
+        """This network, computed on "cpu" or "cuda". Arrays in and out are NumPy's on both."""
+        if device == self.device:
+            return self
+        return self._rebuilt(self._core.circuit, self._core.observables, find_device(device))
 
     def with_noise(self, **model: Any) -> "Network":
         """This network on `circuit.with_noise(**model)`."""
@@ -235,7 +234,7 @@ class Network(Model):
         circuit = core.circuit.seamless()
         init = core.init and type(core.init)(*core.init.parameters(self.num_weights)[:, 0])
         norm = self._norm * math.sqrt(circuit.num_qubits / self.num_qubits)
-        limit = Network(circuit, None, norm, init, budget=self.budget)
+        limit = Network(circuit, None, norm, init, budget=self.budget).on(self.device)
         if not self._is_centered and limit._core.has_mean():
             raise UnsupportedError(
                 "This network's mean grows with its width. Take centered() first."
@@ -246,7 +245,8 @@ class Network(Model):
         return (
             f"<Network: {self.num_qubits:,} qubits, {self.num_inputs:,} inputs, {self.num_weights:,} "
             f"weights, {self.num_outputs:,} output{'s' * (self.num_outputs > 1)}, "
-            f"norm {self._norm:.4g}{', centred' * self._is_centered}>"
+            f"norm {self._norm:.4g}{', centred' * self._is_centered}"
+            f"{', on the GPU' * (self.device != 'cpu')}>"
         )
 
     def _changed(self, **attributes: Any) -> "Network":
@@ -254,8 +254,17 @@ class Network(Model):
         vars(network).update(attributes, _last_offset=None)
         return network
 
-    def _rebuilt(self, circuit: FrozenCircuit, observables: Observables) -> "Network":
-        core = Computation(circuit, observables, self._core.init, self.budget, self._core.strategy)
+    @property
+    def _device(self) -> Device:
+        return self._core.device
+
+    def _rebuilt(
+        self, circuit: FrozenCircuit, observables: Observables, device: Device | None = None
+    ) -> "Network":
+        init, strategy = self._core.init, self._core.strategy
+        core = Computation(
+            circuit, observables, init, self.budget, strategy, device or self._device
+        )
         return self._changed(
             _core=core, num_outputs=len(observables.constants), _listed=observables.listed
         )
@@ -300,12 +309,13 @@ class Network(Model):
     def _offset(self, X: Floats) -> Floats:
         """What is added to the terms' sum, (n, C). Training asks again and again for the same."""
         if not self._is_centered:
-            return np.repeat(self._core.observables.constants[None] / self._norm, len(X), axis=0)
-        last = self._last_offset
-        if last is None or not np.array_equal(last[0], X):
-            mean = self._core.moments("auto", _DEFAULT, doubled=False).mean(X, 1 / self._norm)
-            last = self._last_offset = X.copy(), -mean
-        return last[1]
+            constants = self._core.observables.constants / self._norm
+            return beside(X, constants)[None].repeat(len(X), axis=0)
+        last, rows = self._last_offset, on_host(X)
+        if last is None or not np.array_equal(last[0], rows):
+            mean = self._core.moments("auto", _DEFAULT, doubled=False).mean(rows, 1 / self._norm)
+            last = self._last_offset = rows.copy(), -mean
+        return beside(X, last[1])
 
     def _draw(self, rng: np.random.Generator, size: int) -> Floats:
         self.budget.check_memory(

@@ -11,6 +11,7 @@ import numpy as np
 from wideqnn import __version__
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._files import atomic_write
+from wideqnn._models.devices import find_device
 from wideqnn._storage.objects import Decoder, Encoder
 
 FORMAT, VERSION = "wideqnn", 1
@@ -34,8 +35,9 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` stored. This runs no code from the file and opens no other."""
+def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
+    """Read what `save` stored, onto a device. This runs no code from the file and opens no other."""
+    find_device(device)
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
@@ -53,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     f"this one reads up to {VERSION}. Upgrade wideqnn."
                 )
             return Decoder(
-                [_read_array(archive, f"{k}.npy") for k in range(len(members) - 1)]
+                [_read_array(archive, f"{k}.npy") for k in range(len(members) - 1)], device
             ).decode(manifest["object"])
     except UnsupportedError:
         raise

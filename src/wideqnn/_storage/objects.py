@@ -103,6 +103,7 @@ def _estimator_fields(estimator: Any) -> dict[str, Any]:
             f"This {type(estimator).__name__} is not fitted, so there is nothing to save."
         )
     parameters = estimator.get_params(deep=False)
+    del parameters["device"]  # a file must open on any machine
     # Code cannot be stored, and nor can a generator; what they gave is in the fitted model.
     parameters["circuit"] = (
         estimator._given_network(estimator.n_features_in_)
@@ -115,8 +116,8 @@ def _estimator_fields(estimator: Any) -> dict[str, Any]:
 
 
 class Decoder:
-    def __init__(self, arrays: list[Array]) -> None:
-        self._arrays = dict(enumerate(arrays))
+    def __init__(self, arrays: list[Array], device: str) -> None:
+        self._arrays, self._device = dict(enumerate(arrays)), device
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -125,9 +126,10 @@ class Decoder:
             return value
         if value["type"] == "array":
             return self._arrays.pop(value["index"])
-        return _build(
+        built = _build(
             value["type"], {name: self.decode(item) for name, item in value["fields"].items()}
         )
+        return built.on(self._device) if isinstance(built, Network) else built
 
 
 def _build(kind: str, own: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, on_host
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 from wideqnn._files import atomic_write
@@ -65,7 +65,11 @@ class Checkpoint:
         arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": self._objective.waiting}
         arrays |= self._probes | self._recorder.as_arrays()
         with atomic_write(self._path) as file:
-            np.savez(file, **arrays, **{_MEMORY + name: own for name, own in self._memory.items()})
+            np.savez(
+                file,
+                **arrays,
+                **{_MEMORY + name: on_host(own) for name, own in self._memory.items()},
+            )
         self._due = time.monotonic() + self._seconds
 
     def _resume(self) -> None:

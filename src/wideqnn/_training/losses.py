@@ -5,12 +5,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
 from wideqnn._models.model import Model
+
+
+# SciPy's own take no arrays on the GPU.
+def _expit(f: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -f))
+
+
+def _log_softmax(f: Floats) -> Floats:
+    shifted = f - f.max(axis=2, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
 
 
 class Loss(ABC):
@@ -60,10 +69,10 @@ class Logistic(Loss):
         return np.logaddexp(0, -y * f).sum(axis=(1, 2))
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
-        return -y * expit(-y * f)
+        return -y * _expit(-y * f)
 
     def weigh(self, f: Floats, jacobian: Floats) -> Floats:
-        return np.sqrt(expit(f) * expit(-f))[..., None] * jacobian
+        return np.sqrt(_expit(f) * _expit(-f))[..., None] * jacobian
 
 
 class Softmax(Loss):
@@ -85,13 +94,13 @@ class Softmax(Loss):
         return chances
 
     def value(self, f: Floats, y: Floats) -> Floats:
-        return -(y * log_softmax(f, axis=2)).sum(axis=(1, 2))
+        return -(y * _log_softmax(f)).sum(axis=(1, 2))
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
-        return softmax(f, axis=2) - y
+        return np.exp(_log_softmax(f)) - y
 
     def weigh(self, f: Floats, jacobian: Floats) -> Floats:
-        chances = softmax(f, axis=2)[..., None]
+        chances = np.exp(_log_softmax(f))[..., None]
         return np.sqrt(chances) * (jacobian - (chances * jacobian).sum(axis=2, keepdims=True))
 
 
@@ -107,7 +116,7 @@ class Value(Loss):
         return f.sum(axis=(1, 2))
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
-        return np.ones(f.shape)
+        return np.ones_like(f)
 
 
 class Custom(Loss):

@@ -1,10 +1,11 @@
 """A model, its data and a loss, as a function of the weights (S, P)."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Bools, Floats
+from wideqnn._arrays import Bools, Floats, beside, on_host
 from wideqnn._engine.evaluator import fixed
 from wideqnn._errors import InputError
 from wideqnn._models.model import Model
@@ -22,7 +23,10 @@ class Rows(NamedTuple):
 
 
 class Objective:
-    """`X` is an array, or a function that draws fresh (X, y) from a generator at each step."""
+    """`X` is an array, or a function that draws fresh (X, y) from a generator at each step.
+
+    Weights are NumPy arrays beside `rows`, or `placed` ones beside `placed_rows` and batches.
+    """
 
     def __init__(
         self,
@@ -45,6 +49,21 @@ class Objective:
         """Whether the loss is the same function at every step."""
         return self._draw is None and self.shots is None
 
+    def placed(self, array: Floats) -> Floats:
+        """On the model's device, unless shots or a user's loss need every step on the host."""
+        return (
+            self._whole_model._device.place(array)
+            if self._loss.by_row and not self.shots
+            else array
+        )
+
+    @cached_property
+    def placed_rows(self) -> Rows:
+        return self._place(self.rows)
+
+    def _place(self, rows: Rows) -> Rows:
+        return Rows(self.placed(rows.X), self.placed(rows.y), self.placed(rows.offset))
+
     def _read(self, X: Any, y: Any) -> Rows:
         X = self._whole_model._inputs(X).copy()
         if not len(X):
@@ -56,21 +75,20 @@ class Objective:
 
     def batch(self, step: int, size: int | None) -> Rows:
         """Each epoch is shuffled anew. A last, short batch is filled up from the next."""
-        X, y, offset, _ = self.rows
+        X, y, offset, _ = self.placed_rows
         if self._draw is not None and step:
-            return self._read(*self._draw(self.rng))
+            return self._place(self._read(*self._draw(self.rng)))
         if self._draw is not None or size is None or size >= len(X):
-            return self.rows
+            return self.placed_rows
         if len(self.waiting) < size:
             self.waiting = np.concatenate([self.waiting, self.rng.permutation(len(X))])
-        chosen, self.waiting = self.waiting[:size], self.waiting[size:]
+        chosen, self.waiting = beside(X, self.waiting[:size]), self.waiting[size:]
         return Rows(X[chosen], y[:, chosen], offset[chosen], len(X) / size)
 
     def value(self, theta: Floats) -> Floats:
         """The exact loss on all the rows."""
-        return self._loss.value(
-            self._model._values(theta, self.rows.X) + self.rows.offset, self.rows.y
-        )
+        X, y, offset, _ = self.rows if isinstance(theta, np.ndarray) else self.placed_rows
+        return on_host(self._loss.value(self._model._values(theta, X) + offset, y))
 
     def gradient(self, theta: Floats, rows: Rows, exact: bool = False) -> tuple[Floats, Floats]:
         """The loss (S,) and its gradient."""
@@ -95,8 +113,8 @@ class Objective:
             weights = scale * loss.derivative(f, y)
             gradient = model._gradient(theta, X, fixed(weights))[1]
         if self._frozen is not None:
-            gradient[:, self._frozen] = 0
-        return scale * loss.value(f, y), gradient
+            gradient *= beside(gradient, ~self._frozen)
+        return scale * on_host(loss.value(f, y)), gradient
 
     def gradient_seconds(self, members: int) -> float:
         """Roughly, with the cost of the call itself."""

@@ -82,12 +82,15 @@ class _Stepper(Optimizer):
         memory: dict[str, Any],
     ) -> Iterator[State]:
         start, first, limits = theta, done[0].loss if done else None, None
+        memory.update(
+            {name: objective.placed(own) for name, own in ({"next": start} | memory).items()}
+        )
         for step in range(len(done), self.steps + 1):
-            theta, rows = memory.get("next", start), objective.batch(step, self.batch_size)
+            theta, rows = memory["next"], objective.batch(step, self.batch_size)
             if step < self.steps:
                 loss, gradient = objective.gradient(theta, rows)
             if step == self.steps or (
-                step == 0 and (rows is not objective.rows or objective.shots)
+                step == 0 and (rows is not objective.placed_rows or objective.shots)
             ):
                 loss = objective.value(theta)
             first = loss if first is None else first

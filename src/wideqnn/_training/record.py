@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Floats, Ints, on_host
 from wideqnn._models.model import Model
 from wideqnn._training.optimizers import Optimizer, State
 
@@ -68,6 +68,7 @@ class Recorder:
 
     def _record(self, state: State) -> None:
         if self._X is not None or self._weights:
+            state = state._replace(theta=on_host(state.theta))
             values = (
                 None
                 if self._X is None
@@ -84,7 +85,7 @@ class Recorder:
         arrays = {
             "times": np.array([state.time for state in self.steps]),
             "losses": np.array([state.loss for state in self.steps]),
-            "theta": self.steps[-1].theta,
+            "theta": on_host(self.steps[-1].theta),
             "recorded": np.array(list(self._records), int),
         }
         for name, own in zip(_RECORDS, zip(*self._records.values(), strict=True), strict=False):
@@ -121,7 +122,7 @@ class Recorder:
             )
 
         return (
-            shaped(last.theta.copy()),
+            shaped(on_host(last.theta).copy()),
             shaped(start),
             shaped(np.stack([state.loss for state in self.steps], axis=1)),
             np.array([state.time for state in self.steps]),

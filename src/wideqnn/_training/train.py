@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Bools
+from wideqnn._arrays import Bools, on_host
 from wideqnn._checks import whole_number
 from wideqnn._engine.threads import serial_blas
 from wideqnn._errors import DivergedError, InputError
@@ -171,9 +171,6 @@ def train(
                 "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
                 "callback or checkpoint."
             )
-        rows = Objective(
-            model, X, y, len(start), read_loss(loss, model), mask, shots, deepcopy(given)
-        ).rows
         call = {
             "model": model,
             "X": X,
@@ -184,12 +181,12 @@ def train(
         }
         call |= {"frozen": frozen, "shots": shots, "seed": given, "guard": guard, "record": record}
         call |= {"record_weights": record_weights, "record_every": every}
-        by_member = len(rows.y) > 1 and np.shape(y) == (len(start), *model._shape(len(rows.X)))
+        by_member = not callable(loss) and np.ndim(y) > len(model._shape(0))
         return train_in_parts(train, client, call, by_member)
 
 
 def _as_seen(state: State, single: bool) -> State:
-    theta = state.theta[0] if single else state.theta.view()
+    theta = on_host(state.theta)[0 if single else slice(None)]
     theta.flags.writeable = False
     return state._replace(theta=theta, loss=state.loss[0] if single else state.loss)
 

@@ -41,7 +41,6 @@ class DenseExecutor:
             self._recipe.slots["source"].copy(),
         )
         self.seconds = SECONDS_PER_OPERATION * self._recipe.cost * len(self._factors)
-        self.scratch_bytes = 32 * 2 ** max(self._recipe.bits, POINT_LANE_BITS + 3)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
         recipe, points = self._recipe, batch.members * batch.inputs
@@ -138,6 +137,17 @@ def scratch_sizes(recipe: DenseRecipe, vectors: int) -> dict[str, int]:
     }
 
 
+def recomputations(channels: Ints, shrinks: Floats) -> Iterator[int]:
+    """The gates, last first and 0 at the end, before which the state is to be found afresh."""
+    gain = 1.0
+    for start, shrink in zip(channels[::-1].tolist(), shrinks[::-1].tolist(), strict=True):
+        gain /= max(shrink, 1e-300)
+        if gain > _MOST_GAIN:
+            gain = 1.0
+            yield start
+    yield 0
+
+
 class _LargeRun:
     """One point of one tile, a pass at a time. Threads share each pass if `seconds` is not 0."""
 
@@ -211,15 +221,10 @@ class _LargeRun:
         return self._slopes.reshape(self._chunks, -1, LANES).sum(axis=(0, 2))
 
     def _recomputations(self) -> Iterator[int]:
-        gates, (rows, lane, _), gain = self._recipe.gates, self._point, 1.0
-        units = np.flatnonzero(gates["kind"] == CHANNEL).reshape(-1, 3)[::-1]
+        gates, (rows, lane, _) = self._recipe.gates, self._point
+        units = np.flatnonzero(gates["kind"] == CHANNEL).reshape(-1, 3)
         shrinks = np.abs(rows[row_of.py_func(gates["slot"][units]) + lane]).min(axis=1)
-        for start, shrink in zip(units[:, 0].tolist(), shrinks.tolist(), strict=True):
-            gain /= max(shrink, 1e-300)
-            if gain > _MOST_GAIN:
-                gain = 1.0
-                yield start
-        yield 0
+        return recomputations(units[:, 0], shrinks)
 
     def _clear(self, array: Floats) -> None:
         threads.split(

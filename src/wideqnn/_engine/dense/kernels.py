@@ -32,10 +32,10 @@ MOST_DIAGONALS = 6
 TABLE_SIZE = (2 << MOST_DIAGONALS) * LANES + 64  # of the scratch for one gate's coefficients
 
 # `count` records form one unit: a group of diagonal rotations, or a channel's three masks. A unit
-# acts on the lowest `level` bits. x and z are in the block's coordinates, and `whole_z` the state's.
+# acts on the lowest `level` bits. x and z are in the block's coordinates, the whole ones in the state's.
 GATE = np.dtype(
-    [(name, np.int64) for name in ("kind", "count", "level", "x", "z", "whole_z", "imaginary")]
-    + [("sign", np.float64), ("slot", np.int64), ("varies", np.int64)]
+    [(name, np.int64) for name in ("kind", "count", "level", "x", "z", "whole_x", "whole_z")]
+    + [("imaginary", np.int64), ("sign", np.float64), ("slot", np.int64), ("varies", np.int64)]
 )
 PREPARATION = np.dtype([(name, np.int64) for name in ("shift", "bits", "slot", "conjugate")])
 TERM_GROUP = np.dtype([(name, np.int64) for name in ("x", "imaginary", "start", "stop")])

@@ -58,6 +58,10 @@ class DenseRecipe(NamedTuple):
     def order(self) -> str:
         return "density matrix" if self.is_density else "state vector"
 
+    @property
+    def scratch_bytes(self) -> int:
+        return 32 << max(self.bits, POINT_LANE_BITS + 3)
+
 
 class Estimate(NamedTuple):
     cost: float
@@ -238,7 +242,7 @@ def _lay_out(
                     local_x, local_z = (
                         (x, z) if bits <= BLOCK_BITS else _in_basis(x, z, pivots, basis)
                     )
-                    rows.append((kind, len(records), level, local_x, local_z, z, *rest))
+                    rows.append((kind, len(records), level, local_x, local_z, x, z, *rest))
         offsets = np.zeros(1, np.int64)
         for vector in basis[3:]:
             offsets = np.concatenate([offsets, offsets ^ (vector >> 3)])

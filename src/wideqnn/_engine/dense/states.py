@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._arrays import Array, Floats, Ints, beside
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
@@ -29,7 +29,7 @@ from wideqnn._engine.program import make_program
 from wideqnn._engine.vector import LANES
 from wideqnn._jit import hot, int64
 
-_NO_STARTS = np.empty((0, 0), complex)
+NO_STARTS = np.empty((0, 0), complex)
 
 
 class States(Evaluator):
@@ -55,7 +55,7 @@ class States(Evaluator):
             group.factors(program)[0].astype(np.int32),
             self._recipe.slots["source"].copy(),
         )
-        self._starts = self._exchanged = _NO_STARTS
+        self._starts = self._exchanged = NO_STARTS
         _ = self._gradient  # so that each call's copy shares it
 
         pieces = shape[shape["kind"] == Kind.TERM]
@@ -64,18 +64,18 @@ class States(Evaluator):
         at_start[program.ops.wires[program.ops.starts[cones.ops[pieces["op"]]]]] = pieces["wire"]
         self._basis = _basis(shape, at_start.tolist(), at_end.tolist())
 
-    def states(self, theta: Floats, X: Floats, starts: Array = _NO_STARTS) -> Array:
+    def states(self, theta: Floats, X: Floats, starts: Array = NO_STARTS) -> Array:
         """(S, n, 2^q)."""
         shape = (len(theta), len(X), 1 << self._recipe.bits)
         self._budget.check_memory(16.0 * np.prod(shape, dtype=float), "The states")
-        states = np.empty(shape, complex)
+        states = self._xp.empty(shape, complex)
         self._exchanging(starts, states).values(theta, X)
-        return states
+        return beside(theta, states)
 
     def pull_back(self, theta: Floats, X: Floats, starts: Array, adjoints: Array) -> Floats:
         """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given `adjoints` = Rψ."""
-        call = self._exchanging(starts, np.ascontiguousarray(adjoints))
-        return call.gradient(theta, X, lambda values, *_: np.ones(values.shape))[1]
+        call = self._exchanging(starts, self._xp.ascontiguousarray(self._xp.asarray(adjoints)))
+        return call.gradient(theta, X, lambda values, *_: np.ones_like(values))[1]
 
     def _exchanging(self, starts: Array, exchanged: Array) -> "States":
         call = copy.copy(self)

@@ -9,8 +9,6 @@ from wideqnn._engine import threads
 from wideqnn._engine.batch import SECONDS_PER_OPERATION, Batch, Placement, gather, lane_indices
 from wideqnn._engine.factors import Table
 from wideqnn._engine.pauli.interpreter import forward, reverse, set_fixed_rows
-from wideqnn._engine.pauli.tape import Tape
-from wideqnn._engine.pauli.tensors import OWN
 from wideqnn._engine.vector import LANES, load, splat, store
 from wideqnn._jit import hot, int64
 
@@ -57,11 +55,10 @@ class TapeExecutor:
             np.concatenate([tape.instructions for tape in tapes]),
         )
         self._tiles = int(groups["tiles"].sum())
-        self._sizes = np.max([_scratch_vectors(tape) for tape in tapes], axis=0).tolist()
+        self._sizes = np.max([tape.scratch_vectors for tape in tapes], axis=0).tolist()
         self.seconds = SECONDS_PER_OPERATION * sum(
             p.recipe.cost * len(p.factors) for p in placements
         )
-        self.scratch_bytes = 8 * LANES * sum(self._sizes)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
         def work(start: int, stop: int) -> None:
@@ -85,10 +82,6 @@ class TapeExecutor:
 
         seconds = self.seconds * batch.blocks * batch.width / LANES * (1 if derivatives else 0.4)
         threads.split(work, batch.blocks * self._tiles, seconds)
-
-
-def _scratch_vectors(tape: Tape) -> tuple[int, ...]:
-    return OWN + 2 * len(tape.slots), tape.registers, tape.differentiated + 1, tape.saved
 
 
 @hot

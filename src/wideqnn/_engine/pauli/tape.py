@@ -47,6 +47,15 @@ class Tape(NamedTuple):
     order: str
     engine: str = "pauli"
 
+    @property
+    def scratch_vectors(self) -> tuple[int, ...]:
+        """Of coefficient rows, registers, slopes and saved values."""
+        return OWN + 2 * len(self.slots), self.registers, self.differentiated + 1, self.saved
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 8 * LANES * sum(self.scratch_vectors)
+
 
 def count_operations(contraction: Contraction) -> int:
     twins = contraction.nodes["twin"]

@@ -1,0 +1,16 @@
+"""How every benchmark times a call."""
+
+import statistics
+import time
+
+
+def timed(call, calls=5, seconds=1.0):
+    """The first call's result and time, and the median time of at least `calls` later ones."""
+    began = time.perf_counter()
+    result, times = call(), []
+    first = time.perf_counter() - began
+    while len(times) < calls or sum(times) < seconds:
+        began = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - began)
+    return result, first, statistics.median(times)

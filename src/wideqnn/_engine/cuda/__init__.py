@@ -1,0 +1,1 @@
+"""The GPU back end: the same plans, run by CUDA C that CuPy compiles."""

@@ -1,0 +1,263 @@
+"""The GPU back end against the twin and the CPU: on a GPU if there is one, else on an emulator."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+
+import emulated_cupy as emulator
+import numpy as np
+import pytest
+from reference import assert_close, random_averaged_case, random_case
+from test_differential import check_derivatives
+
+import wideqnn as wq
+from wideqnn._cli.app import main
+from wideqnn._engine.cuda import runtime, tapes
+from wideqnn._engine.cuda.evaluator import CudaEvaluator
+from wideqnn.estimators import InfiniteWidthRegressor, MixtureRegressor, QNNRegressor
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(37, 2)), RNG.normal(size=37)
+DENSE, PAULI = wq.Strategy(engine="dense"), wq.Strategy(engine="pauli")
+
+try:
+    HAS_GPU = bool(runtime.cupy())
+except wq.InputError:
+    HAS_GPU = False
+emulated_only = pytest.mark.skipif(HAS_GPU, reason="it looks inside the emulator")
+
+
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    if not HAS_GPU:
+        if sys.platform != "linux" or not shutil.which("g++"):
+            pytest.skip("the emulator needs Linux and g++")
+        monkeypatch.setitem(sys.modules, "cupy", emulator)
+    yield
+    runtime.cupy.cache_clear()
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    monkeypatch.setattr(tapes, "LONGEST_PRINTED", -1)
+
+
+def brickwork(qubits=12, **options):
+    return wq.Network(wq.circuits.brickwork(qubits, 3, 2), norm=qubits**0.5, **options)
+
+
+def assert_agrees(model, rows=X, members=3):
+    on_gpu, theta = model.on("cuda"), model.init(0, size=members)
+    assert (model.device, on_gpu.device) == ("cpu", "cuda")
+    values, jacobian = on_gpu.value_and_jacobian(theta, rows)
+    assert type(jacobian) is np.ndarray
+    assert_close(on_gpu(theta, rows), model(theta, rows))
+    assert_close(values, model(theta, rows))
+    assert_close(jacobian, model.jacobian(theta, rows))
+    assert_close(on_gpu.vjp(theta, rows, values), model.vjp(theta, rows, values))
+
+
+def check_random(seed, strategy, noisy):
+    case = random_case(seed, noisy=noisy, most_qubits=4 if noisy else 5, most_gates=12)
+    net, rng = case.network(strategy=strategy).on("cuda"), np.random.default_rng(seed)
+    check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_generated_code(seed):
+    check_random(seed, PAULI, noisy=seed % 2)
+
+
+@pytest.mark.parametrize("seed", range(14, 22))
+@pytest.mark.parametrize("strategy", [PAULI, DENSE], ids=["interpreter", "dense"])
+def test_random_circuits(seed, strategy, interpreted):
+    check_random(seed, strategy, noisy=seed % 2)
+
+
+def test_a_wide_network_in_several_batches():
+    net = brickwork(70)
+    assert_agrees(net)
+    on_gpu, theta = net.on("cuda"), net.init(1, size=2)
+    assert on_gpu.plan() == net.plan()
+    on_gpu._core.evaluator._batch_limits = 1, 1
+    assert_close(on_gpu.jacobian(theta, X), net.jacobian(theta, X))
+    assert_close(on_gpu.loss_and_gradient(theta, X, Y)[1], net.loss_and_gradient(theta, X, Y)[1])
+    assert_close(on_gpu.empirical_ntk(theta, X, X[:3]), net.empirical_ntk(theta, X, X[:3]))
+
+
+@pytest.mark.parametrize(("qubits", "kernel"), [(12, "in_shared"), (15, "in_global")])
+def test_large_states(qubits, kernel):
+    circuit, each = wq.Circuit(qubits, 2, qubits), np.arange(qubits)
+    circuit.ry(circuit.inputs[each % 2], each)
+    circuit.cx(each[:-1], each[1:])
+    circuit.rx(circuit.weights[:3], [0, 5, qubits - 1])
+    net = wq.Network(circuit, {f"X0 Y5 Z{qubits - 1}": 1.0, "Z5": 0.5}, strategy=DENSE)
+    emulator.launches.clear()
+    theta = net.init(0)
+    assert_close(net.on("cuda").jacobian(theta, X[:2]), net.jacobian(theta, X[:2]))
+    assert HAS_GPU or emulator.launches[kernel]
+
+
+@pytest.mark.parametrize("p", [0.9, 1.0])
+@pytest.mark.parametrize("shared_bytes", [0, emulator.SHARED_BYTES])
+def test_noise_too_strong_to_undo(p, shared_bytes, monkeypatch):
+    monkeypatch.setattr(emulator, "SHARED_BYTES", shared_bytes)
+    circuit = wq.Circuit(2, 2, 8)
+    for layer in range(4):
+        circuit.ry(circuit.weights[2 * layer : 2 * layer + 2] + circuit.inputs, [0, 1])
+        circuit.cx(0, 1)
+        circuit.amplitude_damp(p, layer % 2)
+    assert_agrees(wq.Network(circuit, strategy=DENSE), X[:2], members=2)
+
+
+def test_amplitude_encoding_and_bad_angles():
+    circuit = wq.Circuit(2, 2, 2)
+    circuit.prepare_state([1.0, *circuit.inputs], [0, 1], imag=[0, 0.3, 0], normalize=True)
+    circuit.rx(circuit.weights * np.sqrt(circuit.inputs), [0, 1])
+    net = wq.Network(circuit, init=wq.Normal(0, 1))
+    assert_agrees(net, np.abs(X))
+    assert_agrees(net.with_noise(depolarize=0.1), np.abs(X[:3]))
+    with pytest.raises(wq.InputError, match=r"not finite: it computes sqrt\(-1\)"):
+        net.on("cuda")(np.ones(2), [[-1.0, 1.0]])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_exact_kernels(seed):
+    net = random_averaged_case(seed, noisy=seed % 2).network() if seed else brickwork(40)
+    for rows in [(X,), (X[:5], X[3:22])]:
+        found, expected = (own.kernels(*rows, method="exact") for own in (net.on("cuda"), net))
+        assert_close(found.ntk, expected.ntk)
+        assert_close(found.covariance, expected.covariance)
+
+
+MODELS = {
+    "network": lambda: brickwork().centered(),
+    "copies": lambda: wq.Copies(brickwork(), 2),
+    "factored": lambda: wq.Mixture(wq.Network(wq.circuits.thesis(2), {"X0 Z1": 1, "I": 1}), 40),
+    "mixture": lambda: wq.Mixture(brickwork(), 3, observables=[{"Z0": 1}, {"X3": 1}]),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_training_stays_on_the_device(name, interpreted, tmp_path):
+    model = MODELS[name]()
+    assert name != "factored" or model.is_factored(16)
+    assert_agrees(model, X[:16])
+    on_gpu, theta = model.on("cuda"), model.init(0, size=2)
+    y, loss = (Y > 0, "softmax") if name == "copies" else (Y > 0, "logistic")
+    options = {"loss": loss, "frozen": [1], "record": X[:2], "record_weights": True}
+    adam = wq.Adam(0.01, 3, batch_size=16)
+    expected = wq.train(model, X, y, theta, adam, **options)
+    options["checkpoint"] = tmp_path / "run.npz"
+    wq.train(on_gpu, X, y, theta, adam, callback=lambda state: state.step == 1, **options)
+    resumed = wq.train(on_gpu, X, y, theta, adam, **options)
+    for field in ("theta", "loss", "predictions", "weights"):
+        assert_close(getattr(resumed, field), getattr(expected, field), 1e-8)
+
+    def moved(steps):
+        emulator.transfers.clear()
+        wq.train(on_gpu, X, y, theta, wq.GradientDescent(1e-3, steps, momentum=0.5), loss=loss)
+        return emulator.transfers.total()
+
+    assert moved(4) - moved(2) < 2 * min(theta.nbytes, X.nbytes)
+
+
+def test_what_trains_on_the_host(interpreted):
+    net = brickwork()
+    for optimizer, options in [
+        (wq.GradientFlow(0.01, steps=2), {}),
+        (wq.GradientDescent(0.01, 2), {"loss": lambda f, y: (np.sum(f**2), 2 * f)}),
+        (wq.GradientDescent(0.01, 1), {"shots": 10}),
+    ]:
+        found, expected = (
+            wq.train(own, X[:4], Y[:4], net.init(0), optimizer, **options)
+            for own in (net.on("cuda"), net)
+        )
+        assert_close(found.theta, expected.theta, 1e-8)
+
+
+@pytest.mark.parametrize("kind", [InfiniteWidthRegressor, QNNRegressor, MixtureRegressor])
+def test_estimators_and_their_files(kind, interpreted, tmp_path):
+    options = {} if kind is InfiniteWidthRegressor else {"optimizer": wq.GradientDescent(0.01, 2)}
+    found, expected = (
+        kind(brickwork(), input_scale=0.5, device=device, **options).fit(X[:12], Y[:12])
+        for device in ("cuda", "cpu")
+    )
+    wq.save(found, tmp_path / "model")
+    copies = [wq.load(tmp_path / "model", device=device) for device in ("cpu", "cuda")]
+    for estimator, device in zip(
+        [found, pickle.loads(pickle.dumps(found)), *copies],
+        ["cuda", "cuda", "cpu", "cuda"],
+        strict=True,
+    ):
+        model = estimator.model_ if options else estimator.forecast_.model
+        assert model.device == device
+        assert_close(estimator.predict(X[:3]), expected.predict(X[:3]), 1e-7)
+
+
+def test_command_line(interpreted, tmp_path, monkeypatch, capsys):
+    np.savetxt(table := tmp_path / "data.csv", np.column_stack([X, X[:, 0]]), delimiter=",")
+    scores = []
+    for device in ("cpu", "cuda"):
+        emulator.launches.clear()
+        arguments = ["train", str(table), "--out", str(tmp_path / "model"), "--model", "infinite"]
+        monkeypatch.setattr(sys, "argv", ["wideqnn", *arguments, "--json", "--device", device])
+        with pytest.raises(SystemExit, match="0"):
+            main()
+        scores.append(json.loads(capsys.readouterr().out)["test_r2"])
+    assert_close(*scores, 1e-7)
+    assert HAS_GPU or emulator.launches["grid"]
+
+
+def test_a_wrong_result_is_never_returned(monkeypatch, interpreted):
+    run = CudaEvaluator._execute
+
+    def faulty(self, batch, *arguments):
+        run(self, batch, *arguments)
+        batch.buffer[:] *= 1.001
+
+    monkeypatch.setattr(CudaEvaluator, "_execute", faulty)
+    net = brickwork().on("cuda")
+    for call in (net, net, net.jacobian, lambda *at: net.vjp(*at, Y)):
+        with pytest.raises(RuntimeError, match="differs from the CPU's"):
+            call(net.init(0), X)
+
+
+@emulated_only
+def test_clear_errors(monkeypatch):
+    def no_driver():
+        raise RuntimeError("cudaErrorInsufficientDriver")
+
+    net = brickwork()
+    assert net.on("cpu") is net
+    with pytest.raises(wq.TooCostlyError, match="the GPU has 268 MB free"):
+        net.on("cuda").jacobian(net.init(0, size=30_000), X)
+    with pytest.raises(wq.InputError, match='must be "cpu" or "cuda"'):
+        net.on("tpu")
+    runtime.cupy.cache_clear()
+    monkeypatch.setattr(emulator.cuda.runtime, "getDeviceCount", no_driver)
+    with pytest.raises(wq.UnsupportedError, match=r"no NVIDIA GPU.*InsufficientDriver"):
+        net.on("cuda")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(wq.MissingExtraError, match="pip install 'cupy-cuda13x"):
+        net.on("cuda")
+
+
+@emulated_only
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs the CUDA compiler")
+def test_the_cuda_compiler_accepts_every_kernel(tmp_path):
+    kernels = {
+        value.source
+        for name, module in list(sys.modules.items())
+        if name.startswith("wideqnn.") and "cuda" in name
+        for value in vars(module).values()
+        if isinstance(value, runtime.Kernel)
+    }
+    kernels.add(brickwork().on("cuda")._core.evaluator._executors[0]._kernels[True].source)
+    assert len(kernels) == 7
+    # Each has its own macros, and one file saves most of the compiler's start-up.
+    parts = (f"namespace n{index} {{{source}}}" for index, source in enumerate(kernels))
+    (tmp_path / "all.cu").write_text("\n".join(parts))
+    subprocess.run(["nvcc", "-w", "-arch=sm_90", "-cubin", "all.cu"], cwd=tmp_path, check=True)
