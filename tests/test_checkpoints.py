@@ -23,7 +23,7 @@ def fresh_rows(rng):
 
 
 def train(**changes):
-    call = {"model": NET, "X": X, "y": Y, "theta": THETA, "optimizer": ADAM}
+    call = {"model": NET, "X": X, "y": Y, "theta": THETA, "optimizer": ADAM, "seed": 0}
     return wq.train(**call | changes)
 
 

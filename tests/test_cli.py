@@ -8,7 +8,8 @@ from reference import assert_close
 
 import wideqnn as wq
 from wideqnn._cli.app import main
-from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
+from wideqnn._forecast.coding import class_targets
+from wideqnn._forecast.scores import expected_accuracy, expected_r2
 
 
 @pytest.fixture
@@ -163,7 +164,7 @@ def test_a_users_own_circuit(run, tmp_path, name, qubits):
 def test_diagnose(run, tmp_path):
     report = json.loads(run("diagnose", "wine", "--json")[1])
     assert (len(report["findings"]), [f["name"] for f in report["findings"] if f["fired"]]) == (
-        11,
+        12,
         [],
     )
     assert report["trial_gap"] < 0.1

@@ -42,7 +42,9 @@ def test_an_ensemble(client, optimizer, tolerance, y):
 
 def test_each_part_has_shot_noise_of_its_own(client):
     same, descent = np.tile(THETA[0], (128, 1)), wq.GradientDescent(0.01, 1)
-    first, second = (wq.train(NET, X, Y, same, descent, shots=20, client=client) for _ in range(2))
+    first, second = (
+        wq.train(NET, X, Y, same, descent, shots=20, seed=0, client=client) for _ in range(2)
+    )
     assert np.array_equal(first.theta, second.theta)
     assert len(np.unique(first.theta, axis=0)) == 128
 

@@ -147,7 +147,7 @@ def test_training_stays_on_the_device(name, interpreted, tmp_path):
     assert_agrees(model, X[:16])
     on_gpu, theta = model.on("cuda"), model.init(0, size=2)
     y, loss = (Y > 0, "softmax") if name == "copies" else (Y > 0, "logistic")
-    options = {"loss": loss, "frozen": [1], "record": X[:2], "record_weights": True}
+    options = {"loss": loss, "frozen": [1], "record": X[:2], "record_weights": True, "seed": 0}
     adam = wq.Adam(0.01, 3, batch_size=16)
     expected = wq.train(model, X, y, theta, adam, **options)
     options["checkpoint"] = tmp_path / "run.npz"
@@ -169,7 +169,7 @@ def test_what_trains_on_the_host(interpreted):
     for optimizer, options in [
         (wq.GradientFlow(0.01, steps=2), {}),
         (wq.GradientDescent(0.01, 2), {"loss": lambda f, y: (np.sum(f**2), 2 * f)}),
-        (wq.GradientDescent(0.01, 1), {"shots": 10}),
+        (wq.GradientDescent(0.01, 1), {"shots": 10, "seed": 0}),
     ]:
         found, expected = (
             wq.train(own, X[:4], Y[:4], net.init(0), optimizer, **options)

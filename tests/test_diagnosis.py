@@ -38,7 +38,7 @@ def test_none_fires_on_the_default_circuit(normalised):
     net = ring(1000, 4)
     diagnosis = wq.diagnose(net.normalized(X) if normalised else net, X, Y)
     assert list(diagnosis) == []
-    assert len(diagnosis.checks) == 11
+    assert len(diagnosis.checks) == 12
     assert "no quantum advantage" in diagnosis["cost"].message
     assert diagnosis["learning rate"].value == pytest.approx(
         wq.Forecast(net.normalized(X) if normalised else net, X, Y).max_learning_rate
@@ -99,7 +99,7 @@ def test_each_fault_is_found(name, call, phrase):
 
 
 def test_a_slow_circuit_is_flagged(monkeypatch):
-    monkeypatch.setattr("wideqnn._engine.pauli.executor.SECONDS_PER_OPERATION", 1.0)
+    monkeypatch.setattr("wideqnn._engine.evaluator.SECONDS_PER_OPERATION", 1.0)
     diagnosis = wq.diagnose(ring(20), X[:10], Y[:10])
     assert diagnosis["cost"].fired
     assert "advantage" not in diagnosis["cost"].message

@@ -187,9 +187,9 @@ def test_an_ensemble_trains_as_its_members_do_on_the_same_batches():
     net, optimizer = correlated_ring(6).network().centered(), wq.Adam(0.05, 10, batch_size=4)
     theta = net.init(0, size=3)
     together = wq.train(
-        net, X[:, :2], Y, theta, optimizer, frozen=[1], record=X_TEST[:, :2], record_every=4
+        net, X[:, :2], Y, theta, optimizer, frozen=[1], record=X_TEST[:, :2], record_every=4, seed=0
     )
-    alone = wq.train(net, X[:, :2], Y, theta[2], optimizer, frozen=[False, True, False])
+    alone = wq.train(net, X[:, :2], Y, theta[2], optimizer, frozen=[False, True, False], seed=0)
     assert_close(together.theta[2], alone.theta)
     assert_close(together.loss[2], alone.loss)
     assert np.array_equal(together.theta[:, 1], theta[:, 1])
@@ -202,7 +202,7 @@ def test_an_ensemble_trains_as_its_members_do_on_the_same_batches():
 def test_an_epoch_of_batches_adds_up_to_the_whole_gradient():
     net = correlated_ring(6).network().centered()
     theta = net.init(0)
-    run = wq.train(net, X[:, :2], Y, theta, wq.GradientDescent(1e-8, 3, batch_size=2))
+    run = wq.train(net, X[:, :2], Y, theta, wq.GradientDescent(1e-8, 3, batch_size=2), seed=0)
     assert_close((theta - run.theta) / 3e-8, net.loss_and_gradient(theta, X[:, :2], Y)[1], 1e-5)
 
 
@@ -220,12 +220,20 @@ def test_parameter_shift_is_unbiased_and_has_the_variance_of_its_shots():
         np.tile(theta, (300, 1)),
         wq.GradientDescent(1.0, 1),
         shots=10**4,
+        seed=0,
         guard=False,
     )
     assert_close((theta - run.theta).mean(axis=0), net.jacobian(theta, rows).sum(axis=0), 0.01)
     net = Case(lambda c, x, w: c.rx(w[0], 0), 1, 0, 1).network()
     run = wq.train(
-        net, None, None, np.full((2000, 1), 0.6), wq.GradientDescent(1.0, 1), shots=50, guard=False
+        net,
+        None,
+        None,
+        np.full((2000, 1), 0.6),
+        wq.GradientDescent(1.0, 1),
+        shots=50,
+        seed=0,
+        guard=False,
     )
     assert run.theta.var() == pytest.approx(np.cos(0.6) ** 2 / 100, rel=0.1)
 

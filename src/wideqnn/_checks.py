@@ -31,6 +31,16 @@ def real_array(value: Any, name: str) -> Floats:
     return array
 
 
+def in_order(X: Any, names: list[Any]) -> Any:
+    """A data frame that has just these columns, with them in this order. Anything else as it is."""
+    columns = list(getattr(X, "columns", ()))
+    return (
+        X[names]
+        if len(set(columns)) == len(columns) == len(names) > 0 and set(columns) == set(names)
+        else X
+    )
+
+
 def whole_number(value: Any, name: str, minimum: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")

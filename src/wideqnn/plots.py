@@ -6,7 +6,7 @@ import numpy as np
 
 from wideqnn._arrays import Ints
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._diagnosis.gradients import weight_variances
+from wideqnn._diagnosis.gradients import are_dead, weight_variances
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.light_cones import weights_of_gates
 from wideqnn._models.network import Network
@@ -142,7 +142,7 @@ def gradient_variance(network: Network, X: Any = None, ax: Any = None) -> Any:
 
     ax, variances = _axis(ax), weight_variances(network, network._inputs(X))
     layers, qubits = _places(network._core.circuit)
-    alive = (layers >= 0) & (variances > 1e-14 * variances.max())
+    alive = (layers >= 0) & ~are_dead(variances)
     image = np.full((layers.max() + 1, network.num_qubits), np.nan)
     image[layers[alive], qubits[alive]] = variances[alive]
     scale = LogNorm(min(variances[alive].min(), variances.max() / 10), variances.max())

@@ -1,5 +1,6 @@
 """Channels from Kraus operators, and one noise model over a whole circuit."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> F
     chosen = np.array([_is_chosen(gate, after) for gate in circuit.definitions], bool)
     owners = owners_of(circuit.qubit_starts())
     pieces = np.flatnonzero(chosen[circuit.gates[owners]])
+    if after is not None and len(circuit.gates) and not len(pieces):
+        names = ", ".join(
+            sorted({circuit.definitions[gate].name for gate in np.unique(circuit.gates)})
+        )
+        message = f"after={after!r} matches no gate, so it adds no noise. The circuit has {names}."
+        warnings.warn(message, stacklevel=3)
     count = len(noise.gates)
     both = circuit._replace(
         definitions=circuit.definitions + noise.definitions,

@@ -42,7 +42,7 @@ def assess(request: Request, diagnosing: bool, as_json: bool, page: Path | None)
         report = description | outcome.report
         if diagnosing or page:
             diagnosis = _diagnose(
-                outcome.forecast._network,
+                outcome.forecast.network,
                 outcome.problem,
                 report["input_scale"],
                 request.seed,

@@ -9,10 +9,11 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._data.dataset import Dataset, plain_labels
 from wideqnn._diagnosis.trial import Trial, run_trial
 from wideqnn._errors import InputError
+from wideqnn._forecast.coding import Standardiser, class_targets
 from wideqnn._forecast.dynamics import describe_rate
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._forecast.scores import class_targets, expected_accuracy, expected_r2
-from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
+from wideqnn._forecast.scores import expected_accuracy, expected_r2
+from wideqnn._forecast.tuning import best_scale, forecast_at
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
@@ -82,7 +83,7 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         baseline.fit(X[some], y[some]).score(X_test, y_test)
         for baseline in _baselines(train.classify)
     )
-    cones, trial = network.light_cones(), run_trial(forecast._network, scale * X, targets, seed)
+    cones, trial = network.light_cones(), run_trial(forecast.network, scale * X, targets, seed)
     verdict = trial.verdict_on(forecast)
     report = {
         "task": "classification" if train.classify else "regression",
@@ -100,7 +101,7 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
         f"linear_{metric}": float(linear),
         f"rbf_{metric}": float(rbf),
         "input_scale": scale,
-        "norm": forecast._network.norm,
+        "norm": forecast.network.norm,
         "best_time": forecast.best_time,
         "steps": steps,
         "learning_rate": rate,

@@ -28,6 +28,8 @@ def train_and_save(request: Request, kind: str, out: Path, as_json: bool) -> Non
         )
     train, test, network, description = open_request(request)
     own_expert = kind == "mixture" and not (request.circuit or request.qubits or request.layers)
+    if own_expert and request.memory:
+        raise InputError("--memory needs --circuit, --qubits or --layers for a mixture.")
     family = getattr(
         estimators, _FAMILIES[kind] + ("Classifier" if train.classify else "Regressor")
     )
@@ -47,6 +49,7 @@ def train_and_save(request: Request, kind: str, out: Path, as_json: bool) -> Non
 
     with show_progress():
         score = estimator.fit(*labelled(train)).score(*labelled(test))
+    estimator.table_places_ = train.places
     save(estimator, out)
     metric, name = ("accuracy", "accuracy") if train.classify else ("r2", "R²")
     if own_expert:
@@ -83,7 +86,8 @@ def print_predictions(path: Path, data: str, layout: Layout, as_json: bool, devi
             "wideqnn train."
         )
     names = list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
-    X, notes = load_rows(data, names, estimator.n_features_in_, layout)
+    places = getattr(estimator, "table_places_", None)
+    X, notes = load_rows(data, names, estimator.n_features_in_, places, layout)
     print_notes(notes)
     rows = X if names is None else pd.DataFrame(X, columns=names)
     with show_progress():

@@ -61,6 +61,13 @@ def open_request(request: Request) -> Loaded:
     else:
         with redirect_stdout(sys.stderr):  # what a user's file prints must not spoil the JSON
             network = load_network(request.circuit, request.inputs.split(","), features, budget)
+        if request.memory:
+            network = network._changed(budget=budget)._rebuilt(
+                network._core.circuit, network._core.observables
+            )
+        # The test rows' columns follow the training rows', whatever their own file calls them.
+        test = test._replace(features=train.features, named=train.named)
+        train, test = (own.arranged(network.input_names) for own in (train, test))
     circuit = request.circuit or f"brickwork of {layers} layers"
     return Loaded(
         train,

@@ -10,12 +10,13 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.table import Table, read_table
 from wideqnn._errors import InputError
-from wideqnn._forecast.scores import holds_classes
+from wideqnn._forecast.coding import holds_classes, originals
 
 BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
 _TEST_SHARE = 0.25
 _MOST_CLASSES = 200
 _FEWEST_ROWS = 4
+_MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
 
 
 class Layout(NamedTuple):
@@ -37,9 +38,18 @@ class Dataset(NamedTuple):
     target: str
     classify: bool
     named: bool  # whether the names are the file's own
+    places: list[int]  # each feature's column in the table, then how many that has
 
     def take(self, rows: Array) -> "Dataset":
         return self._replace(X=self.X[rows], y=self.y[rows])
+
+    def arranged(self, names: list[str]) -> "Dataset":
+        """With the features in this order, if these are their names."""
+        if not self.named or sorted(names) != sorted(self.features):
+            return self
+        order = [self.features.index(name) for name in names]
+        places = [self.places[index] for index in (*order, -1)]
+        return self._replace(X=self.X[:, order], features=names, places=places)
 
 
 def load(
@@ -67,6 +77,11 @@ def load(
             f"The class {label!r} has one row only. Is it misspelt?"
             for label in labels[counts == 1][:5].tolist()
         ]
+        table.notes += [
+            f"Took {label!r} for a class. If it marks missing labels, remove those rows."
+            for label in labels.tolist()
+            if str(label).casefold() in _MISSING
+        ]
     if test is None:
         train, held_out = _split(train, seed)
         _check_variety(train, f"The training share of {table.source}")
@@ -90,12 +105,15 @@ def plain_labels(labels: Array) -> list[Any]:
 
 
 def load_rows(
-    data: str, names: list[str] | None, count: int, layout: Layout
+    data: str, names: list[str] | None, count: int, places: list[int] | None, layout: Layout
 ) -> tuple[Floats, list[str]]:
-    """A model's features from a table, by name where both have names, and notes for the user."""
+    """A model's features from a table, and notes for the user. They are found by name where both
+    have names, or by their `places` in a table as wide as the training one."""
     table = _open(data, layout)
     if names is not None and table.has_header:
         columns = [table.find(name, by_number=False) for name in names]
+    elif places and places[-1] == len(table.names) and layout.target is None and not layout.drop:
+        columns = places[:-1]
     else:
         target = [] if layout.target is None else [table.find(layout.target)]
         dropped = {*target, *map(table.find, layout.drop), *_row_index(table)}
@@ -135,9 +153,7 @@ def _open(name: str, layout: Layout) -> Table:
 def _row_index(table: Table) -> list[int]:
     """The unnamed first column that pandas and R write, which would leak the order of the rows."""
     cells = table.columns[0]
-    if table.names[0] not in ("", "Unnamed: 0", "__index_level_0__") or len(set(cells)) < len(
-        cells
-    ):
+    if table.names[0] not in ("", "Unnamed: 0", "__index_level_0__"):
         return []
     if (parse_all(cells, table.decimal) % 1 > 0).any():
         return []
@@ -182,6 +198,7 @@ def _extract(
         table.names[target],
         classify,
         table.has_header,
+        [*features, len(table.names)],
     )
 
 
@@ -223,15 +240,15 @@ def _check_variety(data: Dataset, source: str) -> None:
 
 
 def _split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """Hold out a share of each class, never a class's last row."""
+    """Hold out a share of each class, never a class's last row. Copies go with their original."""
     rng = np.random.default_rng(seed)
     groups = (
         np.unique(data.y, return_inverse=True)[1] if data.classify else np.zeros(len(data.y), int)
     )
-    held = np.zeros(len(groups), bool)
+    held, first = np.zeros(len(groups), bool), originals(data.X)
     for group in range(groups.max() + 1):
-        rows = rng.permutation(np.flatnonzero(groups == group))
+        rows = rng.permutation(np.flatnonzero((groups == group) & (first == np.arange(len(first)))))
         held[rows[: int(len(rows) * _TEST_SHARE + 0.5)]] = True
     if not held.any():
         raise InputError("There are too few rows to hold any out. Give test rows with --test.")
-    return data.take(~held), data.take(held)
+    return data.take(~held[first]), data.take(held[first])

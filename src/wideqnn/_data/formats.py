@@ -29,7 +29,7 @@ def read_rows(
         if kind in (".xlsx", ".xlsm"):
             rows = _numbered(_workbook(path, sheet))
         elif kind in (".parquet", ".pq"):
-            rows, named = _numbered(_parquet(path), start=0), True
+            rows, named = _numbered(_parquet(path, notes), start=0), True
         elif kind in (".npz", ".npy"):
             rows, named = _numbered(_arrays(path)), False
         else:
@@ -73,7 +73,7 @@ def _workbook(path: Path, sheet: str | None) -> list[Any]:
     return sheets[sheet or next(iter(filled or sheets))]
 
 
-def _parquet(path: Path) -> list[Any]:
+def _parquet(path: Path, notes: list[str]) -> list[Any]:
     from pyarrow import parquet
 
     table = parquet.read_table(path)
@@ -82,6 +82,7 @@ def _parquet(path: Path) -> list[Any]:
         for name in (table.schema.pandas_metadata or {}).get("index_columns", [])
         if isinstance(name, str)
     ]
+    notes += [f"Took the index {name!r} of {path} for row names, not a feature." for name in index]
     table = table.drop_columns(index)
     return [
         table.column_names,

@@ -127,6 +127,8 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     numbers = [cell for cell in first if is_number(cell)]
     if not numbers:
         return True
+    if len(first) > 2 and first == [str(k + 1) for k in range(len(first))]:
+        return _undecided(path, rows[0])
     # A data frame without names is saved with 0, 1, 2, … as its header.
     if len(numbers) < max(len(first) - 2, 2) or numbers != [str(k) for k in range(len(numbers))]:
         return False

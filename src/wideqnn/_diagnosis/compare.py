@@ -6,21 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn import _progress
 from wideqnn._checks import real_array
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError, TooCostlyError
-from wideqnn._forecast.scores import class_targets, holds_classes
-from wideqnn._forecast.tuning import Standardiser, best_scale, forecast_at
+from wideqnn._forecast.coding import Standardiser, class_targets, holds_classes
+from wideqnn._forecast.tuning import best_scale, forecast_at
 from wideqnn._models.network import Network
-from wideqnn._progress import task
 
 
 def compare(
-    candidates: Mapping[str, Network | Circuit], X: Any, y: Any, *, tune: bool = True, seed: int = 0
+    candidates: Mapping[str, Network | Circuit],
+    X: Any,
+    y: Any,
+    *,
+    task: str | None = None,
+    tune: bool = True,
+    seed: int = 0,
 ) -> Any:
     """Rank networks on one data set by one trained network's cross-validated error, best first.
 
-    y is a quantity or class labels. Each network is centred and normalised. With `tune`, X is
+    `task` is "classification" or "regression"; by default text, two values or a few whole numbers
+    are classes. Each network is centred and normalised. With `tune`, X is
     standardised and each gets its own best multiple of it. Returns a DataFrame by name: `rank`,
     `error` as a share of the targets' variance, `input_scale`, `best_time`, `trusted`, `qubits`,
     `weights` and `note`. A circuit that is too costly comes last, with the reason.
@@ -29,8 +36,13 @@ def compare(
 
     if not isinstance(candidates, Mapping) or not candidates:
         raise InputError('compare needs a dict of networks by name, such as {"ring": net}.')
+    if task not in (None, "classification", "regression"):
+        raise InputError(f'task must be "classification" or "regression", not {task!r:.80}.')
+    y = np.asarray(y)
+    y = np.array(y.tolist()) if y.dtype == object else y
+    classify = y.ndim == 1 and (holds_classes(y) if task is None else task == "classification")
     rows = {}
-    with task("Comparing") as report:
+    with _progress.task("Comparing") as report:
         for name, candidate in candidates.items():
             network = candidate if isinstance(candidate, Network) else Network(candidate)
             row: dict[str, Any] = {
@@ -41,7 +53,7 @@ def compare(
             }
             row |= {"qubits": network.num_qubits, "weights": network.num_weights, "note": ""}
             try:
-                rows[name] = row | _assess(network, X, y, tune, seed)
+                rows[name] = row | _assess(network, X, y, classify, tune, seed)
             except TooCostlyError as error:
                 rows[name] = row | {"note": str(error)}
             except InputError as error:
@@ -52,11 +64,13 @@ def compare(
     return table
 
 
-def _assess(network: Network, X: Any, y: Any, tune: bool, seed: int) -> dict[str, Any]:
-    X, y = network._inputs(X), np.asarray(y)
+def _assess(
+    network: Network, X: Any, y: Any, classify: bool, tune: bool, seed: int
+) -> dict[str, Any]:
+    X = network._inputs(X)
     if y.shape[:1] != (len(X),):
         raise InputError(f"y has shape {y.shape}, but X has {len(X)} rows.")
-    if y.ndim == 1 and holds_classes(y):
+    if classify:
         labels, classes = np.unique(y, return_inverse=True)
         targets = class_targets(classes, len(labels), network.num_outputs)
     else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._budget import format_bytes
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._diagnosis.findings import Diagnosis, Finding
@@ -27,6 +27,7 @@ from wideqnn._models.network import Network
 from wideqnn._progress import task
 
 _MOST_ROWS = 300
+_LABEL_RATIO = 3.0
 _SLOW = 0.1  # seconds for one input
 
 
@@ -64,9 +65,9 @@ def diagnose(
     )
     checks = []
     with task("Diagnosing") as report:
-        for check in _findings(network, X[chosen], targets, len(X), trend, *options):
+        for check in _findings(network, X[chosen], targets, chosen, len(X), trend, *options):
             checks.append(check)
-            report(len(checks) / 11)
+            report(len(checks) / 12)
     return Diagnosis(tuple(sorted(checks, key=lambda check: check.name != "forecast")))
 
 
@@ -74,6 +75,7 @@ def _findings(
     network: Network,
     X: Floats,
     targets: Floats,
+    chosen: Ints,
     rows: int,
     trend: Any,
     learning_rate: float | None,
@@ -86,7 +88,7 @@ def _findings(
     yield dead_weights(network, variances)
     if not variances.any():
         return  # nothing else is defined for a network that no weight changes
-    yield from input_findings(network, X)
+    yield from input_findings(network, X, chosen)
     variance = network._variance(X)
     mean = check_mean(network._mean(X), variance)
     yield Finding(
@@ -97,7 +99,15 @@ def _findings(
         "Use net.centered().",
     )
 
-    targets = targets / max(float(np.sqrt(np.mean(targets**2))), 1e-300)
+    size = max(float(np.sqrt(np.mean(targets**2))), 1e-300)
+    yield Finding(
+        "label scale",
+        not 1 / _LABEL_RATIO < size < _LABEL_RATIO,
+        size,
+        f"The labels' root mean square is {size:.3g}; a normalised network's is at most 1.",
+        f"Divide y by {size:.3g}, as the other findings do.",
+    )
+    targets = targets / size
     forecast = forecast_at(network, X, targets, seed)
     yield from learning_findings(network, X, targets, forecast)
     # The largest eigenvalue grows about in proportion to the rows.
@@ -110,7 +120,7 @@ def _findings(
     yield _cost(network)
 
     if verdict is None:
-        verdict = run_trial(forecast._network, X, targets, seed).verdict_on(forecast)
+        verdict = run_trial(forecast.network, X, targets, seed).verdict_on(forecast)
     yield Finding(
         "forecast",
         not verdict,

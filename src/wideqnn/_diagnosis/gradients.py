@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Bools, Floats
 from wideqnn._diagnosis.findings import Finding
 from wideqnn._errors import InputError, TooCostlyError
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network import Network
 
-ROWS = 8  # on which variances are averaged
+ROWS, _MOST_ROWS = 8, 64  # on which variances are averaged
 _ROUGH = Sampling(rtol=0.1)
 _VANISHING = 1e-3
 _DEAD = 1e-14  # of the largest variance: rounding error
@@ -22,7 +22,20 @@ _FASTEST_POWER = -2.0  # a fall steeper than this counts as exponential
 def weight_variances(network: Network, X: Floats) -> Floats:
     """Of each weight's gradient, (P,), as a mean over some rows and the largest over outputs."""
     moments = network._core.moments("auto", _ROUGH)
-    return moments.gradient_variance(X[:ROWS], 1 / network.norm).mean(axis=0).max(axis=0)
+    return moments.gradient_variance(_telling_rows(X), 1 / network.norm).mean(axis=0).max(axis=0)
+
+
+def _telling_rows(X: Floats) -> Floats:
+    """A few random rows, and more until each feature that varies does so among them."""
+    chosen = np.random.default_rng(0).permutation(len(X))[:ROWS].tolist()
+    for column in X.T:
+        if len(chosen) < _MOST_ROWS and not np.ptp(column[chosen]) and np.ptp(column):
+            chosen.append(int(np.argmax(column != column[chosen[0]])))
+    return X[chosen]
+
+
+def are_dead(variances: Floats) -> Bools:
+    return variances <= _DEAD * variances.max(initial=0)
 
 
 def _in_plain_units(network: Network, variances: Floats) -> float:
@@ -83,7 +96,7 @@ def vanishing_gradients(network: Network, variances: Floats, trend: Any) -> Find
 
 
 def dead_weights(network: Network, variances: Floats) -> Finding:
-    dead = np.flatnonzero(variances <= _DEAD * variances.max(initial=0))
+    dead = np.flatnonzero(are_dead(variances))
     names = ", ".join(network._core.circuit.name_of(weight) for weight in dead[:5]) + ", …" * (
         len(dead) > 5
     )

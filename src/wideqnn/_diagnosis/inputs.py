@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._diagnosis.findings import Finding
 from wideqnn._errors import InputError
 from wideqnn._models.network import Network
@@ -71,7 +71,7 @@ class Probe:
         )
 
 
-def input_findings(network: Network, X: Floats) -> Iterator[Finding]:
+def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[Finding]:
     probe, names = Probe(network, X), network.input_names
     unread = [
         k for k in range(len(names)) if probe.ignores(probe.changed([k], probe.rows[:, [k]] + 0.37))
@@ -83,7 +83,9 @@ def input_findings(network: Network, X: Floats) -> Iterator[Finding]:
     remedy = "Give each a gate inside a light cone, about an axis that does not commute with what follows."
     yield Finding("unread features", bool(unread), float(len(unread)), message, remedy)
 
-    found = list(_symmetries(probe, [k for k in range(len(names)) if k not in unread], names))
+    found = list(
+        _symmetries(probe, [k for k in range(len(names)) if k not in unread], names, row_numbers)
+    )
     message = (
         f"It cannot tell {'; nor '.join(found[:3])}."
         if found
@@ -96,7 +98,9 @@ def input_findings(network: Network, X: Floats) -> Iterator[Finding]:
     yield Finding("symmetry", bool(found), float(len(found)), message, remedy)
 
 
-def _symmetries(probe: Probe, read: list[int], names: list[str]) -> Iterator[str]:
+def _symmetries(
+    probe: Probe, read: list[int], names: list[str], row_numbers: Ints
+) -> Iterator[str]:
     rows = probe.rows
     if len(read) > 1 and probe.ignores(-rows):
         yield "x from −x"
@@ -107,4 +111,4 @@ def _symmetries(probe: Probe, read: list[int], names: list[str]) -> Iterator[str
         if probe.ignores(probe.changed([a, b], rows[:, [b, a]])):
             yield f"{names[a]} from {names[b]}"
     if read and (twins := probe.twin_rows(read)):
-        yield f"row {min(twins)} from row {max(twins)}"
+        yield f"row {row_numbers[min(twins)]} from row {row_numbers[max(twins)]}"

@@ -7,9 +7,10 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._diagnosis.findings import Finding
 from wideqnn._errors import InputError
+from wideqnn._forecast.coding import Standardiser
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.stopping import cross_validate
-from wideqnn._forecast.tuning import Standardiser, forecast_at
+from wideqnn._forecast.tuning import forecast_at
 from wideqnn._models.network import Network
 
 _SCALES = (1 / 16, 1 / 4, 1 / 2, 2, 4, 16)
@@ -64,8 +65,6 @@ def _rbf_error(X: Floats, targets: Floats) -> float:
     for sharpness in (0.1, 0.5, 2.5):
         kernel = np.exp(-sharpness * distances)
         errors.append(
-            cross_validate(
-                kernel, 0 * kernel, targets, len(X), kernel.sum(axis=1).max(), 0
-            ).errors.min()
+            cross_validate(kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0).errors.min()
         )
     return float(min(errors))

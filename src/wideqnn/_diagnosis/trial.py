@@ -1,5 +1,6 @@
 """A short run of real training, beside its forecast."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.verdict import Check, Verdict
 from wideqnn._models.network import Network
 from wideqnn._training.flow import GradientFlow
+from wideqnn._training.optimizers import State
 from wideqnn._training.train import train
 
 _MOST_ROWS, _FEWEST_ROWS, _MEMBERS = 48, 4, 4
@@ -50,14 +52,24 @@ def run_trial(network: Network, X: Floats, targets: Floats, seed: int) -> Trial:
     forecast, theta = Forecast(network, X[own], y[own], seed=seed), network.init(rng, size=_MEMBERS)
     first = forecast.max_learning_rate / 20
     times = np.geomspace(first, max(forecast.best_time, 200 * first), _REPORTS)
+    clock: list[float] = []
+
+    def is_overdue(_: State) -> bool:
+        """Weights that run away make the flow ever stiffer. The first steps may include compiling."""
+        clock.append(time.monotonic())
+        return clock[-1] - clock[:2][-1] > _SECONDS
+
+    flow = GradientFlow(times, tolerance=1e-4)
     run = train(
-        network, X[own], y[own], theta, GradientFlow(times, tolerance=1e-4), progress=False
+        network, X[own], y[own], theta, flow, callback=is_overdue, progress=False
     ).completed()
     scale = max(float(np.sqrt(np.mean(y**2))), 1e-300)
     gap = (
         float(
             np.sqrt(
-                np.mean((network(run.theta, seen) - forecast.follow(theta, seen, times[-1])) ** 2)
+                np.mean(
+                    (network(run.theta, seen) - forecast.follow(theta, seen, run.times[-1])) ** 2
+                )
             )
         )
         / scale

@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError
-from wideqnn._forecast.scores import class_targets
-from wideqnn._forecast.tuning import Standardiser
+from wideqnn._forecast.coding import Standardiser, class_targets
 from wideqnn._models.network import Network
 
 _LEAST_NOISE = 1e-3  # keeps probabilities finite after a perfect fit
@@ -26,24 +25,31 @@ class Estimator(BaseEstimator, ABC):
     circuit: Any
     random_state: Any
     device: str
+    input_order_: list[int] | None = None  # of the columns, if they bear the circuit's input names
 
     @abstractmethod
-    def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
-        """Sets `noise_`, the squared error expected on new rows."""
+    def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
+        """A classifier sets `noise_`, the squared error expected on new rows."""
 
     @abstractmethod
     def _outputs(self, X: Floats) -> Floats:
         """(n, columns), for standardised inputs."""
 
-    def _fit(self, X: Floats, targets: Floats) -> Any:
+    def _fit(self, given: Network | None, X: Floats, targets: Floats) -> Any:
+        names, self.input_order_ = list(getattr(self, "feature_names_in_", ())), None
+        if given is not None and sorted(names) == sorted(given.input_names):
+            self.input_order_ = [names.index(name) for name in given.input_names]
         self.standardiser_ = Standardiser.of(X)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self._fit_targets(self.standardiser_(X), targets, seed)
+        self._fit_targets(given, self._as_inputs(X), targets, seed)
         return self
 
     def _standardised(self, X: Any) -> Floats:
         check_is_fitted(self)
-        return self.standardiser_(validate_data(self, X, reset=False, dtype=np.float64))
+        return self._as_inputs(validate_data(self, X, reset=False, dtype=np.float64))
+
+    def _as_inputs(self, X: Floats) -> Floats:
+        return self.standardiser_(X)[:, self.input_order_ or slice(None)]
 
     def _placed(self, network: Network) -> Network:
         """A network that is on the GPU already stays there."""
@@ -78,9 +84,9 @@ class Classifier(ClassifierMixin, Estimator):
             raise InputError(
                 f"y has only one class, {self.classes_[0]!r}, so there is nothing to learn."
             )
-        return self._fit(
-            X, class_targets(classes, len(self.classes_), getattr(self.circuit, "num_outputs", 1))
-        )
+        given = self._given_network(X.shape[1])
+        outputs = 1 if given is None else given.num_outputs
+        return self._fit(given, X, class_targets(classes, len(self.classes_), outputs))
 
     def decision_function(self, X: Any) -> Floats:
         """The network's outputs, near +1 for a row's class and −1 for the others; (n,) for two."""
@@ -114,7 +120,8 @@ class Regressor(RegressorMixin, Estimator):
         )
         y = np.asarray(y, float)
         self.target_mean_, self.target_std_ = y.mean(axis=0), y.std(axis=0)
-        return self._fit(X, Standardiser.of(y)(y).reshape(len(y), -1))
+        targets = Standardiser.of(y)(y).reshape(len(y), -1)
+        return self._fit(self._given_network(X.shape[1]), X, targets)
 
     def predict(self, X: Any) -> Any:
         return self._spread(self._outputs(self._standardised(X))) + self.target_mean_

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
 from wideqnn._estimators.base import Classifier, Estimator, Regressor
@@ -19,11 +21,8 @@ class Forecasting(Estimator):
     layers: int
     input_scale: float | None
 
-    def _forecast(self, X: Floats, targets: Floats, seed: int) -> Forecast:
-        network = self._given_network(X.shape[1]) or Network(
-            brickwork(self.qubits, self.layers, X.shape[1])
-        )
-        network = self._placed(network)
+    def _forecast(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> Forecast:
+        network = self._placed(given or Network(brickwork(self.qubits, self.layers, X.shape[1])))
         if self.input_scale is None:
             self.input_scale_ = best_scale(network, X, targets, seed)
         else:
@@ -49,9 +48,11 @@ class _InfiniteWidth(Forecasting):
         self.circuit, self.qubits, self.layers = circuit, qubits, layers
         self.input_scale, self.time, self.random_state = input_scale, time, random_state
 
-    def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
-        self.forecast_ = self._forecast(X, targets, seed)
+    def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
+        self.forecast_ = self._forecast(given, X, targets, seed)
         self.time_ = self.forecast_.best_time if self.time is None else self.time
+        times, errors = self.forecast_.validation
+        self.noise_ = float(np.interp(self.time_, times, errors))
 
     def _gaussian(self, X: Floats) -> Gaussian:
         return self.forecast_.predict(self.input_scale_ * X, self.time_)

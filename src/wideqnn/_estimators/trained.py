@@ -1,18 +1,18 @@
 """Estimators that train real networks and mixtures."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import Projector
 from wideqnn._errors import DivergedError
 from wideqnn._estimators.base import Classifier, Estimator, Regressor
 from wideqnn._estimators.infinite import Forecasting
+from wideqnn._forecast.coding import shuffled_ranks
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.model import Model
@@ -31,6 +31,7 @@ class _Trained(Estimator):
 
     model_: Model
     input_scale_: float
+    optimizer_: Optimizer
 
     def _train(
         self, X: Floats, targets: Floats, optimizer: Optimizer, seed: int, **options: Any
@@ -48,6 +49,20 @@ class _Trained(Estimator):
         ).completed()
         self.theta_, self.loss_curve_ = run.theta, run.loss.sum(axis=0)
         return run
+
+    def _held_out_errors(self, X: Floats, targets: Floats, seed: int) -> tuple[Ints, Floats]:
+        """Steps of `optimizer_`, and the error at each on a fifth of the rows, held out."""
+        ranks = shuffled_ranks(X, np.random.default_rng(seed))
+        held = ranks < (ranks.max() + 1) / 5
+        record = {"record": self.input_scale_ * X[held], "record_every": 10}
+        run = self._train(X[~held], targets[~held], self.optimizer_, seed, **record)
+        predictions = np.moveaxis(run.predictions, 0, 2).reshape(len(run.recorded), held.sum(), -1)
+        return run.recorded, np.square(predictions - targets[held]).mean(axis=(1, 2))
+
+    def _measure_noise(self, X: Floats, targets: Floats, seed: int) -> None:
+        """It takes a training of its own, and only probabilities need it."""
+        if isinstance(self, Classifier):
+            self.noise_ = float(self._held_out_errors(X, targets, seed)[1][-1])
 
     def _outputs(self, X: Floats) -> Floats:
         return np.hstack(list(self.model_._values(self.theta_, self.input_scale_ * X)))
@@ -75,12 +90,14 @@ class _QNN(_Trained, Forecasting):
         )
         self.optimizer, self.max_steps, self.random_state = optimizer, max_steps, random_state
 
-    def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
+    def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
         rows = np.random.default_rng(seed).permutation(len(X))[:_MOST_FORECAST_ROWS]
-        forecast = self._forecast(X[rows], targets[rows], seed)
-        self.model_, rate = forecast._network, 0.7 * forecast.max_learning_rate * len(rows) / len(X)
+        forecast = self._forecast(given, X[rows], targets[rows], seed)
+        self.model_, rate = forecast.network, 0.7 * forecast.max_learning_rate * len(rows) / len(X)
         for retry in range(_RETRIES + 1):
             self.optimizer_ = self.optimizer or self._heavy_ball(forecast, rate)
+            if self.optimizer:
+                self._measure_noise(X, targets, seed)
             try:
                 self._train(X, targets, self.optimizer_, seed)
                 break
@@ -130,32 +147,20 @@ class _Mixture(_Trained):
         self.circuit, self.experts, self.input_scale = circuit, experts, input_scale
         self.optimizer, self.random_state = optimizer, random_state
 
-    def _fit_targets(self, X: Floats, targets: Floats, seed: int) -> None:
-        given = self._given_network(X.shape[1])
+    def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
         self.model_ = Mixture(self._placed(given or _amplitude_expert(X.shape[1])), self.experts)
         default_scale = 0.5 if given else 0.7 / math.sqrt(X.shape[1])
         self.input_scale_ = positive_number(self.input_scale or default_scale, "input_scale")
-        self.optimizer_, error = (
-            self.optimizer or Adam(_RATE, min(200 + len(X), _MOST_STEPS), batch_size=_BATCH),
-            None,
+        self.optimizer_ = self.optimizer or Adam(
+            _RATE, min(200 + len(X), _MOST_STEPS), batch_size=_BATCH
         )
         if self.optimizer is None and len(X) >= _FEWEST_VALIDATED:
-            self.optimizer_, error = self._stop_early(X, targets, self.optimizer_, seed)
+            steps, errors = self._held_out_errors(X, targets, seed)
+            self.optimizer_ = Adam(_RATE, max(int(steps[errors.argmin()]), 1), batch_size=_BATCH)
+            self.noise_ = float(errors.min())
+        else:
+            self._measure_noise(X, targets, seed)
         self._train(X, targets, self.optimizer_, seed)
-        self.noise_ = error or 2 * float(self.loss_curve_[-1]) / targets.size
-
-    def _stop_early(
-        self, X: Floats, targets: Floats, longest: Any, seed: int
-    ) -> tuple[Optimizer, float]:
-        """The optimiser cut off where a fifth of the rows, held out, fare best; and their error."""
-        held = np.random.default_rng(seed).permutation(len(X)) < len(X) / 5
-        record = {"record": self.input_scale_ * X[held], "record_every": 10}
-        run = self._train(X[~held], targets[~held], longest, seed, **record)
-        predictions = np.moveaxis(run.predictions, 0, 2).reshape(len(run.recorded), held.sum(), -1)
-        errors = np.square(predictions - targets[held]).mean(axis=(1, 2))
-        return replace(longest, steps=max(int(run.recorded[errors.argmin()]), 1)), float(
-            errors.min()
-        )
 
 
 def _amplitude_expert(features: int) -> Network:

@@ -73,7 +73,7 @@ class FullFactors(Factors):
 
     def validate(self) -> Validation:
         arrays = (self._ntk, self._covariance, self._residual)
-        return cross_validate(*arrays, len(self._X), self.spectrum.largest, self.sampling.seed)
+        return cross_validate(*arrays, self._X, self.spectrum.largest, self.sampling.seed)
 
     def project(self, X: Floats) -> Projection:
         kernels = self._network._kernels(

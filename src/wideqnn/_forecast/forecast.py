@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number, whole_number
+from wideqnn._checks import in_order, positive_number, whole_number
 from wideqnn._errors import InputError, UnsupportedError, UntrainableError
 from wideqnn._forecast.dynamics import Schedule, describe_rate, read_schedule
 from wideqnn._forecast.factors import Factors, FullFactors, Projection
@@ -41,6 +41,8 @@ class Forecast:
     Past 3,000 values, exact kernels are approximated at rank 2,000, and predictions report the
     error in `kernel_error`. `rank` overrides that; one of n or more means no approximation.
 
+    `model` is the model, and `network` its network: one copy, if it is `Copies`.
+
     >>> import numpy as np, wideqnn as wq
     >>> X = np.linspace(-1, 1, 20)[:, None]
     >>> net = wq.Network(wq.circuits.brickwork(1000, 4, 1)).normalized(X)
@@ -63,7 +65,8 @@ class Forecast:
         if not isinstance(model, Network | Copies):
             raise InputError(f"Forecast needs a Network or Copies, not {model!r:.80}.")
         self.model = model
-        self._network = network = model.network if isinstance(model, Copies) else model
+        self.network = network = model.network if isinstance(model, Copies) else model
+        self._columns = list(getattr(X, "columns", ()))
         self._X = X = model._inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows. A forecast needs at least one training row.")
@@ -130,12 +133,12 @@ class Forecast:
         )
         return Verdict(
             (
-                check_cones(self._network),
+                check_cones(self.network),
                 check_mean(
                     self._mean,
-                    self._network._variance(self._X, self._method, self._factors.sampling),
+                    self.network._variance(self._X, self._method, self._factors.sampling),
                 ),
-                check_move(math.sqrt(squared_move * self._network._core.squared_angle_rate)),
+                check_move(math.sqrt(squared_move * self.network._core.squared_angle_rate)),
             )
         )
 
@@ -168,14 +171,14 @@ class Forecast:
         Give `time` (η·t, possibly `math.inf`) for gradient flow, or `steps` and `learning_rate` for
         gradient descent. With no length, training stops at `best_time`.
         """
-        X, schedule = self.model._inputs(X), self._schedule(time, steps, learning_rate).single()
+        X, schedule = self._inputs(X), self._schedule(time, steps, learning_rate).single()
         rows = self._test_rows(X)
         update = self._update(X, time, steps=steps, learning_rate=learning_rate)
         # With A = [I, -update], the covariance A K₀ Aᵀ is K₀ + update·spreadᵀ + spread·updateᵀ.
         spread = 0.5 * update @ self._factors.mode_covariance - rows.projection.covariance
 
         def covariance() -> Floats:
-            prior = self._network._kernels(
+            prior = self.network._kernels(
                 rows.X, None, self._method, self._factors.sampling
             ).covariance
             return prior.reshape(len(update), len(update)) + 2 * update @ spread.T
@@ -195,13 +198,17 @@ class Forecast:
 
         They differ from `linearize`'s in using the analytic NTK rather than the network's own.
         """
-        (weights, single), X = self.model._weights(theta), self.model._inputs(X)
+        (weights, single), X = self.model._weights(theta), self._inputs(X)
         update = self._row_update(X, time, **steps)
         start = self.model._values(weights, self._X).reshape(len(weights), *self._targets.shape)
         values = self.model._values(weights, X)
         return self.model._shaped(
             values + (update @ (self._targets - start)).reshape(values.shape), single
         )
+
+    def _inputs(self, X: Any) -> Floats:
+        """A frame with the training frame's columns is read in their order."""
+        return self.model._inputs(in_order(X, self._columns))
 
     def _row_update(self, X: Floats, time: Any = None, **steps: Any) -> Floats:
         """K(X, train) φ(K)."""
@@ -238,7 +245,7 @@ class Forecast:
     def _test_rows(self, X: Floats) -> _TestRows:
         rows, options = self._last_rows, (self._method, self._factors.sampling)
         if rows is None or not np.array_equal(rows.X, X):
-            mean, variance = self._network._mean(X, *options), self._network._variance(X, *options)
+            mean, variance = self.network._mean(X, *options), self.network._variance(X, *options)
             rows = self._last_rows = _TestRows(
                 X.copy(), mean.reshape(-1, 1), variance.ravel(), self._factors.project(X)
             )

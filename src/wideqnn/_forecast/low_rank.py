@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._forecast.coding import shuffled_ranks
 from wideqnn._forecast.dynamics import Schedule, Spectrum
 from wideqnn._forecast.factors import Factors, Projection
 from wideqnn._forecast.stopping import FOLDS, TIMES, Validation
@@ -50,10 +51,10 @@ class LowRankFactors(Factors):
             np.zeros((FOLDS, rank, rank)),
             np.zeros((FOLDS, rank, residual.shape[1])),
         )
-        order = rng.permutation(len(X))
+        fold_of = shuffled_ranks(X, rng) % FOLDS
         with task("Kernels") as report:
             for fold in range(FOLDS):
-                rows = order[fold::FOLDS]
+                rows = np.flatnonzero(fold_of == fold)
                 for block, features, _ in self._blocks(X[rows]):
                     self._grams[fold] += features.T @ features
                     self._pulls[fold] += features.T @ by_row[rows[block]].reshape(len(features), -1)

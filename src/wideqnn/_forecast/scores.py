@@ -1,14 +1,13 @@
-"""Targets for the network, and the scores expected of it."""
+"""The scores expected of a trained network."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._arrays import Array, Ints
 from wideqnn._forecast.gaussian import Gaussian
 
-_MOST_NUMBERED_CLASSES = 20
 _NODES = 64
 _DRAWS = 4000
 
@@ -16,22 +15,6 @@ _DRAWS = 4000
 class Scores(NamedTuple):
     network: float  # expected of one trained network
     ensemble: float  # of the mean of infinitely many
-
-
-def holds_classes(y: Array) -> bool:
-    """Text, two values, or a few whole numbers."""
-    if y.dtype.kind not in "iuf":
-        return True
-    values = np.unique(y)
-    return len(values) <= 2 or (
-        len(values) <= min(_MOST_NUMBERED_CLASSES, len(y) // 2) and not (values % 1).any()
-    )
-
-
-def class_targets(classes: Ints, count: int, outputs: int = 1) -> Floats:
-    """±1: one column for two classes and one output, else one for each class against the rest."""
-    signs = 2.0 * (classes[:, None] == np.arange(count)) - 1
-    return signs[:, 1:] if count == 2 and outputs == 1 else signs
 
 
 def expected_accuracy(prediction: Gaussian, classes: Ints, independent: bool) -> Scores:

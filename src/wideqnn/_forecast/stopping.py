@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._forecast.coding import shuffled_ranks
 from wideqnn._forecast.dynamics import Schedule, Spectrum
 from wideqnn._progress import task
 
@@ -25,14 +26,16 @@ class Validation(NamedTuple):
 
 
 def cross_validate(
-    ntk: Floats, covariance: Floats, residual: Floats, rows: int, largest: float, seed: int
+    ntk: Floats, covariance: Floats, residual: Floats, X: Floats, largest: float, seed: int
 ) -> Validation:
     """The error is bias² plus variance: the mean alone would score the ensemble, not a network.
 
-    `residual` is y - E f, with a column for each copy. A row's outputs stay in one fold.
+    `residual` is y - E f, with a column for each copy. A row's outputs, and its duplicates,
+    stay in one fold.
     """
-    times, folds = TIMES / largest, min(FOLDS, rows)
-    fold_of = np.repeat(np.random.default_rng(seed).permutation(rows) % folds, len(ntk) // rows)
+    ranks = shuffled_ranks(X, np.random.default_rng(seed))
+    times, folds = TIMES / largest, min(FOLDS, ranks.max() + 1)
+    fold_of = np.repeat(ranks % folds, len(ntk) // len(X))
     errors = np.full(len(times), np.trace(covariance))
     with task("Choosing the stopping time") as report:
         for fold in range(folds):

@@ -1,8 +1,5 @@
 """From raw rows to a forecast: standardise, choose the input scale, centre and normalise."""
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
 from wideqnn._arrays import Floats
@@ -14,19 +11,6 @@ from wideqnn._progress import task
 _SCALES = 0.025 * 2.0 ** np.arange(7)  # of standardised inputs; the best one is then refined
 _TUNING_ROWS = 500, 1500  # the fewest, if there are as many, and the most
 _AS_GOOD = 1.02
-
-
-class Standardiser(NamedTuple):
-    centre: Floats
-    spread: Floats
-
-    @classmethod
-    def of(cls, X: Floats) -> "Standardiser":
-        # Rounding gives a constant column a tiny spread, which must not be blown up.
-        return cls(X.mean(axis=0), np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), math.inf))
-
-    def __call__(self, X: Floats) -> Floats:
-        return (X - self.centre) / self.spread
 
 
 def forecast_at(network: Network, X: Floats, targets: Floats, seed: int) -> Forecast:

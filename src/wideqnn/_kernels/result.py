@@ -1,5 +1,6 @@
 """What `Network.kernels` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +31,11 @@ class Kernels:
     @classmethod
     def without_error(cls, ntk: Floats, covariance: Floats) -> "Kernels":
         return cls(ntk, covariance, np.zeros(ntk.shape), np.zeros(ntk.shape))
+
+    def _mapped(self, change: Callable[[Floats], Floats]) -> "Kernels":
+        arrays = (self.ntk, self.covariance, self.ntk_stderr, self.covariance_stderr)
+        ntk, covariance, ntk_stderr, covariance_stderr = map(change, arrays)
+        return Kernels(ntk, covariance, ntk_stderr, covariance_stderr, self.samples)
 
     def __repr__(self) -> str:
         return f"<Kernels of shape {self.ntk.shape}, {'exact' if self.exact else 'sampled'}>"

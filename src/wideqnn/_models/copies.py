@@ -1,6 +1,5 @@
 """Independent copies of one network, one for each output."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,13 +69,8 @@ class Copies(Model):
         """As `Network.kernels`, (n, C, n2, C); zero between different copies."""
         kernels = self.network.kernels(X, X2, **options)
         self.budget.check_memory(32.0 * kernels.ntk.size * self.num_outputs**2, "The kernels")
-        fields = ("ntk", "covariance", "ntk_stderr", "covariance_stderr")
         shape = (len(kernels.ntk), kernels.ntk.shape[-1 - self.network._listed])
-        spread = {
-            name: for_each_copy(getattr(kernels, name).reshape(shape), self.num_outputs)
-            for name in fields
-        }
-        return replace(kernels, **spread)  # type: ignore[arg-type]
+        return kernels._mapped(lambda array: for_each_copy(array.reshape(shape), self.num_outputs))
 
     def __repr__(self) -> str:
         return f"<{self.num_outputs} Copies of {self.network!r}>"

@@ -1,14 +1,13 @@
 """What every model offers, built on a few calls with fixed shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats, on_host
 from wideqnn._budget import Budget
-from wideqnn._checks import real_array, whole_number
+from wideqnn._checks import in_order, real_array, whole_number
 from wideqnn._engine.evaluator import Cotangent, fixed
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.devices import CPU, Device
@@ -204,9 +203,7 @@ class Model(ABC):
             if self.num_inputs:
                 raise InputError(f"{name} is missing, but the model has {self.num_inputs} inputs.")
             return np.empty((1, 0))
-        if hasattr(X, "columns") and _same_names(list(X.columns), self.input_names):
-            X = X[self.input_names]
-        rows = real_array(X, name)
+        rows = real_array(in_order(X, self.input_names) if hasattr(X, "columns") else X, name)
         if rows.ndim != 2 or rows.shape[1] != self.num_inputs:
             one_row = " For one row, pass x[None, :]." if rows.shape == (self.num_inputs,) else ""
             raise InputError(
@@ -236,7 +233,3 @@ def random_generator(seed: Any) -> np.random.Generator:
         raise InputError(
             f"seed must be a non-negative whole number or a Generator, not {seed!r}."
         ) from None
-
-
-def _same_names(columns: Sequence[Any], names: Sequence[str]) -> bool:
-    return len(columns) == len(names) and set(columns) == set(names)

@@ -4,7 +4,6 @@ import copy
 import math
 import os
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -162,8 +161,7 @@ class Network(Model):
             )
             return kernels_in_blocks(exact, X, X2, shape, self.budget, folder, client)
         kernels = self._kernels(X, X2, method, read_sampling(rtol, seed))
-        fields = ("ntk", "covariance", "ntk_stderr", "covariance_stderr")
-        return replace(kernels, **{name: getattr(kernels, name).reshape(shape) for name in fields})
+        return kernels._mapped(lambda array: array.reshape(shape))
 
     def mean(
         self, X: Any = None, *, method: str = "auto", rtol: float = _DEFAULT.rtol, seed: int = 0

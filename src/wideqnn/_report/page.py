@@ -35,7 +35,7 @@ def write_page(
     command: str,
 ) -> None:
     network, X, targets = (
-        forecast._network,
+        forecast.network,
         forecast._X,
         forecast._targets.reshape(len(forecast._X), -1),
     )

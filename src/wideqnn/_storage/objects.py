@@ -12,8 +12,8 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.laws import Normal, Uniform
 from wideqnn._engine.recipes import Strategy
 from wideqnn._errors import InputError
+from wideqnn._forecast.coding import Standardiser
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._forecast.tuning import Standardiser
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network

@@ -48,27 +48,29 @@ class Checkpoint:
         # The model, targets and loss may be any code, so they are known by what they compute.
         loss, gradient = objective.gradient(start, objective.rows, exact=True)
         self._probes = {"first loss": loss, "first gradient": gradient[0]}
+        self._marked: tuple[int, Any, Any, dict[str, Any]] | None = None
         self._due = 0.0  # at once, so that a bad path shows before any work is at stake
         if self._path.exists():
             self._resume()
 
-    def write_if_due(self) -> None:
+    def mark(self) -> None:
+        """Note the state between two steps, and write it if that is due."""
+        rng, waiting = self._objective.rng.bit_generator.state, self._objective.waiting
+        self._marked = len(self._recorder.steps), rng, waiting, dict(self._memory)
         if time.monotonic() >= self._due:
             self.write()
 
     def write(self) -> None:
-        header = {
-            "version": _VERSION,
-            "settings": self._settings,
-            "rng": self._objective.rng.bit_generator.state,
-        }
-        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": self._objective.waiting}
+        """The last marked state, since an interrupt may have left the next one half made."""
+        if self._marked is None or self._marked[0] != len(self._recorder.steps):
+            return
+        _, rng, waiting, memory = self._marked
+        header = {"version": _VERSION, "settings": self._settings, "rng": rng}
+        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": waiting}
         arrays |= self._probes | self._recorder.as_arrays()
         with atomic_write(self._path) as file:
             np.savez(
-                file,
-                **arrays,
-                **{_MEMORY + name: on_host(own) for name, own in self._memory.items()},
+                file, **arrays, **{_MEMORY + name: on_host(own) for name, own in memory.items()}
             )
         self._due = time.monotonic() + self._seconds
 

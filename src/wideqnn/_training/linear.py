@@ -142,7 +142,8 @@ def laziness(run: Run, X_test: Any = None) -> Laziness:
     )
     linear = linearize(model, run.initial_theta)
     gaps = np.abs(
-        model._values(end, rows) - linear._values(np.atleast_2d(run._repeat(linear).theta), rows)
+        model._values(end, rows)
+        - linear._values(np.atleast_2d(run._job.repeat(linear, len(run.times) - 1).theta), rows)
     )
     measures = (
         np.abs(end - start).max(axis=1),

@@ -1,8 +1,7 @@
 """The record of a run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Run:
     model: Model
     optimizer: Optimizer
     _X: Floats = field(kw_only=True)
-    _repeat: Callable[[Model], "Run"] = field(kw_only=True)  # the same training, for another model
+    _job: Any = field(kw_only=True)
 
     def completed(self) -> "Run":
         """This run, or KeyboardInterrupt if it was interrupted: for code that cannot use a part."""
@@ -47,11 +46,19 @@ class Run:
         return f"<Run, {self.status} after {len(self.times) - 1:,} steps: loss {first:.4g} → {last:.4g}>"
 
 
+class Recording(NamedTuple):
+    """What to record: predictions on X, the weights, and at which steps."""
+
+    X: Floats | None = None
+    weights: bool = False
+    every: int = 1
+
+
 class Recorder:
     """Each step is stored by one append, so an interrupt cannot leave the record inconsistent."""
 
-    def __init__(self, model: Model, X: Floats | None, weights: bool, every: int) -> None:
-        self._model, self._X, self._weights, self._every = model, X, weights, every
+    def __init__(self, model: Model, recording: Recording) -> None:
+        self._model, (self._X, self._weights, self._every) = model, recording
         self.steps: list[State] = []
         self._records: dict[int, tuple[Any, Any]] = {}
 
