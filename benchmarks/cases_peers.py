@@ -99,7 +99,7 @@ def tensorcircuit(case):
                 if name == "depolarize":
                     c.depolarizing(*wires, px=index / 4, py=index / 4, pz=index / 4)
                 else:
-                    angles = {"theta": own for own in _angles(source, index, theta, x)}
+                    angles = dict(zip(["theta"], _angles(source, index, theta, x), strict=False))
                     getattr(c, name)(*wires, **angles)
             state = c.state()
             return diagonals @ (jnp.diag(state).real if noisy else state.real**2 + state.imag**2)

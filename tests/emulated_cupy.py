@@ -100,7 +100,7 @@ class ndarray:
             return lambda *arguments, **options: _call(
                 getattr(self.array, name), *arguments, **options
             )
-        if name in ("shape", "size", "ndim", "dtype", "flags", "nbytes", "T"):
+        if name in ("shape", "size", "ndim", "dtype", "flags", "nbytes", "T", "real", "imag"):
             return _call(getattr, self, name)
         raise AttributeError(name)
 

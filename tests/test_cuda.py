@@ -134,6 +134,9 @@ def test_exact_kernels(seed):
 
 MODELS = {
     "network": lambda: brickwork().centered(),
+    "shared": lambda: wq.Network(
+        wq.circuits.thesis(2), [f"{a}0 {b}1" for a in "XYZ" for b in "XYZ"], strategy=DENSE
+    ),
     "copies": lambda: wq.Copies(brickwork(), 2),
     "factored": lambda: wq.Mixture(wq.Network(wq.circuits.thesis(2), {"X0 Z1": 1, "I": 1}), 40),
     "mixture": lambda: wq.Mixture(brickwork(), 3, observables=[{"Z0": 1}, {"X3": 1}]),
@@ -144,9 +147,10 @@ MODELS = {
 def test_training_stays_on_the_device(name, interpreted, tmp_path):
     model = MODELS[name]()
     assert name != "factored" or model.is_factored(16)
+    assert name != "shared" or model._core.summing_evaluator is not model._core.evaluator
     assert_agrees(model, X[:16])
     on_gpu, theta = model.on("cuda"), model.init(0, size=2)
-    y, loss = (Y > 0, "softmax") if name == "copies" else (Y > 0, "logistic")
+    y, loss = (Y > 0, "softmax") if model.num_outputs > 1 else (Y > 0, "logistic")
     options = {"loss": loss, "frozen": [1], "record": X[:2], "record_weights": True, "seed": 0}
     adam = wq.Adam(0.01, 3, batch_size=16)
     expected = wq.train(model, X, y, theta, adam, **options)

@@ -13,7 +13,7 @@ from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor, 
 
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(40, 2)), RNG.normal(size=40)
-NET = wq.Network(wq.circuits.brickwork(64, 2, 2)).centered().normalized(X)
+NET = wq.Network(wq.circuits.brickwork(64, 4, 2)).centered().normalized(X)
 
 
 @pytest.mark.parametrize("rank", [None, 39])
@@ -132,3 +132,9 @@ def test_an_interrupt_loses_no_step(tmp_path):
     resumed = wq.train(*call, loss=loss, checkpoint=tmp_path / "run", callback=steps.append)
     assert steps[0].step == len(cut.loss) > 1
     assert np.array_equal(resumed.theta, wq.train(*call, loss=loss, seed=0).theta)
+
+
+def test_a_loss_that_a_low_rank_cannot_tell():
+    low, full = (wq.Forecast(NET, X, X[:, 0], rank=rank) for rank in (4, 40))
+    with pytest.warns(wq.SampledWarning, match="Raise the rank"):
+        assert low.loss(10.0) > 2 * full.loss(10.0)

@@ -4,7 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
-from reference import Case, assert_close, differentiate, in_turn, random_case, random_gate
+from reference import (
+    Case,
+    assert_close,
+    differentiate,
+    in_turn,
+    random_case,
+    random_gate,
+    random_observable,
+)
 from test_values import check
 
 import wideqnn as wq
@@ -162,3 +170,21 @@ def test_the_plan_picks_each_engine_where_it_is_cheaper():
     assert (plan.engine, plan.parts[0].qubits) == ("dense", 10)
     assert plan.memory >= 32 * 2**10
     assert "state vector" in str(plan)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_observables_that_share_a_state(seed, monkeypatch):
+    case, rng = random_case(seed), np.random.default_rng(seed)
+    case.observable = [{"Y0": 0.5, "I": 1}, wq.Projector("1"), None]
+    for _ in range(4):
+        own = random_observable(rng, case.qubits)
+        case.observable += own if isinstance(own, list) else [own]
+    net = case.network(norm=3.0)
+    monkeypatch.setattr(net._core.evaluator, "seconds", 1.0)
+    monkeypatch.setattr("wideqnn._engine.dense.shared._BATCH_AMPLITUDES", 1)
+    assert type(net._core.summing_evaluator).__name__ == "SharedState"
+    theta, X = rng.normal(size=(3, 3)), rng.normal(size=(1 + 18 * (seed % 2), 2))
+    values, jacobian = net.value_and_jacobian(theta, X)
+    assert_close(net(theta[1], X[:2]), case.values(theta[1], X[:2]) / 3)
+    assert_close(net(theta, X), values)
+    assert_close(net.vjp(theta, X, values), np.einsum("snc,sncp->sp", values, jacobian))

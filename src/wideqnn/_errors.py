@@ -22,7 +22,7 @@ class TooCostlyError(InputError):
 
 
 class SampledWarning(UserWarning):
-    """A result that is usually exact was estimated from drawn networks."""
+    """A result that is usually exact was estimated, from drawn networks or at a low rank."""
 
 
 class DivergedError(InputError):

@@ -7,6 +7,7 @@ import numpy as np
 from wideqnn._arrays import Ints
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._diagnosis.gradients import are_dead, weight_variances
+from wideqnn._errors import InputError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.light_cones import weights_of_gates
 from wideqnn._models.network import Network
@@ -32,6 +33,7 @@ def _wires(circuit: FrozenCircuit) -> list[list[int]]:
 
 def light_cone(network: Network, term: int | None = None, ax: Any = None) -> Any:
     """The last gates on the qubits around one term, with its light cone in colour."""
+    network = getattr(network, "network", network)
     ax, circuit, terms = _axis(ax), network._core.circuit, network._core.observables.terms()
     measured, wires = terms[len(terms) // 2 if term is None else term].qubits, _wires(circuit)
     reached, inside = dict.fromkeys(measured), set()
@@ -87,6 +89,10 @@ def light_cone(network: Network, term: int | None = None, ax: Any = None) -> Any
 def kernel(matrix: Any, labels: Any = None, ax: Any = None) -> Any:
     """A square kernel as an image, its rows sorted by `labels`."""
     ax, matrix = _axis(ax), np.asarray(matrix)
+    if matrix.shape != matrix.shape[:1] * 2 or not matrix.ndim:
+        raise InputError(
+            f"This needs one square kernel, such as k.ntk, not the shape {matrix.shape}."
+        )
     order = np.arange(len(matrix)) if labels is None else np.argsort(labels, kind="stable")
     ax.figure.colorbar(ax.imshow(matrix[np.ix_(order, order)], cmap="viridis"), ax=ax)
     ax.set(xlabel="row" if labels is None else "row, sorted by label")

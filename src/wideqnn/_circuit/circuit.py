@@ -323,6 +323,10 @@ def _count_or_names(value: Any, name: str) -> tuple[int, tuple[str, ...] | None]
 
 
 def _probability(value: Any, name: str, limit: float = 1.0) -> Floats:
+    if isinstance(value, Expression):
+        raise InputError(
+            f"{name} must be a fixed number. Noise cannot depend on weights or inputs."
+        )
     probability = real_array(value, name)
     outside = (probability < 0) | (probability > limit)
     if outside.any():

@@ -76,13 +76,6 @@ def _diagnose(
 
 def _print_diagnosis(report: dict[str, object], diagnosis: Diagnosis, as_json: bool) -> None:
     if as_json:
-        print_json(
-            report
-            | {
-                "findings": [
-                    check._asdict() | {"fired": bool(check.fired)} for check in diagnosis.checks
-                ]
-            }
-        )
+        print_json(report | {"findings": [check._asdict() for check in diagnosis.checks]})
     else:
         print_lines(diagnosis._rows())

@@ -66,7 +66,7 @@ def diagnose(
     checks = []
     with task("Diagnosing") as report:
         for check in _findings(network, X[chosen], targets, chosen, len(X), trend, *options):
-            checks.append(check)
+            checks.append(check._replace(fired=bool(check.fired)))
             report(len(checks) / 12)
     return Diagnosis(tuple(sorted(checks, key=lambda check: check.name != "forecast")))
 

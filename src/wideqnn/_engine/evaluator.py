@@ -30,17 +30,29 @@ def fixed(cotangent: Floats) -> Cotangent:
     return lambda _, members, rows: cotangent[members, rows]
 
 
+def spans(
+    members: int, rows: int, points: int, most_members: float = math.inf
+) -> Iterator[tuple[slice, slice]]:
+    """Batches of at most this many points: whole members, or rows of one."""
+    step = int(max(min(points // max(rows, 1), most_members), 1))
+    for member in range(0, members, step):
+        for row in range(0, rows, points):
+            yield slice(member, member + step), slice(row, row + points)
+
+
 class Evaluator:
     """Takes theta (S, P) and X (n, d), both valid. Values are (S, n, outputs) times `scale`."""
 
     _xp: Any = np  # makes the arrays
     _sums = Sums
+    placed: Any = staticmethod(np.asarray)  # moves an array to the device
+    fewest_points = LANES  # in a batch that keeps the device busy
     _batch_limits = _BATCH_DOUBLES, _BATCH_SECONDS
 
     def __init__(
         self, program: Program, groups: Sequence[Group], num_outputs: int, budget: Budget
     ) -> None:
-        self.program, self.groups, self.num_outputs, self._budget = (
+        self.program, self.groups, self.num_outputs, self.budget = (
             program,
             groups,
             num_outputs,
@@ -176,12 +188,12 @@ class Evaluator:
         return values, gradient, by_inputs
 
     def _allocate(self, shape: tuple[int, ...], what: str, zeros: bool = True) -> Floats:
-        if (size := 8.0 * math.prod(shape)) > min(self._budget.bytes, _BATCH_DOUBLES):
+        if (size := 8.0 * math.prod(shape)) > min(self.budget.bytes, _BATCH_DOUBLES):
             self._check_memory(size, f"{what}, of shape {shape},")
         return self._xp.zeros(shape) if zeros else self._xp.empty(shape)
 
     def _check_memory(self, size: float, what: str) -> None:
-        self._budget.check_memory(size, what)
+        self.budget.check_memory(size, what)
 
     def _execute(
         self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
@@ -198,7 +210,7 @@ class Evaluator:
         derivatives: bool,
         extra: int = 0,
     ) -> Iterator[tuple[slice, slice, Batch, Floats]]:
-        """Run each batch and fill in its values. A batch is whole members, or rows of one."""
+        """Run each batch and fill in its values."""
         if not values.size:
             return
         factors, height = self._factors, self._heights[derivatives]
@@ -206,18 +218,13 @@ class Evaluator:
         doubles, seconds = self._batch_limits
         points = min(doubles / per_point, seconds / (self.seconds + 1e-12))
         points = max(int(points) // LANES, 1) * LANES
-        step = max(min(points // len(X), max(doubles // (theta.shape[1] + 1), LANES)), 1)
-        for first_member in range(0, len(theta), step):
-            for first_row in range(0, len(X), points):
-                members, rows = (
-                    slice(first_member, first_member + step),
-                    slice(first_row, first_row + points),
-                )
-                block = values[members, rows]
-                batch = self._batch(block.shape[0], block.shape[1], height)
-                count = batch.members * batch.inputs
-                partials = self._xp.empty((2, factors.mixed.num_derived, count))
-                table = factors.table(theta[members], X[rows], partials if derivatives else None)
-                self._execute(batch, table, derivatives, members, rows)
-                self._values.collect(batch, block.reshape(count, -1), scale)
-                yield members, rows, batch, partials
+        most_members = max(doubles // (theta.shape[1] + 1), LANES)
+        for members, rows in spans(len(theta), len(X), points, most_members):
+            block = values[members, rows]
+            batch = self._batch(block.shape[0], block.shape[1], height)
+            count = batch.members * batch.inputs
+            partials = self._xp.empty((2, factors.mixed.num_derived, count))
+            table = factors.table(theta[members], X[rows], partials if derivatives else None)
+            self._execute(batch, table, derivatives, members, rows)
+            self._values.collect(batch, block.reshape(count, -1), scale)
+            yield members, rows, batch, partials

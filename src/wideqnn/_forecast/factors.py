@@ -30,6 +30,7 @@ class Factors(ABC):
     spectrum: Spectrum
     sampling: Sampling  # for any further rows, which must see the same drawn networks
     modes: Floats  # the residual along each eigenvector
+    missed_ntk: float = 0.0  # the mean diagonal entry of what a low rank leaves out
     outside: float = 0.0  # the expected square of the initial residual along none of them
 
     @property

@@ -1,6 +1,7 @@
 """The law of a trained network at infinite width (Melchor Hernandez et al., 4.16 and 4.17)."""
 
 import math
+import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import in_order, positive_number, whole_number
-from wideqnn._errors import InputError, UnsupportedError, UntrainableError
+from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._forecast.dynamics import Schedule, describe_rate, read_schedule
 from wideqnn._forecast.factors import Factors, FullFactors, Projection
 from wideqnn._forecast.gaussian import Gaussian
@@ -20,6 +21,7 @@ from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 
 _MOST_FULL_RANK, _LOW_RANK = 3000, 2000
+_UNSEEN_PROGRESS = 0.05
 
 
 class _TestRows(NamedTuple):
@@ -146,14 +148,14 @@ class Forecast:
         self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
     ) -> Any:
         """One network's expected training loss, shaped like `time` or `steps`."""
-        learned = self._spectrum.progress(self._schedule(time, steps, learning_rate))[0]
+        learned = self._learned(self._schedule(time, steps, learning_rate))
         return 0.5 * (np.square(1 - learned) @ self._energies + self._factors.outside)
 
     def loss_std(
         self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
     ) -> Any:
         """The standard deviation of that loss between networks."""
-        left = np.square(1 - self._spectrum.progress(self._schedule(time, steps, learning_rate))[0])
+        left = np.square(1 - self._learned(self._schedule(time, steps, learning_rate)))
         covariance, modes = self._factors.mode_covariance, self._factors.modes
         form = covariance * (modes.shape[1] * covariance / 2 + modes @ modes.T)
         return np.sqrt(np.maximum(np.sum((left @ form) * left, axis=-1), 0))
@@ -205,6 +207,18 @@ class Forecast:
         return self.model._shaped(
             values + (update @ (self._targets - start)).reshape(values.shape), single
         )
+
+    def _learned(self, schedule: Schedule) -> Floats:
+        """The share of each mode that is learned, for a loss that must not miss any."""
+        longest = np.max(schedule.lengths, initial=0) * (schedule.learning_rate or 1)
+        if self._factors.missed_ntk and self._factors.missed_ntk * longest > _UNSEEN_PROGRESS:
+            warnings.warn(
+                f"By then training learns what lies outside the rank of {self.rank:,}, so the true "
+                "loss is lower. Raise the rank.",
+                SampledWarning,
+                stacklevel=3,
+            )
+        return self._spectrum.progress(schedule)[0]
 
     def _inputs(self, X: Any) -> Floats:
         """A frame with the training frame's columns is read in their order."""

@@ -69,7 +69,7 @@ class LowRankFactors(Factors):
         self._unexplained = np.maximum(self._squares - np.square(self.modes).sum(axis=0), 0)
         variance = float(network._variance(X).sum())
         self._missed_variance = max(variance - float(np.vdot(gram, self._prior)), 0)
-        self._missed_ntk = (
+        self.missed_ntk = (
             max(float(network._ntk_diagonal(X).sum() - np.trace(gram)), 0) / self._size
         )
         self.outside = float(self._unexplained.sum()) + residual.shape[1] * self._missed_variance
@@ -130,9 +130,9 @@ class LowRankFactors(Factors):
         gains = self.spectrum.progress(schedule)[1]
         time = min(
             float(schedule.lengths) * (schedule.learning_rate or 1),
-            1 / (self._missed_ntk + self.spectrum.noise),
+            1 / (self.missed_ntk + self.spectrum.noise),
         )
-        missed = self._missed_ntk + self.spectrum.noise / self._size
+        missed = self.missed_ntk + self.spectrum.noise / self._size
         pulls = np.sqrt(missed * (gains**2 @ np.square(self.modes) + time**2 * self._unexplained))
         reach = np.sqrt(missed * np.einsum("ik,ik,k->i", projection.ntk, projection.ntk, gains**2))
         assert projection.doubt is not None

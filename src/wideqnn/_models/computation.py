@@ -10,6 +10,8 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
+from wideqnn._engine.dense.schedule import BLOCK_BITS
+from wideqnn._engine.dense.shared import SharedState
 from wideqnn._engine.evaluator import Evaluator
 from wideqnn._engine.periods import weight_periods
 from wideqnn._engine.program import Program, make_program
@@ -53,6 +55,21 @@ class Computation:
     @cached_property
     def evaluator(self) -> Evaluator:
         return self.device.evaluator.plan(self.program, self.budget, self.strategy)
+
+    @cached_property
+    def summing_evaluator(self) -> Evaluator | SharedState:
+        """The cheapest way to the values and to a gradient summed over the outputs."""
+        circuit, plain = self.circuit, self.evaluator
+        if (
+            plain.num_outputs == 1
+            or circuit.num_qubits > BLOCK_BITS
+            or self.strategy.engine == "pauli"
+            or any(gate.is_channel for gate in circuit.definitions)
+        ):
+            return plain
+        states = self.device.states(circuit, self.budget)
+        shared = SharedState(states, self.observables, circuit.num_qubits)
+        return shared if shared.seconds < plain.seconds else plain
 
     @cached_property
     def input_evaluator(self) -> Evaluator:

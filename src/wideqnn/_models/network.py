@@ -322,7 +322,7 @@ class Network(Model):
         return self._core.law.sample(rng, (size, self.num_weights))
 
     def _values(self, theta: Floats, X: Floats) -> Floats:
-        return self._core.evaluator.values(theta, X, 1 / self._norm) + self._offset(X)
+        return self._core.summing_evaluator.values(theta, X, 1 / self._norm) + self._offset(X)
 
     def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
         return self._core.shots.sample(theta, X, shots, rng) / self._norm + self._offset(X)
@@ -333,7 +333,7 @@ class Network(Model):
         return self._core.parameter_shift.gradient(theta, X, cotangent, shots, rng) / self._norm
 
     def _seconds(self, rows: int) -> float:
-        return rows * self._core.evaluator.seconds
+        return rows * self._core.summing_evaluator.seconds
 
     def _without_offset(self, X: Floats) -> tuple["Network", Floats]:
         plain = self._changed(_is_centered=False)
@@ -364,7 +364,8 @@ class Network(Model):
     def _pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
-        return self._evaluator(by_inputs).gradient(theta, X, fixed(cotangent), 1 / self._norm)[1:]
+        evaluator = self._evaluator(True) if by_inputs else self._core.summing_evaluator
+        return evaluator.gradient(theta, X, fixed(cotangent), 1 / self._norm)[1:]
 
     def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         offset = self._offset(X)
@@ -372,5 +373,7 @@ class Network(Model):
         def shifted(values: Floats, members: slice, rows: slice) -> Floats:
             return cotangent(values + offset[rows], members, rows)
 
-        values, gradient, _ = self._core.evaluator.gradient(theta, X, shifted, 1 / self._norm)
+        values, gradient, _ = self._core.summing_evaluator.gradient(
+            theta, X, shifted, 1 / self._norm
+        )
         return values + offset, gradient

@@ -54,6 +54,17 @@ def coupling_bound(
         raise InputError(
             "The forecast covers gradient flow, and gradient descent without momentum."
         )
+    job = run._job
+    if (
+        getattr(optimizer, "batch_size", None)
+        or callable(job.X)
+        or job.shots
+        or job.frozen is not None
+        or job.loss != "squared"
+    ):
+        raise InputError(
+            "The forecast covers the squared loss on all the rows, with no shots and no frozen weights."
+        )
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")
     X, limit = model._inputs(X_test, "X_test"), positive_number(truncation, "truncation")

@@ -1,7 +1,7 @@
 """The bounds as formulas, in the paper's units and letters.
 
 Widths reach 1e75 and enter to the fifth power, so the arithmetic is mpmath's, whose exponents do not
-overflow. "Printed" is Melchor Hernandez et al. as they stand; docs/theory.md lists the corrections.
+overflow. "Printed" is Melchor Hernandez et al. as they stand; docs/papers.md lists the corrections.
 """
 
 from collections.abc import Callable

@@ -35,6 +35,8 @@ class CudaEvaluator(Evaluator):
     """The first call of each kind is repeated on the CPU at its last point, and must agree."""
 
     _sums = CudaSums
+    placed = staticmethod(upload)
+    fewest_points = 1024
 
     def __init__(
         self, program: Program, groups: Sequence[Group], num_outputs: int, budget: Budget
@@ -92,7 +94,7 @@ class CudaEvaluator(Evaluator):
             raise
 
     def _on_cpu(self) -> Evaluator:
-        return Evaluator(self.program, self.groups, self.num_outputs, self._budget)
+        return Evaluator(self.program, self.groups, self.num_outputs, self.budget)
 
     def _executors_for(self, taped: list[Placement], dense: list[Placement]) -> list[Any]:
         return [*tape_executors(taped), *(CudaDense(own, self.program.factors) for own in dense)]

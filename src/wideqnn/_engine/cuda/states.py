@@ -44,7 +44,7 @@ class CudaStates(States, CudaEvaluator):
         return super().pull_back(theta, X, starts, adjoints)
 
     def _on_cpu(self) -> States:
-        return States(self._circuit, self._budget)
+        return States(self._circuit, self.budget)
 
     @cached_property
     def _steps(self) -> dict[tuple[bool, bool], Steps]:

@@ -67,7 +67,7 @@ class States(Evaluator):
     def states(self, theta: Floats, X: Floats, starts: Array = NO_STARTS) -> Array:
         """(S, n, 2^q)."""
         shape = (len(theta), len(X), 1 << self._recipe.bits)
-        self._budget.check_memory(16.0 * np.prod(shape, dtype=float), "The states")
+        self.budget.check_memory(16.0 * np.prod(shape, dtype=float), "The states")
         states = self._xp.empty(shape, complex)
         self._exchanging(starts, states).values(theta, X)
         return beside(theta, states)
