@@ -17,6 +17,15 @@ HEAD = 'OPENQASM 3.0;\ninclude "stdgates.inc";\n'
 SPREAD = "".join(f"U({0.4 + k}, {0.9 * k}, 0.2) q[{k}];\n" for k in range(4))
 
 
+NINE = ", ".join(f"r[{k}]" for k in range(9)) + ", q[0];"
+
+
+def nested(first, body, depth):
+    """Gates g0 to g<depth>, each of which calls the one before."""
+    bodies = [first, *(body.format(f"g{k}") for k in range(depth))]
+    return "".join(f"gate g{k} a {{ {own} }}" for k, own in enumerate(bodies))
+
+
 def expected(circuit):
     return [
         Statevector(circuit.remove_final_measurements(inplace=False))
@@ -60,6 +69,7 @@ PROGRAMS = {
     "gate b(r, t) u, v, w { a(t + 2 * r) w, u; inv @ a(-t) u, v; }"
     "b(0.3, 1.7) q[0], q[1], q[2]; ctrl @ b(1.1, 0.2) q[3], q[2], q[1], q[0];",
     "broadcast": "h q; cx q[0:1], q[2:3]; rz(0.3) q[{0, 3}]; cy q[0], q[1:2:3]; ry(0.2) q[-1];",
+    "integers": "rx(0x10 / 0b100 + 0o7) q[3 / 2]; ry(7 / 2.0) q[0]; h q[3:-1:2];",
     "ignored": "bit[4] c; /* two\nlines */ barrier q; delay[20ns] q[0]; // note\n"
     "rx(-pi / 3 + τ * 0.1) q[0]; c = measure q;",
 }
@@ -74,7 +84,7 @@ def test_against_the_reference_parser(name):
 @pytest.mark.parametrize(
     "angle",
     [
-        "-2 ** 2 / 3",
+        "-2 ** 2 / 3.0",
         "2 ** -1 ** 2",
         "2 ** 3 ** 0.5",
         "1.5 - 2 - 3 * -.5e-1",
@@ -109,6 +119,22 @@ def test_loops_arrays_constants_registers_and_shadowing():
     for k in (1, 0):
         circuit.rx(t + k, 2 + k)
     check(wq.from_qasm(text, "x", TERMS), circuit, x, [t], OBSERVABLE)
+
+
+def test_casts_annotations_and_sets_of_floats():
+    text = """const int n = 5; const int half = n / 2; qubit[n / 4] q;
+        @note any words; (
+        gate turn(t) a { ry(t / 2) a; }
+        gate unused a { pow(0.5) @ x a; }
+        turn(1) q;
+        ry(half + int(7 / 2) + float(n) / 2 + floor(1.5) + ceiling(0.1) + 2 ** -1) q;
+        for float t in {0.25, 1} ry(t / 2) q;
+    """
+    openqasm3.parse(text)
+    angle = 0.5 + 2 + 3 + 2.5 + 1 + 1 + 0.5 + 0.625
+    assert_close(wq.from_qasm(text, observable="X0")([]), [np.sin(angle)])
+    text = "OPENQASM 2.0; qreg q[1]; ry(1 / 2) q;"
+    assert_close(wq.from_qasm(text, observable="X0")([]), [np.sin(0.5)])
 
 
 def test_physical_qubits_and_version_two():
@@ -160,18 +186,45 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
         ("qubit[1000000000000] r;", "line 4.*may declare"),
         ("rx(" + "(" * 5000 + "1" + ")" * 5000 + ") q[0];", "line 4.*nest"),
         ("for int k in [0:99999999999] h q;", "line 4.*unrolls"),
-        (
-            "gate g0 a { h a; }"
-            + "".join(f"gate g{k + 1} a {{ g{k} a; g{k} a; }}" for k in range(60))
-            + "g60 q;",
-            "unrolls",
-        ),
+        ("rx(1 / 2) q[0];", r"line 4.*Write 1\.0 / 2"),
+        ("rx(٣) q[0];", "line 4.*expected a number"),
+        ("h q[-3:1];", "line 4.*out of range"),
+        ("ctrl(-1) @ x q[0], q[1];", "line 4.*controls"),
+        ("pow @ x q[0];", "line 4.*0 arguments"),
+        ("gate g a, a { h a; }", "line 4.*one name"),
+        ("const int n = 1; const int n = 2;", "line 4.*twice"),
+        ("for int k in [3] h q;", "line 4.*range"),
+        ("/* " * 200_000, "line 4.*expected a name"),
+        ("rx(__import__(1)) q[0];", "line 4.*no function"),
+        ("gate f a { g a; } gate g a { f a; }", "line 4.*g is not defined"),
+        ("input array[float, 1000000000000] w;", "line 4.*may declare"),
+        ("rx(" + "1 + " * 5000 + "1) q[0];", "line 4.*too long"),
+        ("for int k in [0:0] " * 200 + "h q;", "line 4.*nest"),
+        (nested("h a;", "{} a;", 200) + "g200 q;", "line 4.*nest"),
+        # Each of these would run for minutes if it were counted only as it ran.
+        (nested("h a;", "pow(2) @ {} a;", 60) + "g60 q;", "line 4.*unrolls"),
+        (nested("h a;", "{0} a; {0} a;", 15) + "qubit[9] r; ctrl(9) @ g15 " + NINE, "unrolls"),
+        ("gate g(k) a { pow(k) @ h a; } gate f(k) a { pow(k) @ g(k) a; } f(9999) q;", "unrolls"),
+        ("for int k in [0:1] " * 40 + "h q;", "line 4.*unrolls"),
+        ("for int j in [0:999] for int k in [0:999] for int l in [0:999] h q;", "line 4.*unrolls"),
+        ("qubit[100000] r; for int k in [0:99999] measure r;", "line 4.*unrolls"),
+        ("for int k in [0:999999] rx(" + "k + " * 400 + "1) q;", "line 4.*unrolls"),
+        (nested("h a;", "{0} a; {0} a;", 60) + "g60 q;", "unrolls"),
     ],
     ids=lambda value: value[:30],
 )
 def test_refusals_name_the_line(body, message):
     with pytest.raises(wq.InputError, match=message):
         wq.from_qasm(HEAD + "qubit[2] q;\n" + body)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["qubit[9999] q;", "x $9999;", "qubit q; input array[float, 9999] w;", "pow(9999) @ x $0;"],
+)
+def test_a_budget_limits_what_is_read(text):
+    with pytest.raises(wq.TooCostlyError, match="The circuit would take"):
+        wq.from_qasm(text, budget=wq.Budget(memory=1e6))
 
 
 @pytest.mark.parametrize("seed", range(25))

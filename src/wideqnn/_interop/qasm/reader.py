@@ -1,41 +1,26 @@
 """Networks from OpenQASM: the meaning of its statements."""
 
-import math
 import os
 import re
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Container, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._circuit.expressions import Expression
 from wideqnn._circuit.gates import GATES, GLOBAL_PHASE, Gate
-from wideqnn._circuit.modifiers import modified
+from wideqnn._circuit.modifiers import MOST_CONTROLS, modified
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.qasm.syntax import MOST_NESTING, Operand, Parser, Span, Statement
+from wideqnn._interop.qasm.values import CONSTANTS, evaluate, indices, item, reads_only, real, whole
 from wideqnn._models.network import Network
 
-MOST_GATES = 20_000_000  # once definitions and loops are unrolled
+MOST_STEPS = 20_000_000  # gates and other statements, once definitions and loops are unrolled
 MOST_QUBITS = MOST_PARAMETERS = 10_000_000
-_CONSTANTS = {
-    "pi": math.pi,
-    "π": math.pi,
-    "tau": math.tau,
-    "τ": math.tau,
-    "euler": math.e,
-    "ℇ": math.e,
-}
-_FUNCTIONS = {
-    "ln": "log",
-    "asin": "arcsin",
-    "acos": "arccos",
-    "atan": "arctan",
-    "mod": "remainder",
-    "pow": "power",
-} | {name: name for name in "sin cos tan arcsin arccos arctan exp log sqrt abs".split()}
+_BYTES_PER_STEP, _BYTES_PER_DECLARED = 200, 500  # roughly, of what a budget allows
+_OVERESTIMATE = 2  # a loop's first turn may be its longest
 _ALIASES = {"U": "u", "CX": "cx", "phase": "p", "cphase": "cp", "c3sqrtx": "c3sx", "rc3x": "rcccx"}
 _BUILT_IN = (
     GATES | {alias: GATES[name] for alias, name in _ALIASES.items()} | {"gphase": GLOBAL_PHASE}
@@ -67,11 +52,14 @@ def from_qasm(
     else:
         try:
             text, source = Path(path).read_text(encoding="utf-8-sig"), str(path)
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(f"Cannot read {path} as UTF-8 text: {error}.") from None
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise InputError(f"Cannot read {path!s:.500} as UTF-8 text: {reason}.") from None
     statements = Parser(_EXTRA_DEFINITIONS, "").parse() + Parser(text, source).parse()
     names = [inputs] if isinstance(inputs, str) else list(inputs or ())
-    return Network(_Reader(source).read(statements, names), observable, **options)
+    budget = options.get("budget")  # Network refuses one of the wrong type
+    reader = _Reader(source, budget if isinstance(budget, Budget) else Budget())
+    return Network(reader.read(statements, names), observable, **options)
 
 
 class _Definition(NamedTuple):
@@ -82,13 +70,14 @@ class _Definition(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self._source, self._line = source, 0
+    def __init__(self, source: str, budget: Budget) -> None:
+        self._source, self._line, self._budget = source, 0, budget
         self._gates: dict[str, Gate | _Definition] = dict(_BUILT_IN)
         self._registers: dict[str, range] = {}
         self._measured: dict[int, int] = {}  # the line of each qubit's measurement
         self._used: set[int] = set()
-        self._work = 0.0
+        self._work, self._most_work = 0.0, min(MOST_STEPS, budget.bytes / _BYTES_PER_STEP)
+        self._turns = 1.0  # the product of the lengths of the loops that are on their first turn
 
     def read(self, statements: list[Statement], inputs: list[str]) -> Circuit:
         try:
@@ -107,18 +96,22 @@ class _Reader:
         self, statements: list[Statement], inputs: list[str]
     ) -> tuple[Circuit, dict[str, Any]]:
         """Registers and parameters come first, because a circuit's sizes are fixed."""
-        scope: dict[str, Any] = dict(_CONSTANTS)
+        scope: dict[str, Any] = dict(CONSTANTS)
         declared: dict[str, list[str]] = {}
+        taken: set[str] = set()
         qubits = parameters = 0
         for statement in statements:
             self._line, name = statement.line, statement.name
-            if statement.kind == "value" and _reads_only(statement.arguments, scope):
-                scope[name] = self._evaluate(statement.arguments, scope)
-            if statement.kind not in ("qubits", "input"):
+            if statement.kind not in ("value", "qubits", "input"):
                 continue
-            if name in self._registers or name in declared:
+            if name in taken:
                 raise InputError(f"{name} is declared twice.")
-            size = 1 if statement.arguments is None else self._whole(statement.arguments, scope)
+            taken.add(name)
+            if statement.kind == "value" and reads_only(statement.arguments, scope.__contains__):
+                scope[name] = evaluate(statement.arguments, scope)
+            if statement.kind == "value":
+                continue
+            size = 1 if statement.arguments is None else whole(statement.arguments, scope)
             start, limit = (
                 (qubits, MOST_QUBITS)
                 if statement.kind == "qubits"
@@ -128,6 +121,7 @@ class _Reader:
                 raise InputError(
                     f"{name} has size {size:,}; a file may declare 0 to {limit:,} in all."
                 )
+            self._check_memory((qubits + parameters + size) * _BYTES_PER_DECLARED)
             if statement.kind == "qubits":
                 self._registers[name], qubits = range(qubits, qubits + size), qubits + size
             else:
@@ -140,6 +134,7 @@ class _Reader:
             qubits = _highest_physical(statements) + 1
             if not 0 < qubits <= MOST_QUBITS:
                 raise InputError(f"It must use between 1 and {MOST_QUBITS:,} qubits.")
+            self._check_memory((qubits + parameters) * _BYTES_PER_DECLARED)
         input_names = [name for given in inputs for name in _vector(given, declared)]
         chosen = set(input_names)
         weight_names = [name for names in declared.values() for name in names if name not in chosen]
@@ -151,12 +146,22 @@ class _Reader:
             name: symbols[name] if names == [name] else [symbols[own] for own in names]
             for name, names in declared.items()
         }
-        return circuit, _CONSTANTS | scope
+        return circuit, CONSTANTS | scope
+
+    def _check_memory(self, size: float) -> None:
+        self._budget.check_memory(size, "The circuit", "Use a smaller one")
+
+    def _foresee(self, work: float) -> None:
+        """Refuse work that is too much, or that will be once the loops around it have run."""
+        total = max(self._work + work, work * self._turns / _OVERESTIMATE)
+        if total > MOST_STEPS:
+            raise InputError(f"The circuit unrolls to over {MOST_STEPS:,} gates and other steps.")
+        if total > self._most_work:
+            self._check_memory(total * _BYTES_PER_STEP)
 
     def _spend(self, work: float) -> None:
+        self._foresee(work)
         self._work += work
-        if self._work > MOST_GATES:
-            raise InputError(f"The circuit unrolls to over {MOST_GATES:,} gates.")
 
     def _run(
         self, statements: list[Statement], scope: MutableMapping[str, Any], nested: bool = False
@@ -165,25 +170,16 @@ class _Reader:
             self._line, kind = statement.line, statement.kind
             if kind == "call":
                 self._call(statement, scope)
-            elif kind == "value":
-                scope[statement.name] = self._evaluate(statement.arguments, scope)
+                continue
+            self._spend(statement.steps)
+            if kind == "value":
+                scope[statement.name] = evaluate(statement.arguments, scope)
             elif kind == "for":
-                values = self._select(statement.arguments, None, scope)
-                self._spend(len(values))
-                before, line = self._work, self._line
-                for count, value in enumerate(values):
-                    self._run(
-                        statement.body, ChainMap({statement.name: float(value)}, scope), nested=True
-                    )
-                    if count == 0 and (self._work - before) * len(values) > 2 * MOST_GATES:
-                        self._line = line
-                        self._spend(math.inf)
+                self._loop(statement, scope)
             elif kind in ("measure", "reset"):
-                qubits = [
-                    qubit
-                    for operand in statement.operands
-                    for qubit in self._qubits(operand, scope)
-                ]
+                columns = [self._qubits(operand, scope) for operand in statement.operands]
+                self._spend(sum(map(len, columns)))
+                qubits = [qubit for column in columns for qubit in column]
                 if kind == "measure":
                     self._measured |= dict.fromkeys(qubits, statement.line)
                 else:
@@ -196,12 +192,37 @@ class _Reader:
             elif kind == "gate":
                 self._define(statement)
 
+    def _loop(self, statement: Statement, scope: MutableMapping[str, Any]) -> None:
+        given = statement.arguments
+        values = (
+            indices(given, None, scope)
+            if isinstance(given, Span)
+            else [evaluate(own, scope) for own in given]
+        )
+        for value in self._counted(values):
+            self._run(statement.body, ChainMap({statement.name: value}, scope), nested=True)
+
+    def _counted(self, values: Sequence[Any]) -> Iterator[Any]:
+        """The turns of a loop or a power. The first shows what the rest will take."""
+        self._spend(len(values))
+        before, turns, line = self._work, self._turns, self._line
+        for count, value in enumerate(values):
+            self._turns = 1.0 if count else turns * len(values)
+            yield value
+            self._turns = turns
+            if not count:
+                self._line = line
+                self._foresee((self._work - before) * (len(values) - 1) / _OVERESTIMATE)
+
     def _define(self, statement: Statement) -> None:
-        gates, size, depth = {}, 1.0, 1
+        gates, size, depth, own = {}, 0.0, 1, set(statement.operands)
+        if len(own | set(statement.arguments)) < len(statement.operands) + len(statement.arguments):
+            raise InputError(f"The gate {statement.name} gives two arguments one name.")
+        hidden = set(statement.arguments)
         for inner in statement.body:
             self._line = inner.line
             if inner.kind != "call" or any(
-                o.index is not None or o.name not in statement.operands for o in inner.operands
+                o.index is not None or o.name not in own for o in inner.operands
             ):
                 raise InputError(
                     f"The gate {statement.name} may only apply gates to its own qubits."
@@ -209,7 +230,7 @@ class _Reader:
             if inner.name == statement.name and inner.name not in self._gates:
                 raise InputError(f"The gate {statement.name} is defined in terms of itself.")
             gates[inner.name] = gate = self._gate(inner.name)
-            size += gate.size if isinstance(gate, _Definition) else 1
+            size += _size(inner, gate, self._globals, hidden)
             depth = max(depth, gate.depth + 1 if isinstance(gate, _Definition) else 1)
         if depth > MOST_NESTING:
             raise InputError(f"Gate definitions nest over {MOST_NESTING} deep.")
@@ -229,8 +250,9 @@ class _Reader:
         if len(lengths) > 1:
             raise InputError(f"The registers given to {statement.name} differ in size.")
         rows = lengths.pop() if lengths else 1
-        if self._work + rows * (gate.size if isinstance(gate, _Definition) else 1) > MOST_GATES:
-            self._spend(math.inf)
+        self._foresee(rows * _size(statement, gate, scope))
+        if not rows:
+            self._spend(statement.steps)
         for row in range(rows):
             qubits = [column[row % len(column)] for column in columns]
             self._check_unmeasured(qubits)
@@ -258,13 +280,18 @@ class _Reader:
             raise InputError(f"{call.name} needs distinct qubits, not {qubits}.")
         repeats = 1
         for word, argument in call.body:
-            count = 1 if argument is None else self._whole(argument, scope)
+            count = 1 if argument is None else whole(argument, scope)
             if word.endswith("ctrl"):
+                if not 1 <= count <= len(qubits):
+                    raise InputError(f"{word}({count}) needs 1 to {len(qubits)} controls.")
                 controls = controls | dict.fromkeys(qubits[:count], word == "ctrl")
                 qubits = qubits[count:]
             else:
-                inverse, repeats = inverse ^ (word == "inv" or count < 0), repeats * abs(count)
-        angles = [self._evaluate(argument, scope) for argument in call.arguments]
+                inverse, repeats = (
+                    inverse ^ (word == "inv" or count < 0),
+                    min(repeats * abs(count), MOST_STEPS + 1),
+                )
+        angles = [real(evaluate(argument, scope)) for argument in call.arguments]
         expected = (
             (len(gate.statement.arguments), len(gate.statement.operands))
             if isinstance(gate, _Definition)
@@ -275,8 +302,8 @@ class _Reader:
                 f"{call.name} takes {expected[0]} angles and {expected[1]} qubits, not "
                 f"{len(angles)} and {len(qubits)}."
             )
-        self._spend(repeats)
-        for _ in range(repeats):
+        self._spend(call.steps)
+        for _ in self._counted(range(repeats)) if repeats != 1 else [0]:
             if isinstance(gate, _Definition):
                 inner_scope = ChainMap(
                     dict(zip(gate.statement.arguments, angles, strict=True)), self._globals
@@ -315,75 +342,26 @@ class _Reader:
         register = self._registers[operand.name]
         if operand.index is None:
             return register
-        return [
-            _item(operand.name, register, index)
-            for index in self._select(operand.index, len(register), scope)
-        ]
-
-    def _select(self, index: Any, size: int | None, scope: Mapping[str, Any]) -> Sequence[int]:
-        if not isinstance(index, Span):
-            return [
-                self._whole(item, scope) for item in (index if isinstance(index, list) else [index])
-            ]
-        step = 1 if index.step is None else self._whole(index.step, scope)
-        if not step or (size is None and None in (index.start, index.stop)):
-            raise InputError("A range needs both ends, and a step that is not 0.")
-        ends = [0, (size or 0) - 1][:: 1 if step > 0 else -1]
-        start, stop = (
-            end if given is None else self._whole(given, scope)
-            for given, end in zip(index[::2], ends, strict=True)
-        )
-        if size is not None:
-            start, stop = start + size * (start < 0), stop + size * (stop < 0)
-        return range(start, stop + (1 if step > 0 else -1), step)
-
-    def _whole(self, expression: Any, scope: Mapping[str, Any]) -> int:
-        value = self._evaluate(expression, scope)
-        if isinstance(value, Expression) or not abs(value) < 2**53 or value != int(value):
-            raise UnsupportedError(
-                f"A size, index or power must be a fixed whole number, not {value!r}."
-            )
-        return int(value)
-
-    def _evaluate(self, expression: Any, scope: Mapping[str, Any]) -> Any:
-        if isinstance(expression, float):
-            return expression
-        kind, *parts = expression
-        if kind in ("name", "index"):
-            if parts[0] not in scope:
-                raise InputError(f"{parts[0]} is not declared.")
-            value = scope[parts[0]]
-            if isinstance(value, list) != (kind == "index"):
-                raise InputError(
-                    f"{parts[0]} {'is not an array' if kind == 'index' else 'needs an index'}."
-                )
-            return (
-                _item(parts[0], value, self._whole(parts[1], scope)) if kind == "index" else value
-            )
-        if kind == "call":
-            if (kind := _FUNCTIONS.get(parts[0])) is None or getattr(np, kind).nin != len(
-                parts
-            ) - 1:
-                raise UnsupportedError(
-                    f"There is no function {parts[0]} of {len(parts) - 1} arguments."
-                )
-            parts = parts[1:]
-        with np.errstate(all="ignore"):
-            return getattr(np, kind)(*(self._evaluate(part, scope) for part in parts))
+        if not isinstance(operand.index, Span):
+            listed = operand.index if isinstance(operand.index, list) else [operand.index]
+            return [item(operand.name, register, whole(own, scope)) for own in listed]
+        chosen = indices(operand.index, len(register), scope)
+        if chosen and not all(0 <= end < len(register) for end in (chosen[0], chosen[-1])):
+            raise InputError(f"A slice is out of range: {operand.name} has size {len(register)}.")
+        return range(register.start + chosen.start, register.start + chosen.stop, chosen.step)
 
 
-def _item(name: str, items: Sequence[Any], index: int) -> Any:
-    if not -len(items) <= index < len(items):
-        raise InputError(f"{name}[{index}] is out of range: {name} has size {len(items)}.")
-    return items[index]
-
-
-def _reads_only(expression: Any, scope: Mapping[str, Any]) -> bool:
-    if not isinstance(expression, tuple):
-        return True
-    if expression[0] in ("name", "index"):
-        return expression[1] in scope
-    return all(_reads_only(part, scope) for part in expression[1:])
+def _size(
+    call: Statement, gate: Gate | _Definition, scope: Mapping[str, Any], hidden: Container[str] = ()
+) -> float:
+    """The steps of one call, as far as they are known while the `hidden` names have no values."""
+    size = call.steps + (gate.size if isinstance(gate, _Definition) else 0)
+    for word, argument in call.body:
+        if reads_only(argument, lambda name: name not in hidden):
+            with suppress(InputError):  # it is raised if the gate is ever applied
+                count = 1 if argument is None else abs(whole(argument, scope))
+                size *= 2 ** min(count, MOST_CONTROLS) if word.endswith("ctrl") else max(count, 1)
+    return min(size, 1e18)
 
 
 def _highest_physical(statements: Sequence[Statement]) -> int:
@@ -393,7 +371,7 @@ def _highest_physical(statements: Sequence[Statement]) -> int:
             highest = max(highest, _highest_physical(statement.body))
         elif statement.kind != "gate":
             highest = max(
-                [highest, *(int(o.name[1:20]) for o in statement.operands if o.name[0] == "$")]
+                [highest, *(int(o.name[1:]) for o in statement.operands if o.name[0] == "$")]
             )
     return highest
 

@@ -1,7 +1,7 @@
 """OpenQASM text as a list of statements.
 
 An expression is a number, or a tuple: ("name", text), ("index", text, expression), ("call", function,
-*arguments), or the name of a NumPy function followed by its operands.
+*arguments), or the name of a NumPy function followed by its operands. Only version 3 has integers.
 """
 
 import re
@@ -11,10 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 from wideqnn._errors import InputError, UnsupportedError
 
 MOST_NESTING = 100  # of brackets, blocks and gate definitions
+LARGEST_WHOLE = 2**53  # integers are computed as floats
+_TOKENS_PER_STEP = 16
+# Every character starts a match, and an unclosed comment takes the rest, so the time is linear.
 _TOKEN = re.compile(
-    r"""[ \t\r\f\v]*(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/|\#?pragma\b[^\n]*)
-    |(?P<token>(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?|[^\W\d]\w*|\$[0-9]+
-    |"[^"\n]*"|'[^'\n]*'|\*\*|->|/\*|\S))""",
+    r"""[^\S\n]*(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/|\#?pragma\b[^\n]*)
+    |(?P<token>0[xXbBo]\w+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?
+    |[^\W\d]\w*|\$[0-9]{1,18}|"[^"\n]*"|'[^'\n]*'|\*\*|->|/\*.*|\S))""",
     re.VERBOSE | re.DOTALL,
 )
 _BINARY = {
@@ -32,7 +35,7 @@ _REFUSED = {
     **dict.fromkeys(("if", "else", "while", "switch", "break", "continue"), "classical control"),
     **dict.fromkeys(("def", "extern", "return"), "subroutines"),
     **dict.fromkeys(("cal", "defcal", "defcalgrammar"), "calibrations"),
-    **dict.fromkeys(("let", "box", "array", "bool", "complex", "end"), "this statement"),
+    **dict.fromkeys(("let", "box", "array", "bool", "complex", "end", "nop"), "this statement"),
 }
 _Item = TypeVar("_Item")
 
@@ -57,6 +60,7 @@ class Statement(NamedTuple):
     arguments: Any = ()  # angles, a size, a value, a loop's range, or a gate's parameter names
     operands: Any = ()  # qubits, or a gate's qubit names
     body: Any = ()  # statements, or a call's modifiers as (word, expression or None)
+    steps: float = 1.0  # the work of running it once, which is more for a long one
 
 
 class Parser:
@@ -125,13 +129,23 @@ class Parser:
         self._nest(1)
         statements = []
         while not self._take(end):
-            if statement := self._statement():
-                statements.append(statement)
+            statements += self._counted()
         self._nest(-1)
         return statements
 
+    def _counted(self) -> list[Statement]:
+        """The next statement, unless it has no effect."""
+        start, statement = self._at, self._statement()
+        steps = (self._at - start) / _TOKENS_PER_STEP
+        return [statement._replace(steps=steps) if steps > 1 else statement] if statement else []
+
     def _statement(self) -> Statement | None:
-        line, word = self._lines[self._at], self._name()
+        line = self._lines[self._at]
+        if self._take("@"):  # an annotation, which runs to the end of its line
+            while self._tokens[self._at] and self._lines[self._at] == line:
+                self._at += 1
+            return None
+        word = self._name()
         if word in _REFUSED:
             raise self._error(f"{_REFUSED[word]} ({word}) is not supported", UnsupportedError)
         if word == "include":
@@ -156,7 +170,7 @@ class Parser:
             self._expect("=")
             value = self._expression()
             self._expect(";")
-            return Statement("value", line, name, ("trunc", value) if whole else value)
+            return Statement("value", line, name, ("call", "int" if whole else "float", value))
         if word == "gate":
             name, parameters = self._name(), self._list(self._name, ")") if self._take("(") else []
             return Statement(
@@ -214,17 +228,19 @@ class Parser:
         return statement
 
     def _loop(self, line: int) -> Statement:
-        if self._tokens[self._at] in _NUMBER_TYPES:
-            self._number_type()
+        cast = (
+            "int" if self._tokens[self._at] not in _NUMBER_TYPES or self._number_type() else "float"
+        )
         name = self._name()
         self._expect("in")
         if self._take("{"):
-            values = self._list(self._expression, "}")
+            values: Any = [("call", cast, item) for item in self._list(self._expression, "}")]
         else:
             self._expect("[")
-            values = self._index()
+            if not isinstance(values := self._index(), Span) or cast != "int":
+                raise self._error("a loop runs over a set, or an int over a range such as [0:9]")
         self._nest(1)
-        body = self._statements("}") if self._take("{") else list(filter(None, [self._statement()]))
+        body = self._statements("}") if self._take("{") else self._counted()
         self._nest(-1)
         return Statement("for", line, name, values, body=body)
 
@@ -236,11 +252,14 @@ class Parser:
                 return Statement(
                     "call", line, name, arguments, self._list(self._operand, ";"), modifiers
                 )
+            if len(arguments) not in {"inv": (0,), "pow": (1,)}.get(name, (0, 1)):
+                raise self._error(f"{name} cannot take {len(arguments)} arguments")
             modifiers.append((name, arguments[0] if arguments else None))
             name = self._name()
 
     def _operand(self) -> Operand:
-        return Operand(self._name(), self._index() if self._take("[") else None)
+        name = self._name()
+        return Operand(name, self._index() if name[0] != "$" and self._take("[") else None)
 
     def _index(self) -> Any:
         """What follows an opening square bracket."""
@@ -287,6 +306,9 @@ class Parser:
                 ("index", token, self._size()) if self._tokens[self._at] == "[" else ("name", token)
             )
         try:
-            return float(token)
-        except ValueError:
+            is_based = token[:2].lower() in ("0x", "0b", "0o")
+            value = float(int(token, 0) if is_based else token.encode())  # bytes: ASCII digits only
+            is_whole = self._version == 3 and (is_based or token.replace("_", "").isdigit())
+            return int(value) if is_whole and value < LARGEST_WHOLE else value
+        except (ValueError, OverflowError):
             raise self._error(f"expected a number, but found {token[:40]!r}") from None
