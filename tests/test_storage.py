@@ -1,5 +1,6 @@
 """Model files."""
 
+import io
 import json
 import subprocess
 import sys
@@ -59,14 +60,13 @@ def test_an_estimator_predicts_the_same_in_a_new_process(name, tmp_path):
     assert_close(json.loads(printed), getattr(model, method)(rows[1::20]), 1e-12)
 
 
-def rewritten(path, change=lambda manifest: None, compression=zipfile.ZIP_STORED):
+def rewritten(path, change=lambda manifest: None, compression=zipfile.ZIP_STORED, members=()):
     with zipfile.ZipFile(SAMPLE) as source, zipfile.ZipFile(path, "w", compression) as target:
         manifest = json.loads(source.read("manifest.json"))
         change(manifest)
+        members = {"manifest.json": json.dumps(manifest)} | dict(members)
         for name in source.namelist():
-            target.writestr(
-                name, json.dumps(manifest) if name == "manifest.json" else source.read(name)
-            )
+            target.writestr(name, members.get(name) or source.read(name))
     return path
 
 
@@ -87,6 +87,82 @@ def test_a_file_that_cannot_be_read_gets_a_clear_error(tmp_path):
     ):
         with pytest.raises(wq.InputError, match=message):
             wq.load(path)
+
+
+def setting(place, value):
+    """A change to the field that these dotted names lead to."""
+
+    def change(manifest):
+        *outer, last = place.split(".")
+        fields = manifest["object"]["fields"]
+        for name in outer:
+            fields = fields[name]["fields"]
+        fields[last] = value(fields[last]) if callable(value) else value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "message"),
+    [
+        ("network.circuit.num_qubits", 10**12, "unused qubits"),
+        ("network.circuit.weights", 10**8, "unused qubits"),
+        (
+            "network.circuit.definitions",
+            lambda own: own + [["prepare_state", [24, 1]]] * 99,
+            "large",
+        ),
+        ("network.circuit.seamless", ["brickwork", 9, 10**7, 2], "period"),
+        ("network.init", {"type": "os.system", "fields": {"command": "ls"}}, "damaged"),
+        ("QNNRegressor.fitted.theta_", [[0.1]], "theta_"),
+        ("QNNRegressor.fitted.n_features_in_", 3, "standardiser_"),
+        ("QNNRegressor.fitted.target_mean_", [1, 2, 3, 4, 5], "target_mean_"),
+        ("MixtureClassifier.fitted.model_.experts", 10**6, "theta_"),
+        ("InfiniteWidthClassifier.fitted.classes_.items", ["one"], "classes_"),
+    ],
+)
+def test_sizes_and_shapes_are_checked(place, value, message, tmp_path):
+    with pytest.raises(wq.InputError, match=message):
+        wq.load(rewritten(tmp_path / "model", setting(place, value)))
+
+
+def test_what_could_not_be_loaded_is_not_saved(tmp_path):
+    with pytest.raises(wq.InputError, match="unused qubits"):
+        wq.save(wq.Circuit(10**8), tmp_path / "model")
+
+
+def test_members_that_claim_too_much(tmp_path):
+    huge = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        huge, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+    )
+    for members, compression, message in (
+        ({"0.npy": huge.getvalue()}, zipfile.ZIP_STORED, "not as long"),
+        ({"0.npy": bytes(10**7)}, zipfile.ZIP_DEFLATED, "compressed"),
+        ({"manifest.json": "[" * 10**6}, zipfile.ZIP_STORED, "recursion"),
+    ):
+        with pytest.raises(wq.InputError, match=message):
+            wq.load(rewritten(tmp_path / "model", compression=compression, members=members))
+
+
+def test_a_pickle_is_not_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    file = io.BytesIO()
+    np.save(file, np.array([Trap()]))
+    data = file.getvalue()
+    header = data.index(b"\n") + 1
+    count = len(data) // 8  # padded to the length that its header gives, to pass that check
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": "|O", "fortran_order": False, "shape": (count,)}
+    )
+    member = file.getvalue() + data[header:].ljust(8 * count)
+    with pytest.raises(wq.InputError, match="allow_pickle"):
+        wq.load(rewritten(tmp_path / "model", members={"0.npy": member}))
+    assert not (tmp_path / "ran").exists()
 
 
 @settings(max_examples=40)

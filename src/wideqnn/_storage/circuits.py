@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn import circuits
 from wideqnn._arrays import Array, distinct, owners_of
-from wideqnn._checks import real_array
+from wideqnn._checks import real_array, whole_number
 from wideqnn._circuit import gates
 from wideqnn._circuit.circuit import MOST_PREPARED_QUBITS, Circuit
 from wideqnn._circuit.expressions import CONSTANT, NODE, OPERATIONS, TERM
@@ -16,17 +16,20 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
 from wideqnn._circuit.observables import FACTORS, Observables
 from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._errors import InputError
 
 _FIXED = gates.GATES | {
     g.name: g
     for g in (gates.DEPOLARIZE, gates.PAULI_CHANNEL, gates.AMPLITUDE_DAMP, gates.DAMPING_CHANNEL)
 }
 _FUNCTIONS = [operation.function.__name__ for operation in OPERATIONS]
+_SIDES = {"brickwork": 1, "abedi": 1, "lattice": 2}  # the periodic circuits' dimensions
+MOST_UNUSED = 10_000_000  # qubits, inputs and weights, which take memory but no room in a file
 
 
 def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
     seamless: Any = circuit.seamless
-    return {
+    fields = {
         "num_qubits": circuit.num_qubits,
         "inputs": circuit.input_names or circuit.num_inputs,
         "weights": circuit.weight_names or circuit.num_weights,
@@ -38,9 +41,12 @@ def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
         "nodes": circuit.nodes,
         "seamless": seamless and [seamless.func.__name__, *seamless.args],
     }
+    _check_sizes(fields)
+    return fields
 
 
 def read_circuit(fields: dict[str, Any]) -> Circuit:
+    _check_sizes(fields)
     empty = Circuit(fields["num_qubits"], fields["inputs"], fields["weights"])._freeze()
     definitions = tuple(_definition(*item) for item in fields["definitions"])
     nodes, leaves = _flat(fields["nodes"], NODE).copy(), empty.num_weights + empty.num_inputs
@@ -90,10 +96,14 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
     )
     result = Circuit._from(circuit)
     if fields["seamless"]:
-        name, *sizes = fields["seamless"]
-        result._seamless = partial(
-            {own: getattr(circuits, own) for own in circuits.__all__}[name], *sizes
+        name, *_, layers, inputs = fields["seamless"]
+        _require(
+            whole_number(layers, "layers", 1) * empty.num_qubits == empty.num_weights
+            and whole_number(inputs, "inputs") == empty.num_inputs,
+            "its period does not match",
         )
+        sides = [circuits._seamless_size(layers, inputs)] * _SIDES[name]
+        result._seamless = partial(getattr(circuits, name), *sides, layers, inputs)
     return result
 
 
@@ -116,12 +126,32 @@ def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observabl
         sizes_match and starts[0] == 0 and (np.diff(starts) > 0).all() and letters.all(),
         "its terms do not match",
     )
+    _require((np.diff(outputs) >= 0).all(), "its terms are out of order")
     _require(
         len(constants) == 1 or (fields["listed"] and len(constants)), "its outputs do not match"
     )
     _check_rows(starts, qubits)
     return Observables(
         starts, qubits, letters, coefficients, outputs, constants, bool(fields["listed"])
+    )
+
+
+def _check_sizes(fields: dict[str, Any]) -> None:
+    """A few bytes must not stand for gigabytes."""
+    counts = [fields[name] for name in ("num_qubits", "inputs", "weights")]
+    used = fields["qubits"].size + fields["parameters"].size + 2 * fields["nodes"].size
+    if sum(count for count in counts if isinstance(count, int)) > used + MOST_UNUSED:
+        raise InputError(
+            f"A stored circuit may have at most {MOST_UNUSED:,} unused qubits, inputs and weights."
+        )
+    widths = [detail[0] for name, detail in fields["definitions"] if name == "prepare_state"]
+    _require(
+        all(
+            whole_number(width, "A start state's width", 1) <= MOST_PREPARED_QUBITS
+            for width in widths
+        )
+        and sum(2 << width for width in widths) <= fields["parameters"].size,
+        "a start state is too large",
     )
 
 
@@ -135,7 +165,6 @@ def _definition(name: str, detail: Any) -> Gate:
         )
         return gates.pauli_rotation(detail)
     if name == "prepare_state":
-        _require(1 <= detail[0] <= MOST_PREPARED_QUBITS, "a start state is too large")
         return gates.state_preparation(detail[0], bool(detail[1]))
     return _FIXED[name]
 
@@ -155,7 +184,7 @@ def _indices(array: Array, limit: int) -> Array:
         array.ndim == 1 and array.dtype.kind == "i" and ((array >= 0) & (array < limit)).all(),
         "an index is out of range",
     )
-    return array
+    return array.astype(np.int64, copy=False)
 
 
 def _check_rows(starts: Array, qubits: Array) -> None:
