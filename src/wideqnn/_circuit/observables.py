@@ -32,13 +32,16 @@ class Projector:
     def __post_init__(self) -> None:
         if not isinstance(self.bits, str) or not self.bits or self.bits.strip("01"):
             raise InputError(f"bits must be a string of 0 and 1, not {self.bits!r:.80}.")
-        qubits = range(len(self.bits)) if self.qubits is None else np.ravel(self.qubits).tolist()
+        given = range(len(self.bits)) if self.qubits is None else self.qubits
+        qubits = np.array(given, object).ravel().tolist()
+        if not all(np.issubdtype(type(qubit), np.integer) for qubit in qubits):
+            raise InputError(f"A projector needs whole numbers as qubits, not {given!r:.80}.")
         if len(qubits) != len(self.bits) or len(set(qubits)) < len(qubits):
             raise InputError(
                 f"A projector on {len(self.bits)} bits needs as many distinct qubits, "
                 f"not {qubits!r:.80}."
             )
-        object.__setattr__(self, "qubits", tuple(qubits))
+        object.__setattr__(self, "qubits", tuple(map(int, qubits)))
 
 
 class Term(NamedTuple):
@@ -128,7 +131,10 @@ def _parse(text: Any, coefficient: Any) -> Term:
             f"Cannot read the Pauli string {text!r:.80}. "
             'Follow each letter with its qubit, as in "X3 Z4"; "I" is the identity.'
         )
-    value = real_array(coefficient, f"The coefficient of {text!r:.80}")
+    try:
+        value = real_array(coefficient, f"The coefficient of {text!r:.80}")
+    except OverflowError:
+        raise InputError(f"The coefficient of {text!r:.80} is too large.") from None
     if value.ndim:
         raise InputError(f"The coefficient of {text!r:.80} must be one number.")
     factors = {}
