@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +12,7 @@ from wideqnn._errors import InputError
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary = path.parent / f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial"
     try:
         with temporary.open("wb") as file:
             yield file
@@ -20,7 +20,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
-        if temporary.exists():
+        with suppress(OSError):  # it was renamed, or never made
             temporary.unlink()

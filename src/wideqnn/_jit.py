@@ -2,25 +2,47 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 
 # Widens a value inside compiled code, so that a helper is compiled for one signature only.
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
+class _OptionalCache(caching.FunctionCache):
+    """A full disk or an unreadable cache costs a compilation, where Numba's own would raise."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        try:
+            super().save_overload(*arguments)
+        except OSError:
+            with suppress(OSError):  # the index is written first, and may now name an older file
+                self.flush()
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # there is no writable folder
+        dispatcher._cache = _OptionalCache(function)  # as cache=True does
+    return dispatcher
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, cache on disk, and release the interpreter lock while running."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return _cached(function)
 
 
 def hot(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `compiled`, for inner loops: no allocation, so no reference counts, and fused FMAs."""
-    options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-    return numba.njit(cache=True, nogil=True, **options)(function)
+    return _cached(function, fastmath={"contract"}, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -36,9 +58,15 @@ class _CompileNotice(event.Listener):
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("wideqnn."):
+        dispatcher = started.data["dispatcher"]
+        if not self.given and dispatcher.py_func.__module__.startswith("wideqnn."):
             self.given = True
-            print("wideqnn: compiling its inner loops, once for this install.", file=sys.stderr)
+            when = (
+                "once for this install"
+                if dispatcher.stats.cache_path
+                else "on every run until NUMBA_CACHE_DIR names a writable folder"
+            )
+            print(f"wideqnn: compiling its inner loops, {when}.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -1,0 +1,118 @@
+"""Read-only installs, full disks and missing extras."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import wideqnn as wq
+
+resource = pytest.importorskip("resource")
+
+X = np.linspace(-1, 1, 30)[:, None]
+NET = wq.Network(wq.circuits.brickwork(200, 2, 1))
+# It passes for one of the package's modules, and compiles much faster than they do.
+SCRIPT = """
+import resource, sys
+from wideqnn._jit import compiled, hot
+
+def twice(x):
+    return 2 * x
+
+twice.__module__ = "wideqnn._jit"
+if "full" in sys.argv:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+first, second = compiled(twice), hot(twice)
+print(first(1), second(2), len(second.stats.cache_hits))
+"""
+
+
+@pytest.mark.parametrize(
+    ("home", "disk", "hits", "notice"),
+    [
+        ("writable", "free", 1, "once for this install"),
+        ("blocked", "free", 0, "on every run until NUMBA_CACHE_DIR"),
+        ("writable", "full", 0, "compiling"),
+    ],
+)
+def test_a_read_only_install_compiles(home, disk, hits, notice, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    for name in ("__pycache__", "blocked"):  # a file in a folder's place stops even root
+        (tmp_path / name).touch()
+    folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / home))
+    done = subprocess.run(
+        [sys.executable, "-B", tmp_path / "script.py", disk],
+        env=os.environ | folders | {"NUMBA_CACHE_DIR": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == f"2 4 {hits}\n", done.stderr
+    assert notice in done.stderr
+
+
+@contextmanager
+def files_limited_to(size):
+    """Writes beyond the size fail part of the way through, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def save(path):
+    wq.save(NET, path)
+
+
+def checkpoint(path):
+    wq.train(NET, X, X[:, 0], NET.init(0), wq.GradientDescent(1e-4, 3), checkpoint=path)
+
+
+@pytest.mark.parametrize("write", [save, checkpoint])
+@pytest.mark.parametrize("size", [0, 3000])
+def test_a_full_disk_leaves_the_old_file_and_no_other(write, size, tmp_path):
+    write(path := tmp_path / "file")
+    old = path.read_bytes()
+    with pytest.raises(wq.InputError, match=r"Cannot write .*: File too"), files_limited_to(size):
+        write(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == old
+
+
+def test_kernels_are_refused_before_they_fill_the_disk(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=10_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    with pytest.raises(wq.TooCostlyError, match="more than is free"):
+        NET.kernels(X, out=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_awkward_paths(tmp_path):
+    save(longest := tmp_path / ("m" * 255))
+    assert wq.load(longest).num_qubits == 200
+    for path in (tmp_path, longest / "inside", tmp_path / ("m" * 256), tmp_path / "no" / "folder"):
+        with pytest.raises(wq.InputError, match="Cannot write"):
+            save(path)
+    assert list(tmp_path.iterdir()) == [longest]
+
+
+@pytest.mark.parametrize(
+    ("package", "code"),
+    [
+        ("qiskit", "wq.from_qiskit(None)"),
+        ("qiskit", "wq.Circuit(1).to_qiskit()"),
+        ("pennylane", "wq.from_pennylane(None)"),
+        ("torch", "import wideqnn.torch"),
+        ("jax", "import wideqnn.jax"),
+    ],
+)
+def test_a_missing_extra_names_its_command(package, code, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.delitem(sys.modules, f"wideqnn.{package}", raising=False)
+    with pytest.raises(ImportError, match=f"pip install .*{package}"):
+        exec(code)
