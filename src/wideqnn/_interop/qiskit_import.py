@@ -217,11 +217,11 @@ class _Translator:
         parameters = list(getattr(value, "parameters", ()))
         if not parameters:
             return float(value)
-        if value.is_symbol():
-            return self._symbol(parameters[0].name)
-        # Qiskit prints expressions at full precision. Plain names make the text safe to parse.
         from qiskit.circuit import Parameter
 
+        if isinstance(value, Parameter):
+            return self._symbol(value.name)
+        # Qiskit prints expressions at full precision. Plain names make the text safe to parse.
         self._placeholders += [
             Parameter(f"_wq{k}") for k in range(len(self._placeholders), len(parameters))
         ]
