@@ -187,6 +187,7 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
         ("rx(" + "(" * 5000 + "1" + ")" * 5000 + ") q[0];", "line 4.*nest"),
         ("for int k in [0:99999999999] h q;", "line 4.*unrolls"),
         ("rx(1 / 2) q[0];", r"line 4.*Write 1\.0 / 2"),
+        ("h q[-1 / 2];", "line 4.*rounded"),
         ("rx(٣) q[0];", "line 4.*expected a number"),
         ("h q[-3:1];", "line 4.*out of range"),
         ("ctrl(-1) @ x q[0], q[1];", "line 4.*controls"),

@@ -59,11 +59,11 @@ def evaluate(expression: Any, scope: Scope, truncate: bool = False) -> Any:
     is_whole = kind == "int" or (kind in _KEEP_WHOLE and all(type(o) is int for o in operands))
     if not is_whole or not abs(value) < LARGEST_WHOLE:
         return value
-    if kind == "divide" and value % 1 and not truncate:
+    if kind == "divide" and value % 1 and (value < 0 or not truncate):
         top, bottom = operands
         raise UnsupportedError(
-            f"{top} / {bottom} is {int(value)} in OpenQASM 3, but {value:.3g} to many tools. "
-            f"Write {top}.0 / {bottom} or int({top} / {bottom})."
+            f"Tools disagree on whether and how the integers' quotient {top} / {bottom} is rounded. "
+            f"Write {top}.0 / {bottom}, inside int() or floor() for a whole number."
         )
     return value if value % 1 and kind != "divide" else int(value)
 
