@@ -19,7 +19,7 @@ def real_array(value: Any, name: str) -> Floats:
         if array.dtype.kind not in "biufO":
             raise TypeError(f"it holds {'text' if array.dtype.kind in 'US' else array.dtype}")
         array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}.") from None
     if np.ma.is_masked(value):
         raise InputError(f"{name} has masked entries. Fill them in or remove them.")

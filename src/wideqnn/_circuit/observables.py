@@ -32,13 +32,16 @@ class Projector:
     def __post_init__(self) -> None:
         if not isinstance(self.bits, str) or not self.bits or self.bits.strip("01"):
             raise InputError(f"bits must be a string of 0 and 1, not {self.bits!r:.80}.")
-        qubits = range(len(self.bits)) if self.qubits is None else np.ravel(self.qubits).tolist()
+        given = range(len(self.bits)) if self.qubits is None else self.qubits
+        qubits = np.array(given, object).ravel().tolist()
+        if not all(np.issubdtype(type(qubit), np.integer) for qubit in qubits):
+            raise InputError(f"A projector needs whole numbers as qubits, not {given!r:.80}.")
         if len(qubits) != len(self.bits) or len(set(qubits)) < len(qubits):
             raise InputError(
                 f"A projector on {len(self.bits)} bits needs as many distinct qubits, "
                 f"not {qubits!r:.80}."
             )
-        object.__setattr__(self, "qubits", tuple(qubits))
+        object.__setattr__(self, "qubits", tuple(map(int, qubits)))
 
 
 class Term(NamedTuple):

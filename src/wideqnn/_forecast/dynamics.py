@@ -54,7 +54,7 @@ def read_lengths(value: Any, name: str, whole: bool = False) -> Floats:
     """Times or numbers of steps: not negative, and possibly infinite."""
     try:
         lengths = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         lengths = np.asarray(math.nan)
     if not (lengths >= 0).all() or (whole and (lengths != np.floor(lengths)).any()):
         kind = "whole number" if whole else "number"

@@ -56,7 +56,7 @@ def from_pennylane(
     argument. A row of X, and theta, are those arrays flattened in C order, in the dict's order.
     `arguments` holds fixed values for any others. Further options, such as `init`, go to `Network`.
     """
-    qml = require("pennylane")
+    qml = require("pennylane", "pennylane==0.45.*")
     if not isinstance(qnode, qml.QNode):
         raise InputError(f"from_pennylane needs a QNode, not {qnode!r:.80}.")
     specs = [dict(weights or {}), dict(inputs or {})]

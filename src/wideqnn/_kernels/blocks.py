@@ -1,9 +1,10 @@
 """Exact kernels a block at a time, on a cluster or into files."""
 
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,10 +75,18 @@ def _on_disk(shape: tuple[int, ...], folder: Path) -> Iterator[list[Any]]:
                 f"The kernels would take {format_bytes(size)}, more than is free in {folder}."
             )
         maps = [np.lib.format.open_memmap(path, "w+", float, shape) for path in unfinished]
+        if hasattr(os, "posix_fallocate"):  # else a disk that fills later kills the process
+            for path in unfinished:
+                with path.open("r+b") as file:
+                    os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+        yield maps
+        for mapped, source, target in zip(maps, unfinished, whole, strict=True):
+            mapped.flush()
+            source.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write kernels into {folder}: {error.strerror}.") from None
-    yield maps
-    for mapped, source, target in zip(maps, unfinished, whole, strict=True):
-        mapped.flush()
-        source.replace(target)
+    finally:
+        for path in unfinished:
+            with suppress(OSError):
+                path.unlink()
     maps[:] = [np.load(path, mmap_mode="r") for path in whole]

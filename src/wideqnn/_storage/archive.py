@@ -1,14 +1,17 @@
 """The model file: an uncompressed ZIP of one JSON manifest and NumPy arrays. It holds no pickle."""
 
 import json
+import math
 import os
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from wideqnn import __version__
+from wideqnn._checks import whole_number
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._files import atomic_write
 from wideqnn._models.devices import find_device
@@ -49,14 +52,13 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != FORMAT:
                 raise ValueError("it is of another format")
-            if manifest["version"] > VERSION:
+            if whole_number(manifest["version"], "its version", 1) > VERSION:
                 raise UnsupportedError(
                     f"{path} has format version {manifest['version']}, from a newer wideqnn; "
                     f"this one reads up to {VERSION}. Upgrade wideqnn."
                 )
-            return Decoder(
-                [_read_array(archive, f"{k}.npy") for k in range(len(members) - 1)], device
-            ).decode(manifest["object"])
+            arrays = [_read_array(archive, f"{k}.npy") for k in range(len(members) - 1)]
+            return Decoder(arrays, device).decode(manifest["object"])
     except UnsupportedError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -68,16 +70,24 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
 
 
 def is_model(path: Path) -> bool:
-    """Whether a file at least looks like one of ours, and so may be replaced by another."""
-    if not zipfile.is_zipfile(path):
+    """Whether a file says that it is one of ours, and so may be replaced by another."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            is_stored = not archive.getinfo(_MANIFEST).compress_type
+            return is_stored and json.loads(archive.read(_MANIFEST))["format"] == FORMAT
+    except Exception:  # whatever another kind of file makes a parser raise
         return False
-    with zipfile.ZipFile(path) as archive:
-        return _MANIFEST in archive.namelist()
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
     with archive.open(name) as member:
-        array = np.lib.format.read_array(member, allow_pickle=False)
-        if member.read(1):  # reading to the end also checks the CRC
-            raise ValueError(f"{name} is longer than its array")
-        return array
+        # NumPy would allocate whatever the header claims.
+        is_short = npy.read_magic(member) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(
+            member
+        )
+        size = archive.getinfo(name).file_size - member.tell()
+        if not dtype.itemsize or math.prod(shape) * dtype.itemsize != size:
+            raise ValueError(f"{name} is not as long as its array")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)  # reading to the end checks the CRC

@@ -18,6 +18,7 @@ from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 from wideqnn._storage.circuits import circuit_fields, read_circuit, read_observable_arrays
+from wideqnn._storage.fitted import check_fitted
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.optimizers import Adam, GradientDescent
 
@@ -177,6 +178,7 @@ def _build(kind: str, own: dict[str, Any]) -> Any:
                     if name.endswith("_") and name[0] != "_"
                 }
             )
+            check_fitted(estimator)
             return estimator
     return _RECORDS[kind](**own)
 

@@ -157,6 +157,7 @@ class _Path:
         self._solver = solver = BDF(
             self._velocity, time, move, self._end, jac=nothing, **self._accuracy
         )
+        solver.D[2:] = 0  # SciPy reads these rows before it sets them, and stray bits can warn
         # BDF would factor a P × P matrix. It gets one of low rank instead, through its own hooks.
         solver.J, solver.I = _LowRank(factor), 1.0
         solver.jac = lambda _, move: _LowRank(self._objective.gauss_newton(self._weights(move)))
