@@ -3,6 +3,8 @@
 They are compiled by JAX where they can be, and wide circuits are cut into light cones for them.
 """
 
+import logging
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,6 +87,7 @@ def _in_jax(case, build):
 
 
 def tensorcircuit(case):
+    logging.disable()  # it reports each optional package that it lacks
     import tensorcircuit as tc
 
     tc.set_backend("jax")
@@ -169,5 +172,6 @@ def peers_of(case):
         return ["lightning"]
     few = case.rows <= 64 and case.members == 1 and case.work in ("values", "gradient")
     simple = few and case.interface == "library" and case.qubits <= WIDEST and not _is_noisy(case)
-    compiled = ["tensorcircuit", "pennylane_jax"] * (len(case.gates) < 1000 or case.qubits > WIDEST)
-    return compiled + ["lightning"] * simple
+    if case.qubits > WIDEST:  # PennyLane takes minutes to compile these
+        return ["tensorcircuit"]
+    return ["tensorcircuit", "pennylane_jax"] * (len(case.gates) < 1000) + ["lightning"] * simple

@@ -72,7 +72,10 @@ def save(path):
 
 
 def checkpoint(path):
-    wq.train(NET, X, X[:, 0], NET.init(0), wq.GradientDescent(1e-4, 3), checkpoint=path)
+    """Each call takes one more step."""
+    wq.train(
+        NET, X, X[:, 0], NET.init(0), wq.GradientDescent(1e-4, 3), checkpoint=path, callback=bool
+    )
 
 
 @pytest.mark.parametrize("write", [save, checkpoint])
