@@ -9,24 +9,31 @@ import numpy as np
 from timing import timed
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
 def main(workload, tool, path):
     importlib.import_module("quimb.tensor" if tool == "quimb" else tool)
     if tool == "wideqnn":
+        # As for the peers, imports are not timed. Ours would otherwise happen on first use.
+        for name in ("Network", "Mixture", "from_qiskit", "from_pennylane"):
+            getattr(sys.modules[tool], name)
         start = getattr(importlib.import_module("ours"), workload.lower())()
     else:
         start = getattr(importlib.import_module("peers"), f"{workload.lower()}_{tool}")
-    began = time.perf_counter()
+    before, began = peak_megabytes(), time.perf_counter()
     call = start()
     made = time.perf_counter() - began
     (value, derivative), first, steady = timed(call)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     np.savez(
         path,
         value=value,
         derivative=derivative,
         first=made + first,
         steady=steady,
-        megabytes=megabytes,
+        megabytes=peak_megabytes(),
+        megabytes_before=before,
     )
 
 

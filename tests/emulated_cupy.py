@@ -26,7 +26,7 @@ _FUNCTIONS = set(
     "array_equal concatenate einsum moveaxis norm ones_like repeat swapaxes "
     "where zeros_like".split()
 )
-_METHODS = set("all any conj copy max repeat reshape sum transpose view".split())
+_METHODS = set("all any conj copy max repeat reshape sum take transpose view".split())
 
 _CUDA = """
 #include <stdlib.h>

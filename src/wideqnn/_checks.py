@@ -12,6 +12,8 @@ from wideqnn._errors import InputError
 
 def real_array(value: Any, name: str) -> Floats:
     """`value` as a float64 array of finite numbers."""
+    if type(value) is np.ndarray and value.dtype == np.float64 and np.isfinite(value).all():
+        return value  # the usual case
     try:
         array = np.asarray(value)
         if array.dtype.kind == "c" and not array.imag.any():

@@ -8,6 +8,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 # Widens a value inside compiled code, so that a helper is compiled for one signature only.
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -16,9 +17,11 @@ int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 class _OptionalCache(caching.FunctionCache):
     """A full disk or an unreadable cache costs a compilation, where Numba's own would raise."""
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first sets up all of its compiler, for 0.2 s. Cached code needs only the runtime.
+        rtsys.initialize(context)
         with suppress(OSError):
-            return super().load_overload(*arguments)
+            return self._load_overload(signature, context)
 
     def save_overload(self, *arguments: Any) -> None:
         try:

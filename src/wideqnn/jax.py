@@ -1,5 +1,6 @@
 """A network as a JAX function."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -93,14 +94,16 @@ def _on_host(call: Callable[..., Any], shapes: list[tuple[int, ...]], *arguments
             array.shape[: array.ndim - own.ndim]
             for array, own in zip(arrays, arguments, strict=True)
         ]
-        batch = np.broadcast_shapes(*axes)
-        if len(arrays) == 2 and min(np.prod(own) for own in axes) == 1:
+        batch = np.broadcast_shapes(*axes) if any(axes) else ()
+        if not batch:
+            results = call(*arrays)
+        elif len(arrays) == 2 and min(math.prod(own) for own in axes) == 1:
             results = call(
-                *(array.reshape(np.prod(array.shape[:-1]), array.shape[-1]) for array in arrays)
+                *(array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) for array in arrays)
             )
-            if np.prod(axes[0]) == 1:
+            if math.prod(axes[0]) == 1:
                 results = [
-                    np.moveaxis(r.reshape(s[0], np.prod(batch, dtype=int), *s[1:]), 1, 0)
+                    np.moveaxis(r.reshape(s[0], math.prod(batch), *s[1:]), 1, 0)
                     for r, s in zip(results, shapes, strict=True)
                 ]
         else:

@@ -78,7 +78,7 @@ class Factors:
         extent = (len(theta), len(theta) * len(X), len(X), 1)
         fixed = self.constants.shape[1]
         base, half = [0, 0, 0, -bounds[Source.CONSTANT]], fixed
-        for source in range(Source.CONSTANT):
+        for source in range(3):
             base[source] = half - bounds[source] * extent[source]
             half += (bounds[source + 1] - bounds[source]) * extent[source]
         half += LANES  # the idle lanes of a last, partial block read on into this padding
@@ -114,7 +114,9 @@ class Factors:
 
     def _fill(self, table: Table, source: Source, values: Floats) -> None:
         first, count = self._angles_of(source)
-        values, base = np.require(values, requirements=["C", "W"]), int(table.base[source])
+        base = int(table.base[source])
+        if not values.flags.carray:  # compiled loops expect them contiguous and writable
+            values = values.copy()
 
         def work(start: int, stop: int) -> None:
             arrays = (values, self.rows, self.scales, self.offsets, table.pairs)

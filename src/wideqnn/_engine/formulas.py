@@ -104,9 +104,12 @@ class Formula:
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
         values: Floats = namespace(theta).zeros((self.num_rows, len(theta), len(X)))
-        values[: len(self.weights)] = theta.T[self.weights, :, None]
-        values[len(self.weights) : len(self.leaves)] = X.T[self.inputs, None, :]
+        if len(self.weights):
+            values[: len(self.weights)] = theta.T[self.weights, :, None]
+        values[len(self.weights) : len(self.leaves)] = X.T.take(self.inputs, 0)[:, None]
         values = values.reshape(self.num_rows, -1)
+        if not self._levels:
+            return values
         derived = values[len(self.leaves) :]
         with np.errstate(all="ignore"):
             for operation, level in self._levels:

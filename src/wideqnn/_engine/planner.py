@@ -51,6 +51,13 @@ class Planner:
         tiles, _ = self.best_tiles(self.program.terms, Side.LEFT)
         return self.groups(tiles, self.program.outputs_of(tiles.terms[tiles.starts[:-1]]))
 
+    def surely_exceeds(self, limit: float) -> bool:
+        """Whether terms cost more than this, both apart and as whole observables. It is quick."""
+        program, terms = self.program, self.program.terms
+        whole = tiles_by(program, terms, Side.LEFT, np.zeros(program.num_wires, int))
+        tilings = (whole, Tiles.single(terms, Side.LEFT))
+        return all(math.isinf(self.estimate(tiles, limit)) for tiles in tilings)
+
     def best_tiles(self, terms: Ints, side: Side) -> tuple[Tiles, float]:
         """The cheapest tiling found, and its estimated cost."""
         program = self.program

@@ -10,12 +10,15 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
+from wideqnn._engine.batch import SECONDS_PER_OPERATION
 from wideqnn._engine.dense.schedule import BLOCK_BITS
 from wideqnn._engine.dense.shared import SharedState
 from wideqnn._engine.evaluator import Evaluator
 from wideqnn._engine.periods import weight_periods
+from wideqnn._engine.planner import Planner
 from wideqnn._engine.program import Program, make_program
 from wideqnn._engine.recipes import Strategy
+from wideqnn._engine.vector import LANES
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
@@ -59,17 +62,21 @@ class Computation:
     @cached_property
     def summing_evaluator(self) -> Evaluator | SharedState:
         """The cheapest way to the values and to a gradient summed over the outputs."""
-        circuit, plain = self.circuit, self.evaluator
+        circuit = self.circuit
         if (
-            plain.num_outputs == 1
+            len(np.unique(self.observables.outputs)) < 2
             or circuit.num_qubits > BLOCK_BITS
             or self.strategy.engine == "pauli"
             or any(gate.is_channel for gate in circuit.definitions)
         ):
-            return plain
+            return self.evaluator
         states = self.device.states(circuit, self.budget)
         shared = SharedState(states, self.observables, circuit.num_qubits)
-        return shared if shared.seconds < plain.seconds else plain
+        # Planning every cone can take far longer than using the shared state.
+        limit = 2 * shared.seconds * LANES / SECONDS_PER_OPERATION
+        if Planner(self.program, self.budget, self.strategy).surely_exceeds(limit):
+            return shared
+        return shared if shared.seconds < self.evaluator.seconds else self.evaluator
 
     @cached_property
     def input_evaluator(self) -> Evaluator:

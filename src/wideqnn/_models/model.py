@@ -196,7 +196,7 @@ class Model(ABC):
                 f"theta has shape {weights.shape}, but the model has {self.num_weights} weights. "
                 f"Give ({self.num_weights},) for one model or (S, {self.num_weights}) for an ensemble."
             )
-        return np.atleast_2d(weights), weights.ndim == 1
+        return (weights[None], True) if weights.ndim == 1 else (weights, False)
 
     def _inputs(self, X: Any, name: str = "X") -> Floats:
         if X is None:
