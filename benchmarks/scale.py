@@ -63,6 +63,8 @@ def qubits(rng):
             f"{count:,} qubits: first gradient after {first:.2g} s, then {later:.2g} s "
             f"({later / count * 1e6:.2f} µs a qubit)"
         )
+        cones, kernels = timed(lambda net: net.light_cones().degree, net), timed(net.kernels, X)
+        print(f"  light cones in {cones:.2g} s, the first exact kernels in {kernels:.2g} s")
 
 
 if __name__ == "__main__":
