@@ -1,5 +1,6 @@
 """The circuit builder."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +126,10 @@ class Circuit:
                 self.unitary(completed(terms["offset"] @ [1, 1j]), wires)
                 return
         self._append(
-            gates.state_preparation(len(wires), normalize), terms.reshape(1, -1), wires[None]
+            gates.state_preparation(len(wires), normalize),
+            1,
+            terms.tobytes(),
+            wires.astype(np.int32).tobytes(),
         )
 
     def with_noise(
@@ -235,6 +239,13 @@ class Circuit:
 
     def _add(self, gate: Gate, parameters: Sequence[Any], qubits: Sequence[Any]) -> None:
         angles = [self._graph.terms_of(value, f"The angle of {gate.name}") for value in parameters]
+        valid = {qubit for qubit in qubits if type(qubit) is int and 0 <= qubit < self.num_qubits}
+        if len(valid) == len(qubits) and not any(angle.ndim for angle in angles):
+            # One gate, as loops and importers add them, needs no arrays.
+            self._append(
+                gate, 1, b"".join(map(np.ndarray.tobytes, angles)), array("i", qubits).tobytes()
+            )
+            return
         wires = [qubit_array(value, self.num_qubits, gate.name) for value in qubits]
         count = _common_length(gate.name, [*angles, *wires])
         angle_rows = np.empty((count, len(angles)), TERM)
@@ -243,15 +254,15 @@ class Circuit:
             for index, column in enumerate(columns):
                 rows[:, index] = column
         _check_distinct(gate.name, wire_rows)
-        self._append(gate, angle_rows, wire_rows)
+        self._append(gate, count, angle_rows.tobytes(), wire_rows.tobytes())
 
-    def _append(self, gate: Gate, angle_rows: Array, wire_rows: Ints) -> None:
+    def _append(self, gate: Gate, count: int, angles: bytes, wires: bytes) -> None:
         index = self._definition_index.setdefault(_key(gate), len(self._definitions))
         if index == len(self._definitions):
             self._definitions.append(gate)
-        self._gates += np.int32(index).tobytes() * len(wire_rows)
-        self._qubits += wire_rows.astype(np.int32, copy=False).tobytes()
-        self._parameters += angle_rows.tobytes()
+        self._gates += array("i", [index]).tobytes() * count
+        self._qubits += wires
+        self._parameters += angles
         self._seamless = None
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ A symbolic number is `scale * node + offset`, so shifts and multiples add no nod
 weights, then the inputs, then one node for each nonlinear operation or sum.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -120,6 +121,8 @@ class Graph:
                     "Take them from this circuit's .inputs and .weights."
                 )
             return value._terms
+        if isinstance(value, float) and math.isfinite(value):
+            return np.array((CONSTANT, 0.0, value), TERM)
         if not isinstance(value, float | int):
             try:
                 value = np.asarray(value)

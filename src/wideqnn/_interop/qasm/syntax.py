@@ -20,6 +20,7 @@ _TOKEN = re.compile(
     |[^\W\d]\w*|\$[0-9]{1,18}|"[^"\n]*"|'[^'\n]*'|\*\*|->|/\*.*|\S))""",
     re.VERBOSE | re.DOTALL,
 )
+_PLAIN_INDEX = re.compile("[0-9]{1,9}")
 _BINARY = {
     "+": (1, "add"),
     "-": (1, "subtract"),
@@ -258,7 +259,10 @@ class Parser:
             name = self._name()
 
     def _operand(self) -> Operand:
-        name = self._name()
+        name, ahead = self._name(), self._tokens[self._at : self._at + 3]
+        if name[0] != "$" and ahead[::2] == ["[", "]"] and _PLAIN_INDEX.fullmatch(ahead[1]):
+            self._at += 3  # most operands are like q[12]
+            return Operand(name, int(ahead[1]))
         return Operand(name, self._index() if name[0] != "$" and self._take("[") else None)
 
     def _index(self) -> Any:
