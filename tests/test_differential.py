@@ -21,6 +21,7 @@ from reference import (
     random_averaged_case,
     random_case,
     random_gate,
+    random_observable,
 )
 from test_kernels import check as check_kernels
 
@@ -80,6 +81,39 @@ def huge_angles(rng, seed):
     assert_close(
         case.network(strategy=random_strategy(rng), budget=BUDGET)(theta, X), case.values(theta, X)
     )
+
+
+def degenerate(rng, seed):
+    """With no weights, no inputs or neither: the gates read fixed numbers in their place."""
+    full = random_case(seed, noisy=rng.random() < 0.3, most_qubits=3, most_gates=pick(rng, 1, 8))
+    fixed_x, fixed_w, (inputs, weights) = (
+        rng.normal(size=2),
+        rng.normal(size=3),
+        pick(rng, (0, 0), (2, 0), (0, 3)),
+    )
+
+    def build(c, x, w):
+        full.build(c, x if inputs else fixed_x, w if weights else fixed_w)
+
+    case = Case(build, full.qubits, inputs, weights, pick(rng, full.observable, {"I": 0.7}))
+    net = case.network(strategy=random_strategy(rng), budget=BUDGET)
+    theta, X = rng.normal(size=weights), rng.normal(size=(pick(rng, 1, 3), inputs))
+    values, jacobian = net.value_and_jacobian(theta, X)
+    assert_close(values, case.values(theta, X))
+    assert_close(net(theta, X), values)
+    assert_close(
+        jacobian, case.jacobian(theta, X, 2.0**-8) if weights else np.empty((*values.shape, 0))
+    )
+    assert_close(net.vjp(theta, X, values), np.tensordot(values, jacobian, values.ndim))
+
+
+def many_observables(rng, seed):
+    """They often share one state."""
+    case = random_case(seed, most_qubits=4, most_gates=25)
+    drawn = [random_observable(rng, case.qubits) for _ in range(12)]
+    case.observable = [own[0] if isinstance(own, list) else own for own in drawn]
+    net = case.network(strategy=wq.Strategy(engine=pick(rng, None, "dense")), budget=BUDGET)
+    check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
 
 
 def averaged(rng, seed):
@@ -153,7 +187,7 @@ def wide(rng, _):
         assert_close(result, np.tensordot(parts, factors, (1, 0)))
 
 
-KINDS = (*[narrow] * 6, huge_angles, averaged, averaged, wide)
+KINDS = (*[narrow] * 4, degenerate, many_observables, huge_angles, averaged, averaged, wide)
 
 
 def run(seed):
