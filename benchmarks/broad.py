@@ -40,9 +40,15 @@ def measure(name, tool):
         return dict(np.load(path))
 
 
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+
+
 def report(name, ours, peer="", theirs=None):
-    against = "| |" if theirs is None else f"{theirs * 1e3:.3g} ms | {theirs / ours:.3g}× |"
-    print(f"| {name} | {ours * 1e3:.3g} ms | {peer} | {against}", flush=True)
+    against = (
+        "| |" if theirs is None else f"{duration(theirs)} | {float(f'{theirs / ours:.2g}'):g}× |"
+    )
+    print(f"| {name} | {duration(ours)} | {peer} | {against}", flush=True)
 
 
 def compare(name):
@@ -71,13 +77,12 @@ def importing():
         circuit.ry(rng.random(), index % 100)
         circuit.cz(index % 100, (index + 1) % 100)
     second, third = qiskit.qasm2.dumps(circuit), qiskit.qasm3.dumps(circuit)
-    once = partial(timed, calls=1, seconds=0)
     for name, ours, peer, theirs in [
         ("OpenQASM 2", (wq.from_qasm, second), "qiskit", (qiskit.qasm2.loads, second)),
         ("OpenQASM 3", (wq.from_qasm, third), "qiskit", (qiskit.qasm3.loads, third)),
         ("Qiskit", (wq.from_qiskit, circuit), "", None),
     ]:
-        times = [call and once(partial(*call))[2] for call in (ours, theirs)]
+        times = [call and timed(partial(*call))[2] for call in (ours, theirs)]
         report(f"importing {_GATES:,} gates of {name}", times[0], peer, times[1])
 
 

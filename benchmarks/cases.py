@@ -17,6 +17,7 @@ class Case(NamedTuple):
     interface: str = "library"
     outputs: list | None = None  # by default one, the sum of every Z
     members: int = 1
+    blocks: int = 1  # that differ only in their angles, so that a peer can loop over them
 
     @property
     def observables(self):
@@ -113,7 +114,7 @@ CASES = {
     "random graph": Case(*matchings(120, 4, 12, random_graph(120)), 32, "jacobian"),
     "two-qubit rotations": Case(*ring(12, 3, entangler="rotations"), 64),
     "1,000 features, wide": Case(*matchings(1000, 3, 1000, _BRICKS), 64),
-    "1,000 features, 8 qubits": Case(*ring(8, 125, 1000, reupload=True), 64),
+    "1,000 features, 8 qubits": Case(*ring(8, 125, 1000, reupload=True), 64, blocks=125),
     "10 observables": Case(*ring(10, 5), 64, outputs=_EACH_Z),
     "55 observables": Case(*ring(10, 5), 64, outputs=_EACH_Z + _EACH_PAIR),
     "55 observables, values": Case(*ring(10, 5), 64, "values", outputs=_EACH_Z + _EACH_PAIR),

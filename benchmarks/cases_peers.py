@@ -96,15 +96,23 @@ def tensorcircuit(case):
     def build(case):
         diagonals, noisy = _diagonals(case), _is_noisy(case)
 
-        def f(theta, x):
-            c = (tc.DMCircuit if noisy else tc.Circuit)(case.qubits)
-            for name, wires, source, index in case.gates:
+        def block(state, angles):
+            c = tc.DMCircuit(case.qubits) if noisy else tc.Circuit(case.qubits, inputs=state)
+            for name, wires, source, index in case.gates[: len(case.gates) // case.blocks]:
                 if name == "depolarize":
                     c.depolarizing(*wires, px=index / 4, py=index / 4, pz=index / 4)
                 else:
-                    angles = dict(zip(["theta"], _angles(source, index, theta, x), strict=False))
-                    getattr(c, name)(*wires, **angles)
-            state = c.state()
+                    given = dict(zip(["theta"], _angles(source, index, *angles), strict=False))
+                    getattr(c, name)(*wires, **given)
+            return c.state(), None
+
+        def f(theta, x):
+            if case.blocks == 1:
+                state, _ = block(None, (theta, x))
+            else:
+                start = jnp.zeros(2**case.qubits, complex).at[0].set(1)
+                angles = tuple(own.reshape(case.blocks, -1) for own in (theta, x))
+                state, _ = jax.lax.scan(block, start, angles)
             return diagonals @ (jnp.diag(state).real if noisy else state.real**2 + state.imag**2)
 
         return f
@@ -172,6 +180,6 @@ def peers_of(case):
         return ["lightning"]
     few = case.rows <= 64 and case.members == 1 and case.work in ("values", "gradient")
     simple = few and case.interface == "library" and case.qubits <= WIDEST and not _is_noisy(case)
-    if case.qubits > WIDEST:  # PennyLane takes minutes to compile these
+    if case.qubits > WIDEST or case.blocks > 1:  # PennyLane takes minutes to compile these
         return ["tensorcircuit"]
-    return ["tensorcircuit", "pennylane_jax"] * (len(case.gates) < 1000) + ["lightning"] * simple
+    return ["tensorcircuit", "pennylane_jax"] + ["lightning"] * simple

@@ -10,6 +10,7 @@ import joblib
 import numba
 import numpy as np
 import ours
+from threadpoolctl import threadpool_limits
 from timing import timed
 from workloads import chain, data
 
@@ -25,7 +26,8 @@ WORKLOADS = ("w1", "w2", "w3", "w4", "w5", "w6", "w7", "w8")
 
 @numba.njit
 def multiply_adds(memory, rounds):
-    a, b, c, d, e, f = [load(memory, LANES * k) for k in range(6)]
+    a, b, c = load(memory, 0), load(memory, LANES), load(memory, 2 * LANES)
+    d, e, f = a + b, a + c, b + c
     x = splat(0.5)
     for _ in range(rounds):
         a, b, c, d, e, f = a * x + x, b * x + x, c * x + x, d * x + x, e * x + x, f * x + x
@@ -73,10 +75,17 @@ def gradient_of(model, rows, members=None):
     return partial(model.loss_and_gradient, model.init(0, members), X, X[:, 0])
 
 
+def on_threads(count, call):
+    wq.set_threads(count)
+    with threadpool_limits(count):
+        return seconds(call)
+
+
 def threads():
     wide = wq.Network(wq.circuits.brickwork(1000, 6, 8))
     X = np.random.default_rng(0).uniform(-1, 1, (1000, 8))
     net = wq.Network(wq.circuits.brickwork(1000, 4, 8)).normalized(X)
+    small = wq.Network(wq.circuits.brickwork(100, 6, 8))
     descent = wq.GradientDescent(1e-4, 20)
     for name, call in {
         "tape": gradient_of(wide, 2000),
@@ -86,12 +95,12 @@ def threads():
         "exact kernels": partial(net.kernels, X),
         "training": partial(wq.train, net, X, X[:, 0], net.init(0), descent),
         "empirical NTK, with BLAS": partial(wide.empirical_ntk, wide.init(0), X),
-        "two joblib workers, with as many threads each": lambda: joblib.Parallel(2, "threading")(
+        "sampled kernels, with BLAS": partial(small.kernels, X[:200], method="sample", rtol=0.05),
+        "joblib workers that each use them": lambda: joblib.Parallel(wq.get_threads(), "threading")(
             joblib.delayed(gradient_of(wide, 1000))() for _ in range(2)
         ),
     }.items():
-        one, two = (wq.set_threads(count) or seconds(call) for count in (1, 2))
-        print(f"Two threads, {name}: {one / two:.2f}×")
+        print(f"Two threads, {name}: {on_threads(1, call) / on_threads(2, call):.2f}×")
 
 
 def workloads():

@@ -67,7 +67,8 @@ def compare(name, every_peer):
     print(
         f"| {name} | {fastest} | {peer['steady'] * 1e3:.3g} ms | {ours['steady'] * 1e3:.3g} ms "
         f"| {ratio:.3g}× | {workload.must_reach}× | {workload.aim}× | {peer['first']:.2g} s "
-        f"| {ours['first']:.2g} s, {ours['megabytes']:.0f} MB | {gap:.0e} |"
+        f"| {ours['first']:.2g} s, {ours['megabytes']:.0f} MB ({ours['megabytes_before']:.0f} "
+        f"before) | {gap:.0e} |"
     )
     return ratio >= workload.must_reach and gap < AGREEMENT
 

@@ -62,3 +62,17 @@ def test_kernels_on_disk_in_blocks(observable, across, tmp_path):
     assert_close(np.load(tmp_path / "covariance.npy"), expected.covariance)
     with pytest.raises(wq.InputError, match="already holds"):
         small.kernels(X, out=tmp_path)
+
+
+def test_the_empirical_ntk_of_many_rows():
+    net, rows = (
+        wq.Network(wq.circuits.brickwork(8, 3, 2)),
+        np.random.default_rng(0).normal(size=(600, 2)),
+    )
+    theta = net.init(0, size=9)
+    jacobian = net.jacobian(theta, rows)
+    expected = jacobian @ jacobian.transpose(0, 2, 1)
+    np.testing.assert_allclose(net.empirical_ntk(theta, rows), expected, atol=1e-10)
+    np.testing.assert_allclose(
+        net.empirical_ntk(theta, rows, rows[:300]), expected[..., :300], atol=1e-10
+    )

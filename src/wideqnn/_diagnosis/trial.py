@@ -1,6 +1,6 @@
 """A short run of real training, beside its forecast."""
 
-import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.verdict import Check, Verdict
 from wideqnn._models.network import Network
 from wideqnn._training.flow import GradientFlow
+from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import State
 from wideqnn._training.train import train
 
@@ -29,6 +30,17 @@ class Trial(NamedTuple):
     def verdict_on(self, forecast: Forecast) -> Verdict:
         """The trial's check first, then the forecast's own."""
         return Verdict((self.check, *forecast.verdict.checks))
+
+
+class _BoundedFlow(GradientFlow):
+    """Weights that run away make a flow ever stiffer. It ends by a count, so that a trial repeats."""
+
+    def _states(self, objective: Objective, *arguments: Any, **options: Any) -> Iterator[State]:
+        most = max(_SECONDS / objective.gradient_seconds(_MEMBERS), 5 * _GRADIENTS)
+        for state in super()._states(objective, *arguments, **options):
+            yield state
+            if objective.gradient_calls > most:
+                return
 
 
 def run_trial(network: Network, X: Floats, targets: Floats, seed: int) -> Trial:
@@ -52,17 +64,8 @@ def run_trial(network: Network, X: Floats, targets: Floats, seed: int) -> Trial:
     forecast, theta = Forecast(network, X[own], y[own], seed=seed), network.init(rng, size=_MEMBERS)
     first = forecast.max_learning_rate / 20
     times = np.geomspace(first, max(forecast.best_time, 200 * first), _REPORTS)
-    clock: list[float] = []
-
-    def is_overdue(_: State) -> bool:
-        """Weights that run away make the flow ever stiffer. The first steps may include compiling."""
-        clock.append(time.monotonic())
-        return clock[-1] - clock[:2][-1] > _SECONDS
-
-    flow = GradientFlow(times, tolerance=1e-4)
-    run = train(
-        network, X[own], y[own], theta, flow, callback=is_overdue, progress=False
-    ).completed()
+    flow = _BoundedFlow(times, tolerance=1e-4)
+    run = train(network, X[own], y[own], theta, flow, progress=False).completed()
     scale = max(float(np.sqrt(np.mean(y**2))), 1e-300)
     gap = (
         float(

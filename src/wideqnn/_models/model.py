@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats, on_host
+from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import in_order, real_array, whole_number
 from wideqnn._engine.evaluator import Cotangent, fixed
+from wideqnn._engine.products import inner_products
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.devices import CPU, Device
 
@@ -162,7 +163,7 @@ class Model(ABC):
                 for j in range(i if X2 is None else 0, len(other), step):
                     right = left if X2 is None and j == i else block(first, other[j : j + step])
                     columns = slice(j * outputs, (j + step) * outputs)
-                    part[:, rows, columns] = on_host(left @ right.transpose(0, 2, 1))
+                    part[:, rows, columns] = inner_products(left, right)
                     if X2 is None and j > i:
                         part[:, columns, rows] = part[:, rows, columns].transpose(0, 2, 1)
         kernel = kernel.reshape(len(weights), *self._shape(len(X)), *self._shape(len(other)))

@@ -42,6 +42,7 @@ class Objective:
         self._whole_model, self._members, self._loss, self._frozen = model, members, loss, frozen
         self._draw, self.rng, self.shots = X if callable(X) else None, rng, shots
         self.rows = self._read(*X(rng)) if callable(X) else self._read(X, y)
+        self.gradient_calls = 0
         self.waiting = np.empty(0, int)  # the rows left in this epoch
 
     @property
@@ -94,6 +95,7 @@ class Objective:
         """The loss (S,) and its gradient."""
         X, y, offset, scale = rows
         model, loss = self._model, self._loss
+        self.gradient_calls += 1
         if self.shots and not exact:
             f = model._measured(theta, X, self.shots, self.rng) + offset
             gradient = model._measured_gradient(
