@@ -16,8 +16,8 @@ from wideqnn._engine.pauli.tape import Tape
 from wideqnn._errors import InputError, TooCostlyError
 
 # A trial contraction may draw this many edges for each operation that it could save, up to about
-# 50 ms; beyond that, only as many as take the time of a few evaluations.
-_EDGES_PER_OPERATION, _CHEAP_EDGES, _EDGES_PER_COSTLY_OPERATION = 12, 1.5e6, 0.5
+# 30 ms; beyond that, only as many as take the time of a few evaluations.
+_EDGES_PER_OPERATION, _CHEAP_EDGES, _EDGES_PER_COSTLY_OPERATION = 12, 1e6, 0.5
 _DENSE_OPTIMISM = 4  # by how much its quick estimate may exceed its true cost
 
 Recipe = Tape | DenseRecipe
