@@ -132,7 +132,7 @@ def test_fresh_samples_follow_the_flow_on_many_fixed_ones():
     mixture = wq.Mixture(EXPERT, 8)
     theta = mixture.init(0)
     fresh, fixed = (
-        mixture.flow(draw, None, theta, 5.0, step=0.05),
+        mixture.flow(draw, None, theta, 5.0, step=0.05, seed=0),
         mixture.flow(*draw(0, 40_000), theta, 5.0),
     )
     assert np.abs(fresh.theta - fixed.theta).max() < 0.1 * np.abs(theta - fixed.theta).max()
