@@ -33,14 +33,17 @@ def real_array(value: Any, name: str) -> Floats:
     return array
 
 
+def column_order(columns: list[Any], names: list[Any]) -> list[int] | None:
+    """Where each name stands, if the columns are just these names, each once."""
+    if not 0 < len(names) == len(columns) == len(set(columns)) or set(columns) != set(names):
+        return None
+    place = {column: index for index, column in enumerate(columns)}
+    return [place[name] for name in names]
+
+
 def in_order(X: Any, names: list[Any]) -> Any:
     """A data frame that has just these columns, with them in this order. Anything else as it is."""
-    columns = list(getattr(X, "columns", ()))
-    return (
-        X[names]
-        if len(set(columns)) == len(columns) == len(names) > 0 and set(columns) == set(names)
-        else X
-    )
+    return X[names] if column_order(list(getattr(X, "columns", ())), names) else X
 
 
 def whole_number(value: Any, name: str, minimum: int = 0) -> int:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats
+from wideqnn._checks import column_order
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.table import Table, read_table
 from wideqnn._errors import InputError
@@ -45,9 +46,8 @@ class Dataset(NamedTuple):
 
     def arranged(self, names: list[str]) -> "Dataset":
         """With the features in this order, if these are their names."""
-        if not self.named or sorted(names) != sorted(self.features):
+        if not self.named or (order := column_order(self.features, names)) is None:
             return self
-        order = [self.features.index(name) for name in names]
         places = [self.places[index] for index in (*order, -1)]
         return self._replace(X=self.X[:, order], features=names, places=places)
 
@@ -246,8 +246,9 @@ def _split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
         np.unique(data.y, return_inverse=True)[1] if data.classify else np.zeros(len(data.y), int)
     )
     held, first = np.zeros(len(groups), bool), originals(data.X)
+    is_original = first == np.arange(len(first))
     for group in range(groups.max() + 1):
-        rows = rng.permutation(np.flatnonzero((groups == group) & (first == np.arange(len(first)))))
+        rows = rng.permutation(np.flatnonzero((groups == group) & is_original))
         held[rows[: int(len(rows) * _TEST_SHARE + 0.5)]] = True
     if not held.any():
         raise InputError("There are too few rows to hold any out. Give test rows with --test.")

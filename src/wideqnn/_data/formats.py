@@ -120,9 +120,12 @@ def _arrays(path: Path) -> list[Any]:
 
 def _text(path: Path, encoding: str | None, notes: list[str]) -> tuple[list[Row], str]:
     data = path.read_bytes()
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    found = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    )
     try:
-        text = data.decode(encoding or found or "utf-8")
+        text = data.decode(found or "utf-8")
     except (UnicodeError, LookupError) as error:
         raise InputError(f"Cannot read {path} as text: {error}. Name its --encoding.") from None
     if not encoding and found == "Windows-1252":

@@ -19,6 +19,7 @@ from wideqnn._engine.recipes import Strategy
 from wideqnn._engine.vector import LANES
 
 _BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
+_SMALL_BYTES = 1 << 20  # a device is not asked whether it has this much free
 _BATCH_SECONDS = 0.5  # between chances to interrupt
 
 # Given one batch's values (members, rows, outputs) and its place, their cotangent.
@@ -188,7 +189,7 @@ class Evaluator:
         return values, gradient, by_inputs
 
     def _allocate(self, shape: tuple[int, ...], what: str, zeros: bool = True) -> Floats:
-        if (size := 8.0 * math.prod(shape)) > min(self.budget.bytes, _BATCH_DOUBLES):
+        if (size := 8.0 * math.prod(shape)) > min(self.budget.bytes, _SMALL_BYTES):
             self._check_memory(size, f"{what}, of shape {shape},")
         return self._xp.zeros(shape) if zeros else self._xp.empty(shape)
 

@@ -78,7 +78,7 @@ class Factors:
         extent = (len(theta), len(theta) * len(X), len(X), 1)
         fixed = self.constants.shape[1]
         base, half = [0, 0, 0, -bounds[Source.CONSTANT]], fixed
-        for source in range(3):
+        for source in range(Source.CONSTANT):
             base[source] = half - bounds[source] * extent[source]
             half += (bounds[source + 1] - bounds[source]) * extent[source]
         half += LANES  # the idle lanes of a last, partial block read on into this padding

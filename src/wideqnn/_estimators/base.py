@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wideqnn._arrays import Array, Floats
+from wideqnn._checks import column_order
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError
 from wideqnn._forecast.coding import Standardiser, class_targets
@@ -36,9 +37,8 @@ class Estimator(BaseEstimator, ABC):
         """(n, columns), for standardised inputs."""
 
     def _fit(self, given: Network | None, X: Floats, targets: Floats) -> Any:
-        names, self.input_order_ = list(getattr(self, "feature_names_in_", ())), None
-        if given is not None and sorted(names) == sorted(given.input_names):
-            self.input_order_ = [names.index(name) for name in given.input_names]
+        columns = list(getattr(self, "feature_names_in_", ()))
+        self.input_order_ = None if given is None else column_order(columns, given.input_names)
         self.standardiser_ = Standardiser.of(X)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         self._fit_targets(given, self._as_inputs(X), targets, seed)

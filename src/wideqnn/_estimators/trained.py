@@ -94,15 +94,18 @@ class _QNN(_Trained, Forecasting):
         rows = np.random.default_rng(seed).permutation(len(X))[:_MOST_FORECAST_ROWS]
         forecast = self._forecast(given, X[rows], targets[rows], seed)
         self.model_, rate = forecast.network, 0.7 * forecast.max_learning_rate * len(rows) / len(X)
+        if self.optimizer:
+            self.optimizer_ = self.optimizer
+            self._measure_noise(X, targets, seed)
+            self._train(X, targets, self.optimizer_, seed)
+            return
         for retry in range(_RETRIES + 1):
-            self.optimizer_ = self.optimizer or self._heavy_ball(forecast, rate)
-            if self.optimizer:
-                self._measure_noise(X, targets, seed)
+            self.optimizer_ = self._heavy_ball(forecast, rate)
             try:
                 self._train(X, targets, self.optimizer_, seed)
                 break
             except DivergedError:  # a narrow network's own kernel can be far above the average
-                if self.optimizer or retry == _RETRIES:
+                if retry == _RETRIES:
                     raise
                 rate /= 2
 

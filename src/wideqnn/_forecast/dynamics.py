@@ -19,6 +19,11 @@ class Schedule(NamedTuple):
     lengths: Floats
     learning_rate: float | None = None
 
+    @property
+    def times(self) -> Floats:
+        """η·t for a flow, and η·steps for descent."""
+        return self.lengths * (self.learning_rate or 1)
+
     def single(self) -> "Schedule":
         if self.lengths.ndim:
             raise InputError("A prediction takes one time or number of steps. Ask once for each.")

@@ -191,7 +191,7 @@ class Forecast:
             covariance,
             self._factors.error(rows.projection, schedule),
             self.model._shape(len(X)),
-            float(schedule.lengths) * (schedule.learning_rate or 1),
+            float(schedule.times),
             self.model.budget,
         )
 
@@ -210,7 +210,7 @@ class Forecast:
 
     def _learned(self, schedule: Schedule) -> Floats:
         """The share of each mode that is learned, for a loss that must not miss any."""
-        longest = np.max(schedule.lengths, initial=0) * (schedule.learning_rate or 1)
+        longest = np.max(schedule.times, initial=0)
         if self._factors.missed_ntk and self._factors.missed_ntk * longest > _UNSEEN_PROGRESS:
             warnings.warn(
                 f"By then training learns what lies outside the rank of {self.rank:,}, so the true "

@@ -129,7 +129,7 @@ class LowRankFactors(Factors):
         and a = φ(K)K(X, x). Off its diagonal, E is taken to average out."""
         gains = self.spectrum.progress(schedule)[1]
         time = min(
-            float(schedule.lengths) * (schedule.learning_rate or 1),
+            float(schedule.times),
             1 / (self.missed_ntk + self.spectrum.noise),
         )
         missed = self.missed_ntk + self.spectrum.noise / self._size

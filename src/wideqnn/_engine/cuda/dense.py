@@ -25,6 +25,7 @@ class CudaDense:
         self._placement, recipe = placement, placement.recipe
         self._bytes = 32 << recipe.bits
         check_free(self._bytes, f"A {recipe.order}", "Use fewer qubits")
+        self._shared_bytes = cupy().cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
         arrays = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
         self._recipe = (
             *map(upload, (*arrays, recipe.slots["source"], placement.factors.astype(np.int32))),
@@ -79,7 +80,7 @@ class CudaDense:
         wanted = max((1 << recipe.bits) // _AMPLITUDES_PER_THREAD, 1)
         threads = min(wanted, BLOCK)
         size = self._bytes * BLOCK // threads
-        if size + 8 * BLOCK <= cupy().cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]:
+        if size + 8 * BLOCK <= self._shared_bytes:
             sizes = len(steps.listed), runs, threads
             IN_SHARED(runs * threads, *shared, *sizes, batch.buffer, shared_bytes=size)
         else:

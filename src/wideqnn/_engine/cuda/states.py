@@ -1,6 +1,5 @@
 """Whole states of a small circuit on the GPU."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ class CudaStates(States, CudaEvaluator):
         self._circuit, self._unchecked = circuit, {"states", "pull_back"}
         first, last, phases = self._basis
         self._orders = tuple(map(upload, (np.argsort(first), last, np.argsort(last), phases)))
-        _ = self._steps  # so that each call's copy shares them
+        self._steps = self._list_steps()
 
     def states(self, theta: Floats, X: Floats, starts: Array = NO_STARTS) -> Array:
         states = super().states(theta, X, starts)
@@ -46,8 +45,7 @@ class CudaStates(States, CudaEvaluator):
     def _on_cpu(self) -> States:
         return States(self._circuit, self.budget)
 
-    @cached_property
-    def _steps(self) -> dict[tuple[bool, bool], Steps]:
+    def _list_steps(self) -> dict[tuple[bool, bool], Steps]:
         """By whether there are start states, and whether there are derivatives."""
         (dense,) = self._executors
         ends = (
