@@ -15,8 +15,8 @@ from timing import timed
 from workloads import chain, data
 
 import wideqnn as wq
-from wideqnn._engine.threads import scratch
-from wideqnn._engine.vector import LANES, load, splat, store
+from wideqnn._backends.cpu.threads import scratch
+from wideqnn._backends.cpu.vector import LANES, load, splat, store
 
 # Of one operation with its derivative: floating-point operations, and bytes loaded and stored.
 WORK = {"pauli": (9, 56), "dense": (22, 96)}

@@ -13,9 +13,9 @@ from reference import assert_close, random_averaged_case, random_case
 from test_differential import check_derivatives
 
 import wideqnn as wq
+from wideqnn._backends.cuda import runtime, tapes
+from wideqnn._backends.cuda.evaluator import CudaEvaluator
 from wideqnn._cli.app import main
-from wideqnn._engine.cuda import runtime, tapes
-from wideqnn._engine.cuda.evaluator import CudaEvaluator
 from wideqnn.estimators import InfiniteWidthRegressor, MixtureRegressor, QNNRegressor
 
 RNG = np.random.default_rng(0)

@@ -181,7 +181,7 @@ def test_observables_that_share_a_state(seed, monkeypatch):
         case.observable += own if isinstance(own, list) else [own]
     net = case.network(norm=3.0)
     monkeypatch.setattr(net._core.evaluator, "seconds", 1.0)
-    monkeypatch.setattr("wideqnn._engine.dense.shared._BATCH_AMPLITUDES", 1)
+    monkeypatch.setattr("wideqnn._evaluate.shared._BATCH_AMPLITUDES", 1)
     assert type(net._core.summing_evaluator).__name__ == "SharedState"
     theta, X = rng.normal(size=(3, 3)), rng.normal(size=(1 + 18 * (seed % 2), 2))
     values, jacobian = net.value_and_jacobian(theta, X)

@@ -99,7 +99,7 @@ def test_each_fault_is_found(name, call, phrase):
 
 
 def test_a_slow_circuit_is_flagged(monkeypatch):
-    monkeypatch.setattr("wideqnn._engine.evaluator.SECONDS_PER_OPERATION", 1.0)
+    monkeypatch.setattr("wideqnn._evaluate.evaluator.SECONDS_PER_OPERATION", 1.0)
     diagnosis = wq.diagnose(ring(20), X[:10], Y[:10])
     assert diagnosis["cost"].fired
     assert "advantage" not in diagnosis["cost"].message

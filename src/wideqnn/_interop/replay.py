@@ -10,7 +10,7 @@ from wideqnn._checks import real_array
 from wideqnn._circuit.expressions import CONSTANT, OPERATIONS
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
-from wideqnn._engine.formulas import reachable
+from wideqnn._compile.formulas import reachable
 from wideqnn._errors import InputError, UnsupportedError
 
 Functions = Mapping[str, Callable[..., Any]]

@@ -12,7 +12,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import Term, TermSum
-from wideqnn._engine.recipes import Strategy
+from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.network import Network
 

@@ -14,10 +14,10 @@ from wideqnn._circuit.expressions import CONSTANT
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.laws import Law
-from wideqnn._engine.factors import Source, find_factors
-from wideqnn._engine.formulas import dependence
-from wideqnn._engine.pauli.tensors import MONOMIALS, MOST_JOINT_ROTATIONS
-from wideqnn._engine.program import Program
+from wideqnn._compile.factors import Source, find_factors
+from wideqnn._compile.formulas import dependence
+from wideqnn._compile.pauli.tensors import MONOMIALS, MOST_JOINT_ROTATIONS
+from wideqnn._compile.program import Program
 from wideqnn._errors import UnsupportedError
 
 _HARMONICS = np.arange(-MOST_JOINT_ROTATIONS, MOST_JOINT_ROTATIONS + 1)

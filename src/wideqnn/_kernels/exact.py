@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, distinct, joined, owners_of, starts_of
+from wideqnn._backends.cpu.grid import Grid, mirror
 from wideqnn._budget import Budget
-from wideqnn._engine.cones import Cones, Side, Tiles
-from wideqnn._engine.evaluator import Evaluator
-from wideqnn._engine.planner import Group, Planner, cost_of
-from wideqnn._engine.program import Program
-from wideqnn._engine.recipes import Strategy
-from wideqnn._engine.tiling import tiles_by
+from wideqnn._compile.cones import Cones, Side, Tiles
+from wideqnn._compile.planner import Group, Planner, cost_of
+from wideqnn._compile.program import Program
+from wideqnn._compile.strategy import Strategy
+from wideqnn._compile.tiling import tiles_by
 from wideqnn._errors import TooCostlyError
+from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.averaging import Averaged
-from wideqnn._kernels.grid import Grid, mirror
 from wideqnn._kernels.result import Kernels
 
 _BYTES_PER_INCIDENCE = 40  # of a weight in a cone, while pairs are being found

@@ -14,8 +14,8 @@ from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.laws import Law
-from wideqnn._engine.evaluator import Evaluator
 from wideqnn._errors import TooCostlyError
+from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.result import Kernels
 from wideqnn._progress import task
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from wideqnn._arrays import Floats, namespace
-from wideqnn._engine.evaluator import fixed
+from wideqnn._evaluate.cotangent import fixed
 from wideqnn._meanfield.factored import FactoredExperts, Factorisation
 from wideqnn._models.network import Network
 

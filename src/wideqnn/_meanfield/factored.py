@@ -11,7 +11,7 @@ import numpy as np
 from wideqnn._arrays import Array, Bools, Floats, beside, owners_of
 from wideqnn._circuit.gates import MATRICES, Gate
 from wideqnn._circuit.observables import Observables
-from wideqnn._engine.formulas import ON_INPUTS, ON_WEIGHTS, dependence
+from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
 from wideqnn._models.network import Network
 
 MOST_QUBITS = 12

@@ -11,8 +11,8 @@ import numpy as np
 from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.observables import Projector, read_observables
-from wideqnn._engine.evaluator import Cotangent
 from wideqnn._errors import InputError
+from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._forecast.dynamics import read_lengths
 from wideqnn._meanfield.experts import Backward, Experts
 from wideqnn._meanfield.factored import Factorisation

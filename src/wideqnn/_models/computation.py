@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.batch import SECONDS_PER_OPERATION
+from wideqnn._backends.cpu.vector import LANES
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
-from wideqnn._engine.batch import SECONDS_PER_OPERATION
-from wideqnn._engine.dense.schedule import BLOCK_BITS
-from wideqnn._engine.dense.shared import SharedState
-from wideqnn._engine.evaluator import Evaluator
-from wideqnn._engine.periods import weight_periods
-from wideqnn._engine.planner import Planner
-from wideqnn._engine.program import Program, make_program
-from wideqnn._engine.recipes import Strategy
-from wideqnn._engine.vector import LANES
+from wideqnn._compile.dense.schedule import BLOCK_BITS
+from wideqnn._compile.periods import weight_periods
+from wideqnn._compile.planner import Planner
+from wideqnn._compile.program import Program, make_program
+from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
+from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._evaluate.shared import SharedState
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling

@@ -6,8 +6,8 @@ import numpy as np
 
 from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import whole_number
-from wideqnn._engine.evaluator import Cotangent, fixed
 from wideqnn._errors import InputError
+from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._kernels.result import Kernels
 from wideqnn._models.devices import Device
 from wideqnn._models.light_cones import LightCones

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from wideqnn._engine.dense.states import States
-from wideqnn._engine.evaluator import Evaluator
+from wideqnn._backends.cpu.grid import Grid
 from wideqnn._errors import InputError
-from wideqnn._kernels.grid import Grid
+from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._evaluate.states import States
 
 
 class Device(NamedTuple):
@@ -30,10 +30,10 @@ def find_device(name: str) -> Device:
         return CPU
     if name != "cuda":
         raise InputError(f'The device must be "cpu" or "cuda", not {name!r:.80}.')
-    from wideqnn._engine.cuda.evaluator import CudaEvaluator
-    from wideqnn._engine.cuda.runtime import cupy
-    from wideqnn._engine.cuda.states import CudaStates
-    from wideqnn._kernels.cuda_grid import CudaGrid
+    from wideqnn._backends.cuda.evaluator import CudaEvaluator
+    from wideqnn._backends.cuda.grid import CudaGrid
+    from wideqnn._backends.cuda.runtime import cupy
+    from wideqnn._backends.cuda.states import CudaStates
 
     cupy()
     return Device("cuda", CudaEvaluator, CudaStates, CudaGrid)

@@ -11,9 +11,9 @@ from wideqnn._circuit.expressions import TERM
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import Observables
-from wideqnn._engine.cones import Side, Tiles, Walker
-from wideqnn._engine.lowering import term_ops
-from wideqnn._engine.ops import Ops, join
+from wideqnn._compile.cones import Side, Tiles, Walker
+from wideqnn._compile.lowering import term_ops
+from wideqnn._compile.ops import Ops, join
 from wideqnn._errors import InputError
 from wideqnn._jit import compiled
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.products import inner_products
 from wideqnn._budget import Budget
 from wideqnn._checks import in_order, real_array, whole_number
-from wideqnn._engine.evaluator import Cotangent, fixed
-from wideqnn._engine.products import inner_products
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._models.devices import CPU, Device
 
 _JACOBIAN_DOUBLES = 1 << 25  # the empirical NTK holds blocks of the Jacobian of about this size

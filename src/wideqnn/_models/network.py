@@ -17,9 +17,10 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law
 from wideqnn._circuit.observables import Observables, read_observables
-from wideqnn._engine.evaluator import Cotangent, Evaluator, fixed
-from wideqnn._engine.recipes import Strategy
+from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
+from wideqnn._evaluate.cotangent import Cotangent, fixed
+from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.blocks import kernels_in_blocks
 from wideqnn._kernels.result import Kernels
 from wideqnn._kernels.sampled import Sampling, read_sampling

@@ -8,8 +8,8 @@ from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate, Kind
 from wideqnn._circuit.observables import Observables
-from wideqnn._engine.formulas import ON_WEIGHTS, Formula, dependence
-from wideqnn._engine.recipes import Strategy
+from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
+from wideqnn._compile.strategy import Strategy
 from wideqnn._models.shots import Shots
 
 _CHUNK_DOUBLES = 1 << 21

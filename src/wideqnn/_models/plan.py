@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from wideqnn._budget import format_bytes
-from wideqnn._engine.evaluator import Evaluator
+from wideqnn._evaluate.evaluator import Evaluator
 
 _ROWS_SHOWN = 8
 

@@ -11,11 +11,11 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables, Term, TermSum, read_observables
-from wideqnn._engine.cones import Side, Tiles, Walker
-from wideqnn._engine.dense.outcomes import Outcomes
-from wideqnn._engine.evaluator import Evaluator
-from wideqnn._engine.program import Program, make_program
-from wideqnn._engine.recipes import Strategy
+from wideqnn._compile.cones import Side, Tiles, Walker
+from wideqnn._compile.program import Program, make_program
+from wideqnn._compile.strategy import Strategy
+from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._evaluate.outcomes import Outcomes
 
 _MOST_MEASURED_QUBITS = 16
 _BASIS = str.maketrans("01", "ZZ")

@@ -10,7 +10,7 @@ from wideqnn._arrays import Array
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.laws import Normal, Uniform
-from wideqnn._engine.recipes import Strategy
+from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError
 from wideqnn._forecast.coding import Standardiser
 from wideqnn._forecast.forecast import Forecast

@@ -8,8 +8,8 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
-from wideqnn._engine.factors import Source
-from wideqnn._engine.program import Program
+from wideqnn._compile.factors import Source
+from wideqnn._compile.program import Program
 from wideqnn._errors import InputError
 from wideqnn._models.network import Network
 

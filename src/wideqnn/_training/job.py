@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats, on_host
-from wideqnn._engine.threads import serial_blas
+from wideqnn._backends.cpu.threads import serial_blas
 from wideqnn._errors import DivergedError, InputError
 from wideqnn._models.model import Model
 from wideqnn._progress import task

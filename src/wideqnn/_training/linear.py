@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._engine.evaluator import Cotangent
 from wideqnn._errors import InputError
+from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._forecast.dynamics import Spectrum, read_schedule
 from wideqnn._models.model import Model
 from wideqnn._training.record import Run

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats, beside, on_host
-from wideqnn._engine.evaluator import fixed
 from wideqnn._errors import InputError
+from wideqnn._evaluate.cotangent import fixed
 from wideqnn._models.model import Model
 from wideqnn._training.losses import Loss
 

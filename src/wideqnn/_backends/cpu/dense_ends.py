@@ -1,0 +1,149 @@
+"""The two ends of a dense run: the start state, and the observable."""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.cpu.dense_gates import HALF, Point, lane_signs, row_of
+from wideqnn._backends.cpu.vector import LANES, load, load_flipped, load_twice, parity, splat, store
+from wideqnn._compile.dense.frame import QUARTER_TURN, UNIT
+from wideqnn._jit import hot, inlined, int64
+
+_STRIP = 256
+
+
+@hot
+def halve_angles(rows: Floats, count: int) -> None:
+    """Turn the first slots' (cos a, sin a) into ±(cos a/2, sin a/2); the sign is a global phase."""
+    for row in range(2):
+        store(rows, row_of(QUARTER_TURN) + row * LANES, splat(np.sqrt(0.5)))
+        store(rows, row_of(UNIT) + row * LANES, splat(1.0 - row))
+    for slot in range(count):
+        pair = rows[row_of(slot) : row_of(slot + 1)]
+        for lane in range(LANES):
+            cos, sin = pair[lane], pair[LANES + lane]
+            large = np.sqrt((1 + abs(cos)) / 2)
+            small = sin / (2 * large)
+            pair[lane], pair[LANES + lane] = (large, small) if cos >= 0 else (small, large)
+
+
+@inlined
+def place_of(index: int) -> int:
+    """Of an element's real part."""
+    return 2 * index - (index & 7)
+
+
+@hot
+def clear(state: Floats, start: int, stop: int) -> None:
+    for h in range(start, stop):
+        store(state, h * LANES, splat(0.0))
+
+
+@hot
+def prepare(
+    preparations: Array,
+    table: tuple[Floats, int, Ints, Ints],
+    tile: tuple[Ints, Ints],
+    lanes: Ints,
+    first: int,
+    count: int,
+    pad: int,
+    state: Floats,
+) -> None:
+    """Write the start state of `count` points, from lane `first` on, into a cleared state."""
+    (pairs, half, base, extent), (factors, sources), support = table, tile, 0
+    for part in preparations:
+        support |= ((1 << part.bits) - 1) << part.shift
+    for lane in range(count):
+        index = 0
+        while True:
+            amplitude = 1.0 + 0.0j
+            for part in preparations:
+                source, factor = (
+                    sources[part.slot],
+                    factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1),
+                )
+                place = base[source] + factor * extent[source] + lanes[source, first + lane]
+                amplitude *= complex(pairs[place], pairs[place + half] * (1 - 2 * part.conjugate))
+            place = place_of((index << pad) + lane)
+            state[place], state[place + HALF] = amplitude.real, amplitude.imag
+            index = (index - support) & support
+            if index == 0:
+                break
+
+
+@hot
+def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: Floats) -> None:
+    """A group's weight at each of the elements from `first` on."""
+    rows, lane, pad = point
+    for start in range(0, len(weights), _STRIP):
+        strip, fresh = weights[start : start + _STRIP], True
+        for index in range(len(strip)):
+            strip[index] = 0.0
+        for factor in factors:
+            mask, a, b = factor.z << pad, factor.a, factor.b * rows[row_of(factor.slot) + lane]
+            for index in range(len(strip)):
+                value = (a - b if parity(first + start + index & mask) else a + b) * (
+                    1.0 if fresh else product[index]
+                )
+                product[index] = value
+                strip[index] += value if factor.last else 0.0
+            fresh = factor.last != 0
+
+
+@hot
+def observe(
+    observable: tuple[Array, Array],
+    point: Point,
+    start: int,
+    stop: int,
+    state: Floats,
+    adjoint: Floats,
+    weights: Floats,
+    kept: int,
+    known: bool,
+    scratch: Floats,
+) -> None:
+    """Set adjoint = O·state on vectors start:stop, and leave ⟨state, adjoint⟩ in `scratch`.
+
+    Group g's weights go to `weights[g * kept:]`. If they are `known`, they are there already.
+    """
+    groups, factors = observable
+    clear(adjoint, start, stop)
+    for index in range(len(groups)):
+        group, own = groups[index], weights[index * kept : index * kept + (stop - start) * HALF]
+        if not known:
+            _weigh(factors[group.start : group.stop], point, start * HALF, own, scratch)
+        x, signs = group.x << point[2], lane_signs(0, group.imaginary)
+        flip = x & 7 | group.imaginary << 3
+        for h in range(start, stop):
+            image = (
+                load_twice(own, (h - start) * HALF)
+                * signs
+                * load_flipped(state, (h ^ x >> 3) * LANES, flip)
+            )
+            store(adjoint, h * LANES, load(adjoint, h * LANES) + image)
+    value = splat(0.0)
+    for h in range(start, stop):
+        value = value + load(state, h * LANES) * load(adjoint, h * LANES)
+    store(scratch, 0, value)
+
+
+@hot
+def observe_density(
+    observable: tuple[Array, Array],
+    point: Point,
+    qubits: int,
+    matrix: Floats,
+    adjoint: Floats,
+    weights: Floats,
+    scratch: Floats,
+) -> float:
+    """Add O's entries to a cleared adjoint, and return Tr Oρ."""
+    (groups, factors), value = observable, 0.0
+    for group in groups:
+        _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
+        for ket in range(1 << qubits):
+            place = place_of(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
+            adjoint[place] += weights[ket]
+            value += weights[ket] * matrix[place]
+    return value

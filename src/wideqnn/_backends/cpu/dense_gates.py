@@ -1,0 +1,307 @@
+"""Gates on a state, forward and with the adjoint.
+
+A vector holds 8 real parts, then their 8 imaginary parts. Its lanes are 8 points (`pad` = 3), or the
+three lowest qubits of one point (`pad` = 0). Counting the real/imaginary bit as one more lane bit,
+every generator -iP is a real signed permutation G, and its rotation is cos + sin·G at half the angle.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.cpu.vector import (
+    LANES,
+    load,
+    load_flipped,
+    load_twice,
+    lowest_bit,
+    parity,
+    splat,
+    store,
+    store_flipped,
+    times_i,
+)
+from wideqnn._compile.pauli.tensors import OWN
+from wideqnn._jit import hot, inlined, int64
+
+ROTATION, DIAGONAL, CHANNEL = range(3)
+HALF = LANES // 2
+POINT_LANE_BITS = 7  # up to here 8 states and their adjoints fit the first-level cache
+MOST_DIAGONALS = 6
+TABLE_SIZE = (2 << MOST_DIAGONALS) * LANES + 64  # of the scratch for one gate's coefficients
+
+# `count` records form one unit: a group of diagonal rotations, or a channel's three masks. A unit
+# acts on the lowest `level` bits. x and z are in the block's coordinates, the whole ones in the state's.
+GATE = np.dtype(
+    [(name, np.int64) for name in ("kind", "count", "level", "x", "z", "whole_x", "whole_z")]
+    + [("imaginary", np.int64), ("sign", np.float64), ("slot", np.int64), ("varies", np.int64)]
+)
+PREPARATION = np.dtype([(name, np.int64) for name in ("shift", "bits", "slot", "conjugate")])
+TERM_GROUP = np.dtype([(name, np.int64) for name in ("x", "imaginary", "start", "stop")])
+FACTOR = np.dtype(
+    [("z", np.int64), ("a", np.float64), ("b", np.float64), ("slot", np.int64), ("last", np.int64)]
+)
+_SIGNS = np.array(
+    [(-1.0) ** (mask & lane).bit_count() for mask in range(LANES) for lane in range(LANES)]
+)
+
+# Where the coefficients are, and how lanes are used: (rows, first lane, pad).
+Point = tuple[Floats, int, int]
+
+
+@inlined
+def row_of(slot: int) -> int:
+    return (OWN + 2 * slot) * LANES
+
+
+@inlined
+def _coefficient(point: Point, row: int) -> Floats:
+    rows, lane, pad = point
+    return load_twice(rows, row + lane) if pad else splat(rows[row + lane])
+
+
+@inlined
+def lane_signs(mask: int, imaginary: int) -> Floats:
+    """(-1)^(mask·lane); if imaginary, also the signs that make swapped halves a product with i."""
+    return load(_SIGNS, (mask & 7 | imaginary << 3) * LANES) * splat(1.0 - 2 * imaginary)
+
+
+@inlined
+def _outer_sign(gate: Any, base: int) -> float:
+    return gate.sign * (1 - 2 * parity(gate.whole_z & base))
+
+
+@inlined
+def _pairing(x: int, size: int) -> tuple[int, int]:
+    """How many pairs of vectors a mask makes, and the bits below the one that tells them apart."""
+    return (size >> 1, (x & -x) - 1) if x else (size, size - 1)
+
+
+@hot
+def _rotate(
+    gate: Any,
+    point: Point,
+    base: int,
+    size: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+) -> None:
+    """With an adjoint, undo the rotation on both, and add ⟨adjoint, G state⟩ to its slope."""
+    x, z, backward = gate.x << point[2], gate.z << point[2], len(adjoint) > 0
+    cos, sin = (
+        _coefficient(point, row_of(gate.slot)),
+        _coefficient(point, row_of(gate.slot) + LANES),
+    )
+    signs = lane_signs(z, gate.imaginary) * splat(_outer_sign(gate, base))
+    for odd in range(2):
+        store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ backward)))
+        store(table, (2 + odd) * LANES, signs * splat(1.0 - 2 * odd))
+    flip, x, z = x & 7 | gate.imaginary << 3, x >> 3, z >> 3
+    count, low = _pairing(x, size)
+    if not backward:
+        for n in range(count):
+            h = n + (n & ~low)
+            sin = load(table, parity(h & z) * LANES)
+            u, v = load(state, h * LANES), load_flipped(state, (h ^ x) * LANES, flip)
+            store(state, h * LANES, cos * u + sin * v)
+            if x:
+                store_flipped(state, (h ^ x) * LANES, flip, cos * v - sin * u)
+        return
+    slope = splat(0.0)
+    for n in range(count):
+        h = n + (n & ~low)
+        odd = parity(h & z) * LANES
+        sin, here, there = load(table, odd), h * LANES, (h ^ x) * LANES
+        u, v = load(state, here), load_flipped(state, there, flip)
+        a, b = load(adjoint, here), load_flipped(adjoint, there, flip)
+        store(state, here, cos * u + sin * v)
+        store(adjoint, here, cos * a + sin * b)
+        overlap = a * v
+        if x:
+            store_flipped(state, there, flip, cos * v - sin * u)
+            store_flipped(adjoint, there, flip, cos * b - sin * a)
+            overlap = overlap - b * u
+        slope = slope + load(table, 2 * LANES + odd) * overlap
+    if gate.varies:
+        store(slopes, gate.slot * LANES, load(slopes, gate.slot * LANES) + slope)
+
+
+@inlined
+def _index_steps(gates: Array, pad: int, size: int, steps: Ints) -> None:
+    """Bit j of a vector's index into a table is its parity under mask j. From vector h - 1 to h the
+    index changes by steps[lowest_bit(h)]."""
+    for bit in range(lowest_bit(size) + 1):
+        steps[bit] = 0
+        for j in range(len(gates)):
+            steps[bit] |= parity((gates[j].z << pad >> 3) & ((2 << bit) - 1)) << j
+
+
+@hot
+def _diagonal(
+    gates: Array,
+    point: Point,
+    base: int,
+    size: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+    steps: Ints,
+) -> None:
+    """Several Z-string rotations in one pass, through a table of their joint phases."""
+    pad, backward, entries = point[2], len(adjoint) > 0, 1 << len(gates)
+    store(table, 0, (splat(1.0) - lane_signs(0, 1)) * splat(0.5))  # 1 + 0i
+    for j in range(len(gates)):
+        row, sign = row_of(gates[j].slot), _outer_sign(gates[j], base) * (1 - 2 * backward)
+        cos = _coefficient(point, row)
+        sin = _coefficient(point, row + LANES) * lane_signs(gates[j].z << pad, 0) * splat(sign)
+        for entry in range(1 << j):
+            phase = load(table, entry * LANES)
+            store(table, entry * LANES, cos * phase + sin * times_i(phase))
+            store(table, (entry + (1 << j)) * LANES, cos * phase - sin * times_i(phase))
+    _index_steps(gates, pad, size, steps)
+    index, bins = 0, entries * LANES
+    if not backward:
+        for h in range(size):
+            u = load(state, h * LANES)
+            real, imaginary = (
+                load_twice(table, index * LANES),
+                load_twice(table, index * LANES + HALF),
+            )
+            store(state, h * LANES, real * u + imaginary * times_i(u))
+            index ^= steps[np.uint64(lowest_bit(h + 1))]
+        return
+    for entry in range(entries):
+        store(table, bins + entry * LANES, splat(0.0))
+    for h in range(size):
+        u, a = load(state, h * LANES), load(adjoint, h * LANES)
+        real, imaginary = load_twice(table, index * LANES), load_twice(table, index * LANES + HALF)
+        store(state, h * LANES, real * u + imaginary * times_i(u))
+        store(adjoint, h * LANES, real * a + imaginary * times_i(a))
+        store(table, bins + index * LANES, load(table, bins + index * LANES) + a * times_i(u))
+        index ^= steps[np.uint64(lowest_bit(h + 1))]
+    for j in range(len(gates) - 1, -1, -1):  # each fold of the bins gives one slope
+        slope = splat(0.0)
+        for entry in range(1 << j):
+            even, odd = (
+                load(table, bins + entry * LANES),
+                load(table, bins + (entry + (1 << j)) * LANES),
+            )
+            store(table, bins + entry * LANES, even + odd)
+            slope = slope + (even - odd)
+        if gates[j].varies:
+            signs = lane_signs(gates[j].z << pad, 0) * splat(_outer_sign(gates[j], base))
+            store(
+                slopes, gates[j].slot * LANES, load(slopes, gates[j].slot * LANES) + signs * slope
+            )
+
+
+_FORWARD, _INVERSE, _TRANSPOSE = range(3)
+
+
+@hot
+def _channel(
+    gates: Array, point: Point, base: int, size: int, matrix: Floats, direction: int, table: Floats
+) -> None:
+    """ρ[i] ← A·ρ[i] + B·ρ[i XOR x], where A and B depend on the wire's ket and bra bits."""
+    rows, lane, _ = point
+    along_x, along_z, along_y = (
+        rows[row_of(gates[0].slot) + lane],
+        rows[row_of(gates[1].slot) + lane],
+        rows[row_of(gates[2].slot) + lane],
+    )
+    shift = (1 - along_z) * gates[0].sign if gates[0].imaginary else 0.0
+    if direction == _INVERSE:
+        if abs(along_x * along_y * along_z) < 1e-100:
+            return  # the driver recomputes the state instead
+        along_x, along_y, along_z, shift = 1 / along_x, 1 / along_y, 1 / along_z, -shift / along_z
+    for index in range(8):
+        for element in range(LANES):
+            bits = index
+            for j in range(3):
+                bits ^= parity(gates[j].z & element & 7 ^ gates[j].whole_z & base) << j
+            if (bits ^ bits >> 1) & 1:
+                stay, move = (along_x + along_y) / 2, (along_x - along_y) / 2
+            else:
+                gain = shift * (1 - 2 * (bits & 1))
+                stay, move = (
+                    (1 + along_z + gain) / 2,
+                    (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2,
+                )
+            table[2 * index * LANES + element] = stay
+            table[(2 * index + 1) * LANES + element] = -move if bits & 4 else move
+    flip, x = gates[0].x & 7, gates[0].x >> 3
+    count, low = _pairing(x, size)
+    ket, bra, phase = gates[0].z >> 3, gates[1].z >> 3, gates[2].z >> 3
+    for n in range(count):
+        h = n + (n & ~low)
+        index = parity(h & ket) | parity(h & bra) << 1 | parity(h & phase) << 2
+        own, other = 2 * index * LANES, 2 * (index ^ 3) * LANES
+        u, v = load(matrix, h * LANES), load_flipped(matrix, (h ^ x) * LANES, flip)
+        store(matrix, h * LANES, load(table, own) * u + load(table, own + LANES) * v)
+        store_flipped(
+            matrix, (h ^ x) * LANES, flip, load(table, other) * v + load(table, other + LANES) * u
+        )
+
+
+@hot
+def apply_gates(
+    gates: Array,
+    point: Point,
+    base: int,
+    state: Floats,
+    adjoint: Floats,
+    slopes: Floats,
+    table: Floats,
+    steps: Ints,
+) -> None:
+    """Apply the gates to a block whose first amplitude has index `base`. With an adjoint, undo them."""
+    backward, done = len(adjoint) > 0, 0
+    while done < len(gates):
+        count = gates[len(gates) - 1 - done if backward else done].count
+        first = len(gates) - done - count if backward else done
+        unit, gate = gates[first : first + count], gates[first]
+        size = 1 << max(gate.level + point[2] - 3, 0)
+        if gate.kind == ROTATION:
+            _rotate(gate, point, base, size, state, adjoint, slopes, table)
+        elif gate.kind == DIAGONAL:
+            _diagonal(unit, point, base, size, state, adjoint, slopes, table, steps)
+        else:
+            _channel(
+                unit, point, base, size, state, int64(_INVERSE if backward else _FORWARD), table
+            )
+            if backward:
+                _channel(unit, point, base, size, adjoint, int64(_TRANSPOSE), table)
+        done += count
+
+
+@hot
+def sweep(
+    gates: Array,
+    point: Point,
+    offsets: Ints,
+    cosets: int,
+    first: int,
+    last: int,
+    whole: tuple[Floats, Floats],
+    block: tuple[Floats, Floats],
+    slopes: Floats,
+    table: Floats,
+    steps: Ints,
+) -> None:
+    """One pass over cosets first:last. A block is copied out, so its strides cannot clash in cache."""
+    for coset in range(first, last):
+        base, bits, rest = 0, cosets, coset
+        while bits:
+            base |= bits & -bits if rest & 1 else 0
+            bits, rest = bits & (bits - 1), rest >> 1
+        for index in range(2 if len(block[1]) else 1):
+            for h in range(len(offsets)):
+                store(block[index], h * LANES, load(whole[index], (base ^ offsets[h]) * LANES))
+        apply_gates(gates, point, base << 3, block[0], block[1], slopes, table, steps)
+        for index in range(2 if len(block[1]) else 1):
+            for h in range(len(offsets)):
+                store(whole[index], (base ^ offsets[h]) * LANES, load(block[index], h * LANES))

@@ -1,0 +1,116 @@
+"""Runs tapes on vectors of LANES points, forward and in reverse.
+
+The derivative of a slot's first row is minus its second, and that of its second is its first, as
+for (cos, sin). The fixed row ONE has a zero beside it, so the same rule holds there.
+"""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._compile.pauli.tape import FIXED, MIX, ROTATE
+from wideqnn._compile.pauli.tensors import FIXED_ROWS, OWN
+from wideqnn._jit import hot, inlined
+
+
+@inlined
+def set_fixed_rows(rows: Floats) -> None:
+    for row in range(OWN):
+        store(rows, row * LANES, splat(FIXED_ROWS[row]))
+
+
+@inlined
+def _slope(rows: Floats, row: int) -> Floats:
+    return load(rows, row ^ LANES) * splat(1.0 if row & LANES else -1.0)
+
+
+@hot
+def forward(
+    segments: Array, instructions: Array, rows: Floats, values: Floats, saved: Floats, save: bool
+) -> int:
+    """Run a tape. With `save`, keep each varying result's derivative; return how much was kept."""
+    store(values, 0, splat(1.0))
+    top = 0
+    for index in range(len(segments)):
+        segment = segments[index]
+        a, b = load(rows, segment.a), load(rows, segment.b) * splat(segment.sign)
+        varies = save and segment.slot != FIXED
+        if segment.kind == ROTATE:
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                u, v = load(values, op.i), load(values, op.j)
+                first, second = a * u + b * v, a * v - b * u
+                store(values, op.k, first)
+                store(values, op.l, second)
+                if varies:
+                    store(saved, top, first)
+                    store(saved, top + LANES, second)
+                    top += 2 * LANES
+        elif segment.kind == MIX and varies:
+            da, db = _slope(rows, segment.a), _slope(rows, segment.b) * splat(segment.sign)
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                u, v = load(values, op.i), load(values, op.j)
+                store(values, op.k, a * u + b * v)
+                store(saved, top, da * u + db * v)
+                top += LANES
+        elif segment.kind == MIX:
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                store(values, op.k, a * load(values, op.i) + b * load(values, op.j))
+        else:
+            da = _slope(rows, segment.a)
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                u = load(values, op.i)
+                store(values, op.k, a * u)
+                if varies:
+                    store(saved, top, da * u)
+                    top += LANES
+    return top
+
+
+@hot
+def reverse(
+    segments: Array,
+    instructions: Array,
+    rows: Floats,
+    adjoints: Floats,
+    saved: Floats,
+    top: int,
+    slopes: Floats,
+) -> None:
+    """Add each slot's derivative to `slopes`. `adjoints` is zero but for the result's register."""
+    zero = splat(0.0)
+    for index in range(len(segments) - 1, -1, -1):
+        segment = segments[index]
+        a, b = load(rows, segment.a), load(rows, segment.b) * splat(segment.sign)
+        varies, slope, count = segment.slot != FIXED, zero, segment.stop - segment.start
+        if segment.kind == ROTATE:
+            for back in range(count):
+                op = instructions[np.uint64(segment.stop - 1 - back)]
+                first, second = load(adjoints, op.k), load(adjoints, op.l)
+                if varies:
+                    top -= 2 * LANES
+                    slope = slope + (first * load(saved, top + LANES) - second * load(saved, top))
+                if op.k == op.i and op.l == op.j:
+                    store(adjoints, op.i, a * first - b * second)
+                    store(adjoints, op.j, a * second + b * first)
+                else:
+                    store(adjoints, op.k, zero)
+                    store(adjoints, op.l, zero)
+                    store(adjoints, op.i, load(adjoints, op.i) + a * first - b * second)
+                    store(adjoints, op.j, load(adjoints, op.j) + a * second + b * first)
+        else:
+            for back in range(count):
+                op = instructions[np.uint64(segment.stop - 1 - back)]
+                adjoint = load(adjoints, op.k)
+                if varies:
+                    top -= LANES
+                    slope = slope + adjoint * load(saved, top)
+                store(adjoints, op.k, zero)
+                store(adjoints, op.i, load(adjoints, op.i) + a * adjoint)
+                if segment.kind == MIX:
+                    store(adjoints, op.j, load(adjoints, op.j) + b * adjoint)
+        if varies:
+            store(slopes, segment.slot * LANES, load(slopes, segment.slot * LANES) + slope)

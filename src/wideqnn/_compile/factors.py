@@ -1,0 +1,197 @@
+"""Factors: the pairs of numbers, most often (cos, sin), that operations multiply by.
+
+Each distinct factor is computed once, outside the engines, for as few points as it varies over.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints, beside, distinct, starts_of
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.trigonometry import SECONDS_PER_ANGLE, fill_trigonometry
+from wideqnn._backends.cpu.vector import LANES
+from wideqnn._checks import unit_vectors
+from wideqnn._circuit.expressions import CONSTANT
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import Kind
+from wideqnn._compile.formulas import ON_WEIGHTS, Dependence, Formula
+from wideqnn._compile.ops import Ops
+from wideqnn._errors import UnsupportedError
+
+
+class Source(IntEnum):
+    """What a factor varies with. Factors are numbered in this order."""
+
+    WEIGHT = 0  # scale * weight + offset: one value for each member of the ensemble
+    MIXED = 1  # any other function of weights: one value for each member and input
+    INPUT = 2
+    CONSTANT = 3
+    NONE = 4
+
+
+class Table(NamedTuple):
+    """Factor f of source s at index i is `pairs[:, base[s] + f * extent[s] + i]`."""
+
+    pairs: Floats  # the first numbers, then from `half` on the second ones
+    half: int
+    base: Ints
+    extent: Ints
+
+
+class Encoding(NamedTuple):
+    """A start state that varies with the inputs: one factor (real, imaginary) an amplitude."""
+
+    first: int
+    terms: Array  # (2, amplitudes); their nodes are rows of the inputs' formula
+    normalize: bool
+
+
+@dataclass(frozen=True)
+class Factors:
+    bounds: tuple[int, ...]  # where each source's factors begin
+    rows: Ints  # of each varying factor: its weight, or its row of a formula
+    scales: Floats
+    offsets: Floats
+    constants: Floats  # (2, count)
+    mixed: Formula
+    inputs: Formula
+    encodings: list[Encoding]  # their factors end those of Source.INPUT
+
+    def doubles(self, members: int, rows: int) -> int:
+        """The memory that `table` works in."""
+        counts = np.diff(self.bounds).tolist()
+        mixed, inputs = (
+            2 * counts[1] + 6 * self.mixed.num_rows,
+            2 * counts[2] + self.inputs.num_rows,
+        )
+        return members * (2 * counts[0] + rows * mixed) + rows * inputs
+
+    def table(
+        self, theta: Floats, X: Floats, partials: Floats | None = None, name: str = "table"
+    ) -> Table:
+        """Every factor for the given members and inputs, in this thread's scratch."""
+        bounds = self.bounds
+        extent = (len(theta), len(theta) * len(X), len(X), 1)
+        fixed = self.constants.shape[1]
+        base, half = [0, 0, 0, -bounds[Source.CONSTANT]], fixed
+        for source in range(Source.CONSTANT):
+            base[source] = half - bounds[source] * extent[source]
+            half += (bounds[source + 1] - bounds[source]) * extent[source]
+        half += LANES  # the idle lanes of a last, partial block read on into this padding
+        pairs = self._scratch(name, 2 * half)
+        both = pairs[: 2 * half].reshape(2, half)
+        both[:, :fixed], both[:, -LANES:] = self.constants, math.sqrt(0.5)
+        table = Table(pairs, half, np.array(base), np.array(extent))
+        if bounds[1] > bounds[0]:
+            self._fill(table, Source.WEIGHT, theta.T)
+        if bounds[2] > bounds[1]:
+            self._fill(table, Source.MIXED, self.mixed.evaluate(theta, X, partials))
+        if bounds[3] > bounds[2]:
+            values = self.inputs.evaluate(theta[:1], X)
+            self._fill(table, Source.INPUT, values)
+            for first, terms, normalize in self.encodings:
+                nodes, scales, offsets = (
+                    beside(values, terms[field]) for field in ("node", "scale", "offset")
+                )
+                parts = values[nodes] * scales[..., None] + offsets[..., None]
+                start = base[Source.INPUT] + first * len(X)
+                both[:, start : start + parts[0].size] = unit_vectors(
+                    parts.reshape(-1, len(X)), normalize
+                ).reshape(2, -1)
+        return table
+
+    def _scratch(self, name: str, size: int) -> Floats:
+        return threads.scratch(name, size)
+
+    def _angles_of(self, source: Source) -> tuple[int, int]:
+        """The first of a source's factors, and how many are a cosine and a sine."""
+        first = self.bounds[source]
+        return first, min(self.bounds[source + 1], len(self.rows)) - first
+
+    def _fill(self, table: Table, source: Source, values: Floats) -> None:
+        first, count = self._angles_of(source)
+        base = int(table.base[source])
+        if not values.flags.carray:  # compiled loops expect them contiguous and writable
+            values = values.copy()
+
+        def work(start: int, stop: int) -> None:
+            arrays = (values, self.rows, self.scales, self.offsets, table.pairs)
+            fill_trigonometry(*arrays, base, table.half, first + start, first + stop)
+
+        threads.split(work, count, count * values.shape[1] * SECONDS_PER_ANGLE)
+
+
+def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tuple[Factors, Ints]:
+    """The distinct factors, and the one that each operation uses, or -1."""
+    nodes, values = ops.angles["node"], ops.angles["offset"]
+    varying = np.flatnonzero(nodes != CONSTANT)
+    angles = ops.angles[varying]
+    sources = np.where(dependence.on[angles["node"]] & ON_WEIGHTS, Source.MIXED, Source.INPUT)
+    sources[angles["node"] < circuit.num_weights] = Source.WEIGHT
+    key = sources * len(dependence.on) + angles["node"]
+    chosen, rank = distinct(key, angles["scale"], angles["offset"])
+    angles, sources = angles[chosen], sources[chosen]
+
+    is_rotation, is_term = ops.kinds == Kind.ROTATION, ops.kinds == Kind.TERM
+    is_channel = (ops.kinds >= Kind.DEPOLARIZE) & (ops.kinds <= Kind.DAMP)
+    fixed = np.flatnonzero(
+        (is_rotation & (nodes == CONSTANT)) | is_channel | (is_term & (values != 1))
+    )
+    value = values[fixed]
+    # A term's second number serves the doubled network, which multiplies it by itself.
+    other = np.where(is_term[fixed], value * value, 1 - value)
+    pairs = np.where(is_rotation[fixed], [np.cos(value), np.sin(value)], [value, other])
+    chosen_pairs, pair_rank = distinct(*pairs)
+
+    of_op = np.full(len(nodes), -1, np.int32)
+    of_op[varying] = rank
+    encoded, given = _start_states(ops, circuit, dependence)
+    encodings, count = [], len(angles)
+    for op, terms in encoded.items():
+        encodings.append(Encoding(count, terms, bool(values[op])))
+        of_op[op], count = count, count + terms.shape[1]
+    bounds = [*np.searchsorted(sources, range(3)).tolist(), count]
+    of_op[fixed], count = count + pair_rank, count + len(chosen_pairs)
+    for op, terms in given.items():
+        of_op[op], count = count, count + terms.shape[1]
+    constants = np.hstack([pairs[:, chosen_pairs], *(terms["offset"] for terms in given.values())])
+
+    rows, is_mixed, is_input = (
+        angles["node"].copy(),
+        sources == Source.MIXED,
+        sources == Source.INPUT,
+    )
+    mixed = Formula(circuit, rows[is_mixed], dependence.depth)
+    roots = [rows[is_input], *(terms["node"].ravel() for terms in encoded.values())]
+    inputs = Formula(circuit, np.concatenate(roots), dependence.depth)
+    rows[is_mixed] = mixed.root_rows
+    rows[is_input], *amplitude_rows = np.split(
+        inputs.root_rows, starts_of(list(map(len, roots)))[1:-1]
+    )
+    for terms, own in zip(encoded.values(), amplitude_rows, strict=True):
+        terms["node"] = own.reshape(terms.shape)
+    scales, offsets = angles["scale"].copy(), angles["offset"].copy()
+    return Factors(
+        (*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings
+    ), of_op
+
+
+def _start_states(
+    ops: Ops, circuit: FrozenCircuit, dependence: Dependence
+) -> tuple[dict[int, Array], dict[int, Array]]:
+    """The (2, amplitudes) terms of each start state: those that read inputs, and the fixed ones."""
+    encoded, given = dict[int, Array](), dict[int, Array]()
+    for op in np.flatnonzero(ops.kinds == Kind.PREPARE).tolist():
+        first, count = int(ops.angles["scale"][op]), 2 << (ops.starts[op + 1] - ops.starts[op])
+        terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
+        if (dependence.on[terms["node"]] & ON_WEIGHTS).any():
+            raise UnsupportedError(
+                "prepare_state's amplitudes have no derivatives: they may depend on fixed "
+                "inputs, but not on weights."
+            )
+        (given if (terms["node"] == CONSTANT).all() else encoded)[op] = terms
+    return encoded, given

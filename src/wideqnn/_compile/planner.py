@@ -1,0 +1,128 @@
+"""The planner: which terms share a tile."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Ints, group_by
+from wideqnn._budget import Budget
+from wideqnn._compile.cones import Cones, Side, Tiles, Walker
+from wideqnn._compile.program import Program
+from wideqnn._compile.recipes import Recipes
+from wideqnn._compile.strategy import Strategy
+from wideqnn._compile.tiling import growing_tiles, tiles_by
+
+_WORTHWHILE = 0.92  # larger tiles leave less to share among threads and lanes, so they must gain
+_PATIENCE = 2  # sizes of tile tried beyond the best
+
+
+class Group(NamedTuple):
+    """Tiles of one shape."""
+
+    recipe: Any  # a Tape or a DenseRecipe
+    labels: Ints  # of each tile: what its value adds to
+    ops: Ints  # (tiles, slots): the operation behind each slot
+    counts: Ints  # how many equal tiles each stands for
+    qubits: int
+    terms: int
+
+    def factors(self, program: Program) -> Ints:
+        return program.factor[self.ops] + self.recipe.slots["part"]
+
+    def take(self, tiles: Ints) -> "Group":
+        return self._replace(
+            labels=self.labels[tiles], ops=self.ops[tiles], counts=self.counts[tiles]
+        )
+
+
+class Planner:
+    def __init__(
+        self, program: Program, budget: Budget, strategy: Strategy, links: Ints | None = None
+    ) -> None:
+        self.program, self.budget, self._strategy = program, budget, strategy
+        self.walker = Walker(program.ops, program.num_wires, program.source, links)
+        self._recipes = Recipes(self.walker.shapes, budget, strategy)
+
+    def plan(self) -> list[Group]:
+        """Groups for every term of the program, labelled with their observables."""
+        if not len(self.program.terms):
+            return []
+        tiles, _ = self.best_tiles(self.program.terms, Side.LEFT)
+        return self.groups(tiles, self.program.outputs_of(tiles.terms[tiles.starts[:-1]]))
+
+    def surely_exceeds(self, limit: float) -> bool:
+        """Whether terms cost more than this, both apart and as whole observables. It is quick."""
+        program, terms = self.program, self.program.terms
+        whole = tiles_by(program, terms, Side.LEFT, np.zeros(program.num_wires, int))
+        tilings = (whole, Tiles.single(terms, Side.LEFT))
+        return all(math.isinf(self.estimate(tiles, limit)) for tiles in tilings)
+
+    def best_tiles(self, terms: Ints, side: Side) -> tuple[Tiles, float]:
+        """The cheapest tiling found, and its estimated cost."""
+        program = self.program
+        everything = Tiles(np.array([0, len(terms)]), terms, np.full(len(terms), side, np.uint8))
+        _, _, acting, _, _ = next(self.walker.walk(everything))
+        tilings = growing_tiles(program, terms, side, acting[acting < program.terms[0]])
+        whole = tiles_by(program, terms, side, np.zeros(program.num_wires, int))
+        if (size := self._strategy.tile_size) is not None:
+            best = [tiles for tiles in (*tilings, whole) if np.diff(tiles.starts).max() <= size][-1]
+            return best, self.estimate(best, math.inf)
+
+        best, least = Tiles.single(terms, side), math.inf
+        # Where one term's cone is much of the circuit, one tile is likely best, and caps the rest.
+        is_global = len(terms) > 1 and 3 * self.walker.typical_size(best) > len(acting)
+        if is_global and (cost := self.estimate(whole, math.inf)) < least:
+            best, least = whole, cost * _WORTHWHILE
+        misses = 0
+        for tiles in tilings:
+            cost = self.estimate(tiles, least)
+            if cost < least * _WORTHWHILE:
+                best, least, misses = tiles, cost, 0
+            elif math.isinf(least) or (misses := misses + 1) > _PATIENCE - (best is not whole):
+                break
+        if math.isinf(least):
+            raise self._recipes.refusal(self.walker.cones(best.sample()).shapes, len(terms))
+        self.budget.check_operations(least, "This circuit")
+        return best, least
+
+    def estimate(self, tiles: Tiles, limit: float) -> float:
+        """The cost of all the tiles, from a sample. Infinite if it is surely over the limit."""
+        sample, total = tiles.sample(), 0.0
+        shares = np.diff(sample.starts) / len(tiles.terms)
+        for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
+            recipe = self._recipes.find(shape, limit * min(2 * share, 1))
+            total += recipe.cost / share / sample.size if recipe else math.inf
+            if total > limit:
+                return math.inf
+        return total
+
+    def groups(self, tiles: Tiles, labels: Ints, cones: Cones | None = None) -> list[Group]:
+        """The tiles by shape, without those that vanish. A sum too large to compile is split."""
+        cones = cones or self.walker.cones(tiles)
+        order, starts = group_by(cones.shapes)
+        groups: list[Group] = []
+        members = np.split(order, starts[1:-1]) if len(order) else []
+        # The largest go first, so that a refusal comes early.
+        for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
+            shape, one = cones.shapes[chosen[0]], tiles.take(chosen[:1])
+            if recipe := self._recipes.find(shape):
+                if recipe.sign:
+                    qubits = int(self.walker.shapes[shape]["wire"][-1]) + 1
+                    ops = cones.ops_of(chosen, recipe.slots["op"])
+                    counts = np.ones(len(chosen), int)
+                    groups.append(
+                        Group(recipe, labels[chosen], ops, counts, qubits, len(one.terms))
+                    )
+            elif len(one.terms) > 1 and (one.sides == one.sides[0]).all():
+                singles = Tiles.single(tiles.take(chosen).terms, Side(one.sides[0]))
+                groups += self.groups(singles, np.repeat(labels[chosen], len(one.terms)))
+            else:
+                raise self._recipes.refusal(cones.shapes[chosen[:1]], len(chosen))
+        self.budget.check_operations(cost_of(groups), "This circuit")
+        return groups
+
+
+def cost_of(groups: Sequence[Group]) -> float:
+    return sum(group.recipe.cost * len(group.labels) for group in groups)

@@ -1,1 +1,0 @@
-"""Cones, plans and the engines that run them."""

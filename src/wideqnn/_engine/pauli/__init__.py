@@ -1,1 +1,0 @@
-"""The Pauli tape: a sparse tensor network compiled to a straight-line program."""

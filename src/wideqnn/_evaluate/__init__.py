@@ -1,0 +1,1 @@
+"""Values, derivatives, states and kernels of a planned circuit, on any back end."""

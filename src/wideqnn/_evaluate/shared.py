@@ -1,0 +1,103 @@
+"""Many observables read from one state, where simulating each one's cone would cost more."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints, beside, namespace
+from wideqnn._circuit.observables import Observables, Term
+from wideqnn._evaluate.cotangent import Cotangent
+from wideqnn._evaluate.evaluator import spans
+from wideqnn._evaluate.states import NO_STARTS, States
+
+_BATCH_AMPLITUDES = 1 << 16  # which the second-level cache holds
+_SECONDS_PER_FLIP, _SECONDS_PER_COLUMN = 5e-9, 1e-10  # for each amplitude
+# A factor's entry in the row of a qubit's 0 and 1. That of Y is to be multiplied by i.
+_ENTRIES = {"X": (1, 1), "Y": (-1, 1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
+
+
+class _Flip(NamedTuple):
+    """The terms that flip the same bits: (Oψ)[i] = phase · entries[i, output] · ψ[partners[i]]."""
+
+    partners: Ints | None  # None if they flip no bit
+    phase: complex
+    outputs: Ints
+    entries: Floats
+
+
+class SharedState:
+    """`values` and `gradient` as an `Evaluator` has them, but for derivatives by the inputs."""
+
+    def __init__(self, states: States, observables: Observables, qubits: int) -> None:
+        self._states, self._qubits, self._outputs = states, qubits, len(observables.constants)
+        self._terms: dict[tuple[int, int], dict[int, list[Term]]] = {}
+        for term, output in zip(observables.terms(), observables.outputs.tolist(), strict=True):
+            factors = zip(term.letters, term.qubits, strict=True)
+            mask = sum(1 << qubit for letter, qubit in factors if letter in "XY")
+            key = mask, term.letters.count("Y") % 4
+            self._terms.setdefault(key, {}).setdefault(output, []).append(term)
+        each = sum(
+            _SECONDS_PER_FLIP + _SECONDS_PER_COLUMN * len(own) for own in self._terms.values()
+        )
+        self.seconds = 1.3 * states.seconds + each * 2**qubits  # the forward pass runs twice
+
+    def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
+        values = self._allocate(theta, X)
+        for _ in self._batches(theta, X, values, scale):
+            pass
+        return values
+
+    def gradient(
+        self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
+    ) -> tuple[Floats, Floats, Floats]:
+        values, gradient = self._allocate(theta, X), np.zeros_like(theta)
+        for members, rows, states in self._batches(theta, X, values, scale):
+            weights = self._states.placed(cotangent(values[members, rows], members, rows)) * scale
+            adjoints = np.zeros_like(states)
+            for flip in self._flips:
+                adjoints += (weights[..., flip.outputs] @ flip.entries.T) * _flipped(states, flip)
+            gradient[members] += self._states.pull_back(
+                theta[members], X[rows], NO_STARTS, adjoints
+            )
+        return values, gradient, X[:, :0]
+
+    def _allocate(self, theta: Floats, X: Floats) -> Floats:
+        shape = (len(theta), len(X), self._outputs)
+        self._states.budget.check_memory(8.0 * len(theta) * len(X) * self._outputs, "The values")
+        return namespace(theta).zeros(shape)
+
+    def _batches(
+        self, theta: Floats, X: Floats, values: Floats, scale: float
+    ) -> Iterator[tuple[slice, slice, Array]]:
+        points = max(_BATCH_AMPLITUDES >> self._qubits, self._states.fewest_points)
+        for members, rows in spans(len(theta), len(X), points):
+            states = self._states.states(self._states.placed(theta[members]), X[rows])
+            block = namespace(states).zeros((*states.shape[:2], self._outputs))
+            for flip in self._flips:
+                other = _flipped(states, flip)
+                products = states.real * other.real + states.imag * other.imag
+                block[..., flip.outputs] += products @ flip.entries
+            values[members, rows] = beside(values, scale * block)
+            yield members, rows, states
+
+    @cached_property
+    def _flips(self) -> list[_Flip]:
+        index, placed, flips = np.arange(1 << self._qubits), self._states.placed, []
+        for (mask, turns), by_output in self._terms.items():
+            entries = np.zeros((len(index), len(by_output)))
+            for column, terms in zip(entries.T, by_output.values(), strict=True):
+                for coefficient, letters, qubits in terms:
+                    factors = zip(letters, qubits, strict=True)
+                    own = [
+                        np.take(_ENTRIES[letter], index >> qubit & 1) for letter, qubit in factors
+                    ]
+                    column += coefficient * np.prod(own, axis=0)
+            partners, outputs = placed(index ^ mask) if mask else None, np.array(list(by_output))
+            flips.append(_Flip(partners, 1j**turns, placed(outputs), placed(entries)))
+        return flips
+
+
+def _flipped(states: Array, flip: _Flip) -> Array:
+    return states if flip.partners is None else states[..., flip.partners] * flip.phase
