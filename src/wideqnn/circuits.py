@@ -15,7 +15,7 @@ import numpy as np
 
 from wideqnn._arrays import Ints
 from wideqnn._checks import whole_number
-from wideqnn._circuit.circuit import MAX_SIZE, Circuit, qubit_array
+from wideqnn._circuit.circuit import MAX_SIZE, Circuit, freeze, qubit_array, thaw
 from wideqnn._errors import InputError
 
 __all__ = ["abedi", "brickwork", "lattice", "on_graph", "thesis"]
@@ -29,8 +29,7 @@ def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
     qubits, layers, inputs = _sizes(qubits, layers, inputs)
     ring = np.arange(qubits)[None]
     circuit = _layered(ring[0], layers, inputs, [_pairs(ring, 0), _pairs(ring, 1)])
-    circuit._seamless = partial(brickwork, _seamless_size(layers, inputs), layers, inputs)
-    return circuit
+    return _periodic(circuit, "brickwork", layers, inputs)
 
 
 def lattice(rows: int, columns: int, layers: int = 4, inputs: int = 1) -> Circuit:
@@ -46,9 +45,7 @@ def lattice(rows: int, columns: int, layers: int = 4, inputs: int = 1) -> Circui
     # Shifting each row's features keeps them periodic and lets a cone see many different ones.
     places = (np.arange(rows)[:, None] * (math.isqrt(inputs) + 1) + np.arange(columns)).ravel()
     circuit = _layered(places if columns >= inputs else grid.ravel(), layers, inputs, matchings)
-    size = _seamless_size(layers, inputs)
-    circuit._seamless = partial(lattice, size, size, layers, inputs)
-    return circuit
+    return _periodic(circuit, "lattice", layers, inputs)
 
 
 def on_graph(edges: Any, layers: int = 4, inputs: int = 1, *, qubits: int | None = None) -> Circuit:
@@ -85,8 +82,7 @@ def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
     for weights in circuit.weights.reshape(layers, qubits):
         circuit.rx(weights, each)
         circuit.cz(left, (left + 1) % qubits)
-    circuit._seamless = partial(abedi, _seamless_size(layers, count), layers, count)
-    return circuit
+    return _periodic(circuit, "abedi", layers, count)
 
 
 def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
@@ -116,6 +112,20 @@ def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:
         whole_number(layers, "layers", 1),
         whole_number(inputs, "inputs"),
     )
+
+
+def seamless_builder(name: str, layers: int, inputs: int) -> "partial[Circuit]":
+    """What builds the periodic circuit of this name at a size that holds whole periods only."""
+    size = _seamless_size(layers, inputs)
+    return {
+        "brickwork": partial(brickwork, size, layers, inputs),
+        "abedi": partial(abedi, size, layers, inputs),
+        "lattice": partial(lattice, size, size, layers, inputs),
+    }[name]
+
+
+def _periodic(circuit: Circuit, name: str, layers: int, inputs: int) -> Circuit:
+    return thaw(freeze(circuit)._replace(seamless=seamless_builder(name, layers, inputs)))
 
 
 def _seamless_size(layers: int, inputs: int) -> int:

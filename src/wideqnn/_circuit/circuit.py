@@ -272,6 +272,18 @@ class Circuit:
         )
 
 
+def freeze(circuit: Circuit) -> FrozenCircuit:
+    """The circuit as flat arrays, which later changes to it leave alone."""
+    return circuit._freeze()
+
+
+def thaw(frozen: FrozenCircuit) -> Circuit:
+    """A circuit that equals a frozen one, and to which gates can be added."""
+    circuit = Circuit._from(frozen)
+    circuit._seamless = frozen.seamless
+    return circuit
+
+
 def qubit_array(value: Any, num_qubits: int, user: str) -> Ints:
     """One qubit index or an array of them, checked against the circuit's width."""
     if type(value) is int and 0 <= value < num_qubits:
