@@ -21,7 +21,7 @@ def on_host(array: Any) -> Any:
     return array.get() if hasattr(array, "get") else array
 
 
-def beside(other: Array, array: Array) -> Any:
+def moved_like(other: Array, array: Array) -> Any:
     """The array, moved to where the other is."""
     return on_host(array) if isinstance(other, np.ndarray) else namespace(other).asarray(array)
 
@@ -67,3 +67,6 @@ def distinct(*keys: Array) -> tuple[Ints, Ints]:
 def joined(arrays: list[Ints]) -> Ints:
     """Integer arrays end to end, even if there are none."""
     return np.concatenate([np.empty(0, np.int64), *arrays])
+
+
+beside = moved_like

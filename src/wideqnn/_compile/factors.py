@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, beside, distinct, starts_of
+from wideqnn._arrays import Array, Floats, Ints, distinct, moved_like, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.trigonometry import SECONDS_PER_ANGLE, fill_trigonometry
 from wideqnn._backends.cpu.vector import LANES
@@ -95,7 +95,7 @@ class Factors:
             self._fill(table, Source.INPUT, values)
             for first, terms, normalize in self.encodings:
                 nodes, scales, offsets = (
-                    beside(values, terms[field]) for field in ("node", "scale", "offset")
+                    moved_like(values, terms[field]) for field in ("node", "scale", "offset")
                 )
                 parts = values[nodes] * scales[..., None] + offsets[..., None]
                 start = base[Source.INPUT] + first * len(X)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, beside, namespace
+from wideqnn._arrays import Array, Floats, Ints, moved_like, namespace
 from wideqnn._circuit.observables import Observables, Term
 from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._evaluate.evaluator import spans
@@ -79,7 +79,7 @@ class SharedState:
                 other = _flipped(states, flip)
                 products = states.real * other.real + states.imag * other.imag
                 block[..., flip.outputs] += products @ flip.entries
-            values[members, rows] = beside(values, scale * block)
+            values[members, rows] = moved_like(values, scale * block)
             yield members, rows, states
 
     @cached_property

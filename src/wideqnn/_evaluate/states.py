@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, beside
+from wideqnn._arrays import Array, Floats, Ints, moved_like
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.batch import Batch
 from wideqnn._backends.cpu.dense import (
@@ -70,7 +70,7 @@ class States(Evaluator):
         self.budget.check_memory(16.0 * np.prod(shape, dtype=float), "The states")
         states = self._xp.empty(shape, complex)
         self._exchanging(starts, states).values(theta, X)
-        return beside(theta, states)
+        return moved_like(theta, states)
 
     def pull_back(self, theta: Floats, X: Floats, starts: Array, adjoints: Array) -> Floats:
         """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given `adjoints` = Rψ."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, beside, on_host
+from wideqnn._arrays import Array, Floats, moved_like, on_host
 from wideqnn._backends.cpu.batch import Batch, Placement
 from wideqnn._backends.cuda.dense import CudaDense
 from wideqnn._backends.cuda.factors import CudaFactors
@@ -52,7 +52,7 @@ class CudaEvaluator(Evaluator):
         self._check(
             "values", theta, X, lambda cpu, *at: [(values[-1:, -1:], cpu.values(*at, scale))]
         )
-        return beside(theta, values)
+        return moved_like(theta, values)
 
     def jacobian(
         self, theta: Floats, X: Floats, scale: float = 1.0
@@ -64,13 +64,17 @@ class CudaEvaluator(Evaluator):
             return zip((own[-1:, -1:] for own in results), expected, strict=True)
 
         self._check("jacobian", theta, X, pairs)
-        return beside(theta, results[0]), beside(theta, results[1]), beside(theta, results[2])
+        return (
+            moved_like(theta, results[0]),
+            moved_like(theta, results[1]),
+            moved_like(theta, results[2]),
+        )
 
     def gradient(
         self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
         def moved(values: Floats, members: slice, rows: slice) -> Floats:
-            return upload(cotangent(beside(theta, values), members, rows))
+            return upload(cotangent(moved_like(theta, values), members, rows))
 
         def pairs(cpu: Evaluator, *at: Any) -> Any:
             ones = fixed(np.ones((1, 1, self.num_outputs)))
@@ -80,7 +84,11 @@ class CudaEvaluator(Evaluator):
 
         results = super().gradient(upload(theta), upload(X), moved, scale)
         self._check("gradient", theta, X, pairs)
-        return beside(theta, results[0]), beside(theta, results[1]), beside(theta, results[2])
+        return (
+            moved_like(theta, results[0]),
+            moved_like(theta, results[1]),
+            moved_like(theta, results[2]),
+        )
 
     def _check(self, kind: str, theta: Floats, X: Floats, pairs: Callable[..., Any]) -> None:
         if kind not in self._unchecked or not len(theta) * len(X):
