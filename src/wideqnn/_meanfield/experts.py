@@ -7,7 +7,7 @@ import numpy as np
 from wideqnn._arrays import Floats, namespace
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._meanfield.factored import FactoredExperts, Factorisation
-from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
 
 _CHUNK_DOUBLES = 1 << 21
 # From a cotangent (S, n, C) to the gradients by the weights (S, E, P) and coefficients (S, E).
@@ -15,16 +15,16 @@ Backward = Callable[[Floats], tuple[Floats, Floats]]
 
 
 class Experts:
-    def __init__(self, network: Network, halves: Factorisation | None) -> None:
+    def __init__(self, network: NetworkFunction, halves: Factorisation | None) -> None:
         self.network, self.factored = network, None
         if halves is not None and network.num_outputs == 1:
             self.factored = FactoredExperts.of(
-                halves, network._core.observables, network.num_qubits
+                halves, network.observables, network.circuit.num_qubits
             )
 
     def seconds(self, experts: int, rows: int) -> float:
         """For values and gradient, the cheaper way."""
-        one_by_one = 1.4 * experts * self.network._seconds(rows)
+        one_by_one = 1.4 * experts * self.network.gradient_seconds(rows)
         return (
             one_by_one
             if self.factored is None
@@ -40,7 +40,7 @@ class Experts:
         """Σ_j c_j φ(θ_j, x), (S, n, C)."""
         if self.factored is None or not self.is_factored(weights.shape[1], len(X)):
             return self._one_by_one(weights, coefficients, X)
-        factored, norm, offset = self.factored, self.network.norm, self.network._offset(X)
+        factored, norm, offset = self.factored, self.network.norm, self.network.added_constant(X)
         values, chi = factored.forward(weights, coefficients / norm, X)
 
         def backward(cotangent: Floats) -> tuple[Floats, Floats]:
@@ -69,7 +69,7 @@ class Experts:
 
         values = namespace(X).zeros((members, len(X), network.num_outputs))
         for own, theta, count in chunks():
-            features = network._values(theta, X).reshape(members, count, *values.shape[1:])
+            features = network.values(theta, X).reshape(members, count, *values.shape[1:])
             values += np.einsum("se,senc->snc", coefficients[:, own], features)
 
         def backward(cotangent: Floats) -> tuple[Floats, Floats]:
@@ -78,7 +78,7 @@ class Experts:
             )
             for own, theta, count in chunks():
                 each = np.repeat(cotangent, count, axis=0)
-                features, gradient = network._gradient(theta, X, fixed(each))
+                features, gradient = network.gradient(theta, X, fixed(each))
                 by_weights[:, own] = (
                     gradient.reshape(members, count, size) * coefficients[:, own, None]
                 )

@@ -12,7 +12,7 @@ from wideqnn._arrays import Array, Bools, Floats, beside, owners_of
 from wideqnn._circuit.gates import MATRICES, Gate
 from wideqnn._circuit.observables import Observables
 from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
-from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
 
 MOST_QUBITS = 12
 _MOST_DIAGONALISED = 8  # qubits; on more, the observable must be diagonal already
@@ -23,20 +23,20 @@ _NEGLIGIBLE = 1e-14
 class Factorisation:
     """The two halves of an expert's circuit."""
 
-    def __init__(self, network: Network, encodes: Bools) -> None:
-        circuit, budget, states = network._core.circuit, network.budget, network._device.states
+    def __init__(self, network: NetworkFunction, encodes: Bools) -> None:
+        circuit, budget, states = network.circuit, network.budget, network.device.states
         self.encoder = states(circuit.take(np.flatnonzero(encodes)), budget)
         undone = circuit.take(np.flatnonzero(~encodes)[::-1])
         self.undo = states(
             undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
         )
-        self.place = network._device.place
+        self.place = network.device.place
         self._no_weights, self._inputs = np.zeros((1, circuit.num_weights)), circuit.num_inputs
         self._last: tuple[Floats, Array] | None = None
 
     @classmethod
-    def of(cls, network: Network) -> "Factorisation | None":
-        circuit = network._core.circuit
+    def of(cls, network: NetworkFunction) -> "Factorisation | None":
+        circuit = network.circuit
         if circuit.num_qubits > MOST_QUBITS or any(gate.is_channel for gate in circuit.definitions):
             return None
         on = np.zeros(len(circuit.gates), int)

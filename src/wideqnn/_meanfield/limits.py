@@ -9,6 +9,7 @@ from wideqnn._checks import whole_number
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._meanfield.factored import MOST_QUBITS, Factorisation
 from wideqnn._meanfield.mixture import Mixture
+from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
 _RESOLUTION = 1e-12  # of singular values, beside the largest
@@ -51,9 +52,10 @@ def encoding_floor(network: Network, X: Any, y: Any) -> float:
     """
     if not isinstance(network, Network):
         raise InputError(f"encoding_floor needs the expert, a Network, not {network!r:.80}.")
-    X = network._inputs(X)
-    targets = network._targets(y, len(X))[0]
-    if (halves := Factorisation.of(network)) is None:
+    function = function_of(network)
+    X = function.shapes.read_inputs(X)
+    targets = function.shapes.read_targets(y, len(X))[0]
+    if (halves := Factorisation.of(function)) is None:
         raise UnsupportedError(
             f"The floor needs a circuit of at most {MOST_QUBITS} qubits, without noise, whose "
             "inputs all enter before its weights."

@@ -9,10 +9,91 @@ from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._kernels.result import Kernels
-from wideqnn._models.devices import Device
+from wideqnn._models.function import Function
 from wideqnn._models.light_cones import LightCones
-from wideqnn._models.model import Model
+from wideqnn._models.model import Model, function_of
 from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
+
+
+class CopiesFunction(Function):
+    """The copies are computed as an ensemble of `network` that is C times as large."""
+
+    kind = "Copies"
+
+    def __init__(self, network: NetworkFunction, copies: int) -> None:
+        shapes = network.shapes._replace(
+            num_weights=copies * network.num_weights, num_outputs=copies, has_output_axis=True
+        )
+        super().__init__(shapes, network.budget, network.device)
+        self.network = network
+
+    def _split(self, theta: Floats) -> Floats:
+        return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
+
+    def _gathered(self, values: Floats) -> Floats:
+        by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
+        return by_copy.transpose(0, 2, 1).copy()
+
+    def _by_copy(self, values: Floats) -> Floats:
+        return values.transpose(0, 2, 1).reshape(len(values) * self.num_outputs, values.shape[1], 1)
+
+    def block_diagonal(self, blocks: Floats) -> Floats:
+        """(S, C, n, P) as (S, n, C, C·P)."""
+        members, copies, rows, weights = blocks.shape
+        self.budget.check_memory(8.0 * blocks.size * copies, "The Jacobian")
+        whole = namespace(blocks).zeros((members, rows, copies, copies, weights))
+        for copy in range(copies):
+            whole[:, :, copy, copy] = blocks[:, copy]
+        return whole.reshape(members, rows, copies, self.num_weights)
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        return self.network.draw(rng, size * self.num_outputs).reshape(size, self.num_weights)
+
+    def values(self, theta: Floats, X: Floats) -> Floats:
+        return self._gathered(self.network.values(self._split(theta), X))
+
+    def measured_values(
+        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        return self._gathered(self.network.measured_values(self._split(theta), X, shots, rng))
+
+    def measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        gradient = self.network.measured_gradient(
+            self._split(theta), X, self._by_copy(cotangent), shots, rng
+        )
+        return gradient.reshape(theta.shape)
+
+    def pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        gradient, of_inputs = self.network.pull_back(
+            self._split(theta), X, self._by_copy(cotangent), by_inputs
+        )
+        return gradient.reshape(theta.shape), of_inputs
+
+    def gradient_seconds(self, rows: int) -> float:
+        return self.num_outputs * self.network.gradient_seconds(rows)
+
+    def split_offset(self, X: Floats) -> tuple["CopiesFunction", Floats]:
+        network, offset = self.network.split_offset(X)
+        return CopiesFunction(network, self.num_outputs), np.repeat(
+            offset, self.num_outputs, axis=1
+        )
+
+    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        values, blocks = self.network.jacobian(self._split(theta), X)
+        shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)
+        return self._gathered(values), self.block_diagonal(blocks.reshape(shape))
+
+    def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        # A loss may couple the copies, so all their values come before any gradient.
+        values = self.values(theta, X)
+        weights = self._by_copy(cotangent(values, slice(None), slice(None)))
+        gradient = self.network.gradient(self._split(theta), X, fixed(weights))[1]
+        return values, gradient.reshape(theta.shape)
 
 
 class Copies(Model):
@@ -22,16 +103,14 @@ class Copies(Model):
     classes costs about as much as for one.
     """
 
+    _function: CopiesFunction
+
     def __init__(self, network: Network, copies: int) -> None:
         if not isinstance(network, Network) or network.num_outputs != 1:
             raise InputError(f"Copies needs a Network with one output, not {network!r:.100}.")
-        self.network, self.budget, self._listed = network, network.budget, True
-        self.num_outputs = whole_number(copies, "copies", minimum=1)
-        self.num_inputs, self.num_weights = network.num_inputs, copies * network.num_weights
-
-    @property
-    def input_names(self) -> list[str]:
-        return self.network.input_names
+        count = whole_number(copies, "copies", minimum=1)
+        super().__init__(CopiesFunction(function_of(network), count))
+        self.network = network
 
     @property
     def weight_names(self) -> list[str]:
@@ -63,84 +142,20 @@ class Copies(Model):
         """As `Network.gradient_variance`, (n, C, C·P)."""
         variance = self.network.gradient_variance(X, **options)
         shape = (1, self.num_outputs, len(variance), self.network.num_weights)
-        return self._block_diagonal(np.broadcast_to(variance.reshape(shape[2:]), shape))[0]
+        return self._function.block_diagonal(np.broadcast_to(variance.reshape(shape[2:]), shape))[0]
 
     def kernels(self, X: Any = None, X2: Any = None, **options: Any) -> Kernels:
         """As `Network.kernels`, (n, C, n2, C); zero between different copies."""
         kernels = self.network.kernels(X, X2, **options)
         self.budget.check_memory(32.0 * kernels.ntk.size * self.num_outputs**2, "The kernels")
-        shape = (len(kernels.ntk), kernels.ntk.shape[-1 - self.network._listed])
+        shape = (
+            len(kernels.ntk),
+            kernels.ntk.shape[-1 - function_of(self.network).shapes.has_output_axis],
+        )
         return kernels._mapped(lambda array: for_each_copy(array.reshape(shape), self.num_outputs))
 
     def __repr__(self) -> str:
         return f"<{self.num_outputs} Copies of {self.network!r}>"
-
-    @property
-    def _device(self) -> Device:
-        return self.network._device
-
-    def _split(self, theta: Floats) -> Floats:
-        return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
-
-    def _gathered(self, values: Floats) -> Floats:
-        by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
-        return by_copy.transpose(0, 2, 1).copy()
-
-    def _by_copy(self, values: Floats) -> Floats:
-        return values.transpose(0, 2, 1).reshape(len(values) * self.num_outputs, values.shape[1], 1)
-
-    def _block_diagonal(self, blocks: Floats) -> Floats:
-        """(S, C, n, P) as (S, n, C, C·P)."""
-        members, copies, rows, weights = blocks.shape
-        self.budget.check_memory(8.0 * blocks.size * copies, "The Jacobian")
-        whole = namespace(blocks).zeros((members, rows, copies, copies, weights))
-        for copy in range(copies):
-            whole[:, :, copy, copy] = blocks[:, copy]
-        return whole.reshape(members, rows, copies, self.num_weights)
-
-    def _draw(self, rng: np.random.Generator, size: int) -> Floats:
-        return self.network._draw(rng, size * self.num_outputs).reshape(size, self.num_weights)
-
-    def _values(self, theta: Floats, X: Floats) -> Floats:
-        return self._gathered(self.network._values(self._split(theta), X))
-
-    def _measured(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
-        return self._gathered(self.network._measured(self._split(theta), X, shots, rng))
-
-    def _measured_gradient(
-        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        gradient = self.network._measured_gradient(
-            self._split(theta), X, self._by_copy(cotangent), shots, rng
-        )
-        return gradient.reshape(theta.shape)
-
-    def _pull_back(
-        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
-    ) -> tuple[Floats, Floats]:
-        gradient, of_inputs = self.network._pull_back(
-            self._split(theta), X, self._by_copy(cotangent), by_inputs
-        )
-        return gradient.reshape(theta.shape), of_inputs
-
-    def _seconds(self, rows: int) -> float:
-        return self.num_outputs * self.network._seconds(rows)
-
-    def _without_offset(self, X: Floats) -> tuple["Copies", Floats]:
-        network, offset = self.network._without_offset(X)
-        return Copies(network, self.num_outputs), np.repeat(offset, self.num_outputs, axis=1)
-
-    def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        values, blocks = self.network._jacobian(self._split(theta), X)
-        shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)
-        return self._gathered(values), self._block_diagonal(blocks.reshape(shape))
-
-    def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
-        # A loss may couple the copies, so all their values come before any gradient.
-        values = self._values(theta, X)
-        weights = self._by_copy(cotangent(values, slice(None), slice(None)))
-        gradient = self.network._gradient(self._split(theta), X, fixed(weights))[1]
-        return values, gradient.reshape(theta.shape)
 
 
 def for_each_copy(kernel: Floats, copies: int) -> Floats:

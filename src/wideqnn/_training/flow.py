@@ -10,9 +10,9 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
-from wideqnn._forecast.dynamics import read_lengths
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer, State
+from wideqnn._training.schedules import read_lengths
 
 _EXPLICIT_GRADIENTS = 12  # for each step
 _IMPLICIT_GRADIENTS, _IMPLICIT_JACOBIANS = 1200, 60  # for a whole run, typically

@@ -8,36 +8,88 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent
-from wideqnn._forecast.dynamics import Spectrum, read_schedule
-from wideqnn._models.model import Model
+from wideqnn._models.function import Function
+from wideqnn._models.model import Model, function_of, shapes_of
 from wideqnn._training.record import Run
+from wideqnn._training.schedules import Spectrum, read_schedule
 
 _KEPT = 2  # expansions: the training rows, and those being recorded
+
+
+class LinearFunction(Function):
+    """The first-order expansion around `centre` (S, P). A `single` centre serves any ensemble."""
+
+    kind = "LinearModel"
+
+    def __init__(self, original: Function, centre: Floats, single: bool) -> None:
+        super().__init__(original.shapes, original.budget)
+        self.original = original
+        self.centre = centre
+        self.single = single
+        self._expansions: list[tuple[Floats, Floats, Floats]] = []
+
+    def expansion(self, X: Floats) -> tuple[Floats, Floats]:
+        """The values (S, n, C) and Jacobian (S, n·C, P) at θ₀."""
+        for rows, values, jacobian in self._expansions:
+            if np.array_equal(rows, X):
+                return values, jacobian
+        values, jacobian = self.original.jacobian(self.centre, X)
+        jacobian = jacobian.reshape(len(values), len(X) * self.num_outputs, self.num_weights)
+        self._expansions = [(X.copy(), values, jacobian), *self._expansions[: _KEPT - 1]]
+        return values, jacobian
+
+    def _check_members(self, count: int) -> None:
+        if not self.single and count != len(self.centre):
+            raise InputError(
+                f"The model was linearised around {len(self.centre)} networks, so theta needs "
+                f"as many, not {count}."
+            )
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        self._check_members(size)
+        return np.broadcast_to(self.centre, (size, self.num_weights)).copy()
+
+    def values(self, theta: Floats, X: Floats) -> Floats:
+        self._check_members(len(theta))
+        values, jacobian = self.expansion(X)
+        return values + (jacobian @ (theta - self.centre)[..., None]).reshape(
+            len(theta), *values.shape[1:]
+        )
+
+    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        values, jacobian = self.values(theta, X), self.expansion(X)[1]
+        self.budget.check_memory(8.0 * values.size * self.num_weights, "The Jacobian")
+        whole = np.broadcast_to(jacobian, (len(theta), *jacobian.shape[1:]))
+        return values, whole.reshape(*values.shape, self.num_weights).copy()
+
+    def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        values, jacobian = self.values(theta, X), self.expansion(X)[1]
+        weights = cotangent(values, slice(None), slice(None)).reshape(
+            len(theta), 1, jacobian.shape[1]
+        )
+        return values, (weights @ jacobian)[:, 0]
+
+    def for_members(self, members: slice) -> Function:
+        return self if self.single else LinearFunction(self.original, self.centre[members], False)
 
 
 class LinearModel(Model):
     """f(θ₀, x) + ∇f(θ₀, x)·(θ − θ₀) (Melchor Hernandez et al., 4.10). `init` gives θ₀."""
 
+    _function: LinearFunction
+
     def __init__(self, model: Model, theta: Any) -> None:
         if not isinstance(model, Model):
             raise InputError(f"linearize needs a model such as a Network, not {model!r:.80}.")
-        self.model, self.budget, self._listed = model, model.budget, model._listed
-        self.num_weights, self.num_inputs, self.num_outputs = (
-            model.num_weights,
-            model.num_inputs,
-            model.num_outputs,
-        )
-        centre, self._single = model._weights(theta)
-        self._centre = centre.copy()
-        self._expansions: list[tuple[Floats, Floats, Floats]] = []
-
-    @property
-    def input_names(self) -> list[str]:
-        return self.model.input_names
+        centre, single = shapes_of(model).read_weights(theta)
+        super().__init__(LinearFunction(function_of(model), centre.copy(), single))
+        self.model = model
 
     def init(self, seed: Any = None, size: int | None = None) -> Floats:
         """The weights around which the model was linearised."""
-        return super().init(seed, size if size is not None or self._single else len(self._centre))
+        return super().init(
+            seed, size if size is not None or self._function.single else len(self._function.centre)
+        )
 
     def trained(
         self,
@@ -49,17 +101,19 @@ class LinearModel(Model):
         learning_rate: float | None = None,
     ) -> Floats:
         """The weights after training on ½‖f − y‖² from θ₀, in closed form."""
-        X = self._inputs(X)
-        values, jacobians = self._expansion(X)
-        residuals = (self._targets(y, len(X), "y", len(values)) - values).reshape(len(values), -1)
-        theta = self._centre.copy()
+        X = self._shapes.read_inputs(X)
+        values, jacobians = self._function.expansion(X)
+        residuals = (self._shapes.read_targets(y, len(X), "y", len(values)) - values).reshape(
+            len(values), -1
+        )
+        theta = self._function.centre.copy()
         for own, jacobian, residual in zip(theta, jacobians, residuals, strict=True):
             spectrum = Spectrum(jacobian @ jacobian.T)
             gains = spectrum.progress(
                 read_schedule(time, steps, learning_rate, spectrum, len(X)).single()
             )[1]
             own += spectrum.vectors @ (gains * (residual @ spectrum.vectors)) @ jacobian
-        return theta[0] if self._single else theta
+        return theta[0] if self._function.single else theta
 
     def predict(
         self, X: Any, y: Any, X_test: Any, time: float | None = None, **steps: Any
@@ -69,50 +123,6 @@ class LinearModel(Model):
 
     def __repr__(self) -> str:
         return f"<Linearisation of {self.model!r}>"
-
-    def _expansion(self, X: Floats) -> tuple[Floats, Floats]:
-        """The values (S, n, C) and Jacobian (S, n·C, P) at θ₀."""
-        for rows, values, jacobian in self._expansions:
-            if np.array_equal(rows, X):
-                return values, jacobian
-        values, jacobian = self.model._jacobian(self._centre, X)
-        jacobian = jacobian.reshape(len(values), len(X) * self.num_outputs, self.num_weights)
-        self._expansions = [(X.copy(), values, jacobian), *self._expansions[: _KEPT - 1]]
-        return values, jacobian
-
-    def _members(self, count: int) -> None:
-        if not self._single and count != len(self._centre):
-            raise InputError(
-                f"The model was linearised around {len(self._centre)} networks, so theta needs "
-                f"as many, not {count}."
-            )
-
-    def _draw(self, rng: np.random.Generator, size: int) -> Floats:
-        self._members(size)
-        return np.broadcast_to(self._centre, (size, self.num_weights)).copy()
-
-    def _values(self, theta: Floats, X: Floats) -> Floats:
-        self._members(len(theta))
-        values, jacobian = self._expansion(X)
-        return values + (jacobian @ (theta - self._centre)[..., None]).reshape(
-            len(theta), *values.shape[1:]
-        )
-
-    def _jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        values, jacobian = self._values(theta, X), self._expansion(X)[1]
-        self.budget.check_memory(8.0 * values.size * self.num_weights, "The Jacobian")
-        whole = np.broadcast_to(jacobian, (len(theta), *jacobian.shape[1:]))
-        return values, whole.reshape(*values.shape, self.num_weights).copy()
-
-    def _gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
-        values, jacobian = self._values(theta, X), self._expansion(X)[1]
-        weights = cotangent(values, slice(None), slice(None)).reshape(
-            len(theta), 1, jacobian.shape[1]
-        )
-        return values, (weights @ jacobian)[:, 0]
-
-    def _for_members(self, members: slice) -> Model:
-        return self if self._single else LinearModel(self.model, self._centre[members])
 
 
 def linearize(model: Model, theta: Any) -> LinearModel:
@@ -135,15 +145,17 @@ class Laziness:
 def laziness(run: Run, X_test: Any = None) -> Laziness:
     """How far a run strayed from its linearisation, which is trained in the same way."""
     model, X = run.model, run._X
-    rows = X if X_test is None else np.vstack([X, model._inputs(X_test, "X_test")])
+    rows = X if X_test is None else np.vstack([X, shapes_of(model).read_inputs(X_test, "X_test")])
     start, end = np.atleast_2d(run.initial_theta), np.atleast_2d(run.theta)
     before, after = (
         model.empirical_ntk(theta, X).reshape(len(theta), -1) for theta in (start, end)
     )
     linear = linearize(model, run.initial_theta)
     gaps = np.abs(
-        model._values(end, rows)
-        - linear._values(np.atleast_2d(run._job.repeat(linear, len(run.times) - 1).theta), rows)
+        function_of(model).values(end, rows)
+        - function_of(linear).values(
+            np.atleast_2d(run._job.repeat(linear, len(run.times) - 1).theta), rows
+        )
     )
     measures = (
         np.abs(end - start).max(axis=1),

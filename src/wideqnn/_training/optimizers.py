@@ -11,8 +11,8 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
-from wideqnn._forecast.dynamics import describe_rate
 from wideqnn._training.objective import Objective
+from wideqnn._training.schedules import describe_rate
 
 _BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the curvature
 

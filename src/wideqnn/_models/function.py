@@ -1,0 +1,91 @@
+"""The internal interface of a model.
+
+Users hold a `Model`, which validates their arguments and shapes their results. The work is done by
+its `Function`, which the rest of the library gets from `function_of(model)`. A function validates
+nothing, and its arrays always have every axis:
+
+    theta      (S, P)         S members of an ensemble, P weights
+    X          (n, d)         n rows, d inputs
+    values     (S, n, C)      C outputs
+    Jacobian   (S, n, C, P)
+
+`function.shapes` turns a user's arguments into these, and results back.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._budget import Budget
+from wideqnn._errors import UnsupportedError
+from wideqnn._evaluate.cotangent import Cotangent, fixed
+from wideqnn._models.devices import CPU, Device
+from wideqnn._models.shapes import Shapes
+
+
+class Function(ABC):
+    """f(theta, X) on fixed shapes.
+
+    `values`, `jacobian` and `gradient` take NumPy arrays or arrays on `device`, and answer in kind.
+    """
+
+    kind = "model"  # what messages call it
+
+    def __init__(self, shapes: Shapes, budget: Budget, device: Device = CPU) -> None:
+        self.shapes = shapes
+        self.budget = budget
+        self.device = device
+        self.num_weights = shapes.num_weights
+        self.num_inputs = len(shapes.input_names)
+        self.num_outputs = shapes.num_outputs
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        """Initial weights, (S, P)."""
+
+    @abstractmethod
+    def values(self, theta: Floats, X: Floats) -> Floats:
+        """The values, (S, n, C)."""
+
+    @abstractmethod
+    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        """The values, and their derivatives by the weights, (S, n, C, P)."""
+
+    @abstractmethod
+    def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        """The values, and the gradient (S, P) of Σ cotangent·values."""
+
+    def pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        """The gradients of Σ cotangent·values by the weights (S, P) and, if asked, the inputs (n, d)."""
+        if by_inputs:
+            raise UnsupportedError(f"A {self.kind} has no derivatives by its inputs.")
+        return self.gradient(theta, X, fixed(cotangent))[1], np.empty((len(X), 0))
+
+    def measured_values(
+        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        """The values as estimated from finite shots."""
+        raise UnsupportedError(f"A {self.kind} cannot be measured with shots.")
+
+    def measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        """The gradient as estimated by the parameter-shift rule."""
+        raise UnsupportedError(
+            f"A {self.kind} has no parameter-shift gradient. Train it without shots."
+        )
+
+    def gradient_seconds(self, rows: int) -> float:
+        """The rough time of one member's gradient. This default suits a matrix product."""
+        return 5e-10 * rows * self.num_outputs * self.num_weights
+
+    def split_offset(self, X: Floats) -> tuple["Function", Floats]:
+        """A function and a fixed (n, C) that add up to this one, so that training finds that once."""
+        return self, np.zeros((len(X), self.num_outputs))
+
+    def for_members(self, members: slice) -> "Function":
+        """The function that serves this part of an ensemble."""
+        return self

@@ -1,0 +1,249 @@
+"""What a `Network` computes, on fixed shapes."""
+
+import copy
+
+import numpy as np
+
+from wideqnn._arrays import Floats, beside, on_host
+from wideqnn._budget import Budget
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.observables import Observables
+from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._evaluate.cotangent import Cotangent, fixed
+from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._kernels.result import Kernels
+from wideqnn._kernels.sampled import Sampling
+from wideqnn._models.average import Average
+from wideqnn._models.computation import Computation
+from wideqnn._models.devices import Device
+from wideqnn._models.function import Function
+from wideqnn._models.shapes import Shapes
+
+DEFAULT_SAMPLING = Sampling()
+
+
+class NetworkFunction(Function):
+    """⟨O⟩ / norm, less its mean over the initial weights if it is centred.
+
+    `computation` holds the compiled circuit, which functions share if they differ only in their
+    norm or centring. Averages take a `method`, "auto", "exact" or "sample", and "auto" is exact
+    wherever that is within reach.
+    """
+
+    kind = "Network"
+
+    def __init__(
+        self,
+        computation: Computation,
+        norm: float = 1.0,
+        *,
+        is_centered: bool = False,
+        has_default_observable: bool = False,
+    ) -> None:
+        circuit = computation.circuit
+        observables = computation.observables
+        leaves = range(circuit.num_weights, circuit.num_weights + circuit.num_inputs)
+        shapes = Shapes(
+            circuit.num_weights,
+            tuple(map(circuit.name_of, leaves)),
+            len(observables.constants),
+            observables.listed,
+        )
+        super().__init__(shapes, computation.budget, computation.device)
+        self.computation = computation
+        self.circuit = circuit
+        self.observables = observables
+        self.norm = norm
+        self.is_centered = is_centered
+        self.has_default_observable = has_default_observable
+        self._last_offset: tuple[Floats, Floats] | None = None
+
+    # Related functions
+
+    def changed(
+        self, *, norm: float | None = None, is_centered: bool | None = None
+    ) -> "NetworkFunction":
+        """The same compiled circuit, with another norm or centring."""
+        function = copy.copy(self)
+        function.norm = self.norm if norm is None else norm
+        function.is_centered = self.is_centered if is_centered is None else is_centered
+        function._last_offset = None
+        return function
+
+    def rebuilt(
+        self,
+        *,
+        circuit: FrozenCircuit | None = None,
+        observables: Observables | None = None,
+        device: Device | None = None,
+        budget: Budget | None = None,
+    ) -> "NetworkFunction":
+        """The function with these parts replaced, to be compiled anew."""
+        computation = Computation(
+            circuit or self.circuit,
+            observables or self.observables,
+            self.computation.init,
+            budget or self.budget,
+            self.computation.strategy,
+            device or self.device,
+        )
+        return NetworkFunction(
+            computation,
+            self.norm,
+            is_centered=self.is_centered,
+            has_default_observable=self.has_default_observable,
+        )
+
+    def by_term(self) -> "NetworkFunction":
+        """The uncentred function with one output for each term."""
+        count = len(self.observables.outputs)
+        terms = self.observables._replace(
+            outputs=np.arange(count), constants=np.zeros(count), listed=True
+        )
+        return self.rebuilt(observables=terms).changed(is_centered=False)
+
+    def split_offset(self, X: Floats) -> tuple["NetworkFunction", Floats]:
+        uncentered = self.changed(is_centered=False)
+        return uncentered, self.added_constant(X) - uncentered.added_constant(X)
+
+    # Values and derivatives
+
+    def draw(self, rng: np.random.Generator, size: int) -> Floats:
+        self.budget.check_memory(
+            8.0 * size * self.num_weights, "The weights", "Use a smaller ensemble"
+        )
+        return self.computation.law.sample(rng, (size, self.num_weights))
+
+    def added_constant(self, X: Floats) -> Floats:
+        """What is added to the sum of the Pauli terms over the norm, (n, C).
+
+        It is the observable's multiple of the identity or, if centred, minus the terms' mean.
+        """
+        if not self.is_centered:
+            constants = self.observables.constants / self.norm
+            return beside(X, constants)[None].repeat(len(X), axis=0)
+        rows = on_host(X)
+        last = self._last_offset  # Training asks for the same rows again and again.
+        if last is None or not np.array_equal(last[0], rows):
+            moments = self.computation.moments("auto", DEFAULT_SAMPLING, doubled=False)
+            last = self._last_offset = rows.copy(), -moments.mean(rows, 1 / self.norm)
+        return beside(X, last[1])
+
+    def values(self, theta: Floats, X: Floats) -> Floats:
+        evaluator = self.computation.summing_evaluator
+        return evaluator.values(theta, X, 1 / self.norm) + self.added_constant(X)
+
+    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        return self.jacobians(theta, X, by_inputs=False)[:2]
+
+    def jacobians(self, theta: Floats, X: Floats, by_inputs: bool) -> tuple[Floats, Floats, Floats]:
+        """The values, and their derivatives by the weights and, if asked, the inputs (S, n, C, d)."""
+        evaluator = self._input_evaluator() if by_inputs else self.computation.evaluator
+        values, jacobian, input_jacobian = evaluator.jacobian(theta, X, 1 / self.norm)
+        return values + self.added_constant(X), jacobian, input_jacobian
+
+    def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        constant = self.added_constant(X)
+
+        def shifted(values: Floats, members: slice, rows: slice) -> Floats:
+            return cotangent(values + constant[rows], members, rows)
+
+        evaluator = self.computation.summing_evaluator
+        values, gradient, _ = evaluator.gradient(theta, X, shifted, 1 / self.norm)
+        return values + constant, gradient
+
+    def pull_back(
+        self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        evaluator = self._input_evaluator() if by_inputs else self.computation.summing_evaluator
+        return evaluator.gradient(theta, X, fixed(cotangent), 1 / self.norm)[1:]
+
+    def measured_values(
+        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        sums = self.computation.shots.sample(theta, X, shots, rng)
+        return sums / self.norm + self.added_constant(X)
+
+    def measured_gradient(
+        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        shifts = self.computation.parameter_shift
+        return shifts.gradient(theta, X, cotangent, shots, rng) / self.norm
+
+    def gradient_seconds(self, rows: int) -> float:
+        return rows * self.computation.summing_evaluator.seconds
+
+    def _input_evaluator(self) -> Evaluator:
+        if self.is_centered and (not self.has_exact_mean or self.computation.has_mean()):
+            raise UnsupportedError(
+                "The mean that centered() subtracts has no derivative by the inputs. "
+                "Use the network before centring."
+            )
+        return self.computation.input_evaluator
+
+    # Averages over the initial weights
+
+    @property
+    def has_exact_mean(self) -> bool:
+        """Whether the exact mean is within reach."""
+        return self.computation.refusal(doubled=False) is None
+
+    @property
+    def has_exact_kernels(self) -> bool:
+        """Whether exact kernels and variances are within reach."""
+        return self.why_kernels_are_sampled() is None
+
+    def why_kernels_are_sampled(self) -> InputError | None:
+        """The error that asking for exact kernels would raise, if any."""
+        return self.computation.refusal(doubled=True)
+
+    def mean(
+        self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
+    ) -> Average:
+        """E f, (n, C)."""
+        if self.is_centered:
+            return _average(np.zeros((len(X), self.num_outputs)))
+        moments = self.computation.moments(method, sampling, doubled=False)
+        terms = _average(moments.mean(X, 1 / self.norm))
+        return terms._replace(value=terms.value + self.observables.constants / self.norm)
+
+    def variance(
+        self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
+    ) -> Average:
+        """Var f, (n, C)."""
+        return _average(self.computation.moments(method, sampling).variance(X, 1 / self.norm))
+
+    def gradient_variance(
+        self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
+    ) -> Average:
+        """The variance of each derivative, (n, C, P)."""
+        moments = self.computation.moments(method, sampling)
+        return _average(moments.gradient_variance(X, 1 / self.norm))
+
+    def kernels(
+        self,
+        X: Floats,
+        X2: Floats | None = None,
+        method: str = "auto",
+        sampling: Sampling = DEFAULT_SAMPLING,
+    ) -> Kernels:
+        """The analytic NTK and the covariance, each (n, C, n2, C)."""
+        X2 = None if X2 is not None and np.array_equal(X, X2) else X2
+        entries = float(len(X)) * len(X if X2 is None else X2) * self.num_outputs**2
+        self.budget.check_memory(
+            16 * entries,
+            f"Two kernels of {entries:,.0f} entries",
+            "Use fewer rows or kernels(..., out=folder)",
+        )
+        return self.computation.moments(method, sampling).kernels(X, X2, 1 / self.norm)
+
+    def exact_ntk_diagonal(self, X: Floats) -> Floats:
+        """The analytic NTK of each row with itself, (n, C). It needs `has_exact_kernels`."""
+        return self.computation.ntk_diagonal(X, 1 / self.norm)
+
+
+def _average(result: Floats | Average) -> Average:
+    """Exact moments are bare arrays."""
+    if isinstance(result, Average):
+        return result
+    return Average(result, np.broadcast_to(0.0, result.shape), "exact")
