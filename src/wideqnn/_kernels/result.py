@@ -1,11 +1,29 @@
-"""What `Network.kernels` returns."""
+"""Averages over the initial weights, each with its error and method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Floats
+
+AveragingMethod = Literal["auto", "exact", "sample"]
+
+
+class Average(NamedTuple):
+    """`error` is the standard error of each entry of `value`. It is zero if the method is "exact"."""
+
+    value: Floats
+    error: Floats
+    method: Literal["exact", "sample"]
+
+    @property
+    def is_exact(self) -> bool:
+        return self.method == "exact"
+
+    def mean(self, axis: int) -> Floats:  # until _diagnosis has moved to function_of
+        return self.value.mean(axis=axis)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,7 @@ from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.laws import Law
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.evaluator import Evaluator
-from wideqnn._kernels.result import Kernels
+from wideqnn._kernels.result import Average, Kernels
 from wideqnn._progress import task
 
 PARTS = 8  # independent estimates of the NTK, from which a forecast finds its own error
@@ -39,8 +39,13 @@ def read_sampling(rtol: float, seed: int) -> Sampling:
     return Sampling(positive_number(rtol, "rtol"), whole_number(seed, "seed"))
 
 
+def _variance(total: Floats, squares: Floats, count: int) -> Floats:
+    """The unbiased variance of some draws, from their sum and the sum of their squares."""
+    return np.maximum(squares - total**2 / count, 0) / (count - 1)
+
+
 class SampledMoments:
-    """The calls of `ExactMoments`."""
+    """It has the methods of `ExactMoments`, but each result comes with its standard error."""
 
     def __init__(self, evaluator: Evaluator, law: Law, budget: Budget, sampling: Sampling) -> None:
         self._evaluator, self._law, self._budget, self._sampling = evaluator, law, budget, sampling
@@ -66,24 +71,36 @@ class SampledMoments:
         draws = self._draws(rng, count, len(X) * self._outputs)
         return np.concatenate([self._evaluator.values(theta, X, scale) for theta in draws])
 
-    def mean(self, X: Floats, scale: float) -> Floats:
-        draws = self._draws(self._rng(), self._gaussian_draws, len(X) * self._outputs)
-        sums = (self._evaluator.values(theta, X, scale).sum(axis=0) for theta in draws)
-        return sum(sums, np.zeros((len(X), self._outputs))) / self._gaussian_draws
+    def mean(self, X: Floats, scale: float) -> Average:
+        count = self._gaussian_draws
+        total = np.zeros((len(X), self._outputs))
+        squares = np.zeros(total.shape)
+        for theta in self._draws(self._rng(), count, total.size):
+            values = self._evaluator.values(theta, X, scale)
+            total += values.sum(axis=0)
+            squares += np.square(values).sum(axis=0)
+        return Average(total / count, np.sqrt(_variance(total, squares, count) / count), "sample")
 
-    def variance(self, X: Floats, scale: float) -> Floats:
+    def variance(self, X: Floats, scale: float) -> Average:
         count = self._sampling.samples[1] if self._sampling.samples else self._gaussian_draws
-        return self._values(self._rng(), count, X, scale).var(axis=0, ddof=1)
+        values = self._values(self._rng(), count, X, scale)
+        error = np.square(values - values.mean(axis=0)).std(axis=0) / math.sqrt(count)
+        return Average(values.var(axis=0, ddof=1), error, "sample")
 
-    def gradient_variance(self, X: Floats, scale: float) -> Floats:
-        count, shape = self._gaussian_draws, (len(X), self._outputs, self._weights)
-        self._budget.check_memory(24.0 * math.prod(shape), "The gradients' variances")
-        first, second = np.zeros(shape), np.zeros(shape)
-        for theta in self._draws(self._rng(), count, first.size):
+    def gradient_variance(self, X: Floats, scale: float) -> Average:
+        """The error is that of the mean square, which is the variance unless the mean drifts."""
+        count = self._gaussian_draws
+        shape = (len(X), self._outputs, self._weights)
+        self._budget.check_memory(40.0 * math.prod(shape), "The gradients' variances")
+        total, squares, fourth_powers = np.zeros((3, *shape))
+        for theta in self._draws(self._rng(), count, total.size):
             jacobians = self._evaluator.jacobian(theta, X, scale)[1]
-            first += jacobians.sum(axis=0)
-            second += np.einsum("s...,s...->...", jacobians, jacobians)
-        return np.maximum(second - first**2 / count, 0) / (count - 1)
+            total += jacobians.sum(axis=0)
+            squared = np.square(jacobians, out=jacobians)
+            squares += squared.sum(axis=0)
+            fourth_powers += np.einsum("s...,s...->...", squared, squared)
+        error = np.sqrt(_variance(squares, fourth_powers, count) / count)
+        return Average(_variance(total, squares, count), error, "sample")
 
     def kernels(self, X: Floats, X2: Floats | None, scale: float) -> Kernels:
         rows = X if X2 is None else np.concatenate([X, X2])

@@ -12,15 +12,14 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number
-from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.laws import Law
 from wideqnn._circuit.observables import read_observables
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._kernels.blocks import kernels_in_blocks
-from wideqnn._kernels.result import Kernels
+from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import read_sampling
-from wideqnn._models.average import Average
 from wideqnn._models.computation import Computation
 from wideqnn._models.devices import find_device
 from wideqnn._models.light_cones import LightCones
@@ -70,7 +69,7 @@ class Network(Model):
             init.parameters(circuit.num_weights)
         observables = read_observables(observable, circuit.num_qubits)
         computation = Computation(
-            circuit._freeze(), observables, init, budget or Budget(), strategy or Strategy()
+            freeze(circuit), observables, init, budget or Budget(), strategy or Strategy()
         )
         super().__init__(
             NetworkFunction(
@@ -88,7 +87,7 @@ class Network(Model):
     @property
     def circuit(self) -> Circuit:
         """A copy of the circuit, to extend or to export with `to_qiskit` or `to_qasm`."""
-        return Circuit._from(self._function.circuit)
+        return thaw(self._function.circuit)
 
     @property
     def norm(self) -> float:
@@ -199,10 +198,10 @@ class Network(Model):
         X = self._shapes.read_inputs(X)
         if not len(X):
             raise InputError("X has no rows, so there is no variance to normalise by.")
-        bare = self._function.changed(norm=1.0, is_centered=False)
+        bare = self._function.changed(norm=1.0)
         variance = float(bare.variance(X).value.max())
         # The variance is a difference of second moments, so it is known only beside them.
-        floor = 1e-13 * float(np.square(bare.mean(X).value - bare.observables.constants).max())
+        floor = 1e-13 * float(np.square(bare.mean_of_terms(X).value).max())
         if not variance > floor / max(len(self._function.observables.outputs), 1):
             raise UntrainableError(
                 "The network does not vary with its weights on these rows, so it cannot be "
@@ -223,9 +222,7 @@ class Network(Model):
 
     def with_noise(self, **model: Any) -> "Network":
         """This network on `circuit.with_noise(**model)`."""
-        return as_network(
-            self._function.rebuilt(circuit=self.circuit.with_noise(**model)._freeze())
-        )
+        return as_network(self._function.rebuilt(circuit=freeze(self.circuit.with_noise(**model))))
 
     def infinite_width(self) -> "Network":
         """A small network whose mean and kernels are this one's at infinite width.

@@ -4,16 +4,15 @@ import copy
 
 import numpy as np
 
-from wideqnn._arrays import Floats, beside, on_host
+from wideqnn._arrays import Floats, moved_like, on_host
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._evaluate.evaluator import Evaluator
-from wideqnn._kernels.result import Kernels
+from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import Sampling
-from wideqnn._models.average import Average
 from wideqnn._models.computation import Computation
 from wideqnn._models.devices import Device
 from wideqnn._models.function import Function
@@ -121,13 +120,12 @@ class NetworkFunction(Function):
         """
         if not self.is_centered:
             constants = self.observables.constants / self.norm
-            return beside(X, constants)[None].repeat(len(X), axis=0)
+            return moved_like(X, constants)[None].repeat(len(X), axis=0)
         rows = on_host(X)
         last = self._last_offset  # Training asks for the same rows again and again.
         if last is None or not np.array_equal(last[0], rows):
-            moments = self.computation.moments("auto", DEFAULT_SAMPLING, doubled=False)
-            last = self._last_offset = rows.copy(), -moments.mean(rows, 1 / self.norm)
-        return beside(X, last[1])
+            last = self._last_offset = rows.copy(), -self.mean_of_terms(rows).value
+        return moved_like(X, last[1])
 
     def values(self, theta: Floats, X: Floats) -> Floats:
         evaluator = self.computation.summing_evaluator
@@ -203,9 +201,15 @@ class NetworkFunction(Function):
         """E f, (n, C)."""
         if self.is_centered:
             return _average(np.zeros((len(X), self.num_outputs)))
-        moments = self.computation.moments(method, sampling, doubled=False)
-        terms = _average(moments.mean(X, 1 / self.norm))
+        terms = self.mean_of_terms(X, method, sampling)
         return terms._replace(value=terms.value + self.observables.constants / self.norm)
+
+    def mean_of_terms(
+        self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
+    ) -> Average:
+        """The mean before centring and without the observable's multiple of the identity, (n, C)."""
+        moments = self.computation.moments(method, sampling, doubled=False)
+        return _average(moments.mean(X, 1 / self.norm))
 
     def variance(
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
