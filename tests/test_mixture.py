@@ -16,6 +16,7 @@ from reference import (
 )
 
 import wideqnn as wq
+from wideqnn._models.model import function_of
 
 X, Y = wq.ThreeSpin(3).sample(12, seed=0)
 X = 0.5 * np.pi * X / np.sqrt(3)
@@ -61,7 +62,7 @@ def test_random_experts(seed, factored, monkeypatch):
         norm=2.0, init=wq.Normal(0, 1)
     )
     mixture = wq.Mixture(net, 5)
-    assert (mixture._kinds[0][1].factored is not None) == (net.num_outputs == 1)
+    assert (function_of(mixture).kinds[0][1].factored is not None) == (net.num_outputs == 1)
     check(mixture, [net], X[: seed % 12 + 1, :2])
 
 

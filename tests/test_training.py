@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from test_kernels import correlated_ring
 
 import wideqnn as wq
+from wideqnn._models.network_function import NetworkFunction
 
 RNG = np.random.default_rng(0)
 X, X_TEST, Y = RNG.uniform(-2, 2, (6, 3)), RNG.uniform(-2, 2, (4, 3)), RNG.normal(size=6)
@@ -71,7 +72,7 @@ def test_flow_on_the_linear_model_matches_its_closed_form(time, rows):
 
 def test_a_stiff_flow_takes_few_gradients_and_matches_a_dense_solver(monkeypatch):
     net, rows, calls = wide(6, 2), 0.1 * X, []
-    theta, gradient = net.init(0), wq.Network._gradient
+    theta, gradient = net.init(0), NetworkFunction.gradient
     exact = solve_ivp(
         lambda _, w: -net.loss_and_gradient(w, rows, 0.1 * Y)[1],
         (0, 2000),
@@ -80,7 +81,7 @@ def test_a_stiff_flow_takes_few_gradients_and_matches_a_dense_solver(monkeypatch
         rtol=1e-11,
         atol=1e-12,
     )
-    monkeypatch.setattr(wq.Network, "_gradient", lambda *a: calls.append(1) or gradient(*a))
+    monkeypatch.setattr(NetworkFunction, "gradient", lambda *a: calls.append(1) or gradient(*a))
     run = wq.train(net, rows, 0.1 * Y, theta, wq.GradientFlow(2000.0))
     assert_close(net(run.theta, X_TEST), net(exact.y[:, -1], X_TEST), 1e-4)
     assert (

@@ -10,6 +10,7 @@ import numpy as np
 from wideqnn._errors import InputError
 from wideqnn._extras import require
 from wideqnn._interop.derivatives import check_model, keeps_jacobian
+from wideqnn._models.model import function_of, shapes_of
 
 if TYPE_CHECKING:
     import jax
@@ -30,9 +31,9 @@ def as_function(model: Any) -> Callable[..., Any]:
     jnp, outputs = jax.numpy, model.num_outputs
 
     def values(theta: Any, X: Any) -> Any:
-        return _on_host(lambda *a: [model._values(*a)], [(len(theta), len(X), outputs)], theta, X)[
-            0
-        ]
+        return _on_host(
+            lambda *a: [function_of(model).values(*a)], [(len(theta), len(X), outputs)], theta, X
+        )[0]
 
     with_jacobian, with_pull_back = jax.custom_jvp(values), jax.custom_vjp(values)
 
@@ -43,7 +44,9 @@ def as_function(model: Any) -> Callable[..., Any]:
         ]
         shape = (len(primals[0]), len(primals[1]), outputs)
         shapes = [shape, (*shape, model.num_weights), (*shape, model.num_inputs * moves[1])]
-        result, *jacobians = _on_host(lambda *a: model._jacobians(*a, moves[1]), shapes, *primals)
+        result, *jacobians = _on_host(
+            lambda *a: function_of(model).jacobians(*a, moves[1]), shapes, *primals
+        )
         parts = zip(("sncp,sp->snc", "sncd,nd->snc"), jacobians, tangents, moves, strict=True)
         return result, sum(
             (jnp.einsum(*part[:3]) for part in parts if part[3]), jnp.zeros_like(result)
@@ -58,7 +61,7 @@ def as_function(model: Any) -> Callable[..., Any]:
             return None, None
         shapes = [theta.shape, (len(X), model.num_inputs * by_inputs)]
         by_weight, by_row = _on_host(
-            lambda *a: model._pull_back(*a, by_inputs), shapes, theta, X, cotangent
+            lambda *a: function_of(model).pull_back(*a, by_inputs), shapes, theta, X, cotangent
         )
         return by_weight, by_row if by_inputs else None
 
@@ -76,7 +79,9 @@ def as_function(model: Any) -> Callable[..., Any]:
                 )
         members, rows = jnp.atleast_2d(theta), jnp.atleast_2d(X)
         call = with_jacobian if keeps_jacobian(model, len(members) * len(rows)) else with_pull_back
-        return call(members, rows).reshape((*theta.shape[:-1], *X.shape[:-1], *model._shape(0)[1:]))
+        return call(members, rows).reshape(
+            (*theta.shape[:-1], *X.shape[:-1], *shapes_of(model).of_values(0)[1:])
+        )
 
     return function
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from wideqnn._extras import require
 from wideqnn._interop.derivatives import check_model, keeps_jacobian
+from wideqnn._models.model import function_of, shapes_of
 
 if TYPE_CHECKING:
     import torch
@@ -28,7 +29,7 @@ class QuantumLayer(torch.nn.Module):
         self.model = check_model(model)
         if theta is None:
             theta = model.init(int(torch.randint(2**62, ())))
-        model._weights(theta)
+        shapes_of(model).read_weights(theta)
         self.weight = torch.nn.Parameter(
             torch.tensor(np.asarray(theta), dtype=dtype or torch.get_default_dtype())
         )
@@ -39,7 +40,7 @@ class QuantumLayer(torch.nn.Module):
         rows = inputs.reshape(inputs.shape[:-1].numel(), inputs.shape[-1])
         values = _Evaluate.apply(self.model, self.weight, rows, torch.is_grad_enabled())
         values = values.reshape(
-            (*self.weight.shape[:-1], *inputs.shape[:-1], *self.model._shape(0)[1:])
+            (*self.weight.shape[:-1], *inputs.shape[:-1], *shapes_of(self.model).of_values(0)[1:])
         )
         return values.to(
             inputs.device, inputs.dtype if inputs.is_floating_point() else self.weight.dtype
@@ -56,7 +57,10 @@ def _as_array(tensor: Any) -> Any:
 class _Evaluate(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, model: Any, weight: Any, rows: Any, differentiable: bool) -> Any:
-        theta, X = model._weights(_as_array(weight))[0], model._inputs(_as_array(rows))
+        theta, X = (
+            shapes_of(model).read_weights(_as_array(weight))[0],
+            shapes_of(model).read_inputs(_as_array(rows)),
+        )
         context.model, context.arrays, context.jacobians = model, (theta, X), None
         context.likes = [(tensor.shape, tensor.device, tensor.dtype) for tensor in (weight, rows)]
         if not (
@@ -64,8 +68,10 @@ class _Evaluate(torch.autograd.Function):
             and any(context.needs_input_grad)
             and keeps_jacobian(model, len(theta) * len(X))
         ):
-            return torch.from_numpy(model._values(theta, X))
-        values, *context.jacobians = model._jacobians(theta, X, context.needs_input_grad[2])
+            return torch.from_numpy(function_of(model).values(theta, X))
+        values, *context.jacobians = function_of(model).jacobians(
+            theta, X, context.needs_input_grad[2]
+        )
         return torch.from_numpy(values)
 
     @staticmethod
@@ -73,7 +79,7 @@ class _Evaluate(torch.autograd.Function):
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
         weights, by_inputs = _as_array(cotangent), context.needs_input_grad[2]
         if context.jacobians is None:
-            gradients = context.model._pull_back(*context.arrays, weights, by_inputs)
+            gradients = function_of(context.model).pull_back(*context.arrays, weights, by_inputs)
         else:
             by_weight, by_row = context.jacobians
             gradients = (

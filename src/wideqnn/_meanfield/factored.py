@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Floats, beside, owners_of
+from wideqnn._arrays import Array, Bools, Floats, moved_like, owners_of
 from wideqnn._circuit.gates import MATRICES, Gate
 from wideqnn._circuit.observables import Observables
 from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
@@ -60,7 +60,7 @@ class Factorisation:
         """ψ(x), (n, 2^q). Training asks for the same rows again and again."""
         last = self._last
         if last is None or type(last[0]) is not type(X) or not np.array_equal(last[0], X):
-            last = self._last = X.copy(), self.encoder.states(beside(X, self._no_weights), X)[0]
+            last = self._last = X.copy(), self.encoder.states(moved_like(X, self._no_weights), X)[0]
         return last[1]
 
     def rows_for(self, starts: Array) -> Floats:
@@ -136,10 +136,10 @@ class FactoredExperts:
         )
         return gradient.reshape(weights.shape), forms.reshape(
             members, experts, len(self._eigenvalues)
-        ) @ beside(X, self._eigenvalues)
+        ) @ moved_like(X, self._eigenvalues)
 
     def _masses(self, coefficients: Floats) -> Floats:
-        return (coefficients[..., None] * beside(coefficients, self._eigenvalues)).reshape(
+        return (coefficients[..., None] * moved_like(coefficients, self._eigenvalues)).reshape(
             len(coefficients), coefficients.shape[1] * len(self._eigenvalues)
         )
 

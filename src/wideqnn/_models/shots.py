@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints, owners_of, take_rows
 from wideqnn._budget import Budget
-from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.circuit import freeze, thaw
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables, Term, TermSum, read_observables
 from wideqnn._compile.cones import Side, Tiles, Walker
@@ -184,13 +184,11 @@ class _Group:
         """The outcomes' law and each one's values, if the measured qubits' cone is small."""
         if len(self._basis) > _MOST_MEASURED_QUBITS:
             return None
-        circuit, qubits = Circuit._from(self._circuit), list(self._basis)
+        circuit, qubits = thaw(self._circuit), list(self._basis)
         circuit.ry(-np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "X"])
         circuit.rx(np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "Y"])
         projector = TermSum([Term(1.0, "0" * len(qubits), qubits)])
-        if (
-            outcomes := Outcomes.if_small(self._program(circuit._freeze(), [projector])[0])
-        ) is None:
+        if (outcomes := Outcomes.if_small(self._program(freeze(circuit), [projector])[0])) is None:
             return None
         values = np.zeros((len(outcomes.bits), len(self.outputs)))
         for term, output in zip(self._terms, self._output_of, strict=True):

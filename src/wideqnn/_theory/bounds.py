@@ -12,6 +12,7 @@ from wideqnn._checks import positive_number
 from wideqnn._circuit.observables import read_observables
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.light_cones import LightCones
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 from wideqnn._theory.formulas import CONDITIONS, FORMULAS, BoundInputs, training_rate
 from wideqnn._theory.layer_form import LayerForm, layer_form
@@ -134,13 +135,13 @@ def bounds(
         raise InputError(f"The theorems are for a Network with one output, not {network!r:.100}.")
     if not positive_number(delta, "delta") < 1:
         raise InputError(f"delta is a probability of failure, below 1, not {delta}.")
-    X = network._inputs(X)
+    X = shapes_of(network).read_inputs(X)
     if not len(X):
         raise InputError("X has no rows. The theorems need at least one training row.")
-    rows = X if X_test is None else np.vstack([X, network._inputs(X_test, "X_test")])
+    rows = X if X_test is None else np.vstack([X, shapes_of(network).read_inputs(X_test, "X_test")])
     options = (
         X,
-        network._targets(y, len(X)),
+        shapes_of(network).read_targets(y, len(X)),
         np.unique(rows, axis=0),
         delta,
         positive_number(truncation, "truncation"),
@@ -202,23 +203,23 @@ def _measure(
     truncation: float,
     epsilon: float,
 ) -> _Measured:
-    form, core = layer_form(network), network._core
-    if refusal := core.refusal():
+    form, core = layer_form(network), function_of(network).computation
+    if refusal := function_of(network).why_kernels_are_sampled():
         raise type(refusal)(
             f"The bounds need exact kernels, and the paper's layer form: {form.gate_fault or refusal}."
         )
-    covariance = network._kernels(rows, None).covariance[:, 0, :, 0]
+    covariance = function_of(network).kernels(rows, None).covariance[:, 0, :, 0]
     if not covariance.max() > 0:
         raise InputError("The network does not vary with its weights on these rows.")
     value_unit = math.sqrt(covariance.diagonal().max())
     kernel_unit = (value_unit * form.angle_scale / 2) ** 2
     spectrum = np.linalg.eigvalsh(covariance) / value_unit**2
-    ntk = np.linalg.eigvalsh(network._kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
+    ntk = np.linalg.eigvalsh(function_of(network).kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
     least_ntk, least_covariance = (
         own[0] * (own[0] > _SINGULAR * own[-1]) for own in (ntk, spectrum)
     )
     mean = _largest_term_mean(network, form, rows)
-    offset = abs(core.observables.constants[0]) * (not network._is_centered)
+    offset = abs(core.observables.constants[0]) * (not function_of(network).is_centered)
     cones = LightCones(
         core.circuit,
         read_observables({f"Z{q}": 1 for q in form.measured}, network.num_qubits),
@@ -236,7 +237,8 @@ def _measure(
         n=len(X),
         d=len(rows),
         ntk_min=least_ntk,
-        ntk_norm=np.linalg.norm(network._kernels(rows, X).ntk[:, 0, :, 0], 2) / kernel_unit,
+        ntk_norm=np.linalg.norm(function_of(network).kernels(rows, X).ntk[:, 0, :, 0], 2)
+        / kernel_unit,
         covariance_min=least_covariance,
         covariance_norm=spectrum[-1],
         covariance_trace=spectrum.sum(),
@@ -289,9 +291,13 @@ def _measure(
 
 
 def _largest_term_mean(network: Network, form: LayerForm, rows: Floats) -> float:
-    if not network._core.has_mean():
+    if not function_of(network).computation.has_mean():
         return 0.0
-    return float(np.abs(network._by_term()._mean(rows)).max()) * network.norm / form.term_norm
+    return (
+        float(np.abs(function_of(network).by_term().mean(rows).value).max())
+        * network.norm
+        / form.term_norm
+    )
 
 
 def _graph_sum(cones: LightCones) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 from wideqnn._forecast.forecast import Forecast
+from wideqnn._models.model import shapes_of
 from wideqnn._models.network import Network
 from wideqnn._theory.bounds import bounds
 from wideqnn._training.flow import GradientFlow
@@ -67,10 +68,17 @@ def coupling_bound(
         )
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")
-    X, limit = model._inputs(X_test, "X_test"), positive_number(truncation, "truncation")
+    X, limit = (
+        shapes_of(model).read_inputs(X_test, "X_test"),
+        positive_number(truncation, "truncation"),
+    )
     if initial is None:
         report = bounds(
-            model, forecast._X, np.zeros(model._shape(len(forecast._X))), X, periodic=False
+            model,
+            forecast._X,
+            np.zeros(shapes_of(model).of_values(len(forecast._X))),
+            X,
+            periodic=False,
         )
         joint = [report[name] for name in ("5.1", "6.15", "several outputs")]
         initial = min(joint[0].trivial, *(bound.guarantee or math.inf for bound in joint))

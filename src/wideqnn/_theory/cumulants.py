@@ -14,7 +14,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.model import random_generator
+from wideqnn._models.model import function_of, random_generator, shapes_of
 from wideqnn._models.network import Network
 
 _MOST_PART_DOUBLES = 1 << 22
@@ -39,12 +39,14 @@ def cumulant_distance(
             f"cumulant_distance needs a Network with one output, not {network!r:.100}."
         )
     X, rng = (
-        network._inputs(None if x is None else np.reshape(x, (1, -1)), "x"),
+        shapes_of(network).read_inputs(None if x is None else np.reshape(x, (1, -1)), "x"),
         random_generator(seed),
     )
-    terms = network._by_term()
+    terms = function_of(network).by_term()
     cumulants = (
-        _of_symmetric_terms if network._core.signs_are_independent() else _local_increments(network)
+        _of_symmetric_terms
+        if function_of(network).computation.signs_are_independent()
+        else _local_increments(network)
     )
     size = max(
         min(
@@ -55,7 +57,7 @@ def cumulant_distance(
     )
     parts = []
     for _ in range(max(samples // size, _FEWEST_PARTS)):
-        values = np.ascontiguousarray(terms._values(terms._draw(rng, size), X)[:, 0].T)
+        values = np.ascontiguousarray(terms.values(terms.draw(rng, size), X)[:, 0].T)
         parts.append(cumulants(values))
     whole, count = np.sum(parts, axis=0), len(parts)
     if not whole[0] > 0:

@@ -11,6 +11,7 @@ from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.factors import Source
 from wideqnn._compile.program import Program
 from wideqnn._errors import InputError
+from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
 
@@ -28,7 +29,7 @@ class LayerForm(NamedTuple):
 
 
 def layer_form(network: Network) -> LayerForm:
-    core = network._core
+    core = function_of(network).computation
     program, observables = core.program, core.observables
     rotations = np.flatnonzero(program.source == Source.WEIGHT)
     weights, scales = program.column[rotations], np.abs(program.rate[rotations])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._errors import InputError
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 from wideqnn._theory.bounds import bounds
 
@@ -47,9 +48,15 @@ def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any
     for width in widths:
         network = family(width)
         report = bounds(
-            network, X, np.zeros(network._shape(len(network._inputs(X)))), periodic=False
+            network,
+            X,
+            np.zeros(shapes_of(network).of_values(len(shapes_of(network).read_inputs(X)))),
+            periodic=False,
         )
-        v, kernels = report.inputs, network._kernels(network._inputs(X), None)
+        v, kernels = (
+            report.inputs,
+            function_of(network).kernels(shapes_of(network).read_inputs(X), None),
+        )
         covariances.append(kernels.covariance / kernels.covariance.max())
         ntks.append(kernels.ntk / kernels.ntk.max())
         first.append(float(v.m * (v.M * v.Q) ** 2 / v.N**3))

@@ -11,7 +11,7 @@ import numpy as np
 from wideqnn._arrays import Bools, Floats, on_host
 from wideqnn._backends.cpu.threads import serial_blas
 from wideqnn._errors import DivergedError, InputError
-from wideqnn._models.model import Model
+from wideqnn._models.model import Model, function_of
 from wideqnn._progress import task
 from wideqnn._training.checkpoint import Checkpoint
 from wideqnn._training.losses import read_loss
@@ -44,11 +44,11 @@ class Job:
     ) -> Run:
         recorder, members = Recorder(self.model, self.recording), len(self.start)
         objective = Objective(
-            self.model,
+            function_of(self.model),
             self.X,
             self.y,
             None if self.single else members,
-            read_loss(self.loss, self.model),
+            read_loss(self.loss, function_of(self.model)),
             self.frozen,
             self.shots,
             np.random.default_rng(self.seed),

@@ -9,7 +9,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
-from wideqnn._models.model import Model
+from wideqnn._models.function import Function
 
 
 # SciPy's own take no arrays on the GPU.
@@ -25,10 +25,10 @@ def _log_softmax(f: Floats) -> Floats:
 class Loss(ABC):
     by_row = True  # whether a row's derivative needs that row alone
 
-    def targets(self, model: Model, y: Any, rows: int, members: int | None) -> Floats:
+    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
         if y is None:
             raise InputError('y is missing. To minimise the values themselves, pass loss="value".')
-        return model._targets(y, rows, "y", members)
+        return model.shapes.read_targets(y, rows, "y", members)
 
     @abstractmethod
     def value(self, f: Floats, y: Floats) -> Floats:
@@ -57,7 +57,7 @@ class Squared(Loss):
 class Logistic(Loss):
     """The values are logits; labels are ±1, or 0 and 1."""
 
-    def targets(self, model: Model, y: Any, rows: int, members: int | None) -> Floats:
+    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
         labels = super().targets(model, y, rows, members)
         if not (np.isin(labels, (0, 1)).all() or np.isin(labels, (-1, 1)).all()):
             raise InputError(
@@ -78,7 +78,7 @@ class Logistic(Loss):
 class Softmax(Loss):
     """The cross-entropy; y holds class numbers (n,) or probabilities (n, C)."""
 
-    def targets(self, model: Model, y: Any, rows: int, members: int | None) -> Floats:
+    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
         if model.num_outputs < 2:
             raise InputError(
                 "The softmax loss needs one output a class. Use wq.Copies(net, classes)."
@@ -107,7 +107,7 @@ class Softmax(Loss):
 class Value(Loss):
     """The sum of the values: an energy to minimise."""
 
-    def targets(self, model: Model, y: Any, rows: int, members: int | None) -> Floats:
+    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
         if y is not None:
             raise InputError('loss="value" minimises the values themselves, so y must be None.')
         return np.empty((1, rows, 0))
@@ -125,10 +125,10 @@ class Custom(Loss):
     by_row = False
     _STEP = 1e-5
 
-    def __init__(self, function: Callable[[Floats, Any], Any], model: Model) -> None:
+    def __init__(self, function: Callable[[Floats, Any], Any], model: Function) -> None:
         self._function, self._model, self._has_y = function, model, False
 
-    def targets(self, model: Model, y: Any, rows: int, members: int | None) -> Floats:
+    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
         self._has_y = y is not None
         labels = np.asarray(y) if self._has_y else np.empty(rows)
         if labels.shape[:1] != (rows,):
@@ -137,7 +137,7 @@ class Custom(Loss):
 
     def _call(self, f: Floats, y: Floats) -> tuple[float, Any]:
         result = self._function(
-            f.reshape(self._model._shape(len(f))).copy(), y[0] if self._has_y else None
+            f.reshape(self._model.shapes.of_values(len(f))).copy(), y[0] if self._has_y else None
         )
         value, derivative = result if isinstance(result, tuple) else (result, None)
         if np.size(value) != 1 or (derivative is not None and np.size(derivative) != f.size):
@@ -172,7 +172,7 @@ _NAMED: dict[str, Callable[[], Loss]] = {
 }
 
 
-def read_loss(loss: Any, model: Model) -> Loss:
+def read_loss(loss: Any, model: Function) -> Loss:
     if callable(loss):
         return Custom(loss, model)
     if not isinstance(loss, str) or loss not in _NAMED:

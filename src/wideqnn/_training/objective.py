@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Bools, Floats, beside, on_host
+from wideqnn._arrays import Bools, Floats, moved_like, on_host
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import fixed
-from wideqnn._models.model import Model
+from wideqnn._models.function import Function
 from wideqnn._training.losses import Loss
 
 _POWER_STEPS = 12
@@ -30,7 +30,7 @@ class Objective:
 
     def __init__(
         self,
-        model: Model,
+        model: Function,
         X: Any,
         y: Any,
         members: int | None,
@@ -53,9 +53,7 @@ class Objective:
     def placed(self, array: Floats) -> Floats:
         """On the model's device, unless shots or a user's loss need every step on the host."""
         return (
-            self._whole_model._device.place(array)
-            if self._loss.by_row and not self.shots
-            else array
+            self._whole_model.device.place(array) if self._loss.by_row and not self.shots else array
         )
 
     @cached_property
@@ -66,10 +64,10 @@ class Objective:
         return Rows(self.placed(rows.X), self.placed(rows.y), self.placed(rows.offset))
 
     def _read(self, X: Any, y: Any) -> Rows:
-        X = self._whole_model._inputs(X).copy()
+        X = self._whole_model.shapes.read_inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows, so there is nothing to train on.")
-        self._model, offset = self._whole_model._without_offset(X)
+        self._model, offset = self._whole_model.split_offset(X)
         return Rows(
             X, self._loss.targets(self._whole_model, y, len(X), self._members).copy(), offset
         )
@@ -83,13 +81,13 @@ class Objective:
             return self.placed_rows
         if len(self.waiting) < size:
             self.waiting = np.concatenate([self.waiting, self.rng.permutation(len(X))])
-        chosen, self.waiting = beside(X, self.waiting[:size]), self.waiting[size:]
+        chosen, self.waiting = moved_like(X, self.waiting[:size]), self.waiting[size:]
         return Rows(X[chosen], y[:, chosen], offset[chosen], len(X) / size)
 
     def value(self, theta: Floats) -> Floats:
         """The exact loss on all the rows."""
         X, y, offset, _ = self.rows if isinstance(theta, np.ndarray) else self.placed_rows
-        return on_host(self._loss.value(self._model._values(theta, X) + offset, y))
+        return on_host(self._loss.value(self._model.values(theta, X) + offset, y))
 
     def gradient(self, theta: Floats, rows: Rows, exact: bool = False) -> tuple[Floats, Floats]:
         """The loss (S,) and its gradient."""
@@ -97,8 +95,8 @@ class Objective:
         model, loss = self._model, self._loss
         self.gradient_calls += 1
         if self.shots and not exact:
-            f = model._measured(theta, X, self.shots, self.rng) + offset
-            gradient = model._measured_gradient(
+            f = model.measured_values(theta, X, self.shots, self.rng) + offset
+            gradient = model.measured_gradient(
                 theta, X, scale * loss.derivative(f, y), self.shots, self.rng
             )
         elif loss.by_row:
@@ -108,23 +106,23 @@ class Objective:
                     f + offset[own], y[members if len(y) > 1 else slice(1), own]
                 )
 
-            f, gradient = model._gradient(theta, X, cotangent)
+            f, gradient = model.gradient(theta, X, cotangent)
             f = f + offset
         else:
-            f = model._values(theta, X) + offset
+            f = model.values(theta, X) + offset
             weights = scale * loss.derivative(f, y)
-            gradient = model._gradient(theta, X, fixed(weights))[1]
+            gradient = model.gradient(theta, X, fixed(weights))[1]
         if self._frozen is not None:
-            gradient *= beside(gradient, ~self._frozen)
+            gradient *= moved_like(gradient, ~self._frozen)
         return scale * on_host(loss.value(f, y)), gradient
 
     def gradient_seconds(self, members: int) -> float:
         """Roughly, with the cost of the call itself."""
-        return 1e-4 + members * self._model._seconds(len(self.rows.X))
+        return 1e-4 + members * self._model.gradient_seconds(len(self.rows.X))
 
     def gauss_newton(self, theta: Floats) -> Floats | None:
         """A (S, values, P) such that AᵀA is the stiff part of the loss's Hessian."""
-        f, jacobian = self._model._jacobian(theta, self.rows.X)
+        f, jacobian = self._model.jacobian(theta, self.rows.X)
         if (weighted := self._loss.weigh(f + self.rows.offset, jacobian)) is None:
             return None
         weighted = weighted.reshape(len(theta), -1, theta.shape[1])

@@ -7,6 +7,7 @@ import numpy as np
 
 from wideqnn._cluster import as_finished
 from wideqnn._errors import InputError
+from wideqnn._models.model import shapes_of
 from wideqnn._progress import task
 from wideqnn._training.job import Job
 from wideqnn._training.record import Run
@@ -16,7 +17,7 @@ _BY_MEMBER = ("theta", "initial_theta", "loss", "predictions", "weights")
 
 
 def train_in_parts(job: Job, client: Any) -> Run:
-    y_by_member = not callable(job.loss) and np.ndim(job.y) > len(job.model._shape(0))
+    y_by_member = not callable(job.loss) and np.ndim(job.y) > len(shapes_of(job.model).of_values(0))
     if y_by_member and len(job.y) != len(job.start):
         raise InputError(f"y has shape {np.shape(job.y)}, but theta has {len(job.start)} members.")
     calls = {}

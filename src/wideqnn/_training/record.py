@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, on_host
-from wideqnn._models.model import Model
+from wideqnn._models.model import Model, function_of
 from wideqnn._training.optimizers import Optimizer, State
 
 _RECORDS = ("predictions", "weights")
@@ -58,7 +58,8 @@ class Recorder:
     """Each step is stored by one append, so an interrupt cannot leave the record inconsistent."""
 
     def __init__(self, model: Model, recording: Recording) -> None:
-        self._model, (self._X, self._weights, self._every) = model, recording
+        self._model = function_of(model)
+        self._X, self._weights, self._every = recording
         self.steps: list[State] = []
         self._records: dict[int, tuple[Any, Any]] = {}
 
@@ -79,7 +80,7 @@ class Recorder:
             values = (
                 None
                 if self._X is None
-                else self._model._shaped(self._model._values(state.theta, self._X), False)
+                else self._model.shapes.for_user(self._model.values(state.theta, self._X), False)
             )
             self._records[state.step] = values, state.theta if self._weights else None
             each = (0 if values is None else values.nbytes) + self._weights * state.theta.nbytes

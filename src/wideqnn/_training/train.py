@@ -12,7 +12,7 @@ import numpy as np
 from wideqnn._arrays import Bools
 from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.model import Model, random_generator
+from wideqnn._models.model import Model, random_generator, shapes_of
 from wideqnn._progress import is_shown, show_progress
 from wideqnn._training.job import Job
 from wideqnn._training.optimizers import Optimizer, State
@@ -65,16 +65,16 @@ def train(
             "The call is train(model, X, y, theta, optimizer), with wq.GradientDescent, wq.Adam or "
             f"wq.GradientFlow; it got a {type(model).__name__} and a {type(optimizer).__name__}."
         )
-    start, single = model._weights(theta)
+    start, single = shapes_of(model).read_weights(theta)
     generator = random_generator(0 if seed is None and checkpoint is not None else seed)
     recording = Recording(
-        None if record is None else model._inputs(record, "record").copy(),
+        None if record is None else shapes_of(model).read_inputs(record, "record").copy(),
         record_weights,
         whole_number(record_every, "record_every", minimum=1),
     )
     job = Job(
         model,
-        X if callable(X) else model._inputs(X).copy(),
+        X if callable(X) else shapes_of(model).read_inputs(X).copy(),
         deepcopy(y),
         start.copy(),
         single,
