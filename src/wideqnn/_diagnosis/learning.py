@@ -9,7 +9,7 @@ from wideqnn._diagnosis.findings import Finding
 from wideqnn._errors import InputError
 from wideqnn._forecast.coding import Standardiser
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._forecast.stopping import cross_validate
+from wideqnn._forecast.stopping import CrossValidation
 from wideqnn._forecast.tuning import forecast_at
 from wideqnn._models.network import Network
 
@@ -65,6 +65,6 @@ def _rbf_error(X: Floats, targets: Floats) -> float:
     for sharpness in (0.1, 0.5, 2.5):
         kernel = np.exp(-sharpness * distances)
         errors.append(
-            cross_validate(kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0).errors.min()
+            CrossValidation(kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0).validation.errors.min()
         )
     return float(min(errors))

@@ -1,4 +1,8 @@
-"""The training rows' kernels in the NTK's eigenbasis: all that a forecast needs of them."""
+"""The training rows' kernels in the NTK's eigenbasis: all that a forecast needs of them.
+
+A loss with row weights w is the plain loss of √w·f and √w·y, so each training value and its kernel
+entries are multiplied by the root of its weight.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,20 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._forecast.dynamics import Schedule, Spectrum
-from wideqnn._forecast.stopping import Validation, cross_validate
+from wideqnn._forecast.stopping import CrossValidation, Validation
 from wideqnn._kernels.sampled import Sampling
-from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
+from wideqnn._training.schedules import Schedule, Spectrum
 
-_MATRICES = 9  # of the kernel's size, alive at once during cross-validation
+_MATRICES = 10  # of the kernel's size, alive at once during cross-validation
 
 
 class Projection(NamedTuple):
-    """The kernels between test rows and the eigenvectors, and what their error is found from."""
+    """The kernels between test rows and the eigenvectors."""
 
     ntk: Floats
     covariance: Floats
-    doubt: Floats | None
+    # For a sampled NTK, its independent parts. At a low rank, what is missing from its diagonal.
+    error_source: Floats | None
 
 
 class Factors(ABC):
@@ -31,7 +36,7 @@ class Factors(ABC):
     sampling: Sampling  # for any further rows, which must see the same drawn networks
     modes: Floats  # the residual along each eigenvector
     missed_ntk: float = 0.0  # the mean diagonal entry of what a low rank leaves out
-    outside: float = 0.0  # the expected square of the initial residual along none of them
+    outside: float = 0.0  # the expected square of the initial residual along no eigenvector
 
     @property
     @abstractmethod
@@ -39,19 +44,30 @@ class Factors(ABC):
         """UᵀK₀U."""
 
     @abstractmethod
-    def validate(self) -> Validation: ...
+    def validate(self) -> Validation:
+        """The held-out error for each value, times the mean row weight."""
 
     @abstractmethod
     def project(self, X: Floats) -> Projection: ...
 
     @abstractmethod
+    def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """Rows Z and a matrix A such that `project(X).ntk @ coefficients` is K(X, Z) A."""
+
+    @abstractmethod
     def error(self, projection: Projection, schedule: Schedule) -> Floats:
-        """Of the mean, because the kernel is not the exact one."""
+        """The error of the mean, where the kernel is not the exact one."""
 
 
 class FullFactors(Factors):
     def __init__(
-        self, network: Network, X: Floats, residual: Floats, method: str, sampling: Sampling
+        self,
+        network: NetworkFunction,
+        X: Floats,
+        residual: Floats,
+        root_weights: Floats,
+        method: str,
+        sampling: Sampling,
     ) -> None:
         size = len(residual)
         network.budget.check_memory(
@@ -59,53 +75,62 @@ class FullFactors(Factors):
             f"A forecast of full rank from {len(X):,} rows",
             "Use fewer rows",
         )
-        kernels = network._kernels(X, None, method, sampling._replace(parts=True))
-        self._network, self._X, self._residual, self._method = network, X, residual, method
-        self.sampling, self._parts = sampling._replace(samples=kernels.samples), kernels._ntk_parts
-        self._ntk, self._covariance = (
-            k.reshape(size, size) for k in (kernels.ntk, kernels.covariance)
-        )
+        kernels = network.kernels(X, None, method, sampling._replace(parts=True))
+        self._network = network
+        self._X = X
+        self._root_weights = root_weights
+        self._residual = root_weights[:, None] * residual
+        self._method = method
+        self.sampling = sampling._replace(samples=kernels.samples)
+        weights = np.outer(root_weights, root_weights)
+        self._parts = None if kernels.ntk_parts is None else kernels.ntk_parts * weights
+        self._ntk = kernels.ntk.reshape(size, size) * weights
+        self._covariance = kernels.covariance.reshape(size, size) * weights
+        del kernels, weights  # The eigendecomposition needs the room.
         self.spectrum = Spectrum(self._ntk)
-        self.modes = self.spectrum.vectors.T @ residual
+        self.modes = self.spectrum.vectors.T @ self._residual
 
     @cached_property
     def mode_covariance(self) -> Floats:
         return self.spectrum.vectors.T @ self._covariance @ self.spectrum.vectors
 
-    def validate(self) -> Validation:
+    @cached_property
+    def cross_validation(self) -> CrossValidation:
         arrays = (self._ntk, self._covariance, self._residual)
-        return cross_validate(*arrays, self._X, self.spectrum.largest, self.sampling.seed)
+        return CrossValidation(*arrays, self._X, self.spectrum.largest, self.sampling.seed)
+
+    def validate(self) -> Validation:
+        return self.cross_validation.validation
 
     def project(self, X: Floats) -> Projection:
-        kernels = self._network._kernels(
-            X, self._X, self._method, self.sampling._replace(parts=True)
-        )
-        shape, vectors = (len(X) * self._network.num_outputs, len(self._ntk)), self.spectrum.vectors
+        sampling = self.sampling._replace(parts=True)
+        kernels = self._network.kernels(X, self._X, self._method, sampling)
+        shape = (len(X) * self._network.num_outputs, len(self._ntk))
         return Projection(
-            kernels.ntk.reshape(shape) @ vectors,
-            kernels.covariance.reshape(shape) @ vectors,
-            kernels._ntk_parts,
+            (kernels.ntk.reshape(shape) * self._root_weights) @ self.spectrum.vectors,
+            (kernels.covariance.reshape(shape) * self._root_weights) @ self.spectrum.vectors,
+            None if kernels.ntk_parts is None else kernels.ntk_parts * self._root_weights,
         )
+
+    def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        return self._X, self._root_weights[:, None] * (self.spectrum.vectors @ coefficients)
 
     def error(self, projection: Projection, schedule: Schedule) -> Floats:
         """A standard error, by a jackknife over the parts of a sampled NTK."""
-        if projection.doubt is None:
+        if projection.error_source is None:
             return np.zeros((len(projection.ntk), self._residual.shape[1]))
-        means = [
-            ntk @ ((own.vectors * own.progress(schedule)[1]) @ (own.vectors.T @ self._residual))
-            for ntk, own in zip(
-                _without_each(projection.doubt), self._spectra_without_each_part, strict=True
-            )
-        ]
+        means = []
+        test_kernels = _without_each(projection.error_source)
+        for ntk, spectrum in zip(test_kernels, self._spectra_without_each_part, strict=True):
+            modes = spectrum.vectors.T @ self._residual
+            means.append(ntk @ ((spectrum.vectors * spectrum.progress(schedule)[1]) @ modes))
         return np.std(means, axis=0) * math.sqrt(len(means) - 1)
 
     @cached_property
     def _spectra_without_each_part(self) -> list[Spectrum]:
-        return (
-            []
-            if self._parts is None
-            else [Spectrum(kernel) for kernel in _without_each(self._parts)]
-        )
+        if self._parts is None:
+            return []
+        return [Spectrum(kernel) for kernel in _without_each(self._parts)]
 
 
 def _without_each(parts: Floats) -> Floats:

@@ -1,27 +1,45 @@
-"""The law of a trained network at infinite width (Melchor Hernandez et al., 4.16 and 4.17)."""
+"""A trained network's distribution at infinite width (Melchor Hernandez et al., 4.16 and 4.17)."""
 
 import math
 import warnings
-from functools import cached_property
+from collections.abc import Hashable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import in_order, positive_number, whole_number
+from wideqnn._checks import in_order, positive_number, real_array, whole_number
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
-from wideqnn._forecast.dynamics import Schedule, describe_rate, read_schedule
+from wideqnn._evaluate.cotangent import fixed
 from wideqnn._forecast.factors import Factors, FullFactors, Projection
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.low_rank import LowRankFactors
 from wideqnn._forecast.stopping import Validation
-from wideqnn._forecast.verdict import Verdict, check_cones, check_mean, check_move
+from wideqnn._forecast.verdict import (
+    Check,
+    Verdict,
+    check_mean,
+    check_move,
+    check_terms,
+    independent_terms,
+    learning_move,
+)
+from wideqnn._kernels.result import AveragingMethod
 from wideqnn._kernels.sampled import Sampling, read_sampling
 from wideqnn._models.copies import Copies
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
+from wideqnn._progress import task
+from wideqnn._training.schedules import Schedule, describe_rate, read_schedule
 
-_MOST_FULL_RANK, _LOW_RANK = 3000, 2000
+MOST_FULL_RANK = 3000
+LOW_RANK = 2000
 _UNSEEN_PROGRESS = 0.05
+_BLOCK_ENTRIES = 1 << 23  # of a kernel between test and training rows
+_BYTES_PER_ENTRY = 64
+_MOVE_DRAWS = 4
 
 
 class _TestRows(NamedTuple):
@@ -34,17 +52,46 @@ class _TestRows(NamedTuple):
 
 
 class Forecast:
-    """What training `model` on (X, y) with the loss ½‖f(X) − y‖² would give, without training.
+    """What training a wide model on the loss ½‖f(X) − y‖² would give, without training it.
 
-    The model, a `Network` or `Copies`, is used as given: centre and normalise it first. The kernel
-    is factored once, in O(n³), after which any time is cheap. `method` and `rtol` are those of
-    `Network.kernels`; `seed` also shuffles the folds.
+    The kernel is factored once, in O(n³), after which any training time is cheap. `wq.assess`
+    prepares raw data, chooses the input scale and checks the forecast by real training.
 
-    Past 3,000 values, exact kernels are approximated at rank 2,000, and predictions report the
-    error in `kernel_error`. `rank` overrides that; one of n or more means no approximation.
+    Parameters
+    ----------
+    model : Network or Copies
+        It is used as given, so centre and normalise it first.
+    X : array_like of shape (n, d)
+        The training rows. If they have column names, later data frames are matched to those.
+    y : array_like of shape (n,) or (n, C)
+        The targets, shaped like the model's values.
+    method : {"auto", "exact", "sample"}
+        How the kernels are averaged, as in `Network.kernels`.
+    rtol : float
+        The relative standard error of sampled kernels.
+    seed : int
+        Draws the sampled networks, and shuffles the folds.
+    rank : int, optional
+        The rank at which exact kernels are approximated; `kernel_error` in a prediction then gives
+        the error. By default it is full up to 3,000 values, and 2,000 beyond.
+    sample_weight : array_like of shape (n,), optional
+        A positive factor on each row's loss.
+    columns : sequence, optional
+        The names of the columns of X, if it does not carry them itself.
 
-    `model` is the model, and `network` its network: one copy, if it is `Copies`.
+    Attributes
+    ----------
+    model : Network or Copies
+        The model as given.
+    network : Network
+        The model or, of `Copies`, one copy.
+    X, y : ndarray
+        Copies of the training rows, in the order of the model's inputs, and of their targets.
+    rank : int
+        The rank in use.
 
+    Examples
+    --------
     >>> import numpy as np, wideqnn as wq
     >>> X = np.linspace(-1, 1, 20)[:, None]
     >>> net = wq.Network(wq.circuits.brickwork(1000, 4, 1)).normalized(X)
@@ -56,42 +103,50 @@ class Forecast:
     def __init__(
         self,
         model: Network | Copies,
-        X: Any,
-        y: Any,
+        X: ArrayLike | None,
+        y: ArrayLike,
         *,
-        method: str = "auto",
+        method: AveragingMethod = "auto",
         rtol: float = Sampling().rtol,
         seed: int = 0,
         rank: int | None = None,
+        sample_weight: ArrayLike | None = None,
+        columns: Sequence[Hashable] | None = None,
     ) -> None:
         if not isinstance(model, Network | Copies):
             raise InputError(f"Forecast needs a Network or Copies, not {model!r:.80}.")
         self.model = model
-        self.network = network = model.network if isinstance(model, Copies) else model
-        self._columns = list(getattr(X, "columns", ()))
-        self._X = X = model._inputs(X).copy()
+        self.network = model.network if isinstance(model, Copies) else model
+        self._function = function = function_of(self.network)
+        self._shapes = shapes_of(model)
+        self._columns = list(getattr(X, "columns", ()) if columns is None else columns)
+        self.X = X = self._shapes.read_inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows. A forecast needs at least one training row.")
-        size = len(X) * network.num_outputs
-        self._targets = targets = model._targets(y, len(X)).reshape(size, -1).copy()
-        options = {"method": method, "rtol": rtol, "seed": seed, "rank": rank}
-        self._arguments = {
-            "model": model,
-            "X": X,
-            "y": targets.reshape(model._shape(len(X))),
-            **options,
-        }
-        self._method, sampling = method, read_sampling(rtol, seed)
-        self._mean = network._mean(X, method, sampling).reshape(size, 1)
-        is_exact = method != "sample" and network._core.refusal() is None
+        if self._columns and len(self._columns) != X.shape[1]:
+            raise InputError(f"columns has {len(self._columns)} names, but X has {X.shape[1]}.")
+        size = len(X) * function.num_outputs
+        self._targets = self._shapes.read_targets(y, len(X)).reshape(size, -1).copy()
+        self.y = self._targets.reshape(self._shapes.of_values(len(X)))
+        self._weights = None if sample_weight is None else _read_weights(sample_weight, len(X))
+        self._root_weights = np.ones(size)
+        if self._weights is not None:
+            self._root_weights = np.sqrt(self._weights).repeat(function.num_outputs)
+        self._options = {"method": method, "rtol": rtol, "seed": seed, "rank": rank}
+        self._method = method
+        sampling = read_sampling(rtol, seed)
+        self._mean = function.mean(X, method, sampling).value.reshape(size, 1)
+
+        is_exact = method != "sample" and function.has_exact_kernels
         if rank is None:
-            rank = _LOW_RANK if size > _MOST_FULL_RANK and is_exact else size
+            rank = LOW_RANK if size > MOST_FULL_RANK and is_exact else size
         self.rank = min(whole_number(rank, "rank", minimum=1), size)
+        training = (function, X, self._targets - self._mean, self._root_weights)
         self._factors: Factors
         if self.rank == size:
-            self._factors = FullFactors(network, X, targets - self._mean, method, sampling)
+            self._factors = FullFactors(*training, method, sampling)
         elif is_exact:
-            self._factors = LowRankFactors(network, X, targets - self._mean, self.rank, sampling)
+            self._factors = LowRankFactors(*training, self.rank, sampling)
         else:
             raise UnsupportedError(
                 "A low rank needs exact kernels. Leave rank out, and use fewer rows."
@@ -103,110 +158,337 @@ class Forecast:
             )
         self._last_rows: _TestRows | None = None
 
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that make this forecast again. They are what its file holds.
+
+        Returns
+        -------
+        dict
+            Keyword arguments for `Forecast`.
+        """
+        has_plain_names = all(isinstance(name, str | int) for name in self._columns)
+        return {
+            "model": self.model,
+            "X": self.X,
+            "y": self.y,
+            **self._options,
+            "sample_weight": self._weights,
+            "columns": self._columns if has_plain_names else None,
+        }
+
     @property
     def eigenvalues(self) -> Floats:
-        """Those of the NTK on the training rows, in ascending order. Copies share one set.
-        At a low rank, only the largest."""
+        """The eigenvalues of the NTK on the training rows, in ascending order.
+
+        Copies share one set. At a low rank there are only the largest.
+        """
         return self._spectrum.values.copy()
 
     @property
     def max_learning_rate(self) -> float:
-        """2 / λmax: gradient descent is stable below it. For the mean squared error, times n/2."""
+        """2 / λmax, below which gradient descent is stable. For the mean squared error, times n/2."""
         return 2 / self._spectrum.largest
 
     @cached_property
     def validation(self) -> Validation:
         """One network's cross-validated squared error (`errors`) at each of `times`."""
-        if len(self._X) < 2:
+        if len(self.X) < 2:
             raise InputError("Cross-validation needs at least two rows. Give a time or steps.")
-        return self._factors.validate()
+        times, errors = self._factors.validate()
+        return Validation(times, errors / np.mean(self._root_weights**2))
 
     @property
     def best_time(self) -> float:
-        """The cross-validated stopping time for one network; infinite if there is only one row."""
-        return self.validation.best_time if len(self._X) > 1 else math.inf
+        """The cross-validated stopping time for one network. It is infinite for a single row."""
+        return self.validation.best_time if len(self.X) > 1 else math.inf
 
     @cached_property
     def verdict(self) -> Verdict:
-        """Whether the limit holds for this network, and why."""
-        gains = self._spectrum.progress(Schedule(np.asarray(self.best_time)))[1]
-        squared_move = (
-            float(gains**2 * self._spectrum.values @ self._energies) / self._targets.shape[1]
-        )
-        return Verdict(
-            (
-                check_cones(self.network),
-                check_mean(
-                    self._mean,
-                    self.network._variance(self._X, self._method, self._factors.sampling),
-                ),
-                check_move(math.sqrt(squared_move * self.network._core.squared_angle_rate)),
-            )
-        )
+        """Whether the limit holds for this network up to `best_time`, and why."""
+        return self.verdict_at(self.best_time)
+
+    def verdict_at(self, time: float) -> Verdict:
+        """Judge whether the limit holds for this network up to some training time.
+
+        Parameters
+        ----------
+        time : float
+            The training time η·t.
+
+        Returns
+        -------
+        Verdict
+            The rules of thumb, without any real training.
+        """
+        return Verdict((*self._checks_of_the_start, check_move(self.angle_move(time))))
+
+    def angle_move(self, time: float | None = None) -> float:
+        """How far the angles that do the learning move, if the kernel stays frozen.
+
+        Parameters
+        ----------
+        time : float, optional
+            The training time η·t; by default `best_time`.
+
+        Returns
+        -------
+        float
+            A root mean square in radians, in which each angle counts by its share of the learning.
+        """
+        rng = np.random.default_rng(self._factors.sampling.seed)
+        modes = self._factors.modes
+        modes = modes[:, np.arange(_MOVE_DRAWS) % modes.shape[1]]
+        modes = modes - np.sqrt(self._mode_variances)[:, None] * rng.standard_normal(modes.shape)
+        gains = self._gains(self._schedule(time, None, None).single())
+        rows, coefficients = self._factors.expand(gains[:, None] * modes)
+        cotangent = np.ascontiguousarray(coefficients.T).reshape(_MOVE_DRAWS, len(rows), -1)
+        function = self._function.changed(is_centered=False)
+        changes = function.gradient(function.draw(rng, _MOVE_DRAWS), rows, fixed(cotangent))[1]
+        return learning_move(function, changes)
 
     def loss(
-        self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
-    ) -> Any:
-        """One network's expected training loss, shaped like `time` or `steps`."""
+        self,
+        time: ArrayLike | None = None,
+        *,
+        steps: ArrayLike | None = None,
+        learning_rate: float | None = None,
+    ) -> Floats:
+        """One network's expected training loss.
+
+        At a low rank, what lies outside the rank counts as never learned, and a `SampledWarning`
+        tells when that matters.
+
+        Parameters
+        ----------
+        time : float or array_like, optional
+            Times η·t of a gradient flow; by default `best_time`.
+        steps : int or array_like, optional
+            Numbers of steps of gradient descent, in place of `time`.
+        learning_rate : float, optional
+            The rate of those steps.
+
+        Returns
+        -------
+        ndarray
+            The loss, shaped like `time` or `steps`.
+        """
         learned = self._learned(self._schedule(time, steps, learning_rate))
-        return 0.5 * (np.square(1 - learned) @ self._energies + self._factors.outside)
+        modes = self._factors.modes
+        energies = np.square(modes).sum(axis=1) + modes.shape[1] * self._mode_variances
+        return 0.5 * (np.square(1 - learned) @ energies + self._factors.outside)
 
     def loss_std(
-        self, time: Any = None, *, steps: Any = None, learning_rate: float | None = None
-    ) -> Any:
-        """The standard deviation of that loss between networks."""
+        self,
+        time: ArrayLike | None = None,
+        *,
+        steps: ArrayLike | None = None,
+        learning_rate: float | None = None,
+    ) -> Floats:
+        """The standard deviation of the training loss between networks.
+
+        Parameters
+        ----------
+        time : float or array_like, optional
+            Times η·t of a gradient flow; by default `best_time`.
+        steps : int or array_like, optional
+            Numbers of steps of gradient descent, in place of `time`.
+        learning_rate : float, optional
+            The rate of those steps.
+
+        Returns
+        -------
+        ndarray
+            The standard deviation, shaped like `time` or `steps`.
+        """
         left = np.square(1 - self._learned(self._schedule(time, steps, learning_rate)))
-        covariance, modes = self._factors.mode_covariance, self._factors.modes
+        covariance = self._factors.mode_covariance
+        modes = self._factors.modes
         form = covariance * (modes.shape[1] * covariance / 2 + modes @ modes.T)
         return np.sqrt(np.maximum(np.sum((left @ form) * left, axis=-1), 0))
 
     def predict(
         self,
-        X: Any = None,
+        X: ArrayLike | None = None,
         time: float | None = None,
         *,
         steps: int | None = None,
         learning_rate: float | None = None,
     ) -> Gaussian:
-        """The law of the trained network's values on X.
+        """The distribution of the trained network's values on any number of rows.
 
-        Give `time` (η·t, possibly `math.inf`) for gradient flow, or `steps` and `learning_rate` for
-        gradient descent. With no length, training stops at `best_time`.
+        Parameters
+        ----------
+        X : array_like of shape (m, d)
+            The rows to predict.
+        time : float, optional
+            The time η·t of a gradient flow, which may be `math.inf`; by default `best_time`.
+        steps : int, optional
+            The number of steps of gradient descent, in place of `time`.
+        learning_rate : float, optional
+            The rate of those steps; an unstable one is an error. Without `steps`, it takes as many
+            as reach `best_time`.
+
+        Returns
+        -------
+        Gaussian
+            Its `mean` and `std` have the shape (m,) or (m, C).
         """
-        X, schedule = self._inputs(X), self._schedule(time, steps, learning_rate).single()
-        rows = self._test_rows(X)
-        update = self._update(X, time, steps=steps, learning_rate=learning_rate)
-        # With A = [I, -update], the covariance A K₀ Aᵀ is K₀ + update·spreadᵀ + spread·updateᵀ.
-        spread = 0.5 * update @ self._factors.mode_covariance - rows.projection.covariance
-
-        def covariance() -> Floats:
-            prior = self.network._kernels(
-                rows.X, None, self._method, self._factors.sampling
-            ).covariance
-            return prior.reshape(len(update), len(update)) + 2 * update @ spread.T
-
+        X = self._read_inputs(X).copy()
+        schedule = self._schedule(time, steps, learning_rate).single()
+        entries = min(_BLOCK_ENTRIES, self.model.budget.bytes / _BYTES_PER_ENTRY)
+        step = max(int(entries / (self.rank * self._function.num_outputs)), 1)
+        blocks = []
+        with task("Predicting") as report:
+            for start in range(0, max(len(X), 1), step):
+                rows = self._test_rows(X[start : start + step])
+                update, spread = self._update_and_spread(rows, schedule)
+                mean = rows.mean + update @ self._factors.modes
+                variance = rows.variance + 2 * np.sum(update * spread, axis=1)
+                blocks.append((mean, variance, self._factors.error(rows.projection, schedule)))
+                report(min((start + step) / max(len(X), 1), 1))
+        mean, variance, error = map(np.concatenate, zip(*blocks, strict=True))
+        covariance = partial(self._covariance, X, schedule)
+        shape = self._shapes.of_values(len(X))
         return Gaussian(
-            rows.mean + update @ self._factors.modes,
-            rows.variance + 2 * np.sum(update * spread, axis=1),
-            covariance,
-            self._factors.error(rows.projection, schedule),
-            self.model._shape(len(X)),
-            float(schedule.times),
-            self.model.budget,
+            mean, variance, covariance, error, shape, float(schedule.times), self.model.budget
         )
 
-    def follow(self, theta: Any, X: Any, time: float | None = None, **steps: Any) -> Floats:
-        """The values on X that the forecast's dynamics give from these initial weights.
+    def held_out_mean(self, time: float | None = None) -> Floats:
+        """Each training row's forecast mean, from the folds that left it out.
 
-        They differ from `linearize`'s in using the analytic NTK rather than the network's own.
+        It needs a forecast of full rank.
+
+        Parameters
+        ----------
+        time : float, optional
+            It is rounded up to one of `validation.times`; by default it is `best_time`.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, C)
+            The means, shaped like `y`.
         """
-        (weights, single), X = self.model._weights(theta), self._inputs(X)
-        update = self._row_update(X, time, **steps)
-        start = self.model._values(weights, self._X).reshape(len(weights), *self._targets.shape)
-        values = self.model._values(weights, X)
-        return self.model._shaped(
-            values + (update @ (self._targets - start)).reshape(values.shape), single
-        )
+        time = float(self._schedule(time, None, None).single().times)
+        learned = self._full_factors().cross_validation.learned(time)
+        return (self._mean + learned / self._root_weights[:, None]).reshape(self.y.shape)
+
+    def influence(
+        self,
+        X: ArrayLike,
+        time: float | None = None,
+        *,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+    ) -> Floats:
+        """The matrix K(X, train) φ(K), which turns initial residuals into changes of the values.
+
+        It needs a forecast of full rank.
+
+        Parameters
+        ----------
+        X : array_like of shape (m, d)
+            The rows whose values change.
+        time : float, optional
+            As in `predict`.
+        steps : int, optional
+            As in `predict`.
+        learning_rate : float, optional
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (m, n)
+            With C observables in one network it is (m·C, n·C). Copies share one matrix.
+        """
+        vectors = self._full_factors().spectrum.vectors
+        gains = self._gains(self._schedule(time, steps, learning_rate).single())
+        update = self._test_rows(self._read_inputs(X)).projection.ntk * gains
+        return update @ vectors.T * self._root_weights
+
+    def follow(
+        self,
+        theta: ArrayLike,
+        X: ArrayLike,
+        time: float | None = None,
+        *,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+    ) -> Floats:
+        """The values that the forecast's dynamics give from these initial weights.
+
+        They differ from those of `wq.linearize` in using the analytic NTK rather than the
+        network's own. It needs a forecast of full rank.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The initial weights of one model or of an ensemble.
+        X : array_like of shape (m, d)
+            The rows to predict.
+        time : float, optional
+            As in `predict`.
+        steps : int, optional
+            As in `predict`.
+        learning_rate : float, optional
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray
+            The values, shaped like `model(theta, X)`.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        X = self._read_inputs(X)
+        influence = self.influence(X, time, steps=steps, learning_rate=learning_rate)
+        model = function_of(self.model)
+        start = model.values(weights, self.X).reshape(len(weights), *self._targets.shape)
+        values = model.values(weights, X)
+        change = (influence @ (self._targets - start)).reshape(values.shape)
+        return self._shapes.for_user(values + change, single)
+
+    def __repr__(self) -> str:
+        limit = describe_rate(self.max_learning_rate, len(self.X))
+        return f"<Forecast from {len(self.X):,} rows; learning rates are stable below {limit}>"
+
+    # Until storage and the coupling bound use the public names.
+    _X = property(lambda self: self.X)
+    _arguments = property(lambda self: self.arguments())
+    _row_update = influence
+
+    def _read_inputs(self, X: ArrayLike | None) -> Floats:
+        return self._shapes.read_inputs(in_order(X, self._columns))
+
+    def _full_factors(self) -> FullFactors:
+        if not isinstance(self._factors, FullFactors):
+            raise UnsupportedError(
+                f"This needs a forecast of full rank. Pass rank={len(self._targets)}."
+            )
+        return self._factors
+
+    @cached_property
+    def _checks_of_the_start(self) -> tuple[Check, Check]:
+        terms = check_terms(independent_terms(self._function, self.X))
+        if not self._mean.any():
+            return terms, check_mean(self._mean, np.ones(1))
+        variance = self._function.variance(self.X, self._method, self._factors.sampling)
+        return terms, check_mean(self._mean, variance.value)
+
+    @cached_property
+    def _mode_variances(self) -> Floats:
+        """The variance of the initial values along each eigenvector."""
+        return np.maximum(np.diag(self._factors.mode_covariance), 0)
+
+    def _schedule(
+        self, time: ArrayLike | None, steps: ArrayLike | None, learning_rate: float | None
+    ) -> Schedule:
+        if time is None and steps is None and learning_rate is None:
+            time = self.best_time
+        elif time is None and steps is None:
+            steps = np.ceil(self.best_time / positive_number(learning_rate, "learning_rate"))
+        return read_schedule(time, steps, learning_rate, self._spectrum, len(self.X))
+
+    def _gains(self, schedule: Schedule) -> Floats:
+        return self._spectrum.progress(schedule)[1]
 
     def _learned(self, schedule: Schedule) -> Floats:
         """The share of each mode that is learned, for a loss that must not miss any."""
@@ -220,47 +502,31 @@ class Forecast:
             )
         return self._spectrum.progress(schedule)[0]
 
-    def _inputs(self, X: Any) -> Floats:
-        """A frame with the training frame's columns is read in their order."""
-        return self.model._inputs(in_order(X, self._columns))
-
-    def _row_update(self, X: Floats, time: Any = None, **steps: Any) -> Floats:
-        """K(X, train) φ(K)."""
-        if not isinstance(self._factors, FullFactors):
-            raise UnsupportedError(
-                f"This needs a forecast of full rank. Pass rank={len(self._targets)}."
-            )
-        return self._update(X, time, **steps) @ self._spectrum.vectors.T
-
-    def _update(
-        self, X: Floats, time: Any = None, *, steps: Any = None, learning_rate: Any = None
-    ) -> Floats:
-        """The same, with its columns in the eigenbasis."""
-        schedule = self._schedule(time, steps, learning_rate).single()
-        return self._test_rows(X).projection.ntk * self._spectrum.progress(schedule)[1]
-
-    def __repr__(self) -> str:
-        limit = describe_rate(self.max_learning_rate, len(self._X))
-        return f"<Forecast from {len(self._X):,} rows; learning rates are stable below {limit}>"
-
-    @cached_property
-    def _energies(self) -> Floats:
-        """The initial residual's expected square along each eigenvector, summed over copies."""
-        spread = np.maximum(np.diag(self._factors.mode_covariance), 0)
-        return np.square(self._factors.modes).sum(axis=1) + self._factors.modes.shape[1] * spread
-
-    def _schedule(self, time: Any, steps: Any, learning_rate: float | None) -> Schedule:
-        if time is None and steps is None and learning_rate is None:
-            time = self.best_time
-        elif time is None and steps is None:
-            steps = np.ceil(self.best_time / positive_number(learning_rate, "learning_rate"))
-        return read_schedule(time, steps, learning_rate, self._spectrum, len(self._X))
-
     def _test_rows(self, X: Floats) -> _TestRows:
-        rows, options = self._last_rows, (self._method, self._factors.sampling)
+        """The last rows are kept, as callers often ask for them at several times."""
+        rows = self._last_rows
         if rows is None or not np.array_equal(rows.X, X):
-            mean, variance = self.network._mean(X, *options), self.network._variance(X, *options)
-            rows = self._last_rows = _TestRows(
-                X.copy(), mean.reshape(-1, 1), variance.ravel(), self._factors.project(X)
-            )
+            options = (self._method, self._factors.sampling)
+            mean = self._function.mean(X, *options).value.reshape(-1, 1)
+            variance = self._function.variance(X, *options).value.ravel()
+            rows = _TestRows(X.copy(), mean, variance, self._factors.project(X))
+            self._last_rows = rows
         return rows
+
+    def _update_and_spread(self, rows: _TestRows, schedule: Schedule) -> tuple[Floats, Floats]:
+        """With A = [I, -update], the covariance A K₀ Aᵀ is K₀ + update·spreadᵀ + spread·updateᵀ."""
+        update = rows.projection.ntk * self._gains(schedule)
+        return update, 0.5 * update @ self._factors.mode_covariance - rows.projection.covariance
+
+    def _covariance(self, X: Floats, schedule: Schedule) -> Floats:
+        """One copy's, before it is made symmetric."""
+        prior = self._function.kernels(X, None, self._method, self._factors.sampling).covariance
+        update, spread = self._update_and_spread(self._test_rows(X), schedule)
+        return prior.reshape(len(update), len(update)) + 2 * update @ spread.T
+
+
+def _read_weights(sample_weight: ArrayLike, rows: int) -> Floats:
+    weights = real_array(sample_weight, "sample_weight")
+    if weights.shape != (rows,) or not (weights > 0).all():
+        raise InputError(f"sample_weight must hold a positive number for each of the {rows} rows.")
+    return weights.copy()

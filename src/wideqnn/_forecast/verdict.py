@@ -6,13 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._errors import TooCostlyError
-from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
 
-# docs/forecast.md gives the reasons for these three limits.
-_FEWEST_INDEPENDENT = 12
-_LARGEST_MEAN = 0.1  # in standard deviations
-_LARGEST_MOVE = 0.5  # radians
+# The first and last come from benchmarks/promises.py; docs/forecast.md has the evidence.
+FEWEST_INDEPENDENT = 12
+LARGEST_MEAN = 0.1  # in standard deviations
+LARGEST_MOVE = 1.0  # in radians
+
+_DRAWS = 48
+_ROWS = 4
+_JACOBIAN_DOUBLES = 1 << 22
+_ONE_TERM = 0.5  # the relative variance of the kernel of one qubit with one uniform angle
 
 
 class Check(NamedTuple):
@@ -24,77 +28,105 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """True if every check passed. `reasons` explains those that did not."""
+    """Whether the infinite-width limit holds for a network. It is true if the limit is trusted.
+
+    Parameters
+    ----------
+    checks : tuple of Check
+        Each has a `name`, whether it `passed`, its measured `value` and a `message`. A check named
+        "trial" compares the forecast with real training, and decides alone. Without one, the rules
+        of thumb "cones", "mean" and "move" must all pass.
+    """
 
     checks: tuple[Check, ...]
 
     @property
+    def _deciding(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.name == "trial") or self.checks
+
+    @property
     def trusted(self) -> bool:
-        return all(check.passed for check in self.checks)
+        """Whether the forecast can be taken for what training gives."""
+        return all(check.passed for check in self._deciding)
 
     @property
     def reasons(self) -> tuple[str, ...]:
-        return tuple(check.message for check in self.checks if not check.passed)
+        """Why the limit is not trusted, as sentences. It is empty if the limit is trusted."""
+        return tuple(check.message for check in self.checks if not (check.passed or self.trusted))
 
     def __bool__(self) -> bool:
         return self.trusted
 
     def __repr__(self) -> str:
         if self.trusted:
-            return " ".join(["The limit should hold.", *(check.message for check in self.checks)])
+            return " ".join(["The limit should hold.", *(c.message for c in self._deciding)])
         return " ".join(["The limit cannot be trusted.", *self.reasons])
 
 
-def check_cones(network: Network) -> Check:
-    """The limit is a central limit: it needs many terms that share no weight."""
-    try:
-        degree = max(network.light_cones().degree, 1)
-    except TooCostlyError:
-        return Check(
-            "cones", False, 0.0, "The light cones are too large to list. Use fewer layers."
-        )
-    observables = network._core.observables
-    # Terms count by their share of the variance, so that one large term cannot hide among many.
-    sizes = np.square(
-        observables.coefficients / np.abs(observables.coefficients).max(initial=1e-300)
-    )
-    first, second = (
-        np.bincount(observables.outputs, sizes**k, network.num_outputs) for k in (1, 2)
-    )
-    terms = float(np.min(first**2 / np.maximum(second, 1e-300)))
-    independent = terms / degree
+def independent_terms(network: NetworkFunction, X: Floats) -> float:
+    """The number of equal, independent terms whose kernel would vary as much between draws.
+
+    So a term counts by its share of the variance, an idle qubit counts for nothing, and terms that
+    share weights count only as far as they really move together.
+    """
+    rng = np.random.default_rng(0)
+    rows = X[rng.permutation(len(X))[:_ROWS]]
+    uncentered = network.changed(is_centered=False)
+    step = max(_JACOBIAN_DOUBLES // (len(rows) * network.num_outputs * network.num_weights + 1), 1)
+    diagonals = []
+    for done in range(0, _DRAWS, step):
+        jacobian = uncentered.jacobian(network.draw(rng, min(step, _DRAWS - done)), rows)[1]
+        diagonals.append(np.einsum("sncp,sncp->snc", jacobian, jacobian))
+    diagonal = np.concatenate(diagonals)
+    diagonal /= max(diagonal.max(), 1e-300)
+    squared_mean = np.square(diagonal.mean(axis=0)).sum(axis=0)
+    variance = diagonal.var(axis=0, ddof=1).sum(axis=0)
+    return float(np.min(_ONE_TERM * squared_mean / np.maximum(variance, 1e-12)))
+
+
+def check_terms(independent: float) -> Check:
+    """The limit is a central limit: it needs a sum of many terms that vary independently."""
+    if independent >= FEWEST_INDEPENDENT:
+        message = f"The output adds up about {independent:,.0f} independent parts."
+        return Check("cones", True, independent, message)
+    count = "a single part" if independent < 1.5 else f"about {independent:.0f} independent parts"
     message = (
-        f"Each of {terms:,.0f} terms shares a light cone with up to {degree:,}, which leaves about "
-        f"{independent:,.{int(independent < 10)}f} independent"
+        f"The output behaves like {count}, and the wide-network approximation needs "
+        f"{FEWEST_INDEPENDENT} or more."
     )
-    if independent >= _FEWEST_INDEPENDENT:
-        return Check("cones", True, independent, message + ".")
-    remedy = "Use more qubits, fewer layers or a more local observable."
-    return Check(
-        "cones", False, independent, f"{message}; the limit needs {_FEWEST_INDEPENDENT}. {remedy}"
-    )
+    return Check("cones", False, independent, message)
 
 
 def check_mean(mean: Floats, variance: Floats) -> Check:
     """A mean grows with the width, and training it away is not lazy (assumption A2)."""
     size = float(np.sqrt(np.mean(mean**2) / max(float(np.mean(variance)), 1e-300)))
-    if size <= _LARGEST_MEAN:
+    if size <= LARGEST_MEAN:
         return Check("mean", True, size, "The network has no mean to speak of.")
-    return Check(
-        "mean",
-        False,
-        size,
-        f"The network's mean is {size:.2g} of its standard deviations, so training is not lazy. "
-        "Use net.centered().",
+    message = (
+        f"The network's mean is {size:.2g} of its standard deviations, and training it away moves "
+        "the weights far. Use net.centered()."
     )
+    return Check("mean", False, size, message)
+
+
+def learning_move(network: NetworkFunction, changes: Floats) -> float:
+    """The root mean square move of the angles, each counted by its share of the learning.
+
+    `changes` (S, P) are those of the weights. In a linear model a weight's share of the learned
+    function is its share of the squared change, so weights that learn nothing hide nothing.
+    """
+    program = network.computation.program
+    is_weight = (program.column >= 0) & (program.column < network.num_weights)
+    rates = np.zeros(network.num_weights)
+    np.maximum.at(rates, program.column[is_weight], np.abs(program.rate[is_weight]))
+    rates[rates == 0] = 1  # A weight inside a formula has no fixed rate.
+    shares = np.square(changes / max(np.abs(changes).max(), 1e-300))
+    return float(np.sqrt(np.sum(shares * np.square(rates * changes)) / max(shares.sum(), 1)))
 
 
 def check_move(radians: float) -> Check:
     """The kernel stays frozen only while the angles hardly move."""
-    message = f"By the stopping time a typical angle moves {radians:.2g} radians"
-    if radians <= _LARGEST_MOVE:
+    message = f"The angles that do the learning move {radians:.2g} radians"
+    if radians <= LARGEST_MOVE:
         return Check("move", True, radians, message + ".")
-    remedy = "Use more qubits, or labels on the scale of the network's values."
-    return Check(
-        "move", False, radians, f"{message}, too far for the kernel to stay frozen. {remedy}"
-    )
+    return Check("move", False, radians, message + ", too far for the approximation to follow.")
