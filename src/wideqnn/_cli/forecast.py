@@ -10,12 +10,12 @@ from wideqnn._data.dataset import Dataset, plain_labels
 from wideqnn._diagnosis.trial import Trial, run_trial
 from wideqnn._errors import InputError
 from wideqnn._forecast.coding import Standardiser, class_targets
-from wideqnn._training.schedules import describe_rate
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.scores import expected_accuracy, expected_r2
 from wideqnn._forecast.tuning import best_scale, forecast_at
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
+from wideqnn._training.schedules import describe_rate
 
 _MOST_BASELINE_ROWS = 10_000  # a support vector machine takes n² time or more
 

@@ -19,12 +19,12 @@ from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._diagnosis.learning import learning_findings
 from wideqnn._diagnosis.trial import run_trial
 from wideqnn._errors import InputError
-from wideqnn._training.schedules import describe_rate
 from wideqnn._forecast.tuning import forecast_at
 from wideqnn._forecast.verdict import Verdict, check_mean
 from wideqnn._models.copies import Copies
 from wideqnn._models.network import Network
 from wideqnn._progress import task
+from wideqnn._training.schedules import describe_rate
 
 _MOST_ROWS = 300
 _LABEL_RATIO = 3.0

@@ -65,6 +65,8 @@ def _rbf_error(X: Floats, targets: Floats) -> float:
     for sharpness in (0.1, 0.5, 2.5):
         kernel = np.exp(-sharpness * distances)
         errors.append(
-            CrossValidation(kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0).validation.errors.min()
+            CrossValidation(
+                kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0
+            ).validation.errors.min()
         )
     return float(min(errors))

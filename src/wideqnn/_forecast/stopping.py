@@ -50,7 +50,13 @@ class CrossValidation:
     """
 
     def __init__(
-        self, ntk: Floats, covariance: Floats, residual: Floats, X: Floats, largest: float, seed: int
+        self,
+        ntk: Floats,
+        covariance: Floats,
+        residual: Floats,
+        X: Floats,
+        largest: float,
+        seed: int,
     ) -> None:
         ranks = shuffled_ranks(X, np.random.default_rng(seed))
         fold_count = min(FOLDS, ranks.max() + 1)
