@@ -1,1 +1,1 @@
-"""Data sets: bundled ones, and tables as people save them."""
+"""Reading tables, and preparing a data set for a network."""

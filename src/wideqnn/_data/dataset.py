@@ -8,10 +8,11 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._checks import column_order
+from wideqnn._data.duplicates import originals
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.table import Table, read_table
+from wideqnn._data.targets import holds_classes
 from wideqnn._errors import InputError
-from wideqnn._forecast.coding import holds_classes, originals
 
 BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
 _TEST_SHARE = 0.25

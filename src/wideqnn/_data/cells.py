@@ -1,0 +1,81 @@
+"""What a column's cells hold: numbers, categories or free text, and which cells are missing."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from wideqnn._data.numbers import is_number
+
+MOST_PLACES = 5  # An error names up to this many cells.
+_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+_FEW_CODES = 12
+_RECURRING_SHARE = 0.03
+_IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
+_IDENTIFIER_ENDINGS = frozenset({"index", "key", "no", "nr", "num", "number", "code", "#"})
+_IDENTIFIER_NAMES = re.compile(
+    r"(row|record|sample|case|subject|patient|serial|instance|obs|observation|customer|user|s)"
+    r"(id|no|nr|num|number|names?)?|unnamed0(\d+)?|level0|indexlevel0"
+)
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty or holds a usual mark for a missing value, such as ? or NA."""
+    return text.casefold() in _MISSING
+
+
+def canonical(cell: Any) -> str:
+    """The text by which cells are compared, so that two ways to encode "café" are one."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        cell = int(cell)  # pandas turns whole numbers into floats when one is missing.
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def holds_numbers(cells: Iterable[str]) -> bool:
+    """Whether cells, of which none is missing, are meant as numbers, even if a few are words.
+
+    A few codes among which a word recurs, such as 2, 4 and "more", are categories. Numbers among
+    many different words, such as ticket codes, are text.
+    """
+    counts = Counter(cells)
+    words = [count for cell, count in counts.items() if not is_number(cell)]
+    if not words:
+        return True
+    if len(counts) <= _FEW_CODES and max(words) >= max(_RECURRING_SHARE * counts.total(), 3):
+        return False
+    numbers = len(counts) - len(words)
+    if len(words) <= MOST_PLACES:
+        return numbers > len(words) or 2 * sum(words) < counts.total()
+    return numbers >= 9 * len(words) or 10 * sum(words) < counts.total()
+
+
+def is_free_text(distinct: int, filled: int) -> bool:
+    """Whether so few of a text column's cells recur that they cannot be categories."""
+    return distinct > max(filled / 2, 10) or distinct == filled > 2
+
+
+def is_named_like_identifier(name: str) -> bool:
+    """Whether a name is one such as "id", "PassengerId", "Sample code number" or "row"."""
+    words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return bool(words) and (
+        words[0] in _IDENTIFIER_WORDS
+        or words[-1] in _IDENTIFIER_WORDS | _IDENTIFIER_ENDINGS
+        or _IDENTIFIER_NAMES.fullmatch("".join(words)) is not None
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], most: int = MOST_PLACES) -> str:
+    """The first few names, quoted, and how many more there are."""
+    shown = [repr(name[:40] if isinstance(name, str) else name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

@@ -1,0 +1,249 @@
+"""A table's columns as the inputs of a circuit, coded as the training rows decided."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import column_order, real_array
+from wideqnn._data.cells import counted, listed
+from wideqnn._data.columns import MOST_CATEGORIES, WHY_LEFT_OUT, Column
+from wideqnn._data.scaling import Scaling
+from wideqnn._errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Turns rows into inputs. A model file stores exactly these fields.
+
+    An array must hold finite numbers. A DataFrame may also hold categories and missing cells.
+    """
+
+    columns: list[Column]  # Every column of the training table, including those left out.
+    fill: Floats  # For each input, the value that stands in for a missing cell.
+    scaling: Scaling | None  # None leaves the numbers as they are.
+    circuit_inputs: list[str] | None = None  # The circuit's names for its inputs, once known.
+
+    @classmethod
+    def fit(cls, X: Any, *, rescale: bool = True, keep: Collection[str | int] = ()) -> "Features":
+        """Learn the coding from training rows. The columns in `keep` are never left out."""
+        if is_frame(X):
+            columns = _fit_columns(X, [keep] if isinstance(keep, str) else keep)
+        else:
+            X = _matrix(X)
+            columns = [Column(None)] * X.shape[1]
+        if not len(X):
+            raise InputError("X has no rows.")
+        if not any(column.is_used for column in columns):
+            reasons = "".join(f" {note}" for note in _left_out(columns))
+            raise InputError(f"X has no column that can be a feature.{reasons}")
+        inputs = cls(columns, np.empty(0), None)._read(X)
+        is_indicator = np.array([c.kind == "category" for c in columns for _ in c.input_names])
+        # A missing category becomes the training share of each, which favours none of them.
+        fill = np.where(is_indicator, np.nanmean(inputs * is_indicator, 0), np.nanmedian(inputs, 0))
+        if not rescale:
+            return cls(columns, fill, None)
+        scaling = Scaling.fit(np.where(np.isnan(inputs), fill, inputs))
+        # Its own spread would make a rare category a huge angle, so any two are put 2 apart.
+        widths = np.array([len(c.input_names) for c in columns for _ in c.input_names])
+        is_indicator &= np.isfinite(scaling.spread)
+        scaling = Scaling(
+            np.where(is_indicator, 0.0, scaling.low),
+            np.where(is_indicator, 1.0, scaling.high),
+            np.where(is_indicator, fill, scaling.centre),
+            np.where(is_indicator, np.where(widths > 1, math.sqrt(0.5), 0.5), scaling.spread),
+        )
+        return cls(columns, fill, scaling)
+
+    def for_circuit(self, input_names: Sequence[str]) -> "Features":
+        """The coding for a circuit with these inputs, matched by name if they bear the columns'."""
+        if len(input_names) != self.num_inputs:
+            changes = _left_out(self.columns) + [
+                f"The column {column.name!r} gives one for each of its {width} categories."
+                for column in self.columns
+                if (width := len(column.input_names)) > 1
+            ]
+            raise InputError(
+                f"The circuit reads {len(input_names)} inputs, but the data has {self.num_inputs} "
+                f"features. {' '.join(changes[:5])}".strip()
+            )
+        column_order(self.input_names or [], list(input_names))  # It refuses a partial match.
+        return replace(self, circuit_inputs=list(input_names))
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self.fill)
+
+    @property
+    def names(self) -> list[str] | None:
+        """The names of all the training columns, or None if they had none."""
+        names = [column.name for column in self.columns if isinstance(column.name, str)]
+        return names if len(names) == len(self.columns) else None
+
+    @property
+    def input_names(self) -> list[str] | None:
+        """The name of each input in the order of the columns, or None if those had no names."""
+        if self.names is None:
+            return None
+        return [str(name) for column in self.columns for name in column.input_names]
+
+    @property
+    def used_columns(self) -> list[str | int]:
+        """The columns that give inputs, by name or, for an array, by index."""
+        return [
+            index if column.name is None else column.name
+            for index, column in enumerate(self.columns)
+            if column.is_used
+        ]
+
+    @property
+    def ignored_columns(self) -> list[Any]:
+        return [column.name for column in self.columns if not column.is_used]
+
+    def __call__(self, X: Any) -> Floats:
+        """The inputs for these rows, (n, num_inputs), in the circuit's order."""
+        inputs = self._read(X)
+        inputs = np.where(np.isnan(inputs), self.fill, inputs)
+        if self.scaling is not None:
+            inputs = self.scaling(inputs)
+        order = column_order(self.input_names or [], self.circuit_inputs or [])
+        return np.ascontiguousarray(inputs if order is None else inputs[:, order])
+
+    def notes_on_columns(self) -> list[str]:
+        """Sentences for the user on the columns that were left out."""
+        return _left_out(self.columns)
+
+    def notes_on_cells(self, X: Any) -> list[str]:
+        """Sentences for the user on the cells of these rows that are filled in."""
+        if not is_frame(X):
+            return []
+        notes = []
+        missing = {}
+        for column, series in self._matched(X):
+            count = int(np.isnan(column.read(series)[:, 0]).sum())
+            if column.kind == "category" and len(unknown := column.unknown_categories(series)):
+                count -= len(unknown)
+                known = "the categories of the training rows"
+                if len(column.categories) == MOST_CATEGORIES:
+                    known = f"its {MOST_CATEGORIES} commonest categories"
+                notes.append(
+                    f"Took {counted(len(unknown), 'cell')} of the column {column.name!r} for "
+                    f"missing, as {known} do not include {listed(dict.fromkeys(unknown))}."
+                )
+            if count:
+                missing[column.name] = count
+        if missing:
+            cells = counted(sum(missing.values()), "missing cell")
+            where = "column" + "s" * (len(missing) > 1)
+            notes.insert(0, f"Filled {cells} in the {where} {listed(missing)}.")
+        return notes
+
+    def notes_on_outliers(self, X: Any) -> list[str]:
+        """Sentences for the user on the values of the training rows that are clipped."""
+        if self.scaling is None:
+            return []
+        inputs = self._read(X)
+        names = [name for column in self.columns for name in column.input_names]
+        notes = []
+        is_clipped = (inputs < self.scaling.low) | (inputs > self.scaling.high)
+        for index in np.flatnonzero(is_clipped.any(axis=0)).tolist():
+            values = inputs[is_clipped[:, index], index]
+            name = index if names[index] is None else names[index]
+            notes.append(
+                f"Clipped {counted(len(values), 'outlier')} of the column {name!r}, such as "
+                f"{values[np.abs(values).argmax()]:g}."
+            )
+        return notes
+
+    def _read(self, X: Any) -> Floats:
+        """The inputs before filling and scaling."""
+        if is_frame(X):
+            return np.hstack([column.read(series) for column, series in self._matched(X)])
+        if any(column.kind != "number" for column in self.columns):
+            import pandas as pd
+
+            frame = pd.DataFrame(np.asarray(X, object))
+            self._check_width(frame.shape[1])
+            return self._read(frame.set_axis([column.name for column in self.columns], axis=1))
+        X = _matrix(X)
+        self._check_width(X.shape[1])
+        return X
+
+    def _matched(self, frame: Any) -> list[tuple[Column, Any]]:
+        """Each column that is used, with its cells in the frame."""
+        labels = _labels(frame)
+        used = [column for column in self.columns if column.is_used]
+        names = [column.name for column in self.columns]
+        is_named = all(isinstance(label, str) for label in labels)
+        if (is_named and self.names is not None) or set(labels) == set(names):
+            _check_labels(labels, names, [column.name for column in used])
+            place = {label: index for index, label in enumerate(labels)}
+            return [(column, frame.iloc[:, place[column.name]]) for column in used]
+        self._check_width(len(labels))
+        order = column_order(labels, self.circuit_inputs or []) or range(len(labels))
+        return [
+            (column, frame.iloc[:, index])
+            for column, index in zip(self.columns, order, strict=True)
+            if column.is_used
+        ]
+
+    def _check_width(self, width: int) -> None:
+        if width != len(self.columns):
+            raise InputError(
+                f"X has {width} features, but the training rows had {len(self.columns)}."
+            )
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a pandas DataFrame, found without importing pandas."""
+    return hasattr(X, "iloc") and hasattr(X, "columns")
+
+
+def _matrix(X: Any) -> Floats:
+    X = real_array(X, "X")
+    if X.ndim != 2:
+        raise InputError(f"X must have the shape (rows, features), not {X.shape}.")
+    return X
+
+
+def _labels(frame: Any) -> list[Any]:
+    return [
+        label if isinstance(label, int | str) else str(label) for label in frame.columns.tolist()
+    ]
+
+
+def _fit_columns(frame: Any, keep: Collection[str | int]) -> list[Column]:
+    labels = _labels(frame)
+    _check_labels(labels, labels, labels)
+    if unknown := [name for name in keep if name not in labels]:
+        raise InputError(f"keep names {listed(unknown)}, but X has the columns {listed(labels)}.")
+    return [
+        Column.fit(label, frame.iloc[:, index], label in keep) for index, label in enumerate(labels)
+    ]
+
+
+def _check_labels(labels: list[Any], known: list[Any], needed: list[Any]) -> None:
+    counts = Counter(labels)
+    if repeated := [label for label, count in counts.items() if count > 1]:
+        raise InputError(f"X has several columns named {listed(repeated)}. Rename all but one.")
+    faults = []
+    if absent := [name for name in needed if name not in counts]:
+        faults.append(f"it lacks {listed(absent)}")
+    if unknown := counts.keys() - set(known):
+        faults.append(f"it has {listed(label for label in labels if label in unknown)} besides")
+    if faults:
+        raise InputError(
+            f"The feature names of X are not those of the training rows: {' and '.join(faults)}."
+        )
+
+
+def _left_out(columns: list[Column]) -> list[str]:
+    return [
+        f"Left out the column {column.name!r}, as {WHY_LEFT_OUT[column.kind]}."
+        for column in columns
+        if not column.is_used
+    ]

@@ -1,0 +1,117 @@
+"""The one place where a data set is prepared for a network."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._data.cells import counted
+from wideqnn._data.features import Features, is_frame
+from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
+from wideqnn._errors import InputError
+from wideqnn._models.network import Network
+
+CircuitLike = Circuit | Network | Callable[[int], Circuit | Network]
+
+
+class DataWarning(UserWarning):
+    """A column or row of a DataFrame was left out, or a missing cell was filled in."""
+
+
+class Rows(NamedTuple):
+    """Rows as a network is given them."""
+
+    X: Floats  # (n, inputs), before any input scale.
+    y: Array  # Class indices (n,), or standardised quantities in the shape that y had.
+    targets: Floats  # (n, columns), which the network is trained to give.
+    notes: list[str]  # What was left out or filled in, for the user to see.
+
+
+class Prepared(NamedTuple):
+    """The training rows, and the coding that was fitted to them."""
+
+    features: Features
+    target: Classes | Quantities
+    network: Network | None  # None if no circuit was given.
+    train: Rows
+
+    def rows(self, X: Any, y: Any) -> Rows:
+        """Other rows, such as test rows, coded as the training rows were."""
+        return _code(self.features, self.target, self.network, *labelled_rows(X, y))
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    circuit: CircuitLike | None = None,
+    *,
+    task: Task | None = None,
+    rescale: bool = True,
+    keep: Collection[str | int] = (),
+) -> Prepared:
+    """Fit the coding of features and targets to training rows, and apply it to them.
+
+    A function given as `circuit` is called with the number of inputs, which categories raise and
+    columns that are left out lower. Without `rescale`, numbers reach the circuit as they are.
+    The columns in `keep` are never left out as identifiers or free text.
+    """
+    X, y, notes = labelled_rows(X, y)
+    features = Features.fit(X, rescale=rescale, keep=keep)
+    target = fit_target(y, task)
+    network = None if circuit is None else as_network(circuit, features.num_inputs)
+    if network is not None:
+        features = features.for_circuit(network.input_names)
+    train = _code(features, target, network, X, y, features.notes_on_columns() + notes)
+    return Prepared(features, target, network, train)
+
+
+def labelled_rows(X: Any, y: Any) -> tuple[Any, Array, list[str]]:
+    """X and y without those rows of a DataFrame that have no label, and a note if there are any."""
+    y = as_array(y)
+    if not is_frame(X):
+        X = X if hasattr(X, "shape") else as_array(X)
+    if y.shape[:1] != X.shape[:1]:
+        raise InputError(f"y has shape {y.shape}, but X has shape {X.shape}. The rows must match.")
+    if not is_frame(X) or (is_labelled := has_label(y)).all():
+        return X, y, []
+    if not is_labelled.any():
+        raise InputError("No row has a label: every value of y is missing.")
+    note = f"Left out {counted(np.count_nonzero(~is_labelled), 'row')} with no label."
+    return X[is_labelled], as_array(y[is_labelled]), [note]
+
+
+def as_network(circuit: CircuitLike, num_inputs: int) -> Network:
+    """The network that a user's `circuit` argument stands for."""
+    found = circuit
+    if callable(found) and not isinstance(found, Network):
+        found = found(num_inputs)
+    if isinstance(found, Circuit):
+        return Network(found)
+    if not isinstance(found, Network):
+        raise InputError(
+            "circuit must be a wq.Circuit, a wq.Network, or a function of the number of "
+            f"features that returns one, not {found!r:.80}."
+        )
+    return found
+
+
+def warn_of(notes: Iterable[str], stacklevel: int = 2) -> None:
+    """Tell a Python caller what the commands print. `stacklevel` is as in `warnings.warn`."""
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=stacklevel + 1)
+
+
+def _code(
+    features: Features,
+    target: Classes | Quantities,
+    network: Network | None,
+    X: Any,
+    y: Array,
+    notes: list[str],
+) -> Rows:
+    coded = target(y)
+    targets = target.columns(coded, 1 if network is None else network.num_outputs)
+    return Rows(features(X), coded, targets, notes + features.notes_on_cells(X))
