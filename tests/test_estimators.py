@@ -49,8 +49,9 @@ def test_a_classifier_with_no_arguments(family):
     assert_close(
         pickle.loads(pickle.dumps(model)).decision_function(X_test), model.decision_function(X_test)
     )
+    assert_close(model.predict_proba(X_test[X.columns[::-1]]), model.predict_proba(X_test))
     with pytest.raises(ValueError, match="feature names"):
-        model.predict(X_test[X.columns[::-1]])
+        model.predict(X_test.rename(columns={"hue": "colour"}))
 
 
 @pytest.mark.parametrize("family", [InfiniteWidthRegressor, QNNRegressor, MixtureRegressor])
@@ -62,7 +63,8 @@ def test_a_regressor_with_no_arguments(family):
 def test_the_spread_is_the_forecasts_in_the_units_of_y():
     X, y = load_diabetes(return_X_y=True)
     model = InfiniteWidthRegressor(input_scale=0.2, time=0.5).fit(X[:100], y[:100])
-    standard = 0.2 * (X - X[:100].mean(axis=0)) / X[:100].std(axis=0)
+    saturated = X.clip(X[:100].min(axis=0), X[:100].max(axis=0))
+    standard = 0.2 * (saturated - X[:100].mean(axis=0)) / X[:100].std(axis=0)
     net = wq.Network(wq.circuits.brickwork(1000, 4, 10)).normalized(standard[:100])
     g = wq.Forecast(net, standard[:100], (y[:100] - y[:100].mean()) / y[:100].std()).predict(
         standard[100:], 0.5

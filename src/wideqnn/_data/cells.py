@@ -24,7 +24,7 @@ _IDENTIFIER_NAMES = re.compile(
 
 def is_missing(text: str) -> bool:
     """Whether a cell is empty or holds a usual mark for a missing value, such as ? or NA."""
-    return text.casefold() in _MISSING
+    return text.casefold() in _MISSING and text != "Na"  # That one is sodium.
 
 
 def canonical(cell: Any) -> str:

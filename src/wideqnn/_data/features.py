@@ -79,6 +79,11 @@ class Features:
         return len(self.fill)
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether every training column held numbers and is used."""
+        return all(column.kind == "number" for column in self.columns)
+
+    @property
     def names(self) -> list[str] | None:
         """The names of all the training columns, or None if they had none."""
         names = [column.name for column in self.columns if isinstance(column.name, str)]
@@ -106,7 +111,7 @@ class Features:
 
     def __call__(self, X: Any) -> Floats:
         """The inputs for these rows, (n, num_inputs), in the circuit's order."""
-        inputs = self._read(X)
+        inputs = self._read(as_table(X))
         inputs = np.where(np.isnan(inputs), self.fill, inputs)
         if self.scaling is not None:
             inputs = self.scaling(inputs)
@@ -163,7 +168,7 @@ class Features:
         """The inputs before filling and scaling."""
         if is_frame(X):
             return np.hstack([column.read(series) for column, series in self._matched(X)])
-        if any(column.kind != "number" for column in self.columns):
+        if not self.is_numeric:
             import pandas as pd
 
             frame = pd.DataFrame(np.asarray(X, object))
@@ -201,6 +206,11 @@ class Features:
 def is_frame(X: Any) -> bool:
     """Whether X is a pandas DataFrame, found without importing pandas."""
     return hasattr(X, "iloc") and hasattr(X, "columns")
+
+
+def as_table(X: Any) -> Any:
+    """A Polars or Arrow table as a pandas DataFrame, and anything else as it is."""
+    return X.to_pandas() if hasattr(X, "to_pandas") else X
 
 
 def _matrix(X: Any) -> Floats:

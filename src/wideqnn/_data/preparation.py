@@ -9,7 +9,7 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.cells import counted
-from wideqnn._data.features import Features, is_frame
+from wideqnn._data.features import Features, as_table, is_frame
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
 from wideqnn._errors import InputError
 from wideqnn._models.network import Network
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
 
     def rows(self, X: Any, y: Any) -> Rows:
         """Other rows, such as test rows, coded as the training rows were."""
-        return _code(self.features, self.target, self.network, *labelled_rows(X, y))
+        return _code(self.features, self.target, self.network, *labelled_rows(X, y, self.target))
 
 
 def prepare(
@@ -61,29 +61,30 @@ def prepare(
     X, y, notes = labelled_rows(X, y)
     features = Features.fit(X, rescale=rescale, keep=keep)
     target = fit_target(y, task)
-    network = None if circuit is None else as_network(circuit, features.num_inputs)
+    network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
         features = features.for_circuit(network.input_names)
     train = _code(features, target, network, X, y, features.notes_on_columns() + notes)
     return Prepared(features, target, network, train)
 
 
-def labelled_rows(X: Any, y: Any) -> tuple[Any, Array, list[str]]:
+def labelled_rows(
+    X: Any, y: Any, target: Classes | Quantities | None = None
+) -> tuple[Any, Array, list[str]]:
     """X and y without those rows of a DataFrame that have no label, and a note if there are any."""
     y = as_array(y)
-    if not is_frame(X):
-        X = X if hasattr(X, "shape") else as_array(X)
+    X = as_table(X) if hasattr(X, "shape") else as_array(X)
     if y.shape[:1] != X.shape[:1]:
         raise InputError(f"y has shape {y.shape}, but X has shape {X.shape}. The rows must match.")
-    if not is_frame(X) or (is_labelled := has_label(y)).all():
+    if not is_frame(X) or (is_labelled := has_label(y, target)).all():
         return X, y, []
     if not is_labelled.any():
         raise InputError("No row has a label: every value of y is missing.")
-    note = f"Left out {counted(np.count_nonzero(~is_labelled), 'row')} with no label."
+    note = f"Left out {counted(int(np.sum(~is_labelled)), 'row')} with no label."
     return X[is_labelled], as_array(y[is_labelled]), [note]
 
 
-def as_network(circuit: CircuitLike, num_inputs: int) -> Network:
+def resolve_circuit(circuit: CircuitLike, num_inputs: int) -> Network:
     """The network that a user's `circuit` argument stands for."""
     found = circuit
     if callable(found) and not isinstance(found, Network):

@@ -111,15 +111,30 @@ def holds_classes(y: Array) -> bool:
     return len(values) <= 2 or (is_few and not (values % 1).any())
 
 
-def has_label(y: Any) -> Bools:
-    """For each row, whether no part of its target is missing."""
+def has_label(y: Any, target: Classes | Quantities | None = None) -> Bools:
+    """For each row, whether no part of its target is missing. A fitted target's classes never are."""
     import pandas as pd
 
     cells = np.asarray(y)
     is_absent = pd.isna(cells)
     if cells.dtype.kind in "OU":
-        is_absent |= np.vectorize(lambda cell: is_missing(str(cell).strip()), otypes=[bool])(cells)
+        texts = np.vectorize(canonical, otypes=[object])(cells)
+        labels = set(texts[~is_absent].tolist())
+        marks = set(filter(is_missing, labels))
+        if target is None:
+            marks -= _marks_that_are_classes(marks, labels - marks)
+        elif isinstance(target, Classes):
+            marks -= set(_comparable(target.labels).tolist())
+        is_absent |= np.isin(texts, list(marks))
     return ~is_absent.any(axis=tuple(range(1, cells.ndim)))
+
+
+def _marks_that_are_classes(marks: set[str], others: set[str]) -> set[str]:
+    """A word such as "null" is a class beside a single other one, and "NA" beside "EU" and "AS"."""
+    if len(others) == 1:
+        return set(filter(str.isalpha, marks))
+    are_codes = all(len(label) == 2 and label.isalpha() and label.isupper() for label in others)
+    return {"NA"} if others and are_codes else set()
 
 
 def as_array(y: Any) -> Array:

@@ -1,131 +1,323 @@
-"""What the estimators share: scikit-learn's conventions, scaling, and the coding of targets."""
+"""What the estimators share: scikit-learn's conventions, prepared data and probabilities."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy.special import softmax
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y, column_or_1d, validate_data
 
-from wideqnn._arrays import Array, Floats
-from wideqnn._checks import column_order
-from wideqnn._circuit.circuit import Circuit
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._data.features import Features, as_table, is_frame
+from wideqnn._data.preparation import CircuitLike, Prepared, labelled_rows, prepare, warn_of
+from wideqnn._data.targets import Classes, Quantities, Task, as_array, has_label
 from wideqnn._errors import InputError
-from wideqnn._forecast.coding import Standardiser, class_targets
+from wideqnn._estimators.calibration import Calibration
 from wideqnn._models.network import Network
 
-_LEAST_NOISE = 1e-3  # keeps probabilities finite after a perfect fit
+_BLOCK_ROWS = 2048  # Predictions are made in blocks, so that their memory does not grow with X.
+
+
+class HeldOut(NamedTuple):
+    """Outputs (m, columns) on some training rows, from a model that was not trained on them."""
+
+    rows: Ints
+    outputs: Floats
 
 
 class Estimator(BaseEstimator, ABC):
-    """Fits standardised inputs to columns of targets that are about ±1."""
+    """Fits prepared inputs to columns of targets that are about ±1.
 
-    circuit: Any
-    random_state: Any
+    A model file holds the constructor's parameters, and the `fitted_fields` of every base class.
+    """
+
+    fitted_fields: ClassVar[tuple[str, ...]] = ("features_", "target_", "table_places_")
+    task: ClassVar[Task]
+
+    circuit: CircuitLike | None
+    rescale: bool
+    keep: Collection[str | int]
+    random_state: int | np.random.RandomState | None
     device: str
-    input_order_: list[int] | None = None  # of the columns, if they bear the circuit's input names
+
+    # Set by `wideqnn train`: where each column stood in the table, and then the table's width.
+    table_places_: list[int] | None = None
 
     @abstractmethod
-    def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
-        """A classifier sets `noise_`, the squared error expected on new rows."""
+    def _fit_targets(
+        self, given: Network | None, X: Floats, targets: Floats, seed: int
+    ) -> HeldOut | None:
+        """Fit the model. A classifier returns held-out outputs, to calibrate its probabilities."""
 
     @abstractmethod
     def _outputs(self, X: Floats) -> Floats:
-        """(n, columns), for standardised inputs."""
+        """(n, columns), for prepared inputs."""
 
-    def _fit(self, given: Network | None, X: Floats, targets: Floats) -> Any:
-        columns = list(getattr(self, "feature_names_in_", ()))
-        self.input_order_ = None if given is None else column_order(columns, given.input_names)
-        self.standardiser_ = Standardiser.of(X)
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of the training rows, including any that were left out."""
+        return len(self.features_.columns)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of those columns. It exists only if they had names."""
+        if self.features_.names is None:
+            raise AttributeError("The training rows had no column names.")
+        return np.array(self.features_.names, object)
+
+    def outputs(self, X: ArrayLike) -> Floats:
+        """The network's own outputs, before any calibration or change of units.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n, columns)
+            What the network gives for targets that are ±1 for classes, or standardised quantities.
+        """
+        return in_blocks(self._outputs, self._inputs(X))
+
+    def _fit(self, X: ArrayLike, y: ArrayLike) -> tuple[Prepared, HeldOut | None]:
+        X, y = self._checked(X, y)
+        prepared = prepare(X, y, self.circuit, task=self.task, rescale=self.rescale, keep=self.keep)
+        warn_of(prepared.train.notes, stacklevel=3)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self._fit_targets(given, self._as_inputs(X), targets, seed)
-        return self
+        self.features_: Features = prepared.features
+        self.target_: Any = prepared.target
+        self.table_places_ = None
+        train = prepared.train
+        return prepared, self._fit_targets(prepared.network, train.X, train.targets, seed)
 
-    def _standardised(self, X: Any) -> Floats:
+    def _checked(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """scikit-learn's own checks, on all but what a DataFrame may hold besides numbers."""
+        X = as_table(X)
+        is_regressor = self.task == "regression"
+        with _as_input_error():
+            if y is None:
+                raise ValueError("fit requires y to be passed, but the target y is None.")
+            if not is_frame(X):
+                options = {"y_numeric": is_regressor, "multi_output": is_regressor}
+                X, y = check_X_y(X, y, dtype=np.float64, ensure_min_samples=2, **options)
+            if not is_regressor:
+                y = column_or_1d(as_array(y), warn=True)
+                check_classification_targets(as_array(y[has_label(y)]))
+        return X, y
+
+    def _inputs(self, X: Any) -> Floats:
+        """New rows, prepared as the training rows were."""
         check_is_fitted(self)
-        return self._as_inputs(validate_data(self, X, reset=False, dtype=np.float64))
+        X = as_table(X)
+        if not is_frame(X) and self.features_.is_numeric:
+            with _as_input_error():
+                X = validate_data(self, X, reset=False, dtype=np.float64)
+        inputs = self.features_(X)
+        if not len(inputs):
+            raise InputError("X has no rows.")
+        warn_of(self.features_.notes_on_cells(X), stacklevel=4)
+        return inputs
 
-    def _as_inputs(self, X: Floats) -> Floats:
-        return self.standardiser_(X)[:, self.input_order_ or slice(None)]
+    def _scored_rows(self, X: Any, y: Any, weights: Any) -> tuple[Any, Array, Array | None]:
+        check_is_fitted(self)
+        X, labels, notes = labelled_rows(X, y, self.target_)
+        warn_of(notes, stacklevel=3)
+        if weights is not None and notes:
+            weights = np.asarray(weights)[has_label(y, self.target_)]
+        return X, labels, weights
 
     def _placed(self, network: Network) -> Network:
         """A network that is on the GPU already stays there."""
         return network if self.device == "cpu" else network.on(self.device)
 
-    def _given_network(self, features: int) -> Network | None:
-        """The user's circuit, if there is one."""
-        found = self.circuit
-        if callable(found) and not isinstance(found, Network):
-            found = found(features)
-        found = Network(found) if isinstance(found, Circuit) else found
-        if found is not None and not isinstance(found, Network):
-            raise InputError(
-                "circuit must be a wq.Circuit, a wq.Network, or a function of the number of "
-                f"features that returns one, not {found!r:.80}."
-            )
-        if found is not None and found.num_inputs != features:
-            raise InputError(
-                f"The circuit reads {found.num_inputs} inputs, but X has {features} features."
-            )
-        return found
-
 
 class Classifier(ClassifierMixin, Estimator):
+    fitted_fields: ClassVar[tuple[str, ...]] = ("calibration_", "noise_")
+    task = "classification"
+    target_: Classes
     noise_: float
 
-    def fit(self, X: Any, y: Any) -> Any:
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
-        check_classification_targets(y)
-        self.classes_, classes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise InputError(
-                f"y has only one class, {self.classes_[0]!r}, so there is nothing to learn."
-            )
-        given = self._given_network(X.shape[1])
-        outputs = 1 if given is None else given.num_outputs
-        return self._fit(given, X, class_targets(classes, len(self.classes_), outputs))
+    @property
+    def classes_(self) -> Array:
+        """The labels, in the order of the columns of `predict_proba`."""
+        return self.target_.labels
 
-    def decision_function(self, X: Any) -> Floats:
-        """The network's outputs, near +1 for a row's class and −1 for the others; (n,) for two."""
-        outputs = self._outputs(self._standardised(X))
-        if len(self.classes_) > 2:
-            return outputs
-        return outputs[:, 0] if outputs.shape[1] == 1 else (outputs[:, 1] - outputs[:, 0]) / 2
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the classifier.
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Each class's probability, if outputs are ±1 plus Gaussian noise of variance `noise_`."""
-        scores = self.decision_function(X)
-        scores = scores if scores.ndim == 2 else np.stack([0 * scores, scores], axis=1)
-        return softmax(2 * scores / max(self.noise_, _LEAST_NOISE), axis=1)
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, features)
+            The training rows. A DataFrame may hold categories and missing cells.
+        y : array_like of shape (n,)
+            The labels. A DataFrame's rows that have none are left out.
 
-    def predict(self, X: Any) -> Array:
-        scores = self.decision_function(X)
-        return self.classes_[
-            scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)
-        ]
+        Returns
+        -------
+        Classifier
+            This estimator.
+        """
+        prepared, held_out = self._fit(X, y)
+        classes = prepared.train.y
+        shares = np.bincount(classes) / len(classes)
+        if held_out is None:
+            self.calibration_ = Calibration(2 / max(self.noise_, 1e-3), np.zeros(len(shares)))
+        else:
+            self.calibration_ = Calibration.fit(held_out.outputs, classes[held_out.rows], shares)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Score each class: the network's output, shifted where the classes differ in size.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n, classes), or (n,) for two classes
+            The largest score is the predicted class's. A single one is positive for the second.
+        """
+        outputs = self.outputs(X)
+        scores = self.calibration_.scores(outputs)
+        return scores if len(self.classes_) > 2 else scores[:, 1] - scores[:, 0]
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Give each class's probability, as calibrated on held-out training rows.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n, classes)
+            The probabilities, in the order of `classes_`.
+        """
+        outputs = self.outputs(X)
+        return self.calibration_.probabilities(outputs)
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the likeliest class.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The labels, as they were typed in the training rows.
+        """
+        outputs = self.outputs(X)
+        return self.classes_[self.calibration_.scores(outputs).argmax(axis=1)]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Measure the accuracy.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+        y : array_like of shape (n,)
+            The true labels. A DataFrame's rows that have none are left out.
+        sample_weight : array_like of shape (n,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The share of rows whose class is predicted.
+        """
+        X, y, weights = self._scored_rows(X, y, sample_weight)
+        predicted = self.predict(X)
+        is_right = self.target_(predicted) == self.target_(y, strict=False)
+        return float(np.average(is_right, weights=weights))
 
 
 class Regressor(RegressorMixin, Estimator):
+    task = "regression"
+    target_: Quantities
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Any:
-        X, y = validate_data(
-            self, X, y, dtype=np.float64, y_numeric=True, multi_output=True, ensure_min_samples=2
-        )
-        y = np.asarray(y, float)
-        self.target_mean_, self.target_std_ = y.mean(axis=0), y.std(axis=0)
-        targets = Standardiser.of(y)(y).reshape(len(y), -1)
-        return self._fit(self._given_network(X.shape[1]), X, targets)
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the regressor.
 
-    def predict(self, X: Any) -> Any:
-        return self._spread(self._outputs(self._standardised(X))) + self.target_mean_
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, features)
+            The training rows. A DataFrame may hold categories and missing cells.
+        y : array_like of shape (n,) or (n, targets)
+            The quantities. A DataFrame's rows that lack one are left out.
 
-    def _spread(self, outputs: Floats) -> Floats:
-        """Outputs in the shape and scale of y."""
-        return outputs.reshape(len(outputs), *np.shape(self.target_mean_)) * self.target_std_
+        Returns
+        -------
+        Regressor
+            This estimator.
+        """
+        self._fit(X, y)
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Predict the quantities.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, targets)
+            The predictions, in the units of the training targets.
+        """
+        outputs = self.outputs(X)
+        return self.target_.restore(outputs)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Measure R², the share of the targets' variance that the predictions explain.
+
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, n_features_in_)
+            The rows. A DataFrame's columns are matched by name.
+        y : array_like of shape (n,) or (n, targets)
+            The true quantities. A DataFrame's rows that lack one are left out.
+        sample_weight : array_like of shape (n,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            R², averaged over the targets.
+        """
+        X, y, weights = self._scored_rows(X, y, sample_weight)
+        return float(r2_score(y, self.predict(X), sample_weight=weights))
+
+
+def in_blocks(function: Callable[[Floats], Floats], X: Floats) -> Floats:
+    """`function(X)`, for one that treats each row apart."""
+    starts = range(0, len(X), _BLOCK_ROWS)
+    return np.concatenate([function(X[start : start + _BLOCK_ROWS]) for start in starts])
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None

@@ -1,6 +1,7 @@
 """Estimators that predict with the forecast, and train nothing."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Forecasting(Estimator):
     def _forecast(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> Forecast:
         network = self._placed(given or Network(brickwork(self.qubits, self.layers, X.shape[1])))
         if self.input_scale is None:
-            self.input_scale_ = best_scale(network, X, targets, seed)
+            self.input_scale_ = best_scale(network, X, targets, seed) if self.rescale else 1.0
         else:
             self.input_scale_ = positive_number(self.input_scale, "input_scale")
         forecast = forecast_at(network, self.input_scale_ * X, targets, seed)
@@ -33,6 +34,8 @@ class Forecasting(Estimator):
 
 
 class _InfiniteWidth(Forecasting):
+    fitted_fields: ClassVar[tuple[str, ...]] = ("forecast_", "time_", "input_scale_")
+
     def __init__(
         self,
         circuit: Any = None,
@@ -41,10 +44,14 @@ class _InfiniteWidth(Forecasting):
         layers: int = 4,
         input_scale: float | None = None,
         time: float | None = None,
+        rescale: bool = True,
+        keep: Collection[str | int] = (),
         random_state: Any = 0,
         device: str = "cpu",
     ) -> None:
         self.device = device
+        self.rescale = rescale
+        self.keep = keep
         self.circuit, self.qubits, self.layers = circuit, qubits, layers
         self.input_scale, self.time, self.random_state = input_scale, time, random_state
 
@@ -75,6 +82,7 @@ class InfiniteWidthRegressor(Regressor, _InfiniteWidth):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """With `return_std`, also how much single trained networks differ; that is not the noise."""
-        gaussian = self._gaussian(self._standardised(X))
-        mean = self._spread(gaussian.mean) + self.target_mean_
-        return (mean, self._spread(gaussian.std)) if return_std else mean
+        if not return_std:
+            return super().predict(X)
+        gaussian = self._gaussian(self._inputs(X))
+        return self.target_.restore(gaussian.mean), self.target_.restore_spread(gaussian.std)

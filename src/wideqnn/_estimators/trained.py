@@ -1,7 +1,8 @@
 """Estimators that train real networks and mixtures."""
 
 import math
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +29,14 @@ _EXPERT_QUBITS, _EXPERT_LAYERS = 6, 3
 
 class _Trained(Estimator):
     """A model with one output is trained once for each column of targets, as an ensemble."""
+
+    fitted_fields: ClassVar[tuple[str, ...]] = (
+        "model_",
+        "theta_",
+        "optimizer_",
+        "loss_curve_",
+        "input_scale_",
+    )
 
     model_: Model
     input_scale_: float
@@ -78,10 +87,14 @@ class _QNN(_Trained, Forecasting):
         input_scale: float | None = None,
         optimizer: Optimizer | None = None,
         max_steps: int = 1000,
+        rescale: bool = True,
+        keep: Collection[str | int] = (),
         random_state: Any = 0,
         device: str = "cpu",
     ) -> None:
         self.device = device
+        self.rescale = rescale
+        self.keep = keep
         self.circuit, self.qubits, self.layers, self.input_scale = (
             circuit,
             qubits,
@@ -143,16 +156,21 @@ class _Mixture(_Trained):
         experts: int = 64,
         input_scale: float | None = None,
         optimizer: Optimizer | None = None,
+        rescale: bool = True,
+        keep: Collection[str | int] = (),
         random_state: Any = 0,
         device: str = "cpu",
     ) -> None:
         self.device = device
+        self.rescale = rescale
+        self.keep = keep
         self.circuit, self.experts, self.input_scale = circuit, experts, input_scale
         self.optimizer, self.random_state = optimizer, random_state
 
     def _fit_targets(self, given: Network | None, X: Floats, targets: Floats, seed: int) -> None:
         self.model_ = Mixture(self._placed(given or _amplitude_expert(X.shape[1])), self.experts)
         default_scale = 0.5 if given else 0.7 / math.sqrt(X.shape[1])
+        default_scale = default_scale if self.rescale else 1.0
         self.input_scale_ = positive_number(self.input_scale or default_scale, "input_scale")
         self.optimizer_ = self.optimizer or Adam(
             _RATE, min(200 + len(X), _MOST_STEPS), batch_size=_BATCH

@@ -17,7 +17,8 @@ from wideqnn._files import atomic_write
 from wideqnn._models.devices import find_device
 from wideqnn._storage.objects import Decoder, Encoder
 
-FORMAT, VERSION = "wideqnn", 1
+FORMAT = "wideqnn"
+VERSION = 2
 _MANIFEST = "manifest.json"
 
 
@@ -58,7 +59,7 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
                     f"this one reads up to {VERSION}. Upgrade wideqnn."
                 )
             arrays = [_read_array(archive, f"{k}.npy") for k in range(len(members) - 1)]
-            return Decoder(arrays, device).decode(manifest["object"])
+            return Decoder(arrays, manifest["version"], device).decode(manifest["object"])
     except UnsupportedError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:

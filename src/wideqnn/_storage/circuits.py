@@ -1,7 +1,6 @@
 """Circuits and observables as plain values. Gates and functions go by name, not by their place in a
 table, and what is read back is checked in full, because compiled code trusts its indices."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from wideqnn import circuits
 from wideqnn._arrays import Array, distinct, owners_of
 from wideqnn._checks import real_array, whole_number
 from wideqnn._circuit import gates
-from wideqnn._circuit.circuit import MOST_PREPARED_QUBITS, Circuit
+from wideqnn._circuit.circuit import MOST_PREPARED_QUBITS, Circuit, freeze, thaw
 from wideqnn._circuit.expressions import CONSTANT, NODE, OPERATIONS, TERM
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
@@ -23,7 +22,6 @@ _FIXED = gates.GATES | {
     for g in (gates.DEPOLARIZE, gates.PAULI_CHANNEL, gates.AMPLITUDE_DAMP, gates.DAMPING_CHANNEL)
 }
 _FUNCTIONS = [operation.function.__name__ for operation in OPERATIONS]
-_SIDES = {"brickwork": 1, "abedi": 1, "lattice": 2}  # the periodic circuits' dimensions
 MOST_UNUSED = 10_000_000  # qubits, inputs and weights, which take memory but no room in a file
 
 
@@ -47,7 +45,7 @@ def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
 
 def read_circuit(fields: dict[str, Any]) -> Circuit:
     _check_sizes(fields)
-    empty = Circuit(fields["num_qubits"], fields["inputs"], fields["weights"])._freeze()
+    empty = freeze(Circuit(fields["num_qubits"], fields["inputs"], fields["weights"]))
     definitions = tuple(_definition(*item) for item in fields["definitions"])
     nodes, leaves = _flat(fields["nodes"], NODE).copy(), empty.num_weights + empty.num_inputs
     codes = np.array([_FUNCTIONS.index(name) for name in fields["functions"]], int)
@@ -94,7 +92,6 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
     _require(
         is_first[is_state[owners_of(circuit.qubit_starts())]].all(), "a start state comes late"
     )
-    result = Circuit._from(circuit)
     if fields["seamless"]:
         name, *_, layers, inputs = fields["seamless"]
         _require(
@@ -102,9 +99,8 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
             and whole_number(inputs, "inputs") == empty.num_inputs,
             "its period does not match",
         )
-        sides = [circuits._seamless_size(layers, inputs)] * _SIDES[name]
-        result._seamless = partial(getattr(circuits, name), *sides, layers, inputs)
-    return result
+        circuit = circuit._replace(seamless=circuits.seamless_builder(name, layers, inputs))
+    return thaw(circuit)
 
 
 def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observables:

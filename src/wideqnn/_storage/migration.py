@@ -1,0 +1,64 @@
+"""Objects from files of format version 1, as version 2 stores them. Only estimators differ."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import real_array
+from wideqnn._data.columns import Column
+from wideqnn._data.features import Features
+from wideqnn._data.scaling import Scaling
+from wideqnn._data.targets import Classes, Quantities
+from wideqnn._estimators.calibration import Calibration
+
+_LEAST_NOISE = 1e-3
+
+
+def from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """One object's kind and fields. The objects within its fields are converted already."""
+    if kind == "Standardiser":
+        return "dict", fields
+    if kind != "estimator":
+        return kind, fields
+    fitted = dict(fields["fitted"])
+    fitted["features_"] = _features(fitted)
+    if "classes_" in fitted:
+        fitted["target_"] = Classes(fitted["classes_"])
+        # Version 1 took the outputs for ±1 plus Gaussian noise of the validated variance.
+        slope = 2 / max(fitted["noise_"], _LEAST_NOISE)
+        fitted["calibration_"] = Calibration(slope, np.zeros(len(fitted["classes_"])))
+    else:
+        mean = real_array(fitted["target_mean_"], "target_mean_")
+        fitted["target_"] = Quantities(mean, real_array(fitted["target_std_"], "target_std_"))
+    return kind, fields | {"fitted": fitted}
+
+
+def _features(fitted: dict[str, Any]) -> Features:
+    centre = real_array(fitted["standardiser_"]["centre"], "standardiser_")
+    spread = fitted["standardiser_"]["spread"]
+    if not centre.shape == spread.shape == (fitted["n_features_in_"],):
+        raise ValueError("the estimator's standardiser_ does not match the rest")
+    names = list(fitted.get("feature_names_in_", [None] * len(centre)))
+    order = fitted.get("input_order_") or list(range(len(centre)))
+    if sorted(map(operator.index, order)) != list(range(len(centre))):
+        raise ValueError("the estimator's input_order_ does not match the rest")
+    low, high = _training_range(fitted, centre, spread, order)
+    return Features(
+        [Column(name) for name in names],
+        fill=centre,  # It is the mean, as the file holds no median.
+        scaling=Scaling(low, high, centre, spread),
+        circuit_inputs=[names[index] for index in order] if fitted.get("input_order_") else None,
+    )
+
+
+def _training_range(
+    fitted: dict[str, Any], centre: Floats, spread: Floats, order: list[int]
+) -> tuple[Floats, Floats]:
+    """Only an infinite-width model holds its training rows. The others get an unbounded range."""
+    if "forecast_" not in fitted:
+        return np.full(len(centre), -np.inf), np.full(len(centre), np.inf)
+    standardised = fitted["forecast_"].X[:, np.argsort(order)] / fitted["input_scale_"]
+    rows = centre + standardised * np.where(np.isinf(spread), 0, spread)
+    return rows.min(axis=0), rows.max(axis=0)
