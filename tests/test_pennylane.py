@@ -213,11 +213,6 @@ def test_a_wide_qnode_is_imported_without_being_run():
         (lambda x, w: qml.RX(x[7], 0), usual, "IndexError"),
         (lambda x, w: qml.RX(x, 0), usual, "array of angles"),
         (lambda x, w: qml.BitFlip(w[0, 0], 0), usual, "BitFlip"),
-        (
-            lambda x, w: qml.AmplitudeEmbedding(w[0, :2], [0], normalize=True),
-            usual,
-            "not on weights",
-        ),
         (lambda x, w: qml.RX(x[0], 0), lambda: qml.var(qml.Z(0)), "var"),
     ],
 )

@@ -7,24 +7,52 @@ Melchor Hernandez et al., and their kernels depend on x - x′ alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from wideqnn._arrays import Ints
 from wideqnn._checks import whole_number
-from wideqnn._circuit.circuit import MAX_SIZE, Circuit, freeze, qubit_array, thaw
+from wideqnn._circuit.arguments import MAX_SIZE, qubit_array
+from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._errors import InputError
 
 __all__ = ["abedi", "brickwork", "lattice", "on_graph", "thesis"]
 
 
-def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
-    """A ring whose layers join even and odd neighbours in turn. An odd ring is left open.
+@runtime_checkable
+class _Graph(Protocol):
+    """What `on_graph` reads of a NetworkX graph."""
 
-    It has `qubits * layers` weights; weight `l * qubits + q` acts on qubit q in layer l.
+    nodes: Iterable[int]
+
+    def edges(self) -> Iterable[Sequence[int]]: ...
+
+
+def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
+    """Build a ring whose layers join even and odd neighbours in turn.
+
+    Parameters
+    ----------
+    qubits : int
+        The width. A ring of odd length is left open.
+    layers : int, default 4
+        The number of layers.
+    inputs : int, default 1
+        The number of features. They repeat along the qubits.
+
+    Returns
+    -------
+    Circuit
+        It has `qubits * layers` weights. Weight `l * qubits + q` acts on qubit q in layer l.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> wq.circuits.brickwork(100, layers=4, inputs=8)
+    <Circuit: 100 qubits, 8 inputs, 400 weights, 1,000 gates>
     """
     qubits, layers, inputs = _sizes(qubits, layers, inputs)
     ring = np.arange(qubits)[None]
@@ -33,12 +61,27 @@ def brickwork(qubits: int, layers: int = 4, inputs: int = 1) -> Circuit:
 
 
 def lattice(rows: int, columns: int, layers: int = 4, inputs: int = 1) -> Circuit:
-    """A square lattice on a torus, with qubit `r * columns + c` at row r and column c.
+    """Build a square lattice on a torus.
 
     Layers join horizontal pairs from even columns, vertical ones from even rows, then the odd
-    ones of each. A side of odd length is left open.
+    ones of each.
+
+    Parameters
+    ----------
+    rows, columns : int
+        The sides. Qubit `r * columns + c` is at row r and column c. An odd side is left open.
+    layers : int, default 4
+        The number of layers.
+    inputs : int, default 1
+        The number of features. They repeat along the qubits.
+
+    Returns
+    -------
+    Circuit
+        It has `rows * columns * layers` weights.
     """
-    rows, columns = whole_number(rows, "rows", 1), whole_number(columns, "columns", 1)
+    rows = whole_number(rows, "rows", 1)
+    columns = whole_number(columns, "columns", 1)
     qubits, layers, inputs = _sizes(rows * columns, layers, inputs)
     grid = np.arange(qubits).reshape(rows, columns)
     matchings = [_pairs(lines, parity) for parity in (0, 1) for lines in (grid, grid.T)]
@@ -48,15 +91,43 @@ def lattice(rows: int, columns: int, layers: int = 4, inputs: int = 1) -> Circui
     return _periodic(circuit, "lattice", layers, inputs)
 
 
-def on_graph(edges: Any, layers: int = 4, inputs: int = 1, *, qubits: int | None = None) -> Circuit:
-    """A circuit on any coupling map: pairs of qubits, a Qiskit `CouplingMap` or a NetworkX graph.
+def on_graph(
+    edges: "Iterable[Sequence[int]] | _Graph",
+    layers: int = 4,
+    inputs: int = 1,
+    *,
+    qubits: int | None = None,
+) -> Circuit:
+    """Build a circuit on any coupling map.
 
-    The edges are split into matchings, which the layers take in turn; so a graph of degree k
-    needs k layers or a few more to use them all. Direction and repeats are ignored. `qubits`
-    defaults to one more than the largest index.
+    The edges are split into matchings, which the layers take in turn. So a graph of degree k
+    needs k layers, or a few more, to use them all.
+
+    Parameters
+    ----------
+    edges : iterable of pairs of int, qiskit.transpiler.CouplingMap or networkx.Graph
+        The coupled qubits. Direction and repeats are ignored.
+    layers : int, default 4
+        The number of layers.
+    inputs : int, default 1
+        The number of features. They repeat along the qubits.
+    qubits : int, optional
+        The width. By default it is one more than the largest index.
+
+    Returns
+    -------
+    Circuit
+        It has `qubits * layers` weights.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> wq.circuits.on_graph([(0, 1), (0, 2), (0, 3)], layers=3)
+    <Circuit: 4 qubits, 1 inputs, 12 weights, 27 gates>
     """
-    if hasattr(edges, "edges"):
-        qubits, edges = qubits or max(edges.nodes, default=0) + 1, edges.edges()
+    if isinstance(edges, _Graph):
+        qubits = qubits or max(edges.nodes, default=0) + 1
+        edges = edges.edges()
     pairs = qubit_array([tuple(edge) for edge in edges], qubits or MAX_SIZE, "on_graph")
     if pairs.size and (pairs.shape[1:] != (2,) or (pairs[:, 0] == pairs[:, 1]).any()):
         raise InputError("Each edge must be a pair of two different qubits.")
@@ -65,18 +136,33 @@ def on_graph(edges: Any, layers: int = 4, inputs: int = 1, *, qubits: int | None
 
 
 def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
-    """The circuit of Abedi, Beigi and Taghavi (arXiv:2202.08232).
+    """Build the circuit of Abedi, Beigi and Taghavi (arXiv:2202.08232).
 
-    RY(x_k) on each qubit, then `layers` times RX(θ) on each qubit and a ring of CZ. Their model is
-    `Network(circuit, norm=sqrt(qubits))`. By default each qubit has its own feature; with fewer,
-    qubit k reads feature k mod `inputs`.
+    It is RY(x_k) on each qubit, then in each layer RX(θ) on each qubit and a ring of CZ. Their
+    model is `Network(circuit, norm=sqrt(qubits))`.
+
+    Parameters
+    ----------
+    qubits : int
+        The width.
+    layers : int, default 2
+        The number of layers.
+    inputs : int, optional
+        The number of features, by default one for each qubit. With fewer, qubit k reads feature k
+        modulo `inputs`.
+
+    Returns
+    -------
+    Circuit
+        It has `qubits * layers` weights.
     """
     qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
     if not 1 <= count <= qubits:
         raise InputError(
             f"abedi reads one feature a qubit, so inputs must be 1 to {qubits}, not {count}."
         )
-    circuit, each = Circuit(qubits, count, qubits * layers), np.arange(qubits)
+    circuit = Circuit(qubits, count, qubits * layers)
+    each = np.arange(qubits)
     circuit.ry(circuit.inputs[each % count], each)
     left = each if qubits > 2 else each[:-1]
     for weights in circuit.weights.reshape(layers, qubits):
@@ -86,16 +172,32 @@ def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
 
 
 def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
-    """The circuit of Cohen (2024), chapter 3: cos u|0⟩ + sin u|1⟩ on each qubit (3.3), then `layers`
-    times RZ and RY on each qubit and a ladder of CX.
+    """Build the circuit of Cohen (2024), chapter 3.
 
-    By default u is the input, one feature a qubit. With `inputs`, u = Wx + b is a trainable linear
-    layer. W (qubits, inputs) and b then follow the other weights, and the network needs an `init`.
+    It is cos u|0⟩ + sin u|1⟩ on each qubit (3.3), then in each layer RZ and RY on each qubit and a
+    ladder of CX.
+
+    Parameters
+    ----------
+    qubits : int
+        The width.
+    layers : int, default 3
+        The number of layers.
+    inputs : int, optional
+        By default u is the input, with one feature for each qubit. Given a number of features,
+        u = Wx + b is a trainable linear layer, and the network needs an `init`.
+
+    Returns
+    -------
+    Circuit
+        It has `2 * qubits * layers` weights, followed by any W, of shape (qubits, inputs), and b.
     """
     qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
-    angles, each = 2 * qubits * layers, np.arange(qubits)
+    angles = 2 * qubits * layers
+    each = np.arange(qubits)
     circuit = Circuit(qubits, count, angles + (inputs is not None) * qubits * (count + 1))
-    weights, u = circuit.weights, circuit.inputs
+    weights = circuit.weights
+    u = circuit.inputs
     if inputs is not None:
         u = weights[angles:-qubits].reshape(qubits, count) @ u + weights[-qubits:]
     circuit.ry(2 * u, each)
@@ -144,11 +246,13 @@ def _pairs(lines: Ints, parity: int) -> Ints:
 def _matchings(pairs: Ints, qubits: int) -> list[Ints]:
     """A greedy edge colouring."""
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
-    used, colours = [0] * qubits, []
+    used = [0] * qubits
+    colours = []
     for a, b in pairs.tolist():
         taken = used[a] | used[b]
         lowest_free = ~taken & (taken + 1)
-        used[a], used[b] = used[a] | lowest_free, used[b] | lowest_free
+        used[a] |= lowest_free
+        used[b] |= lowest_free
         colours.append(lowest_free.bit_length() - 1)
     return [pairs[np.equal(colours, colour)] for colour in range(max(colours, default=0) + 1)]
 
@@ -156,7 +260,8 @@ def _matchings(pairs: Ints, qubits: int) -> list[Ints]:
 def _layered(places: Ints, layers: int, inputs: int, matchings: Sequence[Ints]) -> Circuit:
     """`places` says where each qubit stands in the cycle of features."""
     qubits = len(places)
-    circuit, each = Circuit(qubits, inputs, qubits * layers), np.arange(qubits)
+    circuit = Circuit(qubits, inputs, qubits * layers)
+    each = np.arange(qubits)
     stride = max(qubits if qubits < inputs else -(-inputs // layers), 1)
     surplus = np.arange(qubits * layers, inputs)
     for layer, weights in enumerate(circuit.weights.reshape(layers, qubits)):

@@ -1,33 +1,72 @@
 """The circuit builder."""
 
 from array import array
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._checks import real_array, unit_vectors, whole_number
-from wideqnn._circuit import gates
-from wideqnn._circuit.expressions import CONSTANT, TERM, Expression, Graph, make_terms
+from wideqnn._circuit import channels, gates
+from wideqnn._circuit.arguments import (
+    Qubits,
+    check_distinct,
+    circuit_size,
+    common_length,
+    count_or_names,
+    probability_array,
+    qubit_array,
+)
+from wideqnn._circuit.blocks import Block
+from wideqnn._circuit.calls import GateCall, call_of
+from wideqnn._circuit.combine import Sharing, check_untouched, composed, inverse_of
+from wideqnn._circuit.device_noise import with_device_noise
+from wideqnn._circuit.export.qasm import export_qasm
+from wideqnn._circuit.export.qiskit import export_qiskit
+from wideqnn._circuit.expressions import TERM, Angle, Expression, Graph, make_terms, unpack
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import Gate
-from wideqnn._circuit.noise import shrinks_and_shift, with_channels
-from wideqnn._circuit.synthesis import completed, unitary_gate
+from wideqnn._circuit.gate_methods import GateMethods
+from wideqnn._circuit.gates import Gate, identity_of
+from wideqnn._circuit.noise import After, Rate, rate_of_each_qubit, with_channels
+from wideqnn._circuit.packing import packed, unpacked
+from wideqnn._circuit.states import MOST_PREPARED_QUBITS as MOST_PREPARED_QUBITS
+from wideqnn._circuit.states import state_block
+from wideqnn._circuit.synthesis import unitary_gate
 from wideqnn._errors import InputError
 
-MAX_SIZE = 100_000_000  # of qubits, inputs and weights; indices are 32-bit
-MOST_PREPARED_QUBITS = 24
-_MOST_SYNTHESISED_QUBITS = 2  # a fixed state this small becomes gates, which either engine takes
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+    from qiskit.providers import BackendV2
+    from qiskit_aer.noise import NoiseModel
 
 
-class Circuit:
+class Circuit(GateMethods):
     """A parametrised quantum circuit that starts from |0…0⟩.
 
     Gates have Qiskit's names and argument order: angles first, then qubits. An angle is a number
     or an expression of `inputs` and `weights`. Any argument may be an array, which adds one gate
     for each entry, in order.
 
+    Parameters
+    ----------
+    num_qubits : int
+        The width of the circuit.
+    inputs : int or list of str, default 0
+        The number of features in a row of X, or their names.
+    weights : int or list of str, default 0
+        The number of trainable weights, or their names.
+
+    Attributes
+    ----------
+    inputs : Expression of shape (num_inputs,)
+        The features, to build angles from.
+    weights : Expression of shape (num_weights,)
+        The weights, to build angles from.
+    num_qubits, num_inputs, num_weights : int
+        The circuit's sizes.
+
+    Examples
+    --------
     >>> import wideqnn as wq
     >>> c = wq.Circuit(4, inputs=2, weights=4)
     >>> c.rx(c.inputs[[0, 1, 0, 1]], range(4))
@@ -35,143 +74,378 @@ class Circuit:
     >>> c.ry(2 * c.weights, range(4))
     >>> c
     <Circuit: 4 qubits, 2 inputs, 4 weights, 10 gates>
-
-    `inputs` and `weights` are counts, or lists of names.
     """
 
     def __init__(
         self, num_qubits: int, inputs: int | Sequence[str] = 0, weights: int | Sequence[str] = 0
     ) -> None:
-        self.num_qubits = _size(num_qubits, "num_qubits", minimum=1)
-        self.num_inputs, self._input_names = _count_or_names(inputs, "inputs")
-        self.num_weights, self._weight_names = _count_or_names(weights, "weights")
+        self.num_qubits = circuit_size(num_qubits, "num_qubits", minimum=1)
+        self.num_inputs, self._input_names = count_or_names(inputs, "inputs")
+        self.num_weights, self._weight_names = count_or_names(weights, "weights")
         self._graph = Graph(self.num_weights, self.num_inputs)
         leaves = make_terms(np.arange(self._graph.num_leaves))
         self.weights = Expression(self._graph, leaves[: self.num_weights])
         self.inputs = Expression(self._graph, leaves[self.num_weights :])
         self._definitions: list[Gate] = []
         self._definition_index: dict[Any, int] = {}
-        self._gates, self._qubits, self._parameters = bytearray(), bytearray(), bytearray()
+        self._gates = bytearray()
+        self._qubits = bytearray()
+        self._parameters = bytearray()
         self._seamless: Callable[[], Circuit] | None = None
-
-    if TYPE_CHECKING:  # the standard gates are attached from the gate table, below
-
-        def __getattr__(self, name: str) -> Callable[..., None]: ...
 
     @property
     def num_gates(self) -> int:
+        """The number of gates and channels."""
         return len(self._gates) // 4
 
-    def unitary(self, matrix: Any, qubits: Any) -> None:
-        """Apply a fixed unitary. As in Qiskit, the first listed qubit is the index's low bit."""
+    def unitary(self, matrix: ArrayLike, qubits: Qubits) -> None:
+        """Apply a fixed unitary.
+
+        Parameters
+        ----------
+        matrix : array_like of shape (2**k, 2**k)
+            The unitary, on at most 7 qubits.
+        qubits : array_like of shape (k,) or (gates, k)
+            Its qubits. As in Qiskit, the first is the low bit of the matrix's index.
+        """
         self._add_on(unitary_gate(matrix), [], qubits)
 
-    def pauli_rotation(self, angle: Any, paulis: str, qubits: Any) -> None:
-        """Apply exp(-i angle P / 2), where the i-th letter of P acts on the i-th listed qubit."""
+    def pauli_rotation(self, angle: Angle, paulis: str, qubits: Qubits) -> None:
+        """Apply exp(-i angle P / 2) for a product P of Paulis.
+
+        Parameters
+        ----------
+        angle : float, Expression or array of shape (gates,)
+            The angle in radians.
+        paulis : str
+            The k letters of P, such as "XZY".
+        qubits : array_like of shape (k,) or (gates, k)
+            The qubit of each letter.
+        """
         if not isinstance(paulis, str) or not paulis or paulis.strip("IXYZ"):
             raise InputError(f"paulis must be letters from I, X, Y and Z, not {paulis!r}.")
         self._add_on(gates.pauli_rotation(paulis), [angle], qubits)
 
-    def kraus(self, operators: Any, qubit: int) -> None:
-        """Apply the one-qubit channel ρ → Σ K ρ K†.
-
-        It may only shrink X, Y and Z and shift Z, as Pauli noise, damping and reset do.
-        """
-        (along_x, along_y, along_z), shift = shrinks_and_shift(operators)
-        kept = 1 - abs(shift)
-        if shift < 0:
-            self.x(qubit)
-        if shift:
-            self._add(
-                gates.DAMPING_CHANNEL,
-                [along_x, along_y, along_z / kept if kept else 1.0, kept],
-                [qubit],
-            )
-        else:
-            self._add(gates.PAULI_CHANNEL, [along_x, along_y, along_z], [qubit])
-        if shift < 0:
-            self.x(qubit)
-
     def prepare_state(
-        self, amplitudes: Any, qubits: Any = None, *, imag: Any = 0.0, normalize: bool = False
+        self,
+        amplitudes: Angle,
+        qubits: Qubits | None = None,
+        *,
+        imag: Angle = 0.0,
+        normalize: bool = False,
     ) -> None:
-        """Start some qubits, by default all, in a given state rather than |0…0⟩.
+        """Start some qubits in a given state rather than |0…0⟩.
 
-        The amplitudes are numbers, or expressions of the inputs for amplitude encoding, with their
-        imaginary parts in `imag`. As in Qiskit, the first listed qubit is the low bit of their
-        index. Missing amplitudes at the end are zero. It must come before any gate on its qubits.
+        It must come before any gate on its qubits.
+
+        Parameters
+        ----------
+        amplitudes : array_like or Expression of shape (at most 2**k,)
+            Numbers, or expressions for amplitude encoding. Missing ones at the end are zero. They
+            may depend on weights if k is at most 12.
+        qubits : array_like of shape (k,), optional
+            At most 24 qubits, by default all. As in Qiskit, the first is the index's low bit.
+        imag : array_like or Expression, default 0
+            The imaginary parts of amplitudes that are expressions.
+        normalize : bool, default False
+            Whether to scale the state to length 1. Without it, another length is an error.
         """
-        wires = qubit_array(
-            range(self.num_qubits) if qubits is None else qubits, self.num_qubits, "prepare_state"
-        ).ravel()
-        if not isinstance(amplitudes, Expression) and np.iscomplexobj(amplitudes):
-            amplitudes, imag = np.real(amplitudes), np.imag(amplitudes) + imag
+        chosen = range(self.num_qubits) if qubits is None else qubits
+        wires = qubit_array(chosen, self.num_qubits, "prepare_state").ravel()
+        if not isinstance(amplitudes, Expression) and np.iscomplexobj(cast(ArrayLike, amplitudes)):
+            numbers = np.asarray(amplitudes)
+            amplitudes = numbers.real
+            imag = numbers.imag + imag
         parts = [self._graph.terms_of(part, "An amplitude") for part in (amplitudes, imag)]
-        count = _common_length("prepare_state", parts)
-        if not 1 <= len(wires) <= MOST_PREPARED_QUBITS or count > 2 ** len(wires):
-            raise InputError(
-                f"prepare_state takes 1 to {MOST_PREPARED_QUBITS} qubits and at most 2^qubits "
-                f"amplitudes, not {len(wires)} qubits and {count} amplitudes."
-            )
-        _check_distinct("prepare_state", wires[None])
-        if (used := np.isin(wires, np.frombuffer(self._qubits, np.int32))).any():
-            raise InputError(
-                f"prepare_state must come first, but qubit {wires[used][0]} already has a gate."
-            )
-        terms = make_terms(np.full((2 ** len(wires), 2), CONSTANT), 0.0)
-        terms[:count, 0], terms[:count, 1] = parts
-        if (terms["node"] == CONSTANT).all():
-            terms["offset"] = unit_vectors(terms["offset"].reshape(-1, 1), normalize).reshape(-1, 2)
-            if len(wires) <= _MOST_SYNTHESISED_QUBITS:
-                self.unitary(completed(terms["offset"] @ [1, 1j]), wires)
-                return
-        self._append(
-            gates.state_preparation(len(wires), normalize),
-            1,
-            terms.tobytes(),
-            wires.astype(np.int32).tobytes(),
-        )
+        common_length("prepare_state", parts)
+        check_distinct("prepare_state", wires[None])
+        check_untouched(wires, np.frombuffer(bytes(self._qubits), np.int32))
+        self._add_block(state_block(self._graph, parts[0], parts[1], wires.tolist(), normalize))
+
+    def barrier(self, *qubits: Qubits) -> None:
+        """Do nothing, since a simulation has no use for barriers.
+
+        Parameters
+        ----------
+        *qubits : int or array_like
+            Ignored.
+        """
+
+    def depolarize(self, p: ArrayLike, qubit: Qubits) -> None:
+        """Apply the channel ρ → (1 − p) ρ + p I/2.
+
+        Parameters
+        ----------
+        p : float or array of shape (channels,)
+            The strength, from 0 to 4/3.
+        qubit : int or array of shape (channels,)
+            The qubit.
+        """
+        self._add(gates.DEPOLARIZE, [1 - probability_array(p, "p", limit=4 / 3)], [qubit])
+
+    def pauli_channel(self, px: ArrayLike, py: ArrayLike, pz: ArrayLike, qubit: Qubits) -> None:
+        """Apply X, Y or Z at random.
+
+        Parameters
+        ----------
+        px, py, pz : float or array of shape (channels,)
+            The probability of each. Together they are at most 1.
+        qubit : int or array of shape (channels,)
+            The qubit.
+        """
+        x = probability_array(px, "px")
+        y = probability_array(py, "py")
+        z = probability_array(pz, "pz")
+        common_length("pauli_channel", [x, y, z])
+        probability_array(x + y + z, "px + py + pz", limit=1 + 1e-12)
+        shrinks = [1 - 2 * (y + z), 1 - 2 * (x + z), 1 - 2 * (x + y)]
+        self._add(gates.PAULI_CHANNEL, shrinks, [qubit])
+
+    def amplitude_damp(self, gamma: ArrayLike, qubit: Qubits) -> None:
+        """Let |1⟩ decay to |0⟩.
+
+        Parameters
+        ----------
+        gamma : float or array of shape (channels,)
+            The probability of the decay. With 1, this is a reset.
+        qubit : int or array of shape (channels,)
+            The qubit.
+        """
+        kept = 1 - probability_array(gamma, "gamma")
+        self._add(gates.AMPLITUDE_DAMP, [np.sqrt(kept), np.sqrt(kept), kept], [qubit])
+
+    def kraus(self, operators: ArrayLike, qubit: Qubits) -> None:
+        """Apply the channel ρ → Σ K ρ K† to one qubit or to two.
+
+        On one qubit it may shrink X, Y and Z and shift Z, as Pauli noise, thermal relaxation and
+        reset do. On two it may be a Pauli channel that leaves each product of Paulis a positive
+        factor, with such one-qubit channels before it or after it.
+
+        Parameters
+        ----------
+        operators : array_like of shape (count, 2, 2) or (count, 4, 4)
+            The Kraus operators K.
+        qubit : int or array_like
+            The qubit, or an array of them; or a pair, or an array of pairs. As in Qiskit, the first
+            of a pair is the low bit of the operators' index.
+        """
+        transfer = channels.read_kraus(operators)
+        width = 1 if len(transfer) == 4 else 2
+        rows = self._rows_of("channel", width, qubit)
+        block = channels.channel_block(transfer, range(width))
+        for row in rows.reshape(-1, width) if width == 2 else [[rows.ravel()]]:
+            for gate, parameters, places in block:
+                self._add(gate, parameters, [row[place] for place in places])
 
     def with_noise(
         self,
         *,
-        depolarize: float = 0.0,
-        amplitude_damp: float = 0.0,
-        pauli: Sequence[float] | None = None,
-        after: Any = None,
+        depolarize: Rate = 0.0,
+        amplitude_damp: Rate = 0.0,
+        pauli: Sequence[Rate] | None = None,
+        after: After = None,
+        model: "BackendV2 | NoiseModel | None" = None,
+        readout: bool = True,
     ) -> "Circuit":
-        """A copy in which each gate is followed by these channels, on each of its qubits.
+        """Make a copy with noise after its gates.
 
-        `pauli` is (px, py, pz). `after` limits the noise to gates with the given names, or on a
-        given number of qubits. Calls can be chained to give kinds of gate their own rates.
+        Each rate is one number, one for each qubit, or a dict from qubits to rates. Its channel
+        follows each gate, on each of the gate's qubits. Calls can be chained, to give kinds of gate
+        their own rates.
+
+        Parameters
+        ----------
+        depolarize : float, array of shape (num_qubits,) or dict, default 0
+            The rate of `depolarize`.
+        amplitude_damp : float, array of shape (num_qubits,) or dict, default 0
+            The rate of `amplitude_damp`.
+        pauli : tuple of three rates, optional
+            The rates (px, py, pz) of `pauli_channel`.
+        after : str, list of str or int, optional
+            Limits those channels to the gates of these names, or on this number of qubits.
+        model : qiskit.providers.BackendV2 or qiskit_aer.noise.NoiseModel, optional
+            A device's noise, as Qiskit Aer simulates it. Qubit k is the device's qubit k. Gates
+            that the device lacks are first written in those that it has.
+        readout : bool, default True
+            Whether the model's readout errors end the circuit.
+
+        Returns
+        -------
+        Circuit
+            The noisy copy.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> c = wq.circuits.brickwork(4, layers=1)
+        >>> c.with_noise(depolarize=[0.01, 0.02, 0.01, 0.03], after="cz")
+        <Circuit: 4 qubits, 1 inputs, 4 weights, 14 gates>
         """
-        noise = Circuit(1)
-        if depolarize:
-            noise.depolarize(depolarize, 0)
+        noise = Circuit(self.num_qubits)
+        rates = rate_of_each_qubit(depolarize, "depolarize", self.num_qubits)
+        noise.depolarize(rates[rates != 0], np.flatnonzero(rates))
         if pauli is not None:
-            noise.pauli_channel(*pauli, 0)  # type: ignore[call-arg]
-        if amplitude_damp:
-            noise.amplitude_damp(amplitude_damp, 0)
-        return self._from(with_channels(self._freeze(), noise._freeze(), after))
+            if not isinstance(pauli, list | tuple | np.ndarray) or len(pauli) != 3:
+                raise InputError(f"pauli must be three rates, (px, py, pz), not {pauli!r:.80}.")
+            rates = np.array([rate_of_each_qubit(rate, "pauli", self.num_qubits) for rate in pauli])
+            noisy = np.flatnonzero(rates.any(axis=0))
+            noise.pauli_channel(rates[0, noisy], rates[1, noisy], rates[2, noisy], noisy)
+        rates = rate_of_each_qubit(amplitude_damp, "amplitude_damp", self.num_qubits)
+        noise.amplitude_damp(rates[rates != 0], np.flatnonzero(rates))
+        if model is None:
+            return thaw(with_channels(freeze(self), freeze(noise), after))
+        if noise.num_gates or after is not None:
+            raise InputError("with_noise takes a model or rates, not both. Chain two calls.")
+        return thaw(with_device_noise(freeze(self), model, readout))
 
-    def to_qiskit(self, weights: Any = None, inputs: Any = None) -> Any:
-        """This circuit as a Qiskit `QuantumCircuit`. Weights and inputs not given stay free."""
-        from wideqnn._interop.qiskit_export import export_qiskit
+    def copy(self) -> "Circuit":
+        """Make an equal circuit, to which gates can be added without changing this one.
 
-        return export_qiskit(self._freeze(), weights, inputs)
+        Returns
+        -------
+        Circuit
+            The copy. Angles for its further gates come from its own `inputs` and `weights`.
+        """
+        return thaw(freeze(self))
 
-    def to_qasm(self, weights: Any = None, inputs: Any = None, *, version: int = 3) -> str:
-        """This circuit as OpenQASM. Weights and inputs not given stay free, which needs version 3."""
-        from wideqnn._interop.qasm.export import export_qasm
+    def compose(
+        self,
+        other: "Circuit",
+        qubits: Qubits | None = None,
+        *,
+        inputs: Sharing = "shared",
+        weights: Sharing = "shared",
+    ) -> "Circuit":
+        """Make the circuit that applies this one and then another. Neither is changed.
 
-        return export_qasm(self._freeze(), weights, inputs, version)
+        As in Qiskit, inputs and weights of the same name are one and the same, and the other
+        circuit's remaining ones follow this one's. Those given as a count are named x[0], x[1], …
+        and w[0], w[1], …, so they are shared by position.
+
+        Parameters
+        ----------
+        other : Circuit
+            The circuit that comes second.
+        qubits : array_like of shape (other.num_qubits,), optional
+            Where each of its qubits goes. By default they go on the first qubits.
+        inputs, weights : {"shared", "new"}, default "shared"
+            With "new", all of the other circuit's are added after this one's, as for a further
+            layer with weights of its own.
+
+        Returns
+        -------
+        Circuit
+            A new circuit, as wide as this one.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> layer = wq.circuits.brickwork(4, layers=1)
+        >>> layer.compose(layer, weights="new")
+        <Circuit: 4 qubits, 1 inputs, 8 weights, 20 gates>
+        """
+        if not isinstance(other, Circuit):
+            raise InputError(f"compose needs a wq.Circuit, not {other!r:.80}.")
+        chosen = range(other.num_qubits) if qubits is None else qubits
+        wires = qubit_array(chosen, self.num_qubits, "compose").ravel()
+        if len(wires) != other.num_qubits:
+            raise InputError(
+                f"The other circuit has {other.num_qubits} qubits, but {len(wires)} are listed."
+            )
+        check_distinct("compose", wires[None])
+        return thaw(composed(freeze(self), freeze(other), wires, inputs, weights))
+
+    def inverse(self) -> "Circuit":
+        """Make the circuit that undoes this one. Channels and prepared states have no inverse.
+
+        Returns
+        -------
+        Circuit
+            A new circuit with the same inputs and weights.
+
+        Examples
+        --------
+        The overlap of the states of two inputs:
+
+        >>> import wideqnn as wq
+        >>> c = wq.Circuit(1, inputs=1)
+        >>> c.ry(c.inputs[0], 0)
+        >>> overlap = wq.Network(c.compose(c.inverse(), inputs="new"), wq.Projector("0"))
+        >>> overlap([], [[0.3, 0.3], [0.0, 1.0]]).round(3)
+        array([1.  , 0.77])
+        """
+        return thaw(inverse_of(freeze(self)))
+
+    def gates(self) -> Iterator[GateCall]:
+        """Go through the gates in order.
+
+        Yields
+        ------
+        GateCall
+            A named tuple of the method's `name`, its `parameters` and its `qubits`. The parameters
+            are the method's arguments before the qubits, with each angle a float or an
+            `Expression`. For `prepare_state` they are the real parts, the imaginary parts and
+            `normalize`; for a "readout_error", the chances of reading 1 for 0 and 0 for 1.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> c = wq.Circuit(2)
+        >>> c.crx(0.5, 0, 1)
+        >>> list(c.gates())
+        [GateCall(name='crx', parameters=(0.5,), qubits=(0, 1))]
+        """
+        yield from map(call_of, unpacked(freeze(self), self._graph))
+
+    def to_qiskit(
+        self, weights: ArrayLike | None = None, inputs: ArrayLike | None = None
+    ) -> "QuantumCircuit":
+        """Export the circuit to Qiskit.
+
+        Parameters
+        ----------
+        weights : array_like of shape (num_weights,), optional
+            The weights' values. Without them the weights stay free parameters.
+        inputs : array_like of shape (num_inputs,), optional
+            One row of features. Without it the inputs stay free parameters.
+
+        Returns
+        -------
+        qiskit.QuantumCircuit
+            The same circuit, up to a global phase.
+        """
+        return export_qiskit(freeze(self), weights, inputs)
+
+    def to_qasm(
+        self,
+        weights: ArrayLike | None = None,
+        inputs: ArrayLike | None = None,
+        *,
+        version: Literal[2, 3] = 3,
+    ) -> str:
+        """Export the circuit as OpenQASM, which has no channels or prepared states.
+
+        Parameters
+        ----------
+        weights : array_like of shape (num_weights,), optional
+            The weights' values. Without them the weights stay free parameters.
+        inputs : array_like of shape (num_inputs,), optional
+            One row of features. Without it the inputs stay free parameters.
+        version : {2, 3}, default 3
+            The version of OpenQASM. Free parameters need version 3.
+
+        Returns
+        -------
+        str
+            The program's text.
+        """
+        return export_qasm(freeze(self), weights, inputs, version)
 
     def _emptied(self, num_qubits: int) -> "Circuit":
-        """A circuit with no gates, in which this one's expressions can be used."""
-        circuit = Circuit(
-            num_qubits, self._input_names or self.num_inputs, self._weight_names or self.num_weights
-        )
-        circuit._graph, circuit.inputs, circuit.weights = self._graph, self.inputs, self.weights
+        circuit = thaw(freeze(self)._replace(num_qubits=num_qubits))
+        circuit._graph = self._graph
+        circuit.inputs = self.inputs
+        circuit.weights = self.weights
         return circuit
 
     @classmethod
@@ -182,34 +456,9 @@ class Circuit:
             frozen.weight_names or frozen.num_weights,
         )
         circuit._graph.extend(frozen.nodes)
-        circuit._definitions = list(frozen.definitions)
-        circuit._definition_index = {
-            _key(gate): index for index, gate in enumerate(frozen.definitions)
-        }
-        circuit._gates, circuit._qubits = (
-            bytearray(a.astype(np.int32)) for a in (frozen.gates, frozen.qubits)
-        )
-        circuit._parameters = bytearray(frozen.parameters.tobytes())
+        circuit._extend(frozen)
+        circuit._seamless = frozen.seamless
         return circuit
-
-    def barrier(self, *qubits: Any) -> None:
-        """Do nothing; a simulation has no use for barriers."""
-
-    def depolarize(self, p: Any, qubit: Any) -> None:
-        """Apply ρ → (1 − p) ρ + p I/2."""
-        self._add(gates.DEPOLARIZE, [1 - _probability(p, "p", limit=4 / 3)], [qubit])
-
-    def pauli_channel(self, px: Any, py: Any, pz: Any, qubit: Any) -> None:
-        """Apply X, Y or Z with the given probabilities."""
-        x, y, z = _probability(px, "px"), _probability(py, "py"), _probability(pz, "pz")
-        _probability(x + y + z, "px + py + pz", limit=1 + 1e-12)
-        shrinks = [1 - 2 * (y + z), 1 - 2 * (x + z), 1 - 2 * (x + y)]
-        self._add(gates.PAULI_CHANNEL, shrinks, [qubit])
-
-    def amplitude_damp(self, gamma: Any, qubit: Any) -> None:
-        """Let |1⟩ decay to |0⟩ with probability gamma."""
-        kept = 1 - _probability(gamma, "gamma")
-        self._add(gates.AMPLITUDE_DAMP, [np.sqrt(kept), np.sqrt(kept), kept], [qubit])
 
     def _freeze(self) -> FrozenCircuit:
         return FrozenCircuit(
@@ -226,41 +475,60 @@ class Circuit:
             self._seamless,
         )
 
-    def _add_on(self, gate: Gate, parameters: Sequence[Any], qubits: Any) -> None:
-        """Add a gate whose qubits come as one list, or as one row a gate."""
-        rows = np.atleast_1d(qubit_array(qubits, self.num_qubits, gate.name))
-        if gate.num_qubits == 1 and rows.ndim == 1:
+    def _rows_of(self, name: str, width: int, qubits: Qubits) -> np.ndarray:
+        """Qubits that come as one list, or as one row for each gate."""
+        rows = np.atleast_1d(qubit_array(qubits, self.num_qubits, name))
+        if width == 1 and rows.ndim == 1:
             rows = rows[:, None]
-        if rows.shape[-1] != gate.num_qubits:
+        if rows.shape[-1] != width:
             raise InputError(
-                f"This {gate.name} acts on {gate.num_qubits} qubits, but {rows.shape[-1]} are listed."
+                f"This {name} acts on {width} qubits, but {rows.shape[-1]} are listed."
             )
+        return rows
+
+    def _add_on(self, gate: Gate, parameters: Sequence[Any], qubits: Qubits) -> None:
+        rows = self._rows_of(gate.name, gate.num_qubits, qubits)
         self._add(gate, parameters, list(np.moveaxis(rows, -1, 0)))
 
     def _add(self, gate: Gate, parameters: Sequence[Any], qubits: Sequence[Any]) -> None:
         angles = [self._graph.terms_of(value, f"The angle of {gate.name}") for value in parameters]
         valid = {qubit for qubit in qubits if type(qubit) is int and 0 <= qubit < self.num_qubits}
         if len(valid) == len(qubits) and not any(angle.ndim for angle in angles):
-            # One gate, as loops and importers add them, needs no arrays.
-            self._append(
-                gate, 1, b"".join(map(np.ndarray.tobytes, angles)), array("i", qubits).tobytes()
-            )
+            # One gate, as loops add them, needs no arrays.
+            terms = b"".join(map(np.ndarray.tobytes, angles))
+            self._append(self._index_of(gate), terms, array("i", qubits).tobytes())
             return
         wires = [qubit_array(value, self.num_qubits, gate.name) for value in qubits]
-        count = _common_length(gate.name, [*angles, *wires])
+        count = common_length(gate.name, [*angles, *wires])
         angle_rows = np.empty((count, len(angles)), TERM)
         wire_rows = np.empty((count, len(wires)), np.int32)
         for rows, columns in ((angle_rows, angles), (wire_rows, wires)):
             for index, column in enumerate(columns):
                 rows[:, index] = column
-        _check_distinct(gate.name, wire_rows)
-        self._append(gate, count, angle_rows.tobytes(), wire_rows.tobytes())
+        check_distinct(gate.name, wire_rows)
+        if count:
+            self._append(self._index_of(gate) * count, angle_rows.tobytes(), wire_rows.tobytes())
 
-    def _append(self, gate: Gate, count: int, angles: bytes, wires: bytes) -> None:
-        index = self._definition_index.setdefault(_key(gate), len(self._definitions))
+    def _add_block(self, block: Block) -> None:
+        self._extend(packed(freeze(Circuit(1)), self._graph, block))
+
+    def _extend(self, frozen: FrozenCircuit) -> None:
+        indices = np.frombuffer(b"".join(map(self._index_of, frozen.definitions)), np.int32)
+        self._append(
+            indices[frozen.gates].tobytes(),
+            frozen.parameters.tobytes(),
+            frozen.qubits.astype(np.int32).tobytes(),
+        )
+
+    def _index_of(self, gate: Gate) -> bytes:
+        """The gate's place among the definitions, as it is stored."""
+        index = self._definition_index.setdefault(identity_of(gate), len(self._definitions))
         if index == len(self._definitions):
             self._definitions.append(gate)
-        self._gates += array("i", [index]).tobytes() * count
+        return array("i", [index]).tobytes()
+
+    def _append(self, indices: bytes, angles: bytes, wires: bytes) -> None:
+        self._gates += indices
         self._qubits += wires
         self._parameters += angles
         self._seamless = None
@@ -274,104 +542,15 @@ class Circuit:
 
 def freeze(circuit: Circuit) -> FrozenCircuit:
     """The circuit as flat arrays, which later changes to it leave alone."""
-    return circuit._freeze()
+    return circuit._freeze()  # noqa: SLF001
 
 
 def thaw(frozen: FrozenCircuit) -> Circuit:
     """A circuit that equals a frozen one, and to which gates can be added."""
-    circuit = Circuit._from(frozen)
-    circuit._seamless = frozen.seamless
-    return circuit
+    return Circuit._from(frozen)  # noqa: SLF001
 
 
-def qubit_array(value: Any, num_qubits: int, user: str) -> Ints:
-    """One qubit index or an array of them, checked against the circuit's width."""
-    if type(value) is int and 0 <= value < num_qubits:
-        return np.array(value)
-    try:
-        if isinstance(value, range):
-            qubits = np.arange(value.start, value.stop, value.step)
-        else:
-            qubits = np.asarray(value)
-    except ValueError:
-        qubits = np.asarray(None)
-    if qubits.size and qubits.dtype.kind not in "iu":
-        raise InputError(f"{user} needs whole numbers as qubits, not {value!r:.80}.")
-    outside = (qubits < 0) | (qubits >= num_qubits)
-    if outside.any():
-        raise InputError(
-            f"{user}: qubit {qubits[outside].flat[0]} is out of range. "
-            f"The circuit has {num_qubits} qubits, numbered 0 to {num_qubits - 1}."
-        )
-    return qubits.astype(np.int64, copy=False)
-
-
-def _key(gate: Gate) -> tuple[str, Any]:
-    return gate.name, gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail
-
-
-def _check_distinct(name: str, wire_rows: Ints) -> None:
-    if wire_rows.shape[1] > 1:
-        ordered = np.sort(wire_rows, axis=1)
-        if (repeated := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
-            raise InputError(
-                f"{name} needs distinct qubits, not {wire_rows[repeated][0].tolist()}."
-            )
-
-
-def _common_length(name: str, arguments: list[Array]) -> int:
-    shapes = {argument.shape for argument in arguments} - {(), (1,)}
-    if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
-        found = ", ".join(str(argument.shape) for argument in arguments)
-        raise InputError(
-            f"The arguments of {name} have shapes {found}. "
-            "Each must be one value or a flat array, and the arrays must have one length."
-        )
-    return shapes.pop()[0] if shapes else 1
-
-
-def _size(value: Any, name: str, minimum: int = 0) -> int:
-    size = whole_number(value, name, minimum)
-    if size > MAX_SIZE:
-        raise InputError(f"{name} is {size:,}, but a circuit has at most {MAX_SIZE:,}.")
-    return size
-
-
-def _count_or_names(value: Any, name: str) -> tuple[int, tuple[str, ...] | None]:
-    if not isinstance(value, list | tuple):
-        return _size(value, name), None
-    if not all(isinstance(item, str) for item in value) or len(set(value)) < len(value):
-        raise InputError(f"{name} must be a count, or a list of distinct names, not {value!r:.80}.")
-    return len(value), tuple(value)
-
-
-def _probability(value: Any, name: str, limit: float = 1.0) -> Floats:
-    if isinstance(value, Expression):
-        raise InputError(
-            f"{name} must be a fixed number. Noise cannot depend on weights or inputs."
-        )
-    probability = real_array(value, name)
-    outside = (probability < 0) | (probability > limit)
-    if outside.any():
-        raise InputError(
-            f"{name} must lie between 0 and {limit:.3g}, not {probability[outside][0]}."
-        )
-    return probability
-
-
-def _gate_method(gate: Gate) -> Callable[..., None]:
-    count = len(gate.periods)
-    usage = f"{gate.name}({', '.join(['angle'] * count + ['qubit'] * gate.num_qubits)})"
-
-    def method(self: Circuit, *arguments: Any) -> None:
-        if len(arguments) != count + gate.num_qubits:
-            raise InputError(f"The call is {usage}, but it was given {len(arguments)} arguments.")
-        self._add(gate, arguments[:count], arguments[count:])
-
-    method.__name__, method.__qualname__ = gate.name, f"Circuit.{gate.name}"
-    method.__doc__ = f"{usage}: Qiskit's gate of that name. Arrays add one gate an entry."
-    return method
-
-
-for _gate in gates.STANDARD_GATES:
-    setattr(Circuit, _gate.name, _gate_method(_gate))
+def assembled(symbols: Circuit, num_qubits: int, block: Block) -> Circuit:
+    """A circuit of these gates, whose angles come from the inputs and weights of `symbols`."""
+    graph, _ = unpack(symbols.weights)
+    return thaw(packed(freeze(symbols)._replace(num_qubits=num_qubits), graph, block))

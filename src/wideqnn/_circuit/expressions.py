@@ -5,12 +5,14 @@ weights, then the inputs, then one node for each nonlinear operation or sum.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from wideqnn._arrays import Array
+from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
 
@@ -80,13 +82,15 @@ _REWRITES: dict[np.ufunc, Callable[..., "Expression"]] = {
     np.log10: lambda a: np.log(a) / np.log(10),
     np.deg2rad: lambda a: a * (np.pi / 180),
     np.radians: lambda a: a * (np.pi / 180),
-    np.matmul: lambda a, b: a._matmul(b),
+    np.matmul: lambda a, b: _matmul(a, b),
 }
 
 
 def make_terms(node: Any, scale: Any = 1.0, offset: Any = 0.0) -> Array:
     terms = np.empty(np.broadcast(node, scale, offset).shape, TERM)
-    terms["node"], terms["scale"], terms["offset"] = node, scale, offset
+    terms["node"] = node
+    terms["scale"] = scale
+    terms["offset"] = offset
     return terms
 
 
@@ -97,11 +101,49 @@ def transformed(terms: Array, scale: Any, offset: Any = 0.0) -> Array:
     return make_terms(node, product, terms["offset"] * scale + offset)
 
 
+def nodes_below(nodes: Array, num_leaves: int, roots: Ints) -> Ints:
+    """The nodes that the roots are computed from, themselves included, in order."""
+    reached = np.zeros(num_leaves + len(nodes) + 1, bool)
+    reached[CONSTANT] = True
+    frontier = np.ravel(roots)
+    while len(frontier := np.unique(frontier[~reached[frontier]])):
+        reached[frontier] = True
+        derived = nodes[frontier[frontier >= num_leaves] - num_leaves]
+        frontier = np.concatenate([derived["left"]["node"], derived["right"]["node"]])
+    return np.flatnonzero(reached[:-1])
+
+
+def node_values(nodes: Array, leaves: Floats) -> Floats:
+    """The value of every node, and a last 0 for CONSTANT. What is undefined is NaN."""
+    values = np.concatenate([leaves, np.zeros(len(nodes) + 1)])
+    # A run of nodes that apply one function to nodes before the run takes one call.
+    latest = np.maximum(nodes["left"]["node"], nodes["right"]["node"]) - len(leaves)
+    operations = nodes["operation"].tolist()
+    starts: list[int] = []
+    for index, operand in enumerate(latest.tolist()):
+        if not starts or operand >= starts[-1] or operations[index] != operations[index - 1]:
+            starts.append(index)
+    with np.errstate(all="ignore"):
+        for start, stop in pairwise([*starts, len(nodes)]):
+            function = OPERATIONS[operations[start]].function
+            sides = ("left", "right")[: function.nin]
+            result = function(*(term_values(nodes[side][start:stop], values) for side in sides))
+            result[~np.isfinite(result)] = np.nan
+            values[len(leaves) + start : len(leaves) + stop] = result
+    return values
+
+
+def term_values(terms: Array, values: Floats) -> Floats:
+    """The terms as numbers, given the values of the nodes."""
+    return values[terms["node"]] * terms["scale"] + terms["offset"]
+
+
 class Graph:
     """The nodes behind one circuit's expressions. It only ever grows."""
 
     def __init__(self, num_weights: int, num_inputs: int) -> None:
-        self.num_weights, self.num_inputs = num_weights, num_inputs
+        self.num_weights = num_weights
+        self.num_inputs = num_inputs
         self.num_leaves = num_weights + num_inputs
         self._records = bytearray()
 
@@ -109,18 +151,24 @@ class Graph:
         """The derived nodes; row i is node `num_leaves + i`."""
         return np.frombuffer(bytes(self._records), NODE)
 
+    def leaves_below(self, terms: Array) -> Ints:
+        """The weights and inputs that the terms depend on."""
+        below = nodes_below(np.frombuffer(self._records, NODE), self.num_leaves, terms["node"])
+        return below[below < self.num_leaves]
+
     def extend(self, nodes: Array) -> None:
         self._records += nodes.tobytes()
 
     def terms_of(self, value: Any, name: str = "An angle") -> Array:
         """An expression, a number, or a nested sequence of either, as an array of TERM."""
         if isinstance(value, Expression):
-            if value._graph is not self:
+            graph, terms = unpack(value)
+            if graph is not self:
                 raise InputError(
                     f"{name} uses another circuit's inputs or weights. "
                     "Take them from this circuit's .inputs and .weights."
                 )
-            return value._terms
+            return terms
         if isinstance(value, float) and math.isfinite(value):
             return np.array((CONSTANT, 0.0, value), TERM)
         if not isinstance(value, float | int):
@@ -142,19 +190,22 @@ class Graph:
                 raise InputError(
                     f"Cannot combine expressions of shapes {left.shape} and {right.shape}."
                 ) from None
-        left_fixed, right_fixed = left["node"] == CONSTANT, right["node"] == CONSTANT
+        left_fixed = left["node"] == CONSTANT
+        right_fixed = right["node"] == CONSTANT
         with np.errstate(all="ignore"):
             if function is np.add:
                 folded = left_fixed | right_fixed | (left["node"] == right["node"])
                 node = np.maximum(left["node"], right["node"])
-                scale, offset = left["scale"] + right["scale"], left["offset"] + right["offset"]
+                scale = left["scale"] + right["scale"]
+                offset = left["offset"] + right["offset"]
                 result = transformed(make_terms(node), scale, offset)
             elif function is np.multiply:
                 folded = left_fixed | right_fixed
                 factor = np.where(left_fixed, left["offset"], right["offset"])
                 result = transformed(np.where(left_fixed, right, left), factor)
             elif function is np.divide:
-                folded, result = right_fixed, transformed(left, 1 / right["offset"])
+                folded = right_fixed
+                result = transformed(left, 1 / right["offset"])
             else:
                 folded = left_fixed & right_fixed
                 value = function(*(left["offset"], right["offset"])[: function.nin])
@@ -167,49 +218,125 @@ class Graph:
 
     def _append(self, function: np.ufunc, left: Array, right: Array) -> Array:
         records = np.empty(len(left), NODE)
-        records["operation"], records["left"], records["right"] = CODES[function], left, right
+        records["operation"] = CODES[function]
+        records["left"] = left
+        records["right"] = right
         first = self.num_leaves + len(self._records) // NODE.itemsize
         self.extend(records)
         return make_terms(np.arange(first, first + len(records)))
 
 
 class Expression(np.lib.mixins.NDArrayOperatorsMixin):
-    """A symbolic number or array. It indexes, broadcasts and computes like a NumPy array."""
+    """A symbolic number or array, which indexes, broadcasts and computes like a NumPy array.
+
+    Expressions come from a circuit's `inputs` and `weights`, and serve as its angles. They take
+    ``+ - * / ** % @`` and NumPy's elementary functions, each of which is also a method. They have
+    no value while the circuit is built, so comparisons and branches are refused.
+
+    Parameters
+    ----------
+    graph : Graph
+        The circuit's record of operations. Only a circuit makes expressions.
+    terms : ndarray
+        A node of the graph, a scale and an offset for each entry.
+
+    Examples
+    --------
+    >>> import numpy as np, wideqnn as wq
+    >>> c = wq.Circuit(2, inputs=3, weights=6)
+    >>> np.tanh(c.weights.reshape(2, 3) @ c.inputs)
+    <Expression of shape (2,)>
+    """
 
     __slots__ = ("_graph", "_terms")
 
     def __init__(self, graph: Graph, terms: Array) -> None:
-        self._graph, self._terms = graph, np.asarray(terms)
+        self._graph = graph
+        self._terms = np.asarray(terms)
 
     def _like(self, terms: Array) -> "Expression":
         return Expression(self._graph, terms)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._terms.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._terms.ndim
 
     @property
     def size(self) -> int:
+        """The number of entries."""
         return self._terms.size
 
     @property
     def T(self) -> "Expression":
+        """The expression with its axes reversed."""
         return self._like(self._terms.T)
 
-    def reshape(self, *shape: Any, **options: Any) -> "Expression":
-        return self._like(self._terms.reshape(*shape, **options))
+    def reshape(self, *shape: int | Sequence[int], order: Literal["C", "F"] = "C") -> "Expression":
+        """Give the entries another shape.
+
+        Parameters
+        ----------
+        *shape : int or tuple of int
+            The new lengths. One of them may be -1, for whatever is left.
+        order : {"C", "F"}, default "C"
+            Whether the last or the first axis changes fastest.
+
+        Returns
+        -------
+        Expression
+            The same entries in the new shape.
+        """
+        lengths: Any = shape[0] if len(shape) == 1 else shape
+        return self._like(self._terms.reshape(lengths, order=order))
 
     def ravel(self) -> "Expression":
+        """Lay the entries out in one row.
+
+        Returns
+        -------
+        Expression of shape (size,)
+            The entries in C order.
+        """
         return self.reshape(-1)
 
     def sum(self, axis: int | None = None, out: None = None) -> "Expression":
+        """Add the entries up.
+
+        Parameters
+        ----------
+        axis : int, optional
+            The axis to add along. By default all entries are added.
+        out : None
+            Ignored; `numpy.sum` passes it.
+
+        Returns
+        -------
+        Expression
+            The sums, without that axis.
+        """
         return self._reduce(np.add, axis)
 
     def prod(self, axis: int | None = None, out: None = None) -> "Expression":
+        """Multiply the entries together.
+
+        Parameters
+        ----------
+        axis : int, optional
+            The axis to multiply along. By default all entries are multiplied.
+        out : None
+            Ignored; `numpy.prod` passes it.
+
+        Returns
+        -------
+        Expression
+            The products, without that axis.
+        """
         return self._reduce(np.multiply, axis)
 
     def _reduce(self, function: np.ufunc, axis: int | None) -> "Expression":
@@ -222,11 +349,6 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
             joined = self._graph.apply(function, terms[:half], terms[half : 2 * half])
             terms = np.concatenate([joined, terms[2 * half :]])
         return self._like(terms[0])
-
-    def _matmul(self, other: "Expression") -> "Expression":
-        if other.ndim == 1:
-            return (self * other).sum(-1)
-        return (self[..., None] * (other if self.ndim == 1 else other[..., None, :, :])).sum(-2)
 
     def __len__(self) -> int:
         return len(self._terms)
@@ -242,7 +364,7 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
                 f"{error}. Declare enough with Circuit(qubits, inputs=..., weights=...)."
             ) from None
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         """An object array of scalars, so that the rest of NumPy can rearrange expressions."""
         items = np.empty(self.size, object)
         for index, term in enumerate(self._terms.flat):
@@ -277,12 +399,53 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
         return f"<Expression of shape {self.shape}>"
 
 
+Angle: TypeAlias = ArrayLike | Expression | Sequence[float | Expression]
+
+
 class _SymbolIndexError(InputError, IndexError):
     pass
 
 
+def unpack(expression: Expression) -> tuple[Graph, Array]:
+    """The graph that an expression belongs to, and its terms."""
+    return expression._graph, expression._terms  # noqa: SLF001
+
+
+def _matmul(left: Expression, right: Expression) -> Expression:
+    if right.ndim == 1:
+        return (left * right).sum(-1)
+    return (left[..., None] * (right if left.ndim == 1 else right[..., None, :, :])).sum(-2)
+
+
+_OTHER_OPERAND = """
+Parameters
+----------
+other : array_like or Expression
+    The second operand.
+"""
+_METHOD_DOCSTRING = """Apply `numpy.{name}` to this expression.
+{parameters}
+Returns
+-------
+Expression
+    The result.
+"""
+
+
 def _as_method(function: np.ufunc) -> Callable[..., Expression]:
-    return lambda *operands: function(*operands)
+    def unary(self: Expression) -> Expression:
+        return cast(Expression, function(self))
+
+    def binary(self: Expression, other: Angle) -> Expression:
+        return cast(Expression, function(self, other))
+
+    method: Callable[..., Expression] = unary if function.nin == 1 else binary
+    method.__name__ = function.__name__
+    method.__qualname__ = f"Expression.{function.__name__}"
+    method.__doc__ = _METHOD_DOCSTRING.format(
+        name=function.__name__, parameters="" if function.nin == 1 else _OTHER_OPERAND
+    )
+    return method
 
 
 # On object arrays NumPy looks for a method named after the function.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Ints, starts_of, take_rows
-from wideqnn._circuit.gates import Gate
+from wideqnn._circuit.gates import Gate, identity_of
 
 
 class FrozenCircuit(NamedTuple):
@@ -22,7 +22,7 @@ class FrozenCircuit(NamedTuple):
     nodes: Array  # the expression graph's derived nodes
     input_names: Sequence[str] | None
     weight_names: Sequence[str] | None
-    seamless: Callable[[], Any] | None  # a ring of a periodic circuit's whole periods
+    seamless: Callable[[], Any] | None  # builds a ring of a periodic circuit's whole periods
 
     def qubit_starts(self) -> Ints:
         return starts_of(np.array([gate.num_qubits for gate in self.definitions], int)[self.gates])
@@ -38,6 +38,24 @@ class FrozenCircuit(NamedTuple):
             gates=self.gates[gates],
             qubits=self.qubits[take_rows(self.qubit_starts(), gates)[1]],
             parameters=self.parameters[take_rows(self.parameter_starts(), gates)[1]],
+        )
+
+    def followed_by(self, other: "FrozenCircuit") -> "FrozenCircuit":
+        """These gates, then the other's, whose angles must use this circuit's nodes."""
+        definitions = {identity_of(gate): gate for gate in self.definitions + other.definitions}
+        place_of = {key: place for place, key in enumerate(definitions)}
+        gates = [
+            np.array([place_of[identity_of(gate)] for gate in part.definitions], np.int32)[
+                part.gates
+            ]
+            for part in (self, other)
+        ]
+        return self._replace(
+            definitions=tuple(definitions.values()),
+            gates=np.concatenate(gates),
+            qubits=np.concatenate([self.qubits, other.qubits]),
+            parameters=np.concatenate([self.parameters, other.parameters]),
+            seamless=None,
         )
 
     def name_of(self, leaf: int) -> str:

@@ -5,7 +5,8 @@ is a global phase, which matters only once a gate is given controls.
 """
 
 from enum import IntEnum
-from itertools import product
+from functools import lru_cache
+from itertools import count, product
 from math import pi
 from typing import Any, NamedTuple
 
@@ -35,8 +36,8 @@ class Kind(IntEnum):
     THREE_QUARTER_TURN = 9
     TERM = 10  # one term of an observable
     OPAQUE = 11  # a gate of which only the qubits are known
-    AVERAGE = 12  # a rotation averaged over its weight's law
-    FULL_AVERAGE = 13  # the same, for a law uniform over the period
+    AVERAGE = 12  # a rotation averaged over its weight's distribution
+    FULL_AVERAGE = 13  # the same, for a distribution that is uniform over the period
     JOINT_AVERAGE = 14  # one of several rotations that share a weight
     NEGATED_JOINT_AVERAGE = 15
 
@@ -52,6 +53,8 @@ class Step(NamedTuple):
 
 
 class Gate(NamedTuple):
+    """A kind of gate, as the steps that make it up."""
+
     name: str
     num_qubits: int
     periods: tuple[float, ...]  # of each parameter, up to a global phase
@@ -124,7 +127,8 @@ def _gate(name: str, steps: Steps, *periods: float) -> Gate:
     return Gate(name, len(steps[0].paulis) if steps else 1, periods, tuple(steps))
 
 
-_TURN, _TWO_TURNS = 2 * pi, 4 * pi
+_TURN = 2 * pi
+_TWO_TURNS = 4 * pi
 _U = phase("Z", parameter=2) + _free("Y", 0) + phase("Z", parameter=1)
 _CU = phase("ZZ", parameter=2) + _controlled("Y") + phase("ZZ", parameter=1)
 
@@ -192,11 +196,57 @@ AMPLITUDE_DAMP = _gate(
     "amplitude_damp", [*_SHRINKS[:2], Step(Kind.DAMP, "Z", 2, 1.0)], 0.0, 0.0, 0.0
 )
 DAMPING_CHANNEL = _gate("kraus", [*_SHRINKS, Step(Kind.DAMP, "Z", 3, 1.0)], 0.0, 0.0, 0.0, 0.0)
+
+
+def _pair_channel(name: str, before: Steps, after: Steps) -> Gate:
+    """A two-qubit Pauli channel, from one-qubit steps alone.
+
+    Between two controlled Paulis, a step on one qubit shrinks products of Paulis on both. These 15
+    steps are independent, so together they can give each of the 15 products any positive factor.
+    """
+    frames = {"": "XI YI ZI IX IY IZ", "ZZ": "XI ZI IX IZ", "ZX": "XI ZI IX", "ZY": "XI ZI"}
+    parameters = count()
+    steps = list(before)
+    for frame, axes in frames.items():
+        control = _control(frame) if frame else []
+        shrinks = [Step(Kind.SHRINK, axis, next(parameters), 1.0) for axis in axes.split()]
+        steps += control + shrinks + control
+    return _gate(name, steps + after, *[0.0] * (next(parameters) + len(before + after)))
+
+
+def _damp_along(axis: str) -> Steps:
+    """Shift X or Y as DAMP shifts Z."""
+    about, angle = {"X": ("Y", -pi / 2), "Y": ("X", pi / 2)}[axis]
+    return [*fixed(about, angle), Step(Kind.DAMP, "Z", 1, 1.0), *fixed(about, -angle)]
+
+
+_PAIR_DAMPS = [Step(Kind.DAMP, "ZI", 15, 1.0), Step(Kind.DAMP, "IZ", 16, 1.0)]
+PAIR_CHANNEL = _pair_channel("pair_channel", [], [])
+PAIR_CHANNEL_THEN_DAMPING = _pair_channel("pair_channel_then_damping", [], _PAIR_DAMPS)
+DAMPING_THEN_PAIR_CHANNEL = _pair_channel("damping_then_pair_channel", _PAIR_DAMPS, [])
+# A bit is misread in whichever basis it is measured, so X, Y and Z all shrink and shift alike.
+READOUT_ERROR = _gate(
+    "readout_error",
+    [*DEPOLARIZE.steps, *_damp_along("X"), *_damp_along("Y"), Step(Kind.DAMP, "Z", 1, 1.0)],
+    0.0,
+    0.0,
+)
+CHANNELS = (
+    DEPOLARIZE,
+    PAULI_CHANNEL,
+    AMPLITUDE_DAMP,
+    DAMPING_CHANNEL,
+    PAIR_CHANNEL,
+    PAIR_CHANNEL_THEN_DAMPING,
+    DAMPING_THEN_PAIR_CHANNEL,
+    READOUT_ERROR,
+)
 GLOBAL_PHASE = Gate("gphase", 0, (_TURN,), tuple(_free("", 0, -2.0)))
 
 GATES = {gate.name: gate for gate in STANDARD_GATES}
 
 
+@lru_cache(maxsize=4096)
 def pauli_rotation(paulis: str) -> Gate:
     return Gate("pauli_rotation", len(paulis), (_TURN,), tuple(_free(paulis)), paulis)
 
@@ -205,3 +255,8 @@ def state_preparation(qubits: int, normalize: bool) -> Gate:
     """Its parameters are the real and the imaginary part of each amplitude in turn."""
     step = Step(Kind.PREPARE, "Z" * qubits, offset=float(normalize))
     return Gate("prepare_state", qubits, (0.0,) * (2 << qubits), (step,), (qubits, normalize))
+
+
+def identity_of(gate: Gate) -> tuple[str, Any]:
+    """A key that equal gates share."""
+    return gate.name, gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail

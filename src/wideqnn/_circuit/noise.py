@@ -1,73 +1,70 @@
-"""Channels from Kraus operators, and one noise model over a whole circuit."""
+"""The same kinds of channel after many gates of a circuit."""
 
+import numbers
 import warnings
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from wideqnn._arrays import owners_of
+from wideqnn._arrays import Floats, owners_of, starts_of, take_rows
+from wideqnn._checks import real_array
+from wideqnn._circuit.arguments import qubit_array
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import GATES, MATRICES, Gate
-from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._circuit.gates import GATES, Gate
+from wideqnn._errors import InputError
 
-_ROUNDING = 1e-12
+Rate: TypeAlias = ArrayLike | Mapping[int, float]
+After: TypeAlias = str | int | Iterable[str] | None
 _OTHER_GATES = ("unitary", "pauli_rotation", "prepare_state")
 
 
-def shrinks_and_shift(operators: Any) -> tuple[list[float], float]:
-    """The factors by which a channel shrinks X, Y and Z, and what it adds to Z."""
-    try:
-        kraus = np.array(operators, complex)
-    except (TypeError, ValueError):
-        kraus = np.empty(0)
-    if kraus.shape[1:] != (2, 2):
-        raise InputError("A channel takes a list of fixed 2 × 2 Kraus operators, on one qubit.")
-    paulis = np.array([MATRICES[letter] for letter in "IXYZ"])
-    transfer = np.einsum("aij,kjl,blm,kim->ab", paulis, kraus, paulis, kraus.conj()).real / 2
-    if not np.allclose(transfer[0], [1, 0, 0, 0], rtol=0, atol=1e-9):
-        raise InputError("The Kraus operators do not preserve the trace: Σ K†K is not I.")
-    shrinks, shift = np.diag(transfer)[1:].tolist(), float(transfer[3, 0])
-    transfer[3, 0] = 0
-    if np.abs(transfer - np.diag(np.diag(transfer))).max() > _ROUNDING:
-        raise UnsupportedError(
-            "A channel may only shrink X, Y and Z and shift Z, but this one also turns them."
+def rate_of_each_qubit(rate: Rate, name: str, num_qubits: int) -> Floats:
+    if isinstance(rate, Mapping):
+        rates = np.zeros(num_qubits)
+        rates[qubit_array(list(rate), num_qubits, name)] = real_array(list(rate.values()), name)
+        return rates
+    rates = real_array(rate, name)
+    if rates.shape not in ((), (num_qubits,)):
+        raise InputError(
+            f"{name} must be one rate, or one for each of the {num_qubits} qubits, but has shape "
+            f"{rates.shape}."
         )
-    return shrinks, shift if abs(shift) > _ROUNDING else 0.0
+    return np.broadcast_to(rates, num_qubits)
 
 
-def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: Any) -> FrozenCircuit:
-    """The circuit with the one-qubit circuit `noise` on each qubit of each chosen gate."""
-    chosen = np.array([_is_chosen(gate, after) for gate in circuit.definitions], bool)
+def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: After) -> FrozenCircuit:
+    """Follow each chosen gate by the one-qubit channels that `noise` has on its qubits."""
+    chosen = _chosen(circuit.definitions, after)
     owners = owners_of(circuit.qubit_starts())
     pieces = np.flatnonzero(chosen[circuit.gates[owners]])
     if after is not None and len(circuit.gates) and not len(pieces):
-        names = ", ".join(
-            sorted({circuit.definitions[gate].name for gate in np.unique(circuit.gates)})
-        )
+        names = ", ".join(sorted({circuit.definitions[gate].name for gate in set(circuit.gates)}))
         message = f"after={after!r} matches no gate, so it adds no noise. The circuit has {names}."
         warnings.warn(message, stacklevel=3)
-    count = len(noise.gates)
-    both = circuit._replace(
-        definitions=circuit.definitions + noise.definitions,
-        gates=np.concatenate(
-            [circuit.gates, np.tile(noise.gates + len(circuit.definitions), len(pieces))]
-        ),
-        qubits=np.concatenate([circuit.qubits, np.repeat(circuit.qubits[pieces], count)]),
-        parameters=np.concatenate([circuit.parameters, np.tile(noise.parameters, len(pieces))]),
-    )
-    times = np.concatenate([np.arange(len(circuit.gates)), np.repeat(owners[pieces], count)])
+    by_qubit = np.argsort(noise.qubits, kind="stable")
+    qubit_starts = starts_of(np.bincount(noise.qubits, minlength=circuit.num_qubits))
+    piece_starts, channels = take_rows(qubit_starts, circuit.qubits[pieces])
+    both = circuit.followed_by(noise.take(by_qubit[channels]))
+    times = np.concatenate([np.arange(len(circuit.gates)), owners[pieces][owners_of(piece_starts)]])
     return both.take(np.argsort(times, kind="stable"))
 
 
-def _is_chosen(gate: Gate, after: Any) -> bool:
-    if gate.is_channel or after is None:
-        return not gate.is_channel
-    if isinstance(after, int):
-        return gate.num_qubits == after
-    names = [after] if isinstance(after, str) else list(after)
-    for name in names:
-        if name not in GATES and name not in _OTHER_GATES:
-            raise InputError(
-                f"after takes gates' names or a number of qubits; there is no gate {name!r}."
-            )
-    return gate.name in names
+def _chosen(definitions: tuple[Gate, ...], after: After) -> np.ndarray:
+    """Whether each kind of gate is followed by noise. A channel never is."""
+    if after is None:
+        matches = [True] * len(definitions)
+    elif isinstance(after, numbers.Integral):
+        matches = [gate.num_qubits == after for gate in definitions]
+    else:
+        names = (
+            list(after) if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+        )
+        for name in names:
+            if name not in (*GATES, *_OTHER_GATES):
+                raise InputError(
+                    f"after takes gates' names or a number of qubits; there is no gate {name!r}."
+                )
+        matches = [gate.name in names for gate in definitions]
+    return np.array(matches, bool) & ~np.array([gate.is_channel for gate in definitions], bool)

@@ -10,7 +10,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints, starts_of
 from wideqnn._checks import real_array
-from wideqnn._circuit.circuit import qubit_array
+from wideqnn._circuit.arguments import qubit_array
 from wideqnn._circuit.gates import LETTERS
 from wideqnn._errors import InputError
 
@@ -21,9 +21,22 @@ _FACTOR = re.compile(r"([IXYZ])([0-9]{1,12})")
 
 @dataclass(frozen=True)
 class Projector:
-    """The projector on a bit string. The i-th bit belongs to the i-th listed qubit.
+    """The projector on a bit string, as an observable. Its value is that outcome's probability.
 
-    Without `qubits`, the bits belong to qubits 0, 1, 2, … in turn.
+    Parameters
+    ----------
+    bits : str
+        The outcome, such as "01".
+    qubits : sequence of int, optional
+        The qubit of each bit. By default the bits belong to qubits 0, 1, 2, … in turn.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> c = wq.Circuit(2)
+    >>> c.x(1)
+    >>> wq.Network(c, wq.Projector("01"))([])
+    array([1.])
     """
 
     bits: str
@@ -45,6 +58,8 @@ class Projector:
 
 
 class Term(NamedTuple):
+    """A multiple of a product of one-qubit Paulis and projectors."""
+
     coefficient: float
     letters: str  # from FACTORS, without I
     qubits: Sequence[int]
@@ -69,10 +84,8 @@ class Observables(NamedTuple):
     listed: bool  # whether results have an axis for the observables
 
     def terms(self) -> list[Term]:
-        letters, qubits = (
-            "".join(FACTORS[letter] for letter in self.letters.tolist()),
-            self.qubits.tolist(),
-        )
+        letters = "".join(FACTORS[letter] for letter in self.letters.tolist())
+        qubits = self.qubits.tolist()
         spans = zip(self.coefficients.tolist(), pairwise(self.starts.tolist()), strict=True)
         return [Term(coefficient, letters[a:b], qubits[a:b]) for coefficient, (a, b) in spans]
 
@@ -81,13 +94,16 @@ def read_observables(observable: Any, num_qubits: int) -> Observables:
     if observable is None:
         each = np.arange(num_qubits)
         letters = np.full(num_qubits, LETTERS.index("Z"))
-        ones, starts = np.ones(num_qubits), np.arange(num_qubits + 1)
+        ones = np.ones(num_qubits)
+        starts = np.arange(num_qubits + 1)
         return Observables(starts, each, letters, ones, np.zeros_like(each), np.zeros(1), False)
     listed = isinstance(observable, list | tuple)
     items = observable if listed else [observable]
     if not items:
         raise InputError("The list of observables is empty. Give at least one.")
-    terms, outputs, constants = [], [], np.zeros(len(items))
+    terms = []
+    outputs = []
+    constants = np.zeros(len(items))
     for output, item in enumerate(items):
         for term in terms_of(item, num_qubits):
             if not term.letters:

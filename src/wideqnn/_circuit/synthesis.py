@@ -1,23 +1,26 @@
-"""A fixed unitary as Pauli rotations, by the quantum Shannon decomposition.
+"""Matrices as Pauli rotations: a fixed unitary, and the evolution under a fixed Hamiltonian.
 
-Shende, Bullock and Markov (2006). A rotation multiplexed by k qubits is 2^k commuting rotations
-about Z strings, whose angles are the Walsh-Hadamard transform of the multiplexed ones.
+A unitary takes the quantum Shannon decomposition of Shende, Bullock and Markov (2006).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Array
+from wideqnn._circuit.blocks import Applied, Block, diagonal, global_phase, inverted, walsh
 from wideqnn._circuit.gates import Gate, Steps, fixed
+from wideqnn._circuit.matrices import evolve
 from wideqnn._errors import InputError
 
 MAX_QUBITS = 7
 _NEGLIGIBLE_ANGLE = 1e-15
 
 
-def unitary_gate(matrix: Any) -> Gate:
-    """The gate of a unitary matrix, whose first qubit is the low bit of the matrix index."""
+def unitary_gate(matrix: ArrayLike) -> Gate:
+    """The gate of a unitary matrix up to a phase. Its first qubit is the index's low bit."""
     try:
         unitary = np.array(matrix, complex)
     except (TypeError, ValueError) as error:
@@ -35,6 +38,21 @@ def unitary_gate(matrix: Any) -> Gate:
     return Gate("unitary", width, (), tuple(_decompose(unitary, width)), unitary)
 
 
+def unitary_block(matrix: Array, qubits: Sequence[int]) -> Block:
+    """A fixed unitary with its global phase. Its first qubit is the index's low bit."""
+    if not np.any(matrix - np.diag(np.diag(matrix))) and np.allclose(np.abs(np.diag(matrix)), 1):
+        return diagonal(np.angle(np.diag(matrix)), qubits)
+    block = [Applied(unitary_gate(matrix), [], qubits)]
+    column = evolve(block, qubits, np.eye(len(matrix), 1))
+    return block + global_phase(float(np.angle(np.vdot(column, matrix[:, 0]))))
+
+
+def spectral_block(eigenvectors: Array, phases: Any, qubits: Sequence[int]) -> Block:
+    """The unitary with these fixed eigenvectors and the eigenvalues exp(i phases)."""
+    into_basis = unitary_block(eigenvectors.conj().T, qubits)
+    return into_basis + diagonal(phases, qubits) + inverted(into_basis)
+
+
 def completed(state: Array) -> Array:
     """A unitary whose first column is the given unit vector, up to a phase."""
     return np.linalg.qr(state[:, None], mode="complete").Q
@@ -47,7 +65,7 @@ def _decompose(unitary: Array, width: int) -> Steps:
         return []
     half = len(unitary) // 2
     after, angles, before = cossin(unitary, p=half, q=half, separate=True)
-    middle = multiplexed("Y", 2 * angles, width)
+    middle = _multiplexed("Y", 2 * angles, width)
     return _demultiplex(before, width) + middle + _demultiplex(after, width)
 
 
@@ -59,16 +77,14 @@ def _demultiplex(blocks: tuple[Array, Array], width: int) -> Steps:
     triangle, after = schur(if_zero @ if_one.conj().T, output="complex")
     phases = np.angle(np.diag(triangle))
     before = np.exp(0.5j * phases)[:, None] * (after.conj().T @ if_one)
-    return _decompose(before, width) + multiplexed("Z", -phases, width) + _decompose(after, width)
+    return _decompose(before, width) + _multiplexed("Z", -phases, width) + _decompose(after, width)
 
 
-def multiplexed(axis: str, angles: Array, width: int) -> Steps:
+def _multiplexed(axis: str, angles: Array, width: int) -> Steps:
     """Rotate qubit k by `angles[i]` where the k qubits below it hold i."""
-    from scipy.linalg import hadamard
-
     controls = len(angles).bit_length() - 1
     steps: Steps = []
-    for subset, angle in enumerate(hadamard(len(angles)) @ angles / len(angles)):
+    for subset, angle in enumerate(walsh(angles)):
         if abs(angle) > _NEGLIGIBLE_ANGLE:
             letters = "".join("IZ"[subset >> qubit & 1] for qubit in range(controls)) + axis
             steps += fixed(letters.ljust(width, "I"), angle)

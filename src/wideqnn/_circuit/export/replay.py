@@ -1,16 +1,17 @@
 """A circuit's gates one by one, with angles rebuilt from another framework's symbols."""
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._checks import real_array
-from wideqnn._circuit.expressions import CONSTANT, OPERATIONS
+from wideqnn._circuit.expressions import CONSTANT, OPERATIONS, nodes_below
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
-from wideqnn._compile.formulas import reachable
 from wideqnn._errors import InputError, UnsupportedError
 
 Functions = Mapping[str, Callable[..., Any]]
@@ -30,12 +31,17 @@ _DERIVED: Functions = {
     "sinh": lambda f, a: (f["exp"](a) - f["exp"](-1.0 * a)) / 2.0,
     "cosh": lambda f, a: (f["exp"](a) + f["exp"](-1.0 * a)) / 2.0,
     "tanh": lambda f, a: 1.0 - 2.0 / (f["exp"](2.0 * a) + 1.0),
+    "maximum": lambda f, a, b: (a + b + ((a - b) * (a - b)) ** 0.5) / 2.0,
+    "minimum": lambda f, a, b: (a + b - ((a - b) * (a - b)) ** 0.5) / 2.0,
 }
 ELEMENTARY = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log")
 
 
 def leaves_of(
-    circuit: FrozenCircuit, weights: Any, inputs: Any, symbols: Callable[[list[str]], Sequence[Any]]
+    circuit: FrozenCircuit,
+    weights: ArrayLike | None,
+    inputs: ArrayLike | None,
+    symbols: Callable[[list[str]], Sequence[Any]],
 ) -> list[Any]:
     """The weights, then the inputs: their values where given, else symbols made from their names."""
     values: list[float | None] = []
@@ -43,12 +49,22 @@ def leaves_of(
         ("weights", weights, circuit.num_weights),
         ("inputs", inputs, circuit.num_inputs),
     ):
-        if given is not None and (given := real_array(given, name)).shape != (count,):
-            raise InputError(f"{name} has shape {given.shape}, but the circuit has {count} {name}.")
-        values += [None] * count if given is None else given.tolist()
-    free = iter(
-        symbols([circuit.name_of(leaf) for leaf, value in enumerate(values) if value is None])
-    )
+        if given is None:
+            values += [None] * count
+            continue
+        numbers = real_array(given, name)
+        if numbers.shape != (count,):
+            raise InputError(
+                f"{name} has shape {numbers.shape}, but the circuit has {count} {name}."
+            )
+        values += numbers.tolist()
+    names = [circuit.name_of(leaf) for leaf, value in enumerate(values) if value is None]
+    if len(set(names)) < len(names):
+        repeated = next(name for name, count in Counter(names).items() if count > 1)
+        raise InputError(
+            f"An input and a weight are both named {repeated}, so an export would merge them."
+        )
+    free = iter(symbols(names))
     return [next(free) if value is None else value for value in values]
 
 
@@ -64,15 +80,15 @@ def replay(
         scaled = values[node] if scale == 1 else scale * values[node]
         return scaled + offset if offset else scaled
 
-    needed = reachable(circuit, circuit.parameters["node"])[len(leaves) :]
-    for is_needed, (operation, *terms) in zip(needed, circuit.nodes.tolist(), strict=True):
+    values += [None] * len(circuit.nodes)
+    needed = nodes_below(circuit.nodes, len(leaves), circuit.parameters["node"])
+    for node in needed[needed >= len(leaves)].tolist():
+        operation, *terms = circuit.nodes[node - len(leaves)].item()
         function = OPERATIONS[operation].function
-        values.append(
-            _apply(function, [value_of(*term) for term in terms[: function.nin]], functions)
-            if is_needed
-            else None
-        )
-    parameters, qubits = iter(circuit.parameters.tolist()), iter(circuit.qubits.tolist())
+        operands = [value_of(*term) for term in terms[: function.nin]]
+        values[node] = _apply(function, operands, functions)
+    parameters = iter(circuit.parameters.tolist())
+    qubits = iter(circuit.qubits.tolist())
     for gate in map(circuit.definitions.__getitem__, circuit.gates.tolist()):
         yield (
             gate,

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from wideqnn._circuit.export.replay import ELEMENTARY, leaves_of, replay
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate, Kind, Step
 from wideqnn._errors import InputError, UnsupportedError
-from wideqnn._interop.replay import ELEMENTARY, leaves_of, replay
 
 _SHARED = "id x y z h s sdg t tdg rx ry rz u1 u2 u3 cx cy cz ch crz ccx"
 _LIBRARIES = {
@@ -25,8 +27,8 @@ class _Text(str):
 
 
 def _operator(symbol: str, reflected: bool) -> Callable[[Any, Any], _Text]:
-    def apply(own: Any, other: Any) -> _Text:
-        left, right = map(_written, (other, own) if reflected else (own, other))
+    def apply(text: Any, other: Any) -> _Text:
+        left, right = map(_written, (other, text) if reflected else (text, other))
         return _Text(f"({left} {symbol} {right})")
 
     return apply
@@ -44,8 +46,10 @@ def _written(value: Any) -> str:
     return f"({text})" if value < 0 else text
 
 
-def export_qasm(circuit: FrozenCircuit, weights: Any, inputs: Any, version: int) -> str:
-    if version not in _LIBRARIES:
+def export_qasm(
+    circuit: FrozenCircuit, weights: ArrayLike | None, inputs: ArrayLike | None, version: int
+) -> str:
+    if version not in (2, 3):
         raise InputError(f"version must be 2 or 3, not {version!r}.")
     leaves = leaves_of(circuit, weights, inputs, _identifiers)
     free = [leaf for leaf in leaves if isinstance(leaf, str)]
@@ -57,7 +61,8 @@ def export_qasm(circuit: FrozenCircuit, weights: Any, inputs: Any, version: int)
         name: lambda operand, name=name: _Text(f"{name}({operand})") for name in ELEMENTARY
     }
     names: dict[int, str] = {}
-    definitions, body = list[str](), list[str]()
+    definitions: list[str] = []
+    body: list[str] = []
     for gate, parameters, qubits in replay(circuit, leaves, functions):
         if id(gate) not in names:
             names[id(gate)] = (

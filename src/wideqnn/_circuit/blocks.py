@@ -1,0 +1,174 @@
+"""Blocks: plain lists of gates that keep their global phase, and so can be controlled and inverted.
+
+Importers translate into blocks, and only then is a circuit made, once its width is known.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array
+from wideqnn._circuit.gates import (
+    GATES,
+    GLOBAL_PHASE,
+    Gate,
+    Kind,
+    Step,
+    Steps,
+    fixed,
+    pauli_rotation,
+    phase,
+)
+from wideqnn._errors import UnsupportedError
+
+MOST_CONTROLS = 12  # each one doubles the number of rotations
+_NEGLIGIBLE_ANGLE = 1e-15
+# The gates whose controlled form is a standard gate too, with the same angles.
+_CONTROLLED = {name: "c" + name for name in "x y z h s sdg sx rx ry rz p u1 u3 swap cx cz".split()}
+
+
+class Applied(NamedTuple):
+    """A gate with its parameters, each a number or a scalar expression, on some qubits."""
+
+    gate: Gate
+    parameters: Any
+    qubits: Sequence[int]
+
+
+Block = list[Applied]
+
+
+def standard(name: str, *arguments: Any) -> Block:
+    """A standard gate, called as a circuit's method is: angles first, then qubits."""
+    gate = GATES[name]
+    return [Applied(gate, arguments[: len(gate.periods)], arguments[len(gate.periods) :])]
+
+
+def global_phase(angle: Any) -> Block:
+    """The factor e^(i angle)."""
+    return [] if _is_negligible(angle) else [Applied(GLOBAL_PHASE, [angle], [])]
+
+
+def rotation(angle: Any, paulis: str, qubits: Sequence[int]) -> Block:
+    """exp(-i angle P / 2), on just the qubits where P is not the identity."""
+    letters = paulis.replace("I", "")
+    if not letters:
+        return global_phase(-0.5 * angle)
+    if _is_negligible(angle):
+        return []
+    support = [qubit for qubit, letter in zip(qubits, paulis, strict=True) if letter != "I"]
+    return [Applied(GATES.get("r" + letters.lower()) or pauli_rotation(letters), [angle], support)]
+
+
+def inverted(block: Block) -> Block:
+    return [
+        turn
+        for applied in reversed(block)
+        for angle, paulis in reversed(_rotations_of(applied))
+        for turn in rotation(-angle, paulis, applied.qubits)
+    ]
+
+
+def controlled(block: Block, controls: Sequence[int], values: Sequence[bool]) -> Block:
+    """The block, applied only where each control qubit has its value."""
+    _check_controls(len(controls))
+    table = np.zeros(2 ** len(controls), bool)
+    table[sum(bool(value) << place for place, value in enumerate(values))] = True
+    return conditioned(block, controls, table)
+
+
+def conditioned(block: Block, controls: Sequence[int], table: Array) -> Block:
+    """The block, applied where `table[i]` is true. The first control is the low bit of i.
+
+    The table is a sum of products of Z on the controls, so each rotation becomes one a product.
+    """
+    _check_controls(len(controls))
+    if table.all() or not table.any():
+        return list(block) if table.all() else []
+    shares = walsh(table.astype(float))
+    products = [
+        (shares[mask], _z_string(mask, len(controls))) for mask in np.flatnonzero(shares).tolist()
+    ]
+    result = []
+    for applied in block:
+        qubits = [*controls, *applied.qubits]
+        if table.tolist() == [False, True] and applied.gate.name in _CONTROLLED:
+            result += standard(_CONTROLLED[applied.gate.name], *applied.parameters, *qubits)
+            continue
+        for angle, paulis in _rotations_of(applied):
+            for share, letters in products:
+                result += rotation(angle * share, letters + paulis, qubits)
+    return result
+
+
+def multiplexed(paulis: str, angles: Any, controls: Sequence[int], qubits: Sequence[int]) -> Block:
+    """A rotation of `qubits` by `angles[i]`, where the controls hold i. The first is its low bit."""
+    return [
+        turn
+        for mask, angle in enumerate(walsh(angles))
+        for turn in rotation(angle, _z_string(mask, len(controls)) + paulis, [*controls, *qubits])
+    ]
+
+
+def diagonal(phases: Any, qubits: Sequence[int]) -> Block:
+    """The diagonal gate with the entries exp(i phases). The first qubit is the index's low bit."""
+    return multiplexed("", -2 * phases, qubits, [])
+
+
+def walsh(values: Any) -> Any:
+    """The coefficients of the products of Z that add up to a diagonal of numbers or expressions."""
+    for bit in range(len(values).bit_length() - 1):
+        values = on_bit(np.array([[0.5, 0.5], [0.5, -0.5]]), values, bit)
+    return values
+
+
+def on_bit(matrix: Array, values: Any, bit: int) -> Any:
+    """A 2 × 2 matrix applied to one bit of a vector's index."""
+    pairs = values.reshape(-1, 2, 1 << bit)
+    return (pairs[:, :1] * matrix[:, :1] + pairs[:, 1:] * matrix[:, 1:]).reshape(-1)
+
+
+def step_value(step: Step, parameters: Sequence[Any]) -> Any:
+    """A step's angle or, in a channel, its factor."""
+    if step.parameter < 0:
+        return step.offset
+    value = step.scale * parameters[step.parameter]
+    return value + step.offset if step.offset else value
+
+
+def as_rotations(step: Step) -> Steps:
+    """A unitary step as Pauli rotations, with its global phase."""
+    if step.kind == Kind.SWAP:
+        turns = [fixed(step.paulis.replace("X", axis), math.pi / 2)[0] for axis in "XYZ"]
+        return turns + fixed("I" * len(step.paulis), -math.pi / 2)
+    return phase(step.paulis, math.pi) if step.kind == Kind.CONTROL else [step]
+
+
+def is_unitary(gate: Gate) -> bool:
+    return not gate.is_channel and gate.name != "prepare_state"
+
+
+def _rotations_of(applied: Applied) -> list[tuple[Any, str]]:
+    if not is_unitary(applied.gate):
+        raise UnsupportedError(
+            f"{applied.gate.name} is not unitary, so it cannot be inverted or given controls."
+        )
+    steps = [turn for step in applied.gate.steps for turn in as_rotations(step)]
+    return [(step_value(step, applied.parameters), step.paulis) for step in steps]
+
+
+def _check_controls(count: int) -> None:
+    if count > MOST_CONTROLS:
+        raise UnsupportedError(
+            f"A gate has {count} controls; at most {MOST_CONTROLS} are supported."
+        )
+
+
+def _z_string(mask: int, length: int) -> str:
+    return "".join("IZ"[mask >> place & 1] for place in range(length))
+
+
+def _is_negligible(angle: Any) -> bool:
+    return isinstance(angle, float) and abs(angle) < _NEGLIGIBLE_ANGLE

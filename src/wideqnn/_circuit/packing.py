@@ -1,0 +1,89 @@
+"""Between blocks of gates and the flat arrays of a frozen circuit."""
+
+import struct
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from wideqnn._checks import real_array
+from wideqnn._circuit.blocks import Applied, Block
+from wideqnn._circuit.expressions import CONSTANT, TERM, Expression, Graph
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import Gate, identity_of
+from wideqnn._circuit.states import state_rotations
+
+_TERM_BYTES = struct.Struct("qdd")
+
+
+def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
+    """The circuit of just these gates, with the qubits, inputs and weights of `frame`."""
+    block = [applied for applied in block if applied.qubits]  # a global phase has no qubits
+    definitions: dict[object, Gate] = {}
+    key_of = {}
+    for gate in {id(applied.gate): applied.gate for applied in block}.values():
+        key_of[id(gate)] = identity_of(gate)
+        definitions.setdefault(key_of[id(gate)], gate)
+    place_of = {key: place for place, key in enumerate(definitions)}
+    terms = bytearray()
+    for _, parameters, _ in block:
+        for value in [parameters] if isinstance(parameters, Expression) else parameters:
+            if isinstance(value, float):
+                terms += _TERM_BYTES.pack(CONSTANT, 0.0, value)
+            else:
+                terms += graph.terms_of(value).tobytes()
+    parameters = np.frombuffer(terms, TERM)
+    real_array(parameters["offset"], "An angle")
+    return frame._replace(
+        definitions=tuple(definitions.values()),
+        gates=np.array([place_of[key_of[id(applied.gate)]] for applied in block], np.int32),
+        qubits=np.fromiter(chain.from_iterable(applied.qubits for applied in block), np.int32),
+        parameters=parameters,
+        nodes=graph.nodes(),
+        seamless=None,
+    )
+
+
+def unpacked(circuit: FrozenCircuit, graph: Graph) -> Iterator[Applied]:
+    """Each gate in turn. A start state's amplitudes stay one array."""
+    qubits = circuit.qubits.tolist()
+    qubit_start = parameter_start = 0
+    for index in circuit.gates.tolist():
+        gate = circuit.definitions[index]
+        terms = circuit.parameters[parameter_start : parameter_start + len(gate.periods)]
+        parameters: object = Expression(graph, terms)
+        if gate.name != "prepare_state":
+            parameters = [
+                float(term["offset"]) if term["node"] == CONSTANT else Expression(graph, term)
+                for term in terms
+            ]
+        yield Applied(gate, parameters, qubits[qubit_start : qubit_start + gate.num_qubits])
+        qubit_start += gate.num_qubits
+        parameter_start += len(gate.periods)
+
+
+def graph_of(circuit: FrozenCircuit) -> Graph:
+    """A new graph with the circuit's nodes."""
+    graph = Graph(circuit.num_weights, circuit.num_inputs)
+    graph.extend(circuit.nodes)
+    return graph
+
+
+def with_differentiable_states(circuit: FrozenCircuit) -> FrozenCircuit:
+    """The same circuit, with the start states that read inputs as rotations, for their derivatives."""
+    is_state = np.array([gate.name == "prepare_state" for gate in circuit.definitions], bool)
+    starts = circuit.parameter_starts()
+    qubit_starts = circuit.qubit_starts()
+    graph = graph_of(circuit)
+    kept = np.ones(len(circuit.gates), bool)
+    rotations = []
+    for index in np.flatnonzero(is_state[circuit.gates]):
+        terms = circuit.parameters[starts[index] : starts[index + 1]]
+        if (terms["node"] != CONSTANT).any():
+            qubits = circuit.qubits[qubit_starts[index] : qubit_starts[index + 1]].tolist()
+            rotations += state_rotations(graph, terms.reshape(-1, 2), qubits)
+            kept[index] = False
+    if not rotations:
+        return circuit
+    # A start state is the first gate on its qubits, so it may move to the front.
+    return packed(circuit, graph, rotations).followed_by(circuit.take(np.flatnonzero(kept)))
