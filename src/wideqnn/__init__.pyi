@@ -15,11 +15,13 @@ from ._diagnosis.diagnose import diagnose as diagnose
 from ._diagnosis.findings import Diagnosis as Diagnosis
 from ._diagnosis.findings import Finding as Finding
 from ._diagnosis.gradients import gradient_trend as gradient_trend
+from ._errors import DataWarning as DataWarning
 from ._errors import DivergedError as DivergedError
 from ._errors import InputError as InputError
 from ._errors import MissingExtraError as MissingExtraError
 from ._errors import SampledWarning as SampledWarning
 from ._errors import TooCostlyError as TooCostlyError
+from ._errors import UnfinishedWarning as UnfinishedWarning
 from ._errors import UnsupportedError as UnsupportedError
 from ._forecast.forecast import Forecast as Forecast
 from ._forecast.gaussian import Gaussian as Gaussian
@@ -59,6 +61,7 @@ from ._theory.wasserstein import Distance as Distance
 from ._theory.wasserstein import gaussian_w2 as gaussian_w2
 from ._theory.wasserstein import wasserstein as wasserstein
 from ._training.flow import GradientFlow as GradientFlow
+from ._training.gauss_newton import GaussNewton as GaussNewton
 from ._training.linear import Laziness as Laziness
 from ._training.linear import LinearModel as LinearModel
 from ._training.linear import laziness as laziness

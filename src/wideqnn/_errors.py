@@ -25,6 +25,14 @@ class SampledWarning(UserWarning):
     """A result that is usually exact was estimated, from drawn networks or at a low rank."""
 
 
+class DataWarning(UserWarning):
+    """A column or row of a DataFrame was left out, or a missing cell was filled in."""
+
+
+class UnfinishedWarning(UserWarning):
+    """Training reached its cap on work before the time that was asked for."""
+
+
 class DivergedError(InputError):
     """Training diverged. `learning_rate` is one that should work, and `run` is the run so far."""
 

@@ -28,14 +28,14 @@ class CopiesFunction(Function):
         super().__init__(shapes, network.budget, network.device)
         self.network = network
 
-    def _split(self, theta: Floats) -> Floats:
+    def split(self, theta: Floats) -> Floats:
         return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
 
     def _gathered(self, values: Floats) -> Floats:
         by_copy = values.reshape(len(values) // self.num_outputs, self.num_outputs, values.shape[1])
         return by_copy.transpose(0, 2, 1).copy()
 
-    def _by_copy(self, values: Floats) -> Floats:
+    def by_copy(self, values: Floats) -> Floats:
         return values.transpose(0, 2, 1).reshape(len(values) * self.num_outputs, values.shape[1], 1)
 
     def block_diagonal(self, blocks: Floats) -> Floats:
@@ -51,18 +51,18 @@ class CopiesFunction(Function):
         return self.network.draw(rng, size * self.num_outputs).reshape(size, self.num_weights)
 
     def values(self, theta: Floats, X: Floats) -> Floats:
-        return self._gathered(self.network.values(self._split(theta), X))
+        return self._gathered(self.network.values(self.split(theta), X))
 
     def measured_values(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
-        return self._gathered(self.network.measured_values(self._split(theta), X, shots, rng))
+        return self._gathered(self.network.measured_values(self.split(theta), X, shots, rng))
 
     def measured_gradient(
         self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         gradient = self.network.measured_gradient(
-            self._split(theta), X, self._by_copy(cotangent), shots, rng
+            self.split(theta), X, self.by_copy(cotangent), shots, rng
         )
         return gradient.reshape(theta.shape)
 
@@ -70,7 +70,7 @@ class CopiesFunction(Function):
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
         gradient, of_inputs = self.network.pull_back(
-            self._split(theta), X, self._by_copy(cotangent), by_inputs
+            self.split(theta), X, self.by_copy(cotangent), by_inputs
         )
         return gradient.reshape(theta.shape), of_inputs
 
@@ -83,16 +83,21 @@ class CopiesFunction(Function):
             offset, self.num_outputs, axis=1
         )
 
-    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        values, blocks = self.network.jacobian(self._split(theta), X)
+    def jacobian_by_copy(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        """The values, and each copy's derivatives by its own weights, (S, C, n, P)."""
+        values, blocks = self.network.jacobian(self.split(theta), X)
         shape = (len(theta), self.num_outputs, len(X), self.network.num_weights)
-        return self._gathered(values), self.block_diagonal(blocks.reshape(shape))
+        return self._gathered(values), blocks.reshape(shape)
+
+    def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        values, blocks = self.jacobian_by_copy(theta, X)
+        return values, self.block_diagonal(blocks)
 
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         # A loss may couple the copies, so all their values come before any gradient.
         values = self.values(theta, X)
-        weights = self._by_copy(cotangent(values, slice(None), slice(None)))
-        gradient = self.network.gradient(self._split(theta), X, fixed(weights))[1]
+        weights = self.by_copy(cotangent(values, slice(None), slice(None)))
+        gradient = self.network.gradient(self.split(theta), X, fixed(weights))[1]
         return values, gradient.reshape(theta.shape)
 
 

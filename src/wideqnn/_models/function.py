@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._budget import Budget
 from wideqnn._errors import UnsupportedError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
@@ -86,6 +86,6 @@ class Function(ABC):
         """A function and a fixed (n, C) that add up to this one, so that training finds that once."""
         return self, np.zeros((len(X), self.num_outputs))
 
-    def for_members(self, members: slice) -> "Function":
+    def for_members(self, members: slice | Ints) -> "Function":
         """The function that serves this part of an ensemble."""
         return self

@@ -75,8 +75,8 @@ def coupling_bound(
     if initial is None:
         report = bounds(
             model,
-            forecast._X,
-            np.zeros(shapes_of(model).of_values(len(forecast._X))),
+            forecast.X,
+            np.zeros(shapes_of(model).of_values(len(forecast.X))),
             X,
             periodic=False,
         )
@@ -95,8 +95,8 @@ def coupling_bound(
 
 def _amplification(forecast: Forecast, X: Any, when: dict[str, Any]) -> float:
     """‖A_t‖. Rows that X repeats, or shares with the training rows, are one coordinate of f₀."""
-    matrix = np.hstack([np.eye(len(X)), -forecast._row_update(X, **when)])
-    _, coordinate = np.unique(np.vstack([X, forecast._X]), axis=0, return_inverse=True)
+    matrix = np.hstack([np.eye(len(X)), -forecast.influence(X, **when)])
+    _, coordinate = np.unique(np.vstack([X, forecast.X]), axis=0, return_inverse=True)
     return float(
         np.linalg.norm(matrix @ (coordinate[:, None] == np.arange(coordinate.max() + 1)), 2)
     )

@@ -10,9 +10,10 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
+from wideqnn._training.losses import ConvexLoss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer, State
-from wideqnn._training.schedules import read_lengths
+from wideqnn._training.schedules import read_lengths, read_report_times
 
 _EXPLICIT_GRADIENTS = 12  # for each step
 _IMPLICIT_GRADIENTS, _IMPLICIT_JACOBIANS = 1200, 60  # for a whole run, typically
@@ -37,16 +38,7 @@ class GradientFlow(Optimizer):
     tolerance: float = 1e-9
 
     def __post_init__(self) -> None:
-        times = read_lengths(self.time, "time")
-        if times.ndim and not (
-            times.ndim == 1
-            and len(times)
-            and np.isfinite(times).all()
-            and (np.diff(times) > 0).all()
-        ):
-            raise InputError(
-                f"A list of times must be finite and increasing, not {self.time!r:.80}."
-            )
+        read_report_times(self.time)
         whole_number(self.steps, "steps", minimum=1)
         positive_number(self.tolerance, "tolerance")
 
@@ -60,7 +52,7 @@ class GradientFlow(Optimizer):
         return np.linspace(0, times, self.steps + 1)[1:]
 
     @property
-    def _length(self) -> int | None:
+    def _last_step(self) -> int | None:
         return None if np.isinf(self.time).any() else len(self._times(1))
 
     def _states(
@@ -87,7 +79,7 @@ class GradientFlow(Optimizer):
             moved = path.at(time - since)
             before, loss = loss, objective.value(moved)
             limit = self.tolerance**2 * np.abs(first) + 1e-14 * np.abs(loss)
-            memory["settled"] = self._length is None and (np.abs(before - loss) <= limit).all()
+            memory["settled"] = self._last_step is None and (np.abs(before - loss) <= limit).all()
             yield State(step, time, moved, loss)
             if memory["settled"]:
                 return
@@ -151,7 +143,7 @@ class _Path:
         if step * self._objective.curvature(self._weights(move)).max() < _STABILITY_BOUND:
             return
         self._may_change = False
-        if (factor := self._objective.gauss_newton(self._weights(move))) is None:
+        if (factor := _factor(self._objective, self._weights(move))) is None:
             return
         nothing = csc_array((move.size, move.size))
         self._solver = solver = BDF(
@@ -160,8 +152,20 @@ class _Path:
         solver.D[2:] = 0  # SciPy reads these rows before it sets them, and stray bits can warn
         # BDF would factor a P × P matrix. It gets one of low rank instead, through its own hooks.
         solver.J, solver.I = _LowRank(factor), 1.0
-        solver.jac = lambda _, move: _LowRank(self._objective.gauss_newton(self._weights(move)))
+        solver.jac = lambda _, move: _LowRank(_factor(self._objective, self._weights(move)))
         solver.lu, solver.solve_lu = (lambda matrix: matrix), _LowRank.solve
+
+
+def _factor(objective: Objective, theta: Floats) -> Floats | None:
+    if not isinstance(objective.loss, ConvexLoss):
+        return None
+    rows = objective.rows
+    f, jacobian = objective.function.jacobian(theta, rows.X)
+    weighted = objective.loss.hessian_root(f + rows.offset).times(jacobian)
+    if rows.weights is not None:
+        weighted *= np.sqrt(rows.weights)[..., None]
+    weighted = weighted.reshape(len(theta), -1, theta.shape[1])
+    return weighted if objective.frozen is None else weighted * ~objective.frozen
 
 
 class _LowRank:

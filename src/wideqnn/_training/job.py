@@ -10,13 +10,20 @@ import numpy as np
 
 from wideqnn._arrays import Bools, Floats, on_host
 from wideqnn._backends.cpu.threads import serial_blas
-from wideqnn._errors import DivergedError, InputError
+from wideqnn._errors import DivergedError, InputError, UnfinishedWarning
 from wideqnn._models.model import Model, function_of
 from wideqnn._progress import task
 from wideqnn._training.checkpoint import Checkpoint
 from wideqnn._training.losses import read_loss
 from wideqnn._training.objective import Objective
-from wideqnn._training.optimizers import Diverged, Optimizer, State
+from wideqnn._training.optimizers import (
+    Diverged,
+    Optimizer,
+    State,
+    Unfinished,
+    last_step_of,
+    states_of,
+)
 from wideqnn._training.record import Recorder, Recording, Run
 
 
@@ -31,6 +38,7 @@ class Job:
     single: bool
     optimizer: Optimizer
     loss: Any
+    sample_weight: Floats | None
     frozen: Bools | None
     shots: int | None
     seed: Any
@@ -48,10 +56,11 @@ class Job:
             self.X,
             self.y,
             None if self.single else members,
-            read_loss(self.loss, function_of(self.model)),
-            self.frozen,
-            self.shots,
-            np.random.default_rng(self.seed),
+            read_loss(self.loss, function_of(self.model).shapes),
+            sample_weight=self.sample_weight,
+            frozen=self.frozen,
+            shots=self.shots,
+            rng=np.random.default_rng(self.seed),
         )
         memory: dict[str, Any] = {}
         saved = None
@@ -60,11 +69,11 @@ class Job:
             settings["record"] = recorder.settings
             saved = Checkpoint(*checkpoint, settings, self.start, objective, recorder, memory)
         done = recorder.steps.copy()
-        status, failure, length = "finished", None, self.optimizer._length
+        status, failure, length = "finished", None, last_step_of(self.optimizer)
         try:
             with task("Training") as report, serial_blas():
-                for state in self.optimizer._states(
-                    objective, self.start, self.guard, done, memory
+                for state in states_of(
+                    self.optimizer, objective, self.start, self.guard, done, memory
                 ):
                     recorder.add(state)
                     if saved:
@@ -77,6 +86,10 @@ class Job:
             if not recorder.steps:
                 raise InputError("The loss is not finite at the initial weights.") from None
             status, failure = "diverged", diverged
+        except Unfinished as reason:
+            status = "unfinished"
+            message = f"Training stopped short, at the time {recorder.steps[-1].time:.3g}. {reason}"
+            warnings.warn(message, UnfinishedWarning, stacklevel=3)
         except KeyboardInterrupt:
             if not recorder.steps:
                 raise

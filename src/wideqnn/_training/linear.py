@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._models.function import Function
@@ -69,7 +69,7 @@ class LinearFunction(Function):
         )
         return values, (weights @ jacobian)[:, 0]
 
-    def for_members(self, members: slice) -> Function:
+    def for_members(self, members: slice | Ints) -> Function:
         return self if self.single else LinearFunction(self.original, self.centre[members], False)
 
 

@@ -2,17 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
-from wideqnn._models.function import Function
+from wideqnn._models.shapes import Shapes
+
+LossName = Literal["squared", "logistic", "softmax", "value"]
+LossFunction = Callable[[Floats, Any], Any]
+
+_LEAST_CURVATURE = 1e-100  # It keeps a division by the curvature's root finite.
 
 
-# SciPy's own take no arrays on the GPU.
+# SciPy's expit and log_softmax take no arrays on the GPU.
 def _expit(f: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -f))
 
@@ -22,98 +27,136 @@ def _log_softmax(f: Floats) -> Floats:
     return shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
 
 
+class HessianRoot(NamedTuple):
+    """For each row, a matrix R such that RᵀR is the Hessian of its loss by its values.
+
+    R multiplies by `diagonal`, (S, rows, C), after it has subtracted the mean under
+    `probabilities`, if there are any.
+    """
+
+    diagonal: Floats
+    probabilities: Floats | None = None
+
+    def times(self, array: Floats, rows: slice = slice(None)) -> Floats:
+        """R @ array, for an array (S, rows, C, k), which is overwritten."""
+        if self.probabilities is not None:
+            array -= (self.probabilities[:, rows, :, None] * array).sum(axis=2, keepdims=True)
+        array *= self.diagonal[:, rows, :, None]
+        return array
+
+    def transposed_times(self, array: Floats) -> Floats:
+        """Rᵀ @ array, for an array (S, rows, C)."""
+        scaled = self.diagonal * array
+        if self.probabilities is None:
+            return scaled
+        return scaled - self.probabilities * scaled.sum(axis=2, keepdims=True)
+
+
 class Loss(ABC):
     by_row = True  # whether a row's derivative needs that row alone
+    by_output = True  # whether a value's derivative needs that value alone
 
-    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
+    def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
+        """y as this loss takes it, (S or 1, rows, …)."""
         if y is None:
             raise InputError('y is missing. To minimise the values themselves, pass loss="value".')
-        return model.shapes.read_targets(y, rows, "y", members)
+        return shapes.read_targets(y, rows, "y", members)
 
     @abstractmethod
-    def value(self, f: Floats, y: Floats) -> Floats:
-        """(S,)."""
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        """The terms that add up to the loss, (S, rows, C)."""
 
     @abstractmethod
     def derivative(self, f: Floats, y: Floats) -> Floats:
-        """By each value."""
+        """The derivative by each value."""
 
-    def weigh(self, f: Floats, jacobian: Floats) -> Floats | None:
-        """A with AᵀA = Jᵀ·∇²loss·J, the Gauss-Newton matrix; None if that is unknown or zero."""
-        return None
+    def value(self, f: Floats, y: Floats, row_weights: Floats | None) -> Floats:
+        """The loss of each member, (S,). The rows' weights are (rows, 1)."""
+        terms = self.terms(f, y)
+        return (terms if row_weights is None else terms * row_weights).sum(axis=(1, 2))
 
 
-class Squared(Loss):
-    def value(self, f: Floats, y: Floats) -> Floats:
-        return 0.5 * np.square(f - y).sum(axis=(1, 2))
+class ConvexLoss(Loss):
+    """A loss that has a Gauss-Newton matrix."""
+
+    @abstractmethod
+    def hessian_root(self, f: Floats) -> HessianRoot:
+        """The root of the Hessian at these values."""
+
+
+class Squared(ConvexLoss):
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        return 0.5 * np.square(f - y)
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return f - y
 
-    def weigh(self, f: Floats, jacobian: Floats) -> Floats:
-        return jacobian
+    def hessian_root(self, f: Floats) -> HessianRoot:
+        return HessianRoot(np.ones_like(f))
 
 
-class Logistic(Loss):
-    """The values are logits; labels are ±1, or 0 and 1."""
+class Logistic(ConvexLoss):
+    """The values are logits. The labels are ±1, or 0 and 1."""
 
-    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
-        labels = super().targets(model, y, rows, members)
+    def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
+        labels = super().read_targets(shapes, y, rows, members)
         if not (np.isin(labels, (0, 1)).all() or np.isin(labels, (-1, 1)).all()):
             raise InputError(
                 f"The logistic loss needs labels ±1, or 0 and 1, not {np.unique(labels)[:5]}."
             )
         return np.where(labels > 0, 1.0, -1.0)
 
-    def value(self, f: Floats, y: Floats) -> Floats:
-        return np.logaddexp(0, -y * f).sum(axis=(1, 2))
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        return np.logaddexp(0, -y * f)
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return -y * _expit(-y * f)
 
-    def weigh(self, f: Floats, jacobian: Floats) -> Floats:
-        return np.sqrt(_expit(f) * _expit(-f))[..., None] * jacobian
+    def hessian_root(self, f: Floats) -> HessianRoot:
+        return HessianRoot(np.sqrt(_expit(f) * _expit(-f) + _LEAST_CURVATURE))
 
 
-class Softmax(Loss):
-    """The cross-entropy; y holds class numbers (n,) or probabilities (n, C)."""
+class Softmax(ConvexLoss):
+    """The cross-entropy. y holds class numbers (n,) or probabilities (n, C)."""
 
-    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
-        if model.num_outputs < 2:
+    by_output = False
+
+    def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
+        if shapes.num_outputs < 2:
             raise InputError(
                 "The softmax loss needs one output a class. Use wq.Copies(net, classes)."
             )
         if np.shape(y) == (rows,):
-            y = real_array(y, "y")[:, None] == np.arange(model.num_outputs)
-        chances = super().targets(model, y, rows, members)
-        if (chances < 0).any() or not np.allclose(chances.sum(axis=2), 1):
+            y = real_array(y, "y")[:, None] == np.arange(shapes.num_outputs)
+        probabilities = super().read_targets(shapes, y, rows, members)
+        if (probabilities < 0).any() or not np.allclose(probabilities.sum(axis=2), 1):
             raise InputError(
-                f"The softmax loss needs class numbers from 0 to {model.num_outputs - 1}, or "
+                f"The softmax loss needs class numbers from 0 to {shapes.num_outputs - 1}, or "
                 "rows of probabilities."
             )
-        return chances
+        return probabilities / probabilities.sum(axis=2, keepdims=True)
 
-    def value(self, f: Floats, y: Floats) -> Floats:
-        return -(y * _log_softmax(f)).sum(axis=(1, 2))
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        return -y * _log_softmax(f)
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return np.exp(_log_softmax(f)) - y
 
-    def weigh(self, f: Floats, jacobian: Floats) -> Floats:
-        chances = np.exp(_log_softmax(f))[..., None]
-        return np.sqrt(chances) * (jacobian - (chances * jacobian).sum(axis=2, keepdims=True))
+    def hessian_root(self, f: Floats) -> HessianRoot:
+        probabilities = np.exp(_log_softmax(f))
+        return HessianRoot(np.sqrt(probabilities + _LEAST_CURVATURE), probabilities)
 
 
 class Value(Loss):
     """The sum of the values: an energy to minimise."""
 
-    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
+    def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         if y is not None:
             raise InputError('loss="value" minimises the values themselves, so y must be None.')
         return np.empty((1, rows, 0))
 
-    def value(self, f: Floats, y: Floats) -> Floats:
-        return f.sum(axis=(1, 2))
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        return f
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return np.ones_like(f)
@@ -123,22 +166,24 @@ class Custom(Loss):
     """A user's function of one model's values and y. It returns the loss, or (loss, derivative)."""
 
     by_row = False
+    by_output = False
     _STEP = 1e-5
 
-    def __init__(self, function: Callable[[Floats, Any], Any], model: Function) -> None:
-        self._function, self._model, self._has_y = function, model, False
+    def __init__(self, function: LossFunction, shapes: Shapes) -> None:
+        self._function = function
+        self._shapes = shapes
+        self._has_y = False
 
-    def targets(self, model: Function, y: Any, rows: int, members: int | None) -> Floats:
+    def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         self._has_y = y is not None
-        labels = np.asarray(y) if self._has_y else np.empty(rows)
+        labels = np.asarray(y) if self._has_y else np.zeros(rows)
         if labels.shape[:1] != (rows,):
             raise InputError(f"y has shape {labels.shape}, but X has {rows} rows.")
         return labels[None]
 
     def _call(self, f: Floats, y: Floats) -> tuple[float, Any]:
-        result = self._function(
-            f.reshape(self._model.shapes.of_values(len(f))).copy(), y[0] if self._has_y else None
-        )
+        values = f.reshape(self._shapes.of_values(len(f))).copy()
+        result = self._function(values, y[0] if self._has_y else None)
         value, derivative = result if isinstance(result, tuple) else (result, None)
         if np.size(value) != 1 or (derivative is not None and np.size(derivative) != f.size):
             raise InputError(
@@ -146,22 +191,24 @@ class Custom(Loss):
             )
         return np.asarray(value, float).item(), derivative
 
-    def value(self, f: Floats, y: Floats) -> Floats:
-        return np.array([self._call(member, y)[0] for member in f])
+    def terms(self, f: Floats, y: Floats) -> Floats:
+        """The whole loss is one term."""
+        return np.array([self._call(member, y)[0] for member in f]).reshape(-1, 1, 1)
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
-        result = np.empty(f.shape)
-        for member, own in zip(f, result, strict=True):
-            if (derivative := self._call(member, y)[1]) is not None:
-                own[:] = np.reshape(derivative, own.shape)
-                continue
-            for index in np.ndindex(own.shape):
-                step = np.zeros(own.shape)
-                step[index] = self._STEP * max(abs(member[index]), 1)
-                own[index] = (self._call(member + step, y)[0] - self._call(member - step, y)[0]) / (
-                    2 * step[index]
-                )
-        return result
+        return np.array([self._derivative_of_member(member, y) for member in f]).reshape(f.shape)
+
+    def _derivative_of_member(self, f: Floats, y: Floats) -> Floats:
+        """It is the function's own if it gives one, and else found by central differences."""
+        if (given := self._call(f, y)[1]) is not None:
+            return np.asarray(given, float).reshape(f.shape)
+        derivative = np.empty(f.shape)
+        for index in np.ndindex(f.shape):
+            step = np.zeros(f.shape)
+            step[index] = self._STEP * max(abs(f[index]), 1)
+            change = self._call(f + step, y)[0] - self._call(f - step, y)[0]
+            derivative[index] = change / (2 * step[index])
+        return derivative
 
 
 _NAMED: dict[str, Callable[[], Loss]] = {
@@ -172,9 +219,9 @@ _NAMED: dict[str, Callable[[], Loss]] = {
 }
 
 
-def read_loss(loss: Any, model: Function) -> Loss:
+def read_loss(loss: Any, shapes: Shapes) -> Loss:
     if callable(loss):
-        return Custom(loss, model)
+        return Custom(loss, shapes)
     if not isinstance(loss, str) or loss not in _NAMED:
         raise InputError(
             f"loss must be a function or one of {', '.join(_NAMED)}, not {loss!r:.80}."

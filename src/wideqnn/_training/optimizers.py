@@ -30,10 +30,14 @@ class Diverged(Exception):
     """Carries a message and the learning rate to use up to `train`."""
 
 
+class Unfinished(Exception):
+    """Carries up to `train` the reason why an optimiser stopped short."""
+
+
 class Optimizer(ABC):
     @property
     @abstractmethod
-    def _length(self) -> int | None:
+    def _last_step(self) -> int | None:
         """The last step's number, if it is known."""
 
     @abstractmethod
@@ -47,6 +51,23 @@ class Optimizer(ABC):
     ) -> Iterator[State]:
         """The start, then each step, after those `done`. At each, `memory` has the arrays that
         the next one needs."""
+
+
+def last_step_of(optimizer: Optimizer) -> int | None:
+    """The last step's number, if it is known in advance."""
+    return optimizer._last_step
+
+
+def states_of(
+    optimizer: Optimizer,
+    objective: Objective,
+    theta: Floats,
+    guard: bool,
+    done: Sequence[State],
+    memory: dict[str, Any],
+) -> Iterator[State]:
+    """See `Optimizer._states`."""
+    return optimizer._states(objective, theta, guard, done, memory)
 
 
 @dataclass(frozen=True)
@@ -63,7 +84,7 @@ class _Stepper(Optimizer):
             whole_number(self.batch_size, "batch_size", minimum=1)
 
     @property
-    def _length(self) -> int:
+    def _last_step(self) -> int:
         return self.steps
 
     @abstractmethod

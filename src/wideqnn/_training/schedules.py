@@ -67,6 +67,15 @@ def read_lengths(value: Any, name: str, whole: bool = False) -> Floats:
     return lengths
 
 
+def read_report_times(time: Any) -> Floats:
+    """One time, which may be infinite, or a list of finite and increasing ones."""
+    times = read_lengths(time, "time")
+    is_list = times.ndim == 1 and len(times) and np.isfinite(times).all()
+    if times.ndim and not (is_list and (np.diff(times) > 0).all()):
+        raise InputError(f"A list of times must be finite and increasing, not {time!r:.80}.")
+    return times
+
+
 def describe_rate(learning_rate: float, rows: int) -> str:
     """A learning rate for the summed loss, beside its equivalent for the mean squared error."""
     return f"{learning_rate:.3g} ({learning_rate * rows / 2:.3g} for the mean squared error)"

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Bools
-from wideqnn._checks import whole_number
+from wideqnn._arrays import Bools, Floats
+from wideqnn._checks import real_array, whole_number
 from wideqnn._errors import InputError
 from wideqnn._models.model import Model, random_generator, shapes_of
 from wideqnn._progress import is_shown, show_progress
 from wideqnn._training.job import Job
-from wideqnn._training.optimizers import Optimizer, State
+from wideqnn._training.optimizers import Optimizer, State, last_step_of
 from wideqnn._training.parts import train_in_parts
 from wideqnn._training.record import Recording, Run
 
@@ -28,6 +28,7 @@ def train(
     optimizer: Optimizer,
     *,
     loss: Any = None,
+    sample_weight: Any = None,
     frozen: Any = None,
     shots: int | None = None,
     seed: Any = None,
@@ -72,14 +73,16 @@ def train(
         record_weights,
         whole_number(record_every, "record_every", minimum=1),
     )
+    X = X if callable(X) else shapes_of(model).read_inputs(X).copy()
     job = Job(
         model,
-        X if callable(X) else shapes_of(model).read_inputs(X).copy(),
+        X,
         deepcopy(y),
         start.copy(),
         single,
         optimizer,
         loss or ("value" if y is None and not callable(X) else "squared"),
+        _read_sample_weight(sample_weight, X, loss),
         _frozen_mask(frozen, model.num_weights),
         None if shots is None else whole_number(shots, "shots", 1),
         int(generator.integers(1 << 62)),
@@ -91,12 +94,28 @@ def train(
             return job.run(
                 callback, None if checkpoint is None else (Path(checkpoint), checkpoint_seconds)
             )
-        if single or callback or checkpoint or optimizer._length is None:
+        if single or callback or checkpoint or last_step_of(optimizer) is None:
             raise InputError(
                 "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
                 "callback or checkpoint."
             )
         return train_in_parts(job, client)
+
+
+def _read_sample_weight(sample_weight: Any, X: Any, loss: Any) -> Floats | None:
+    if sample_weight is None:
+        return None
+    if callable(X) or callable(loss):
+        raise InputError(
+            "sample_weight needs fixed rows and a named loss. Otherwise, weight the rows in a loss "
+            "function of your own."
+        )
+    weights = real_array(sample_weight, "sample_weight")
+    if weights.shape != (len(X),):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {len(X)} rows.")
+    if (weights < 0).any() or not weights.any():
+        raise InputError("sample_weight must not be negative, nor all zero.")
+    return weights.copy()
 
 
 def _frozen_mask(frozen: Any, weights: int) -> Bools | None:
