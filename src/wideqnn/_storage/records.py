@@ -16,6 +16,7 @@ from wideqnn._data.scaling import Scaling
 from wideqnn._data.targets import Classes, Quantities
 from wideqnn._estimators.calibration import Calibration
 from wideqnn._training.flow import GradientFlow
+from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import Adam, GradientDescent
 
 RECORDS: dict[str, type] = {
@@ -25,6 +26,7 @@ RECORDS: dict[str, type] = {
     "Classes": Classes,
     "Column": Column,
     "Features": Features,
+    "GaussNewton": GaussNewton,
     "GradientDescent": GradientDescent,
     "GradientFlow": GradientFlow,
     "Normal": Normal,
