@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wideqnn._data.dataset import BUNDLED
+from wideqnn._data.files.formats import BUNDLED
 
 
 def report(name, runs):

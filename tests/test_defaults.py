@@ -8,7 +8,8 @@ import pytest
 from reference import assert_close
 
 import wideqnn as wq
-from wideqnn._data.dataset import Layout, load, load_rows
+from wideqnn._data.dataset import Layout, load
+from wideqnn._data.new_rows import load_rows
 from wideqnn._diagnosis.trial import run_trial
 from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor, MixtureClassifier
 
@@ -40,13 +41,15 @@ def test_no_test_row_is_a_copy_of_a_training_row(tmp_path):
 def test_a_row_index_with_repeats_is_no_feature(tmp_path):
     frame = pd.DataFrame(np.c_[X, NOISE], columns=["a", "b", "y"], index=np.arange(40) % 30)
     frame.to_csv(path := tmp_path / "data.csv")
-    assert load(str(path), None, Layout(), seed=0)[0].features == ["a", "b"]
+    assert load(str(path), None, Layout(), seed=0)[0].frame.columns.tolist() == ["a", "b"]
 
 
 def test_prediction_finds_the_features_where_training_had_them(tmp_path):
     np.savetxt(path := tmp_path / "data.csv", np.c_[NOISE, X], delimiter=",")
-    places = load(str(path), None, Layout(target="1"), seed=0)[0].places
-    assert_close(load_rows(str(path), None, 2, places, Layout())[0], X)
+    train = load(str(path), None, Layout(target="1"), seed=0)[0]
+    model = InfiniteWidthRegressor(qubits=16, input_scale=0.3).fit(train.frame, train.y)
+    model.table_places_ = train.places
+    assert_close(load_rows(str(path), model, Layout())[0], X)
 
 
 def test_columns_are_matched_by_name():

@@ -47,7 +47,7 @@ def test_each_form_gives_the_same_rows(tmp_path, form):
     train = read(tmp_path, FORMS[form])[0]
     assert train.X.tolist() == [row[:2] for row in ROWS]
     assert train.y.tolist() == [row[2] for row in ROWS]
-    assert train.classify
+    assert train.task == "classification"
 
 
 def test_test_columns_are_matched_by_name(tmp_path):
@@ -58,7 +58,7 @@ def test_test_columns_are_matched_by_name(tmp_path):
 def test_a_target_by_name_or_number_and_dropped_columns(tmp_path):
     for target in ("b", "2"):
         train = read(tmp_path, text(), target=target, drop=["label"])[0]
-        assert (train.features, train.classify) == (["größe"], False)
+        assert (list(train.frame), train.task) == (["größe"], "regression")
         assert train.y.tolist() == [row[1] for row in ROWS]
 
 
@@ -66,14 +66,12 @@ def test_a_target_by_name_or_number_and_dropped_columns(tmp_path):
     ("content", "options", "message"),
     [
         (
-            text().replace("3.0", "n/a"),
+            text().replace("3.0", "n.d."),
             {},
-            r"line 3, column 2 \('b'\): 'n/a' is not a finite number",
+            r"line 3, column 2 \('b'\): 'n.d.' is not a finite number",
         ),
         (text().replace("3.0", "inf"), {}, "line 3, column 2.*'inf'"),
-        (text().replace("3.0", ""), {}, "line 3, column 2.*empty"),
         (text(header=None).replace("1.5", "oops"), {}, "line 1, column 1: 'oops'"),
-        (text(header=None).replace("1.5", ""), {}, "line 1, column 1.*empty"),
         (text().replace("3.0,", ""), {}, "line 3: it has 2 cells where most lines have 3"),
         (text().replace("oui", "né"), {}, "only one class"),
         (text().replace("oui", "NÉ"), {}, "only in case"),
@@ -83,7 +81,7 @@ def test_a_target_by_name_or_number_and_dropped_columns(tmp_path):
         ("a;y\n1,234;0\n2,345;1\n3,456;0\n4,567;1\n", {}, "decimals or thousands"),
         ("a;b;y\n1,5;2.5;0\n2,5;3.5;1\n", {}, "decimal marks differ"),
         ("0,1,2\n1,1,0\n2,0,1\n3,1,1\n", {}, "--header or --no-header"),
-        ("a,y\n1,0.5\n2,?\n3,0.7\n4,0.1\n", {}, r"line 3, column 2.*'\?'"),
+        ("a,y\n1,0.5\n2,??\n3,0.7\n4,0.1\n", {}, r"line 3, column 2.*'\?\?'"),
         ("a,y\n", {}, "no rows"),
         ("", {}, "empty"),
     ],
@@ -141,12 +139,12 @@ def test_labels_stored_as_bytes_are_text(tmp_path):
 def test_a_workbook_with_several_sheets_asks_which(tmp_path):
     path = str(tmp_path / "book.xlsx")
     with pd.ExcelWriter(path) as writer:
-        for name, rows in (("May", ROWS), ("June", [[None, 2.0, "né"], *ROWS])):
+        for name, rows in (("May", ROWS), ("June", [["oops", 2.0, "né"], *ROWS])):
             pd.DataFrame(rows, columns=HEADER).to_excel(writer, sheet_name=name, index=False)
     assert len(load(path, path, Layout(sheet="May"), seed=0)[0].y) == 4
     for layout, message in (
         (Layout(), "'May', 'June'. Choose"),
-        (Layout(sheet="June"), "line 2, column 1.*empty"),
+        (Layout(sheet="June"), "line 2, column 1.*oops"),
     ):
         with pytest.raises(wq.InputError, match=message):
             load(path, path, layout, seed=0)
@@ -159,9 +157,9 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
 def test_a_lone_word_in_a_code_page(tmp_path, name, encoding):
     content = f"{name},y\n" + "".join(f"{row / 7},{row % 2}\n" for row in range(200))
     train, _, notes = read(tmp_path, content.encode(encoding), encoding=encoding)
-    assert (train.features, notes) == ([name], [])
+    assert (list(train.frame), notes) == ([name], [])
     train, _, notes = read(tmp_path, content.encode(encoding))
-    assert (train.features == [name]) == (encoding == "cp1252")
+    assert (list(train.frame) == [name]) == (encoding == "cp1252")
     assert "--encoding" in notes[0]
     with pytest.raises(wq.InputError, match="--encoding"):
         read(tmp_path, content.encode(encoding), encoding="utf-8")

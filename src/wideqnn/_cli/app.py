@@ -55,6 +55,8 @@ def _assess(
     memory: o.Memory = None,
     target: o.Target = None,
     drop: o.Drop = None,
+    keep: o.Keep = None,
+    rescale: o.Rescale = True,
     task: o.Task = None,
     header: o.Header = None,
     decimal: o.Decimal = None,
@@ -93,6 +95,8 @@ def train(
     memory: o.Memory = None,
     target: o.Target = None,
     drop: o.Drop = None,
+    keep: o.Keep = None,
+    rescale: o.Rescale = True,
     task: o.Task = None,
     header: o.Header = None,
     decimal: o.Decimal = None,
@@ -101,7 +105,7 @@ def train(
 ) -> None:
     """Train a model on DATA, score it on the test rows, and save it."""
     request = o.Request.of(locals())
-    from wideqnn._cli.models import train_and_save
+    from wideqnn._cli.train import train_and_save
 
     train_and_save(request, model, out, as_json)
 
@@ -114,19 +118,20 @@ def predict(
     device: o.Device = o.DeviceName.cpu,
     target: o.Target = None,
     drop: o.Drop = None,
+    keep: o.Keep = None,
     header: o.Header = None,
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
     encoding: o.Encoding = None,
 ) -> None:
     """Print a saved model's prediction for each row of DATA, as CSV."""
-    from wideqnn._cli.models import print_predictions
+    from wideqnn._cli.predict import print_predictions
     from wideqnn._data.dataset import Layout
 
     print_predictions(
         model,
         data,
-        Layout(target, drop or (), None, header, decimal, sheet, encoding),
+        Layout(target, drop or (), None, header, decimal, sheet, encoding, keep or ()),
         as_json,
         device,
     )

@@ -25,12 +25,12 @@ def assess(request: Request, diagnosing: bool, as_json: bool, page: Path | None)
     train, test, network, description = open_request(request)
     with show_progress():
         try:
-            outcome = run_forecast(network, train, test, request.seed)
+            outcome = run_forecast(network, train, test, request.seed, request.rescale)
         except UntrainableError:
             if not diagnosing or page:
                 raise
             problem, rows = (
-                pose(network, train, test),
+                pose(network, train, test, request.rescale),
                 {"train_rows": len(train.y), "test_rows": len(test.y)},
             )
             _print_diagnosis(

@@ -19,21 +19,15 @@ def load_network(reference: str, inputs: list[str], features: int, budget: Budge
     if reference.endswith(".py"):
         raise InputError(f"Name the object too, as in --circuit {reference}:circuit.")
     if path.endswith(".py"):
-        network = _as_network(_find(Path(path), name, features), reference, inputs, budget)
-    else:
-        network = from_qasm(Path(reference), inputs, budget=budget)
-    if network.num_inputs != features:
-        raise InputError(
-            f"{reference} reads {network.num_inputs} inputs, but the data has {features} features."
-        )
-    return network
+        return _as_network(_find(Path(path), name, features), reference, inputs, budget)
+    return from_qasm(Path(reference), inputs, budget=budget)
 
 
 def _find(path: Path, name: str, features: int) -> Any:
     """Run the file. A function is called, with the number of features if it takes an argument."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    sys.path.insert(0, str(path.parent))  # as for a script, its neighbours can be imported
+    sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
     names = runpy.run_path(str(path))
     if name not in names:
         raise InputError(f"{path} defines no {name!r}.")

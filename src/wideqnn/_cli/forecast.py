@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats
-from wideqnn._data.dataset import Dataset, plain_labels
+from wideqnn._data.dataset import Dataset
+from wideqnn._data.labels import plain_labels
+from wideqnn._data.preparation import prepare
+from wideqnn._data.targets import Classes
 from wideqnn._diagnosis.trial import Trial, run_trial
-from wideqnn._errors import InputError
-from wideqnn._forecast.coding import Standardiser, class_targets
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.scores import expected_accuracy, expected_r2
 from wideqnn._forecast.tuning import best_scale, forecast_at
@@ -31,26 +32,13 @@ class Problem(NamedTuple):
     classes: Array | None
 
 
-def pose(network: Network, train: Dataset, test: Dataset) -> Problem:
-    standardise, classes = Standardiser.of(train.X), None
-    y: Array
-    y_test: Array
-    if train.classify:
-        classes, y = np.unique(train.y, return_inverse=True)
-        y_test, targets = (
-            np.searchsorted(classes, test.y),
-            class_targets(y, len(classes), network.num_outputs),
-        )
-    else:
-        rescale = Standardiser.of(train.y)
-        y, y_test = rescale(train.y), rescale(test.y)
-        targets = y[:, None]
-    if network.num_outputs not in (1, targets.shape[1]):
-        each = "" if classes is None else f", or one for each of its {len(classes)} classes"
-        raise InputError(
-            f"The network has {network.num_outputs} outputs, but the target needs one{each}."
-        )
-    return Problem(standardise(train.X), y, targets, standardise(test.X), y_test, classes)
+def pose(network: Network, train: Dataset, test: Dataset, rescale: bool) -> Problem:
+    prepared = prepare(
+        train.frame, train.y, network, task=train.task, rescale=rescale, keep=train.keep
+    )
+    test_rows = prepared.rows(test.frame, test.y)
+    classes = prepared.target.labels if isinstance(prepared.target, Classes) else None
+    return Problem(*prepared.train[:3], test_rows.X, test_rows.y, classes)
 
 
 class Outcome(NamedTuple):
@@ -62,16 +50,18 @@ class Outcome(NamedTuple):
     trial: Trial
 
 
-def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> Outcome:
+def run_forecast(
+    network: Network, train: Dataset, test: Dataset, seed: int, rescale: bool
+) -> Outcome:
     """Test rows enter only the scores."""
-    X, y, targets, X_test, y_test, labels = problem = pose(network, train, test)
-    scale = best_scale(network, X, targets, seed)
+    X, y, targets, X_test, y_test, labels = problem = pose(network, train, test, rescale)
+    scale = best_scale(network, X, targets, seed) if rescale else 1.0
     forecast = forecast_at(network, scale * X, targets, seed)
     rate = forecast.max_learning_rate / 2  # the largest at which no direction overshoots
     steps = max(math.ceil(forecast.best_time / rate), 1)
     prediction = forecast.predict(scale * X_test, steps=steps, learning_rate=rate)
     model = forecast.model
-    if train.classify:
+    if labels is not None:
         metric, scores = (
             "accuracy",
             expected_accuracy(prediction, y_test, isinstance(model, Copies)),
@@ -81,12 +71,12 @@ def run_forecast(network: Network, train: Dataset, test: Dataset, seed: int) -> 
     some = np.sort(np.random.default_rng(seed).permutation(len(X))[:_MOST_BASELINE_ROWS])
     linear, rbf = (
         baseline.fit(X[some], y[some]).score(X_test, y_test)
-        for baseline in _baselines(train.classify)
+        for baseline in _baselines(labels is not None)
     )
     cones, trial = network.light_cones(), run_trial(forecast.network, scale * X, targets, seed)
     verdict = trial.verdict_on(forecast)
     report = {
-        "task": "classification" if train.classify else "regression",
+        "task": "classification" if labels is not None else "regression",
         "target": train.target,
         "classes": None if labels is None else plain_labels(labels),
         "features": X.shape[1],

@@ -6,8 +6,10 @@ from typing import Annotated, NamedTuple
 
 from typer import Argument, Option
 
-QUBITS, LAYERS = 1000, 4
-_TABLE, _MODEL = "Reading the table", "The circuit"
+QUBITS = 1000
+LAYERS = 4
+_TABLE = "Reading the table"
+_MODEL = "The circuit"
 
 
 class TaskName(StrEnum):
@@ -32,7 +34,7 @@ def _table(text: str, *names: str, metavar: str | None = None) -> object:
 Data = Annotated[
     str,
     Argument(
-        help="A CSV, xlsx, Parquet or npz file; or breast_cancer, wine, iris, digits or diabetes."
+        help="A CSV, ARFF, xlsx, Parquet or npz file; or breast_cancer, wine, iris, digits or diabetes."
     ),
 ]
 Test = Annotated[
@@ -46,19 +48,37 @@ Report = Annotated[
 ]
 
 Target = Annotated[
-    str | None, _table("A name, or a number from 1. By default the last.", metavar="COLUMN")
+    str | None,
+    _table(
+        "A name, or a number from 1. By default the one named like a target, or the last.",
+        metavar="COLUMN",
+    ),
 ]
 Drop = Annotated[list[str] | None, _table("Leave a column out. May be repeated.", metavar="COLUMN")]
-Task = Annotated[TaskName | None, _table("By default it is told from the target.")]
+Keep = Annotated[
+    list[str] | None,
+    _table("Use a column that looks like an identifier. May be repeated.", metavar="COLUMN"),
+]
+Rescale = Annotated[
+    bool,
+    _table(
+        "Standardise the features and clip them to the training range. Switch it off for data "
+        "that are angles already.",
+        "--rescale/--no-rescale",
+    ),
+]
+Task = Annotated[TaskName | None, _table("By default it is detected from the target.")]
 Header = Annotated[
-    bool | None, _table("By default it is told from the file.", "--header/--no-header")
+    bool | None, _table("By default it is detected from the file.", "--header/--no-header")
 ]
 Decimal = Annotated[
-    DecimalMark | None, _table("The decimal mark. By default it is told from the file.")
+    DecimalMark | None, _table("The decimal mark. By default it is detected from the file.")
 ]
 Encoding = Annotated[
     str | None,
-    _table("Of a text file, such as cp1252. By default it is told from the file.", metavar="NAME"),
+    _table(
+        "Of a text file, such as cp1252. By default it is detected from the file.", metavar="NAME"
+    ),
 ]
 Sheet = Annotated[str | None, _table("Of a workbook that has several.", metavar="NAME")]
 
@@ -107,6 +127,8 @@ class Request(NamedTuple):
     layers: int | None
     seed: int
     drop: list[str] | None
+    keep: list[str] | None
+    rescale: bool
     task: TaskName | None
     header: bool | None
     decimal: DecimalMark | None

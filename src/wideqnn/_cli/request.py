@@ -3,21 +3,25 @@
 import json
 import math
 import sys
+import warnings
 from collections.abc import Iterable
 from contextlib import redirect_stdout
 from typing import Any, NamedTuple
 
+import pandas as pd
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from wideqnn._budget import Budget
 from wideqnn._cli.circuit_file import load_network
-from wideqnn._cli.options import LAYERS, QUBITS, Request, TaskName
+from wideqnn._cli.options import LAYERS, QUBITS, Request
 from wideqnn._data.dataset import Dataset, Layout, load
-from wideqnn._errors import InputError
+from wideqnn._data.features import Features
+from wideqnn._errors import DataWarning, InputError
 from wideqnn._models.devices import find_device
-from wideqnn._models.network import Network
+from wideqnn._models.model import function_of
+from wideqnn._models.network import Network, as_network
 from wideqnn.circuits import brickwork
 
 
@@ -25,61 +29,65 @@ class Loaded(NamedTuple):
     train: Dataset
     test: Dataset
     network: Network
-    description: dict[str, Any]  # for the JSON
+    description: dict[str, Any]  # The data and the circuit, as the JSON gives them.
 
 
 def open_request(request: Request) -> Loaded:
-    find_device(request.device)  # so that a missing GPU shows before the data is read
-    classify = None if request.task is None else request.task == TaskName.classification
+    """Read the tables and the circuit, and print what the preparation of the data will do."""
+    find_device(request.device)  # A missing GPU should show before the data is read.
     layout = Layout(
-        request.target,
-        request.drop or (),
-        classify,
-        request.header,
-        request.decimal,
-        request.sheet,
-        request.encoding,
+        target=request.target,
+        drop=request.drop or (),
+        keep=request.keep or (),
+        task=None if request.task is None else request.task.value,
+        header=request.header,
+        decimal=request.decimal,
+        sheet=request.sheet,
+        encoding=request.encoding,
     )
     train, test, notes = load(request.data, request.test, layout, request.seed)
-    print_notes(notes)
-    if not train.classify and not test.y.max() > test.y.min():
+    if train.task == "regression" and not test.y.max() > test.y.min():
         raise InputError(
             "Every test row has the same target, so R² is undefined. Use more test rows."
         )
-    budget, features, layers = (
-        Budget(memory=None if request.memory is None else request.memory * 1e9),
-        len(train.features),
-        None,
-    )
+    features = Features.fit(train.frame, rescale=request.rescale, keep=train.keep)
+    notes += features.notes_on_columns() + features.notes_on_outliers(train.frame)
+    notes += features.notes_on_cells(pd.concat([train.frame, test.frame]))
+    print_notes(notes)
+    warnings.simplefilter("ignore", DataWarning)  # It would repeat the notes.
+
+    network = _network(request, features.num_inputs)
+    features.for_circuit(network.input_names)
+    layers = None if request.circuit else request.layers or LAYERS
+    description = {
+        "data": request.data,
+        "task": train.task,
+        "target": train.target,
+        "columns": list(map(str, features.used_columns)),
+        "ignored_columns": list(map(str, train.ignored + features.ignored_columns)),
+        "circuit": request.circuit or f"brickwork of {layers} layers",
+        "layers": layers,
+    }
+    return Loaded(train, test, network.on(request.device), description)
+
+
+def _network(request: Request, num_inputs: int) -> Network:
+    budget = Budget(memory=None if request.memory is None else request.memory * 1e9)
     if request.circuit is None:
-        layers = request.layers or LAYERS
-        network = Network(brickwork(request.qubits or QUBITS, layers, features), budget=budget)
-    elif request.qubits or request.layers:
+        circuit = brickwork(request.qubits or QUBITS, request.layers or LAYERS, num_inputs)
+        return Network(circuit, budget=budget)
+    if request.qubits or request.layers:
         raise InputError(
             "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
         )
-    else:
-        with redirect_stdout(sys.stderr):  # what a user's file prints must not spoil the JSON
-            network = load_network(request.circuit, request.inputs.split(","), features, budget)
-        if request.memory:
-            network = network._changed(budget=budget)._rebuilt(
-                network._core.circuit, network._core.observables
-            )
-        # The test rows' columns follow the training rows', whatever their own file calls them.
-        test = test._replace(features=train.features, named=train.named)
-        train, test = (own.arranged(network.input_names) for own in (train, test))
-    circuit = request.circuit or f"brickwork of {layers} layers"
-    return Loaded(
-        train,
-        test,
-        network.on(request.device),
-        {"data": request.data, "circuit": circuit, "layers": layers},
-    )
+    with redirect_stdout(sys.stderr):  # What a user's file prints must not spoil the JSON.
+        network = load_network(request.circuit, request.inputs.split(","), num_inputs, budget)
+    return as_network(function_of(network).rebuilt(budget=budget)) if request.memory else network
 
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(note, file=sys.stderr)
+        print(printable(note), file=sys.stderr)
 
 
 def print_json(report: dict[str, Any]) -> None:

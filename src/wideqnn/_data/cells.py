@@ -11,14 +11,17 @@ import numpy as np
 from wideqnn._data.numbers import is_number
 
 MOST_PLACES = 5  # An error names up to this many cells.
-_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+_MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "<null>"})
 _FEW_CODES = 12
 _RECURRING_SHARE = 0.03
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
-_IDENTIFIER_ENDINGS = frozenset({"index", "key", "no", "nr", "num", "number", "code", "#"})
+_ENTITY = (
+    "row|record|sample|case|subject|patient|participant|respondent|serial|instance|obs|observation|"
+    "customer|client|user|passenger|student|employee|order|invoice|account|item|entry|line|sl|sr"
+)
+_COUNTER = "id|index|key|no|nr|num|number|code|codenumber|names?|#"
 _IDENTIFIER_NAMES = re.compile(
-    r"(row|record|sample|case|subject|patient|serial|instance|obs|observation|customer|user|s)"
-    r"(id|no|nr|num|number|names?)?|unnamed0(\d+)?|level0|indexlevel0"
+    rf"({_ENTITY})?({_COUNTER})|{_ENTITY}|sno|unnamed[0-9]+|(index)?level0"
 )
 
 
@@ -59,12 +62,16 @@ def is_free_text(distinct: int, filled: int) -> bool:
     return distinct > max(filled / 2, 10) or distinct == filled > 2
 
 
+def words_of(name: str) -> list[str]:
+    """The words of a name such as "PassengerId" or "class_label", in lower case."""
+    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def is_named_like_identifier(name: str) -> bool:
-    """Whether a name is one such as "id", "PassengerId", "Sample code number" or "row"."""
-    words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    """Whether a name is one such as "id", "PassengerId" or "Serial No.", but not "Mach number"."""
+    words = words_of(name)
     return bool(words) and (
-        words[0] in _IDENTIFIER_WORDS
-        or words[-1] in _IDENTIFIER_WORDS | _IDENTIFIER_ENDINGS
+        not _IDENTIFIER_WORDS.isdisjoint([words[0], words[-1]])
         or _IDENTIFIER_NAMES.fullmatch("".join(words)) is not None
     )
 

@@ -1,5 +1,6 @@
 """One column of a data frame: what it holds, and its cells as numbers."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +27,8 @@ WHY_LEFT_OUT = {
 }
 MOST_CATEGORIES = 32
 _DISTINCT_SHARE = 0.9  # An identifier repeats where a row was entered twice.
+_FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*(e-[0-9]+)?")
+_DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4})([ T].*)?")
 
 
 @dataclass(frozen=True)
@@ -47,25 +50,27 @@ class Column:
         may_identify = not keep and is_named_like_identifier(str(name))
         if not _is_numeric(series):
             texts = [text for text in _texts(series) if text]
+            if may_identify and _are_identifiers(texts):
+                return cls(name, "identifier")
             if held == "categorical" or not holds_numbers(texts):
-                return cls._of_words(name, texts, keep, may_identify)
+                return cls._of_words(name, texts, keep)
         values = _numbers(name, series)
         values = values[~np.isnan(values)]
         if not len(values):
             return cls(name, "empty")
-        if may_identify and not (values % 1).any() and _are_distinct(values):
+        if may_identify and _are_identifiers(list(map(canonical, values.tolist()))):
             return cls(name, "identifier")
         return cls(name)
 
     @classmethod
-    def _of_words(
-        cls, name: str | int, texts: list[str], keep: bool, may_identify: bool
-    ) -> "Column":
+    def _of_words(cls, name: str | int, texts: list[str], keep: bool) -> "Column":
         if not texts:
             return cls(name, "empty")
         categories, counts = np.unique(np.array(texts, object), return_counts=True)
+        if not keep and all(map(_DATE.fullmatch, categories)):
+            return cls(name, "date")
         if not keep and is_free_text(len(categories), len(texts)):
-            return cls(name, "identifier" if may_identify else "text")
+            return cls(name, "text")
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         return cls(name, "category", categories[commonest].tolist())
 
@@ -105,8 +110,11 @@ def _is_numeric(series: Any) -> bool:
     return series.dtype.kind in "biuf"
 
 
-def _are_distinct(values: Floats) -> bool:
-    return len(np.unique(values)) >= _DISTINCT_SHARE * len(values)
+def _are_identifiers(texts: list[str]) -> bool:
+    """Whether cells are nearly all different, or too varied for categories, and no fractions."""
+    distinct = set(texts)
+    is_varied = len(distinct) >= min(_DISTINCT_SHARE * len(texts), MOST_CATEGORIES + 1)
+    return len(distinct) > 1 and is_varied and not any(map(_FRACTION.fullmatch, distinct))
 
 
 def _texts(series: Any) -> Array:

@@ -1,24 +1,25 @@
-"""Features and targets, from a bundled set or a table, split into training and test rows."""
+"""The features and target of a table file, as training and test rows."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from wideqnn._arrays import Array, Floats
-from wideqnn._checks import column_order
-from wideqnn._data.duplicates import originals
-from wideqnn._data.numbers import parse_all
-from wideqnn._data.table import Table, read_table
-from wideqnn._data.targets import holds_classes
+from wideqnn._arrays import Array
+from wideqnn._data.cells import MOST_PLACES, is_missing, is_named_like_identifier, listed
+from wideqnn._data.columns import WHY_LEFT_OUT, Column
+from wideqnn._data.files.formats import Reading, open_table
+from wideqnn._data.files.table import Table
+from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
+from wideqnn._data.roles import find_target, is_running, row_index
+from wideqnn._data.scaling import bounds_without_outliers
+from wideqnn._data.split import choose_test_rows
+from wideqnn._data.targets import Task
 from wideqnn._errors import InputError
 
-BUNDLED = ("breast_cancer", "wine", "iris", "digits", "diabetes")
-_TEST_SHARE = 0.25
-_MOST_CLASSES = 200
 _FEWEST_ROWS = 4
-_MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
+_NOT_A_NUMBER = "Correct it, leave the column out with --drop, or name it with --target."
 
 
 class Layout(NamedTuple):
@@ -26,231 +27,234 @@ class Layout(NamedTuple):
 
     target: str | None = None
     drop: Sequence[str] = ()
-    classify: bool | None = None
+    task: Task | None = None
     header: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    keep: Sequence[str] = ()
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.header, self.decimal, self.sheet, self.encoding)
 
 
 class Dataset(NamedTuple):
-    X: Floats
-    y: Array  # numbers, or the text of labels
-    features: list[str]
+    """Rows that are not prepared yet. Without a header, the columns are labelled 1, 2, 3, …"""
+
+    frame: pd.DataFrame  # The features: numbers with NaN where missing, and categories.
+    y: Array
     target: str
-    classify: bool
-    named: bool  # whether the names are the file's own
-    places: list[int]  # each feature's column in the table, then how many that has
+    task: Task
+    keep: list[Any]  # The columns that a share of the rows must not be judged on again.
+    ignored: list[Any]  # The columns that were dropped or left out.
+    places: list[int]  # Each feature's column in the table, and then the table's width.
+
+    @property
+    def X(self) -> Array:
+        """The features' cells as one array."""
+        return self.frame.to_numpy()
 
     def take(self, rows: Array) -> "Dataset":
-        return self._replace(X=self.X[rows], y=self.y[rows])
-
-    def arranged(self, names: list[str]) -> "Dataset":
-        """With the features in this order, if these are their names."""
-        if not self.named or (order := column_order(self.features, names)) is None:
-            return self
-        places = [self.places[index] for index in (*order, -1)]
-        return self._replace(X=self.X[:, order], features=names, places=places)
+        return self._replace(frame=self.frame[rows], y=self.y[rows])
 
 
 def load(
     data: str, test: str | None, layout: Layout, seed: int
 ) -> tuple[Dataset, Dataset, list[str]]:
     """The training rows, the test rows, and notes on anything that was passed over."""
-    table = _open(data, layout)
-    target = len(table.names) - 1 if layout.target is None else table.find(layout.target)
-    dropped = {target, *map(table.find, layout.drop), *_row_index(table)}
-    features = [column for column in range(len(table.names)) if column not in dropped]
-    if not features:
+    table = open_table(data, layout.reading)
+    target, dataset = _read_training_file(table, layout)
+    if len(dataset.y) < _FEWEST_ROWS:
         raise InputError(
-            f"{table.source} has no feature columns: it needs at least one beside the target."
+            f"{table.source} has {len(dataset.y)} rows; a forecast needs at least {_FEWEST_ROWS}."
         )
-    classify, numeric = _kind_of_target(table, target, layout.classify)
-    train = _extract(table, features, target, classify, numeric)
-    if len(train.y) < _FEWEST_ROWS:
-        raise InputError(
-            f"{table.source} has {len(train.y)} rows; a forecast needs at least {_FEWEST_ROWS}."
-        )
-    _check_variety(train, table.source)
-    if classify:
-        labels, counts = np.unique(train.y, return_counts=True)
-        table.notes += [
-            f"The class {label!r} has one row only. Is it misspelt?"
-            for label in labels[counts == 1][:5].tolist()
-        ]
-        table.notes += [
-            f"Took {label!r} for a class. If it marks missing labels, remove those rows."
-            for label in labels.tolist()
-            if str(label).casefold() in _MISSING
-        ]
-    if test is None:
-        train, held_out = _split(train, seed)
-        _check_variety(train, f"The training share of {table.source}")
-        return train, held_out, table.notes
-    other = _open(test, layout)
-    *columns, other_target = _matching_columns(table, other, [*features, target])
-    held_out = _extract(other, columns, other_target, classify, numeric)
-    if classify and not (known := np.isin(held_out.y, train.y)).all():
-        row = int(np.argmin(known))
-        raise InputError(
-            f"{other.place(row, other_target)}: the class {other.columns[other_target][row]!r} "
-            f"does not occur in {table.source}."
-        )
-    return train, held_out, table.notes + other.notes
+    _check_variety(dataset, table.source)
+    table.notes += _notes_on_target(dataset)
+    if test is not None:
+        other = open_table(test, layout.reading, table.header or ())
+        return dataset, _read_test_file(other, table, target, dataset), table.notes + other.notes
+    is_test = choose_test_rows(
+        dataset.frame, dataset.y, task=dataset.task, keep=dataset.keep, seed=seed
+    )
+    train = dataset.take(~is_test)
+    _check_variety(train, f"The training share of {table.source}")
+    return train, dataset.take(is_test), table.notes
 
 
-def plain_labels(labels: Array) -> list[Any]:
-    """As Python values, with whole numbers as the file most likely wrote them."""
-    is_whole = labels.dtype.kind == "f" and not (labels % 1).any()
-    return [int(label) for label in labels] if is_whole else list(labels.tolist())
+def typed_frame(
+    table: Table, columns: Sequence[int], labels: list[Any], are_numbers: list[bool]
+) -> Any:
+    """These columns as a DataFrame of numbers and categories, under these labels."""
+    cells = [
+        table.numbers(column, _NOT_A_NUMBER) if is_number else _categories(table, column)
+        for column, is_number in zip(columns, are_numbers, strict=True)
+    ]
+    if all(are_numbers):  # One block is much quicker for pandas than many columns.
+        return pd.DataFrame(np.array(cells).T, columns=labels, copy=False)
+    return pd.DataFrame(dict(zip(labels, cells, strict=True)))
 
 
-def load_rows(
-    data: str, names: list[str] | None, count: int, places: list[int] | None, layout: Layout
-) -> tuple[Floats, list[str]]:
-    """A model's features from a table, and notes for the user. They are found by name where both
-    have names, or by their `places` in a table as wide as the training one."""
-    table = _open(data, layout)
-    if names is not None and table.has_header:
-        columns = [table.find(name, by_number=False) for name in names]
-    elif places and places[-1] == len(table.names) and layout.target is None and not layout.drop:
-        columns = places[:-1]
+def _categories(table: Table, column: int) -> Any:
+    texts = np.array(table.texts(column), object)
+    categories = sorted(text for text in set(texts) if not is_missing(text))
+    codes = pd.Index(categories, dtype=object).get_indexer(texts)
+    return pd.Categorical.from_codes(codes, pd.Index(categories, dtype=object))
+
+
+def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
+    kept = set(map(table.find, layout.keep))
+    dropped = set(map(table.find, layout.drop))
+    if both := kept & dropped:
+        raise InputError(f"Both --keep and --drop name {table.describe(min(both))}.")
+    named_target = None if layout.target is None else table.find(layout.target)
+    dropped.update(row_index(table, {*kept, named_target}))
+    candidates = [column for column in range(len(table.columns)) if column not in dropped]
+    if named_target is not None:
+        target = named_target
+    elif len(candidates) > 1:
+        target = find_target(table, candidates)
     else:
-        target = [] if layout.target is None else [table.find(layout.target)]
-        dropped = {*target, *map(table.find, layout.drop), *_row_index(table)}
-        columns = [column for column in range(len(table.names)) if column not in dropped]
-        if len(columns) == count + 1 and not target:
-            table.notes.append(
-                f"Took the last column of {table.source} for the target, not a feature."
-            )
-            columns.pop()
-        if len(columns) != count:
-            raise InputError(
-                f"{table.source} has {len(columns)} feature columns, but the model reads "
-                f"{count}. See --drop."
-            )
-    return np.column_stack([table.numbers(column) for column in columns]), table.notes
+        raise _no_features(table)
+    features = [
+        column
+        for column in candidates
+        if column != target and not _is_left_out(table, column, column in kept)
+    ]
+    if not features:
+        raise _no_features(table)
 
+    are_numbers = list(map(table.holds_numbers, features))
+    numeric = [column for column in features if table.holds_numbers(column)]
+    may_be_quantity = layout.task != "classification" and table.holds_numbers(target)
+    table.settle_decimal(numeric + [target] * may_be_quantity)
+    labels = [table.labels[column] for column in features]
+    frame = typed_frame(table, features, labels, are_numbers)
+    for column, label, is_number in zip(features, labels, are_numbers, strict=True):
+        if is_number and column not in kept:
+            _check_not_running(table, column, frame[label].to_numpy())
 
-def _open(name: str, layout: Layout) -> Table:
-    if name in BUNDLED and not Path(name).is_file():
-        from sklearn import datasets
-
-        bundle = getattr(datasets, f"load_{name}")()
-        columns = [
-            list(map(repr, column)) for column in (*bundle.data.T.tolist(), bundle.target.tolist())
-        ]
-        lines = range(1, len(bundle.data) + 1)
-        return Table(
-            name, [*map(str, bundle.feature_names), "target"], True, lines, list(columns), ".", []
-        )
-    if not Path(name).exists():
-        raise InputError(
-            f"There is no file {name}. Give a table's path, or one of {', '.join(BUNDLED)}."
-        )
-    return read_table(Path(name), layout.header, layout.decimal, layout.sheet, layout.encoding)
-
-
-def _row_index(table: Table) -> list[int]:
-    """The unnamed first column that pandas and R write, which would leak the order of the rows."""
-    cells = table.columns[0]
-    if table.names[0] not in ("", "Unnamed: 0", "__index_level_0__"):
-        return []
-    if (parse_all(cells, table.decimal) % 1 > 0).any():
-        return []
-    table.notes.append(
-        f"Took the unnamed first column of {table.source} for row names, not a feature."
-    )
-    return [0]
-
-
-def _kind_of_target(table: Table, column: int, classify: bool | None) -> tuple[bool, bool]:
-    """Whether the target holds classes, and whether it holds numbers."""
-    table.check_filled(column)
-    values = parse_all(table.columns[column], table.decimal)
-    numbers = np.isfinite(values)
-    if classify is not None:
-        return classify, not classify or bool(numbers.all())
-    if numbers.mean() >= 0.5:
-        return holds_classes(values[numbers]), True
-    spellings: dict[str, str] = {}
-    for row, label in enumerate(table.columns[column]):
-        if spellings.setdefault(label.casefold(), label) != label:
-            raise InputError(
-                f"{table.place(row, column)}: {label!r} differs from "
-                f"{spellings[label.casefold()]!r} only "
-                "in case. Spell them alike, or pass --task classification to keep them apart."
-            )
-    return True, False
-
-
-def _extract(
-    table: Table, features: list[int], target: int, classify: bool, numeric: bool
-) -> Dataset:
-    remedy = "Correct it, leave the column out with --drop, or name it with --target."
-    X = np.column_stack([table.numbers(column, remedy) for column in features])
-    table.check_filled(target)
-    remedy = "Correct it, or pass --task classification if it is a label."
-    y = table.numbers(target, remedy) if numeric else np.array(table.columns[target])
-    return Dataset(
-        X,
+    task = layout.task or find_task(table, target)
+    y, is_labelled = read_target(table, target, task)
+    used = {*features, target}
+    return target, Dataset(
+        frame if is_labelled.all() else frame[is_labelled],
         y,
-        [table.names[column] for column in features],
-        table.names[target],
-        classify,
-        table.has_header,
-        [*features, len(table.names)],
+        str(table.labels[target]),
+        task,
+        [
+            label
+            for column, label, is_number in zip(features, labels, are_numbers, strict=True)
+            if column in kept or not is_number or is_named_like_identifier(str(label))
+        ],
+        [label for column, label in enumerate(table.labels) if column not in used],
+        [*features, len(table.columns)],
     )
 
 
-def _matching_columns(train: Table, test: Table, columns: list[int]) -> list[int]:
-    if train.has_header and test.has_header and train.names != test.names:
-        missing = [
-            train.names[c]
-            for c in columns
-            if train.names[c].casefold() not in map(str.casefold, test.names)
-        ]
-        if missing:
-            raise InputError(
-                f"{test.source} has no column {missing[0]!r}, which {train.source} has."
-            )
-        return [test.find(train.names[column]) for column in columns]
-    if len(test.names) != len(train.names):
-        raise InputError(
-            f"{test.source} has {len(test.names)} columns, but {train.source} has {len(train.names)}."
+def _no_features(table: Table) -> InputError:
+    notes = "".join(f" {note}" for note in table.notes[:MOST_PLACES])
+    return InputError(
+        f"{table.source} has no feature columns: it needs at least one beside the target.{notes}"
+    )
+
+
+def _is_left_out(table: Table, column: int, is_kept: bool) -> bool:
+    """Whether the column is an identifier, free text, dates or empty. A note says so."""
+    label = table.labels[column]
+    cells = table.columns[column]
+    if table.holds_dates(column):
+        kind = "date"
+    elif table.holds_numbers(column) and not is_named_like_identifier(str(label)):
+        is_empty = (
+            np.isnan(cells).all()
+            if cells.dtype != object
+            else all(isinstance(cell, str) and is_missing(cell) for cell in cells)
         )
-    return columns
+        kind = "empty" if is_empty else "number"
+    else:
+        kind = Column.fit(label, pd.Series(_categories(table, column)), is_kept).kind
+        if kind == "text" and table.holds_numbers(column):
+            kind = "number"
+    if kind not in WHY_LEFT_OUT:
+        return False
+    remedy = " To use it, pass --keep." if kind in ("identifier", "text") else ""
+    table.notes.append(f"Left out {table.describe(column)}, as {WHY_LEFT_OUT[kind]}.{remedy}")
+    return True
+
+
+def _check_not_running(table: Table, column: int, values: Array) -> None:
+    if is_running(values):
+        raise InputError(
+            f"In {table.source}, {table.describe(column)} is a running number. If it only counts "
+            f"the rows, it can give their classes away: pass --drop {column + 1}. If it is a "
+            f"feature, pass --keep {column + 1}."
+        )
+
+
+def _read_test_file(table: Table, training: Table, target: int, train: Dataset) -> Dataset:
+    columns = [*train.places[:-1], target]
+    if table.is_sparse:
+        table.add_zero_columns(training.header or ())
+    if training.header and table.header:
+        columns = [table.find(str(training.labels[column]), by_number=False) for column in columns]
+    elif len(table.columns) != len(training.columns):
+        raise InputError(
+            f"{table.source} has {len(table.columns)} columns, but {training.source} has "
+            f"{len(training.columns)}."
+        )
+    *features, target = columns
+    are_numbers = [dtype.kind == "f" for dtype in train.frame.dtypes]
+    numeric = [column for column, is_number in zip(features, are_numbers, strict=True) if is_number]
+    table.settle_decimal(numeric + [target] * (train.task == "regression"))
+    frame = typed_frame(table, features, train.frame.columns.tolist(), are_numbers)
+    known = np.unique(train.y) if train.task == "classification" else None
+    y, is_labelled = read_target(table, target, train.task, known)
+    return train._replace(frame=frame[is_labelled], y=y)
 
 
 def _check_variety(data: Dataset, source: str) -> None:
-    values = np.unique(data.y)
+    values = np.unique(data.y).tolist()
     if len(values) == 1:
         raise InputError(
-            f"{source} has only one class or value, {values[0].item()!r}, in the target column "
+            f"{source} has only one class or value, {listed(values)}, in the target column "
             f"{data.target!r}, so there is nothing to learn. Name another column with --target."
         )
-    if data.classify and (len(values) > _MOST_CLASSES or len(values) == len(data.y) > _FEWEST_ROWS):
+    is_too_many = len(values) > MOST_CLASSES or len(values) == len(data.y) > _FEWEST_ROWS
+    if data.task == "classification" and is_too_many:
         raise InputError(
             f"The target column {data.target!r} of {source} has {len(values):,} different labels in "
             f"{len(data.y):,} rows, too many for classes. Name another column with --target."
         )
-    if not np.ptp(data.X, axis=0).any():
+    if not any(column.nunique() > 1 for _, column in data.frame.items()):
         raise InputError(
             f"{source} has the same features in every row, so there is nothing to learn."
         )
 
 
-def _split(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """Hold out a share of each class, never a class's last row. Copies go with their original."""
-    rng = np.random.default_rng(seed)
-    groups = (
-        np.unique(data.y, return_inverse=True)[1] if data.classify else np.zeros(len(data.y), int)
-    )
-    held, first = np.zeros(len(groups), bool), originals(data.X)
-    is_original = first == np.arange(len(first))
-    for group in range(groups.max() + 1):
-        rows = rng.permutation(np.flatnonzero((groups == group) & is_original))
-        held[rows[: int(len(rows) * _TEST_SHARE + 0.5)]] = True
-    if not held.any():
-        raise InputError("There are too few rows to hold any out. Give test rows with --test.")
-    return data.take(~held[first]), data.take(held[first])
+def _notes_on_target(data: Dataset) -> list[str]:
+    if data.task == "regression":
+        low, high = bounds_without_outliers(data.y)
+        outliers = np.unique(data.y[(data.y < low) | (data.y > high)]).tolist()
+        note = (
+            f"The target has values far from the rest, {listed(outliers)}. If they mark missing "
+            "targets, empty those cells."
+        )
+        return [note] * bool(outliers)
+    labels, classes, counts = np.unique(data.y, return_inverse=True, return_counts=True)
+    notes = [
+        f"The class {label!r} has one row only. Is it misspelt?"
+        for label in labels[counts == 1][:MOST_PLACES].tolist()
+    ]
+    notes += [
+        f"Took {label!r} for a class. If it marks missing labels, empty those cells."
+        for label in labels.tolist()
+        if isinstance(label, str) and is_missing(label)
+    ]
+    for label, column in data.frame.items():
+        # The first rows rule out nearly every column cheaply.
+        if len(classes) >= 20 and len(set(column.array[:50])) <= len(labels) == column.nunique():
+            pairs = np.unique([classes, column.factorize()[0]], axis=1)
+            if pairs.shape[1] == len(labels):
+                notes.append(f"The column {label!r} only restates the target. See --drop.")
+    return notes

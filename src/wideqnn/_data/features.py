@@ -143,26 +143,35 @@ class Features:
                 missing[column.name] = count
         if missing:
             cells = counted(sum(missing.values()), "missing cell")
-            where = "column" + "s" * (len(missing) > 1)
-            notes.insert(0, f"Filled {cells} in the {where} {listed(missing)}.")
+            notes.insert(0, f"Filled {cells} in {_name_columns(list(missing))}.")
         return notes
 
     def notes_on_outliers(self, X: Any) -> list[str]:
         """Sentences for the user on the values of the training rows that are clipped."""
+        return self._notes_on_clipping(X, 0, "Clipped {}, far from the other values,")
+
+    def notes_on_range(self, X: Any) -> list[str]:
+        """Sentences for the user on values of new rows that are far beyond the training range."""
+        return self._notes_on_clipping(X, 1, "Clipped {}, far outside the training range,")
+
+    def _notes_on_clipping(self, X: Any, margin: float, opening: str) -> list[str]:
+        """`margin` is in widths of the training range."""
         if self.scaling is None:
             return []
         inputs = self._read(X)
+        excess = np.fmax(self.scaling.low - inputs, inputs - self.scaling.high)
+        widths = np.minimum(self.scaling.high - self.scaling.low, np.finfo(float).max)
+        is_clipped = (excess > margin * widths) & np.isfinite(self.scaling.spread)
+        if not is_clipped.any():
+            return []
         names = [name for column in self.columns for name in column.input_names]
-        notes = []
-        is_clipped = (inputs < self.scaling.low) | (inputs > self.scaling.high)
-        for index in np.flatnonzero(is_clipped.any(axis=0)).tolist():
-            values = inputs[is_clipped[:, index], index]
-            name = index if names[index] is None else names[index]
-            notes.append(
-                f"Clipped {counted(len(values), 'outlier')} of the column {name!r}, such as "
-                f"{values[np.abs(values).argmax()]:g}."
-            )
-        return notes
+        clipped = np.flatnonzero(is_clipped.any(axis=0)).tolist()
+        columns = _name_columns(
+            [index + 1 if names[index] is None else names[index] for index in clipped]
+        )
+        example = inputs[is_clipped][excess[is_clipped].argmax()]
+        cells = counted(int(is_clipped.sum()), "cell")
+        return [f"{opening.format(cells)} in {columns}. The furthest was {example:g}."]
 
     def _read(self, X: Any) -> Floats:
         """The inputs before filling and scaling."""
@@ -229,7 +238,8 @@ def _labels(frame: Any) -> list[Any]:
 def _fit_columns(frame: Any, keep: Collection[str | int]) -> list[Column]:
     labels = _labels(frame)
     _check_labels(labels, labels, labels)
-    if unknown := [name for name in keep if name not in labels]:
+    keep = set(keep)
+    if unknown := sorted(keep - set(labels), key=str):
         raise InputError(f"keep names {listed(unknown)}, but X has the columns {listed(labels)}.")
     return [
         Column.fit(label, frame.iloc[:, index], label in keep) for index, label in enumerate(labels)
@@ -249,6 +259,10 @@ def _check_labels(labels: list[Any], known: list[Any], needed: list[Any]) -> Non
         raise InputError(
             f"The feature names of X are not those of the training rows: {' and '.join(faults)}."
         )
+
+
+def _name_columns(names: list[Any]) -> str:
+    return f"the column{'s' * (len(names) > 1)} {listed(names)}"
 
 
 def _left_out(columns: list[Column]) -> list[str]:

@@ -11,14 +11,10 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.cells import counted
 from wideqnn._data.features import Features, as_table, is_frame
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
-from wideqnn._errors import InputError
+from wideqnn._errors import DataWarning, InputError
 from wideqnn._models.network import Network
 
 CircuitLike = Circuit | Network | Callable[[int], Circuit | Network]
-
-
-class DataWarning(UserWarning):
-    """A column or row of a DataFrame was left out, or a missing cell was filled in."""
 
 
 class Rows(NamedTuple):

@@ -9,18 +9,16 @@ from wideqnn import circuits
 from wideqnn._arrays import Array, distinct, owners_of
 from wideqnn._checks import real_array, whole_number
 from wideqnn._circuit import gates
-from wideqnn._circuit.circuit import MOST_PREPARED_QUBITS, Circuit, freeze, thaw
+from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.expressions import CONSTANT, NODE, OPERATIONS, TERM
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
 from wideqnn._circuit.observables import FACTORS, Observables
+from wideqnn._circuit.states import MOST_PREPARED_QUBITS
 from wideqnn._circuit.synthesis import unitary_gate
 from wideqnn._errors import InputError
 
-_FIXED = gates.GATES | {
-    g.name: g
-    for g in (gates.DEPOLARIZE, gates.PAULI_CHANNEL, gates.AMPLITUDE_DAMP, gates.DAMPING_CHANNEL)
-}
+_FIXED = gates.GATES | {gate.name: gate for gate in gates.CHANNELS}
 _FUNCTIONS = [operation.function.__name__ for operation in OPERATIONS]
 MOST_UNUSED = 10_000_000  # qubits, inputs and weights, which take memory but no room in a file
 

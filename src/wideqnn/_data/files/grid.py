@@ -1,0 +1,248 @@
+"""From the rows of a text file or a sheet to a table: titles, the header, and lines below it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wideqnn._data.cells import canonical, counted, holds_numbers, is_missing
+from wideqnn._data.files.table import Table
+from wideqnn._data.numbers import is_number, parse, without_unit
+from wideqnn._errors import InputError
+
+_COMPARED_ROWS = 2000  # The first row is compared with about this many of the others.
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|summe|gesamt):?", re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[Any]  # An empty one is "". Only those of a sheet may be other than text.
+
+
+def table_of_rows(
+    source: str, rows: list[Row], header: bool | None, known_names: Collection[str] = ()
+) -> Table:
+    """Unless `header` says so, the rows tell whether the first is one. Doubt is an error.
+
+    A first row that has all the `known_names` is a header.
+    """
+    rows = [row for row in rows if _filled(row)]
+    if not rows:
+        raise InputError(f"{source} is empty.")
+    notes: list[str] = []
+    rows, is_commented = _without_comments(source, rows, notes)
+    rows = _without_remarks(source, rows, notes)
+    rows = _rectangle(source, _with_row_names(rows))
+    first = [canonical(cell) for cell in rows[0].cells]
+    if header is None:
+        is_known = bool(known_names) and set(known_names) <= set(first)
+        header = is_commented or is_known or _is_header(source, rows)
+    if header:
+        body = [row for row in rows[1:] if row.cells != rows[0].cells or _has_number(row)]
+        if repeats := len(rows) - 1 - len(body):
+            notes.append(f"Skipped {counted(repeats, 'repeat')} of the header in {source}.")
+        rows = body
+    if not rows:
+        raise InputError(f"{source} has a header but no rows. If it is a row, pass --no-header.")
+    cells = np.empty((len(rows), len(first)), object)
+    cells[:] = [row.cells for row in rows]
+    lines = [row.line for row in rows]
+    return Table(source, first if header else None, list(cells.T), lines, notes)
+
+
+def _filled(row: Row) -> int:
+    return len(row.cells) - row.cells.count("")
+
+
+def _usual(counts: Any) -> int:
+    """The commonest count, or the largest of those that tie."""
+    return max(Counter(counts).items(), key=lambda item: item[::-1])[0]
+
+
+def _is_number(cell: Any) -> bool:
+    return is_number(without_unit([canonical(cell)])[0][0])
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(_is_number, row.cells))
+
+
+def _without_comments(source: str, rows: list[Row], notes: list[str]) -> tuple[list[Row], bool]:
+    """The rows without lines that begin with #, and whether the last of those above is the header."""
+
+    def is_comment(row: Row) -> bool:
+        first = str(row.cells[0])
+        return first.startswith("#") and not is_missing(first)
+
+    plain = [row for row in rows if not is_comment(row)]
+    if len(plain) == len(rows) or not plain:
+        return rows, False
+    width = _usual(len(row.cells) for row in plain)
+    above = [row for row in rows if row.line < plain[0].line]
+    # A full line with numbers may be a row that begins with a code such as #12.
+    kept = [
+        row
+        for row in rows
+        if not is_comment(row) or (_filled(row) == width and any(map(_is_number, row.cells[1:])))
+    ]
+    names = _commented_names(above[-1], width) if above and kept[0] is plain[0] else None
+    has_names = names is not None and not _has_word_above_numbers(kept)
+    if skipped := len(rows) - len(kept) - has_names:
+        notes.append(f"Skipped {counted(skipped, 'comment line')} of {source}.")
+    return ([Row(above[-1].line, names), *kept] if names and has_names else kept), has_names
+
+
+def _commented_names(row: Row, width: int) -> list[Any] | None:
+    """A name for each column, if the comment has just so many, as `numpy.savetxt` writes them."""
+    first, *others = row.cells
+    bare = first.lstrip("# ")
+    for names in ([bare or first, *others], others if not bare else [], bare.split() + others):
+        if len(names) == width:
+            return names
+    return None
+
+
+def _without_remarks(source: str, rows: list[Row], notes: list[str]) -> list[Row]:
+    """The rows without titles above the table, and without totals and footnotes below it."""
+    usual = _usual(map(_filled, rows))
+    if usual == 1:
+        return rows
+    leads = Counter(next(cell for cell in row.cells if cell != "") for row in rows)
+
+    def is_remark(row: Row, most_cells: int) -> bool:
+        """A short line of text. One that begins with a number or a category lacks cells."""
+        lead = next(cell for cell in row.cells if cell != "")
+        is_word = not _is_number(lead) and not is_missing(str(lead))
+        return _filled(row) <= most_cells and is_word and leads[lead] == 1
+
+    def is_summary(row: Row) -> bool:
+        return is_remark(row, len(row.cells)) and bool(_SUMMARY.fullmatch(_lead(row)))
+
+    start = 0
+    stop = len(rows)
+    while start < stop - 1 and is_remark(rows[start], max(min(usual - 2, usual // 2), 1)):
+        start += 1
+    while start < stop - 2 and (is_remark(rows[stop - 1], 1) or is_summary(rows[stop - 1])):
+        stop -= 1
+    for side, remarks in (("above", rows[:start]), ("below", rows[stop:])):
+        notes += [
+            f"Skipped line {row.line} of {source}, {side} the table: {_lead(row)[:40]!r}"
+            for row in remarks
+        ]
+    return rows[start:stop]
+
+
+def _lead(row: Row) -> str:
+    return str(next(cell for cell in row.cells if cell != ""))
+
+
+def _with_row_names(rows: list[Row]) -> list[Row]:
+    """R's `write.table` gives the column of row names no cell in the header."""
+    first, *others = rows
+    if (
+        len(others) > 1
+        and not _has_number(first)
+        and all(len(row.cells) == len(first.cells) + 1 for row in others)
+        and any(row.cells[-1] != "" for row in others)
+        and len({row.cells[0] for row in others}) == len(others)
+        and not any(parse(str(row.cells[0]), ".") % 1 > 0 for row in others)
+    ):
+        return [Row(first.line, ["", *first.cells]), *others]
+    return rows
+
+
+def _rectangle(source: str, rows: list[Row]) -> list[Row]:
+    """The rows, all of one length, without the columns that are empty throughout."""
+    usual = _usual(len(row.cells) for row in rows)
+    used = [
+        index
+        for index in range(usual)
+        if any(index < len(row.cells) and row.cells[index] != "" for row in rows)
+    ]
+    for line, cells in rows:
+        if not used or len(cells) <= used[-1] or any(cell != "" for cell in cells[usual:]):
+            raise InputError(
+                f"{source}, line {line}: it has {counted(len(cells), 'cell')} where most lines "
+                f"have {usual}."
+            )
+    if all(len(row.cells) == len(used) for row in rows):
+        return rows
+    return [Row(line, [cells[index] for index in used]) for line, cells in rows]
+
+
+def _columns_below(rows: list[Row]) -> list[list[str]]:
+    """The filled cells of each column, from a sample of the rows below the first."""
+    sample = rows[1 :: max(len(rows) // _COMPARED_ROWS, 1)]
+    columns: list[list[str]] = [[] for _ in rows[0].cells]
+    for row in sample[: max(50, 100 * _COMPARED_ROWS // len(columns))]:
+        if row.cells != rows[0].cells or _has_number(row) or len(sample) < 20:
+            for column, cell in zip(columns, row.cells, strict=False):
+                if not is_missing(text := canonical(cell)):
+                    column.append(text)
+    return columns
+
+
+def _is_word_above_numbers(cell: Any, column: list[str]) -> bool:
+    is_word = not is_missing(canonical(cell)) and not _is_number(cell)
+    return is_word and bool(column) and holds_numbers(without_unit(column)[0])
+
+
+def _has_word_above_numbers(rows: list[Row]) -> bool:
+    return any(map(_is_word_above_numbers, rows[0].cells, _columns_below(rows)))
+
+
+def _is_header(source: str, rows: list[Row]) -> bool:
+    first = [canonical(cell) for cell in rows[0].cells]
+    columns = _columns_below(rows)
+    numbered = [index for index, cell in enumerate(first) if _is_number(cell)]
+    words = [i for i, cell in enumerate(first) if not is_missing(cell) and not _is_number(cell)]
+    recurring = sum(first[index] in columns[index] for index in words)
+    above_numbers = sum(_is_word_above_numbers(first[index], columns[index]) for index in words)
+    if not numbered:
+        # Words that recur in their columns are categories.
+        return bool(words) and (above_numbers > 0 or 2 * recurring <= len(words))
+    if recurring:
+        return above_numbers > len(numbered) + recurring
+    if above_numbers > len(numbered):
+        return True
+    names = [first[index] for index in numbered]
+    below = [columns[index] for index in numbered]
+    # A data frame without names is saved with 0, 1, 2, … as its header.
+    if len(names) >= max(len(first) - 2, 2) and names == [str(k) for k in range(len(names))]:
+        if len(names) > 2 and not all(cell.isdecimal() for column in below for cell in column):
+            return True
+    elif not _may_be_names(names, below, has_words=bool(words)):
+        return False
+    raise InputError(
+        f"{source}, line {rows[0].line}: {', '.join(first[:4])[:80]} may be a header or a row. Pass "
+        "--header or --no-header."
+    )
+
+
+def _may_be_names(cells: list[str], columns: list[list[str]], has_words: bool) -> bool:
+    """Whether numbers run like years or wavelengths, unlike those in the rows below them."""
+    if len(cells) < 2 or not all(len(column) > 2 for column in columns):
+        return False
+
+    def values(texts: list[str]) -> Any:
+        return np.array([parse(text.replace(",", "."), ".") for text in texts])
+
+    first = values(cells)
+    steps = np.diff(first)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    below = [found[~np.isnan(found)] for found in map(values, columns)]
+    if not all(map(len, below)):
+        return False
+    low, high = np.array([(found.min(), found.max()) for found in below]).T
+    is_outside = (first < low) | (first > high)
+    is_far = (first < 2 * low - high) | (first > 2 * high - low)
+    next_steps = np.diff([found[0] for found in below])
+    is_even = len(steps) > 1 and np.allclose(steps, steps[0], rtol=1e-3)
+    if is_even and not np.allclose(next_steps, next_steps[0], rtol=1e-3):
+        return len(cells) > 3 or first[0] == steps[0] == 1 or first.min() > 99 or is_outside.any()
+    is_long = len(cells) > 7 and not (next_steps * steps > 0).all()
+    has_enough_rows = min(map(len, below)) >= 10
+    return is_long or (has_enough_rows and (is_far.all() or (has_words and is_far.any())))

@@ -1,0 +1,191 @@
+"""A file's columns, and the place of each cell for messages."""
+
+import datetime
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._data.cells import MOST_PLACES, canonical, holds_numbers, is_missing, listed
+from wideqnn._data.numbers import decimal_marks, is_number, parse_all, parse_plain, without_unit
+from wideqnn._errors import InputError
+
+_DATES = (datetime.date, datetime.time, datetime.timedelta)
+_BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9][0-9]{0,2}")
+
+
+@dataclass
+class Table:
+    """Each column is an array of numbers, or of objects that are text, numbers or dates.
+
+    Only text is ever parsed. An empty cell is NaN among numbers, and "" among objects.
+    """
+
+    source: str
+    header: list[str] | None
+    columns: list[Array]
+    lines: Sequence[int]  # Each row's line in the file or, if the format has none, its number.
+    notes: list[str] = field(default_factory=list)  # What was passed over, for the user to see.
+    line_word: str = "line"
+    target: int | None = None  # Set where the format says which column is the target.
+    categorical: frozenset[int] = frozenset()  # The columns that the format declares so.
+    is_sparse: bool = False  # If so, the file leaves out any column that is zero throughout.
+    delimiter: str | None = None
+    decimal: str | None = None
+
+    @cached_property
+    def labels(self) -> list[str] | list[int]:
+        """A different label for each column: its name or, without a header, its number from 1."""
+        if self.header is None:
+            return list(range(1, len(self.columns) + 1))
+        totals = Counter(self.header)
+        seen: Counter[str] = Counter()
+        labels = []
+        for name in self.header:
+            seen[name] += 1
+            labels.append(name if totals[name] == 1 else f"{name} ({seen[name]})")
+        return labels
+
+    def add_zero_columns(self, names: Iterable[str]) -> None:
+        """Give a sparse table the columns that it lacks. Call this before `labels` is read."""
+        present = set(self.header or ())
+        absent = [name for name in names if name not in present]
+        self.header = [*(self.header or ()), *absent]
+        self.columns += [np.zeros(len(self.lines))] * len(absent)
+
+    def describe(self, column: int) -> str:
+        """Such as "column 2 ('age')"."""
+        return f"column {column + 1}" + (f" ({self.header[column]!r})" if self.header else "")
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.source}, {self.line_word} {self.lines[row]}, {self.describe(column)}"
+
+    def find(self, name: str, by_number: bool = True) -> int:
+        """A column by its name or, failing that, its number from 1."""
+        name = canonical(name)
+        if name in self._column_of_label:
+            return self._column_of_label[name]
+        header = self.header or []
+        matches = [index for index, own in enumerate(header) if own.casefold() == name.casefold()]
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.source} has {len(matches)} columns named {name!r}. Rename all but one."
+            )
+        if matches:
+            return matches[0]
+        if by_number and name.isdecimal() and 1 <= float(name) <= len(self.columns):
+            return int(name) - 1
+        known = f"It has no header; give a number from 1 to {len(self.columns)}."
+        if self.header:
+            known = f"Its columns are {listed(self.header, most=20)}."
+        raise InputError(f"{self.source} has no column {name!r}. {known}")
+
+    def texts(self, column: int) -> list[str]:
+        """The cells as the text by which categories and labels are compared."""
+        cells = self.columns[column]
+        if cells.dtype != object:
+            return ["" if cell != cell else canonical(cell) for cell in cells.tolist()]
+        return [cell if isinstance(cell, str) else canonical(cell) for cell in cells]
+
+    def holds_dates(self, column: int) -> bool:
+        cells = self.columns[column]
+        return cells.dtype == object and 2 * sum(isinstance(c, _DATES) for c in cells) > len(cells)
+
+    def holds_numbers(self, column: int) -> bool:
+        """Whether the column is meant as numbers, even if a few of its cells are stray words."""
+        if column not in self._holds_numbers:
+            self._holds_numbers[column] = column not in self.categorical and (
+                self.columns[column].dtype != object or self._texts_are_numbers(column)
+            )
+        return self._holds_numbers[column]
+
+    def numbers(self, column: int, remedy: str = "Correct it.") -> Floats:
+        """The cells as numbers, with NaN for those that are missing. Any other cell is an error."""
+        cells = self.columns[column]
+        if cells.dtype != object:
+            values = cells.astype(np.float64, copy=False)
+            wrong = np.flatnonzero(np.isinf(values)).tolist()
+        else:
+            texts, factor = without_unit(self._text_cells(column))
+            values = parse_all(texts, self.decimal or ".") * factor
+            wrong = []
+            for row in np.flatnonzero(~np.isfinite(values)).tolist():
+                cell = cells[row]
+                if isinstance(cell, Number) and abs(cell) < np.finfo(float).max:  # type: ignore[arg-type]
+                    values[row] = cell
+                elif not (isinstance(cell, str) and is_missing(cell)):
+                    wrong.append(row)
+        if wrong:
+            raise self._not_numbers(column, wrong, remedy)
+        return values
+
+    def settle_decimal(self, columns: Iterable[int]) -> None:
+        """Find the decimal mark from these columns' text, unless the user named it."""
+        if self.decimal is not None:
+            return
+        proofs: dict[str, tuple[int, int]] = {}
+        doubtful = []
+        for column in columns:
+            if self.columns[column].dtype != object:
+                continue
+            texts = without_unit(self._text_cells(column))[0]
+            proving_rows, row = decimal_marks(texts)
+            proofs = {mark: (found, column) for mark, found in proving_rows.items()} | proofs
+            # A point alone is a decimal one, but not where 1.050 stands beside 950.
+            if row is not None and (
+                self.delimiter == ";"
+                or any("," in text or _BELOW_A_THOUSAND.fullmatch(text) for text in texts)
+            ):
+                doubtful.append((row, column))
+        if len(proofs) > 1:
+            raise InputError(
+                f"The decimal marks differ: {self._quote(*proofs['.'])}, but "
+                f"{self._quote(*proofs[','])}. Use one throughout."
+            )
+        if doubtful and not proofs:
+            raise InputError(
+                f"{self._quote(*doubtful[0])} may hold decimals or thousands. Pass --decimal . or "
+                "--decimal ,"
+            )
+        self.decimal = next(iter(proofs), ".")
+
+    @cached_property
+    def _column_of_label(self) -> dict[Any, int]:
+        return {label: index for index, label in enumerate(self.labels)}
+
+    @cached_property
+    def _holds_numbers(self) -> dict[int, bool]:
+        return {}
+
+    def _texts_are_numbers(self, column: int) -> bool:
+        texts = self.texts(column)
+        if any(parse_plain(texts, decimal) is not None for decimal in ".,"):
+            return True
+        filled = [text for text in texts if not is_missing(text)]
+        return holds_numbers(without_unit(filled)[0])
+
+    def _text_cells(self, column: int) -> list[str]:
+        """The cells that are text, and "" in place of the others."""
+        return [cell if isinstance(cell, str) else "" for cell in self.columns[column]]
+
+    def _quote(self, row: int, column: int) -> str:
+        return f"{self.columns[column][row]!r} at {self.place(row, column)}"
+
+    def _not_numbers(self, column: int, rows: list[int], remedy: str) -> InputError:
+        first, *others = [(row, str(self.columns[column][row])[:40]) for row in rows[:MOST_PLACES]]
+        message = f"{self.place(first[0], column)}: {first[1]!r} is not a finite number"
+        if is_number(first[1]) and without_unit(self._text_cells(column))[0][first[0]] != first[1]:
+            message += " in the column's unit"
+        if others:
+            places = [f"{cell!r} in {self.line_word} {self.lines[row]}" for row, cell in others]
+            more = f" and {len(rows) - MOST_PLACES:,} more" * (len(rows) > MOST_PLACES)
+            message += f", nor {'is' if len(rows) == 2 else 'are'} {', '.join(places)}{more}"
+        if rows == [0] and self.header is None and self.line_word == "line":
+            remedy = "If that line is the header, pass --header."
+        return InputError(f"{message}. {remedy}")

@@ -1,0 +1,105 @@
+"""Text files: their encoding, their delimiter and their quotes."""
+
+import csv
+import io
+import re
+import unicodedata
+
+import chardet
+import clevercsv
+
+from wideqnn._data.files.grid import Row
+from wideqnn._data.numbers import is_number
+from wideqnn._errors import InputError
+
+_DELIMITERS = [",", ";", "\t", "|", " "]
+# A table has too few letters to tell other code pages apart.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
+_SNIFFED_LINES = 40
+_SNIFFED_CHARACTERS = 20_000
+
+
+def decode(source: str, data: bytes, encoding: str | None, notes: list[str]) -> str:
+    """The file's text, in Unicode's composed form and with one kind of line end."""
+    found = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    )
+    try:
+        text = data.decode(found or "utf-8")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {source} as text: {error}. Name its --encoding.") from None
+    if "\0" in text:
+        raise ValueError("it holds bytes that are not text")
+    if not encoding and found == "Windows-1252":
+        notes.append(f"Read {source} as Western European text. If it is not, name its --encoding.")
+    text = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    return unicodedata.normalize("NFC", text)
+
+
+def split_rows(source: str, text: str) -> tuple[list[Row], str]:
+    """The rows, and the delimiter, of which " " stands for any run of white space."""
+    lines = text.split("\n")
+    delimiter = _find_delimiter(lines)
+    if delimiter == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    start = 0
+    try:
+        for cells in reader:
+            if reader.line_num > start + 1:
+                _check_quotes(lines[start : reader.line_num], delimiter, len(cells))
+            rows.append(Row(start + 1, [cell.strip() for cell in cells]))
+            start = reader.line_num
+    except csv.Error:
+        raise InputError(
+            f"{source}, line {start + 1}: a quote opens here and is not closed, so the lines after "
+            "it would be read as one cell. Close it or remove it."
+        ) from None
+    return (_without_doubled_tabs(rows) if delimiter == "\t" else rows), delimiter
+
+
+def _find_delimiter(lines: list[str]) -> str:
+    # The last lines are data, whatever stands at the top.
+    filled = [line for line in lines[-10 * _SNIFFED_LINES :] if line.strip(" \t,;|")]
+    filled = [line for line in filled if not line.startswith("#")] or filled
+    if not filled:
+        return ","
+    count = min(max(_SNIFFED_CHARACTERS // len(filled[-1]), 3), _SNIFFED_LINES)
+    sample = [re.sub(" +", " ", line.strip(" "))[:_SNIFFED_CHARACTERS] for line in filled[-count:]]
+    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=_DELIMITERS)
+    delimiter = dialect.delimiter if dialect and dialect.delimiter else ","
+    if delimiter == "\t" and 2 * sum(map(_has_numbers_between_tabs, sample)) > len(sample):
+        return " "
+    return delimiter
+
+
+def _has_numbers_between_tabs(line: str) -> bool:
+    """Whether spaces part the numbers of a line that has tabs too."""
+    return any(
+        sum(map(is_number, cell.split())) > max(len(cell.split()) / 2, 1) and not is_number(cell)
+        for cell in map(str.strip, line.split("\t"))
+    )
+
+
+def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
+    """A quoted cell may span lines, but not if the quote is never closed or the lines are rows."""
+    next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    counts = {line.count(delimiter) for line in lines if line}
+    if len(counts) == 1 and counts.pop() >= max(width - 1, 1):
+        raise csv.Error
+
+
+def _without_doubled_tabs(rows: list[Row]) -> list[Row]:
+    """A row that is whole once doubled tabs count as one has no missing cell."""
+    if len({len(row.cells) for row in rows if any(row.cells)}) <= 1:
+        return rows
+    whole = max(len(row.cells) - row.cells.count("") for row in rows)
+    lengths = [len(row.cells) for row in rows if len(row.cells) - row.cells.count("") == whole]
+    if len(set(lengths)) == 1 and lengths[0] > whole and len(lengths) < len(rows) / 2:
+        return rows  # Even the fullest rows lack a cell.
+    return [
+        Row(line, filled if len(filled := [cell for cell in cells if cell]) == whole else cells)
+        for line, cells in rows
+    ]

@@ -1,0 +1,105 @@
+"""A fitted model's features, found in a table file that it is to predict."""
+
+from collections.abc import Collection
+from typing import Any, Protocol
+
+import numpy as np
+
+from wideqnn._arrays import Array
+from wideqnn._data.cells import is_missing, is_named_like_identifier
+from wideqnn._data.dataset import Layout, typed_frame
+from wideqnn._data.features import Features
+from wideqnn._data.files.formats import open_table
+from wideqnn._data.files.table import Table
+from wideqnn._data.labels import known_label
+from wideqnn._data.roles import is_running, rough_numbers, row_index
+from wideqnn._data.targets import Classes, Quantities
+from wideqnn._errors import InputError
+
+_FEWEST_RUNNING = 3
+
+
+class Fitted(Protocol):
+    """What a fitted estimator knows of its training table."""
+
+    features_: Features
+    target_: Classes | Quantities
+    table_places_: list[int] | None
+    keep: Collection[str | int]
+
+
+def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]:
+    """A DataFrame of the model's features, and notes for the user.
+
+    Columns are found by name where the model and the table both have names. Otherwise they are
+    found by their places in a table as wide as the training one, or taken in order.
+    """
+    features = model.features_
+    used = [index for index, column in enumerate(features.columns) if column.is_used]
+    names = [features.columns[index].name for index in used]
+    table = open_table(data, layout.reading, [str(name) for name in names if features.names])
+    if table.is_sparse:
+        table.add_zero_columns(features.names or ())
+    if features.names is not None and table.header is not None:
+        columns = [table.find(str(name), by_number=False) for name in names]
+    else:
+        columns = _by_position(table, model, layout)
+        columns = [columns[index] for index in used]
+    are_numbers = [features.columns[index].kind == "number" for index in used]
+    table.settle_decimal(np.compress(are_numbers, columns).tolist())
+    if None in names:  # The model was fitted to an array, but the circuit may name its inputs.
+        names = [table.labels[column] for column in columns]
+    return typed_frame(table, columns, names, are_numbers), table.notes
+
+
+def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
+    """The table's column for each of the model's."""
+    features = model.features_
+    places = model.table_places_
+    labels = model.target_.labels if isinstance(model.target_, Classes) else None
+    count = len(features.columns)
+    kept = set(map(table.find, layout.keep))
+    target = table.target if layout.target is None else table.find(layout.target)
+    is_described = layout.target is not None or layout.drop
+    if places and places[-1] == len(table.columns) and not is_described:
+        columns = places[:-1]
+        spare = sorted(set(range(len(table.columns))) - set(columns))
+    else:
+        dropped = {target, *map(table.find, layout.drop), *row_index(table, kept)}
+        columns = [column for column in range(len(table.columns)) if column not in dropped]
+        spare = [columns.pop()] if len(columns) == count + 1 and target is None else []
+        if len(columns) != count:
+            raise InputError(
+                f"{table.source} has {len(columns)} feature columns, but the model reads {count}. "
+                "Leave the others out with --drop."
+            )
+    for column, model_column in zip(columns, features.columns, strict=True):
+        is_kept = column in kept or model_column.name in model.keep
+        if model_column.kind == "number" and not is_kept:
+            _check_not_identifier(table, column, has_spare=bool(spare))
+    if spare and labels is not None and not any(_may_be_target(table, c, labels) for c in spare):
+        raise InputError(
+            f"{table.source} has a column more than the model reads, but {table.describe(spare[-1])} "
+            "does not hold its classes. Name the spare column with --drop."
+        )
+    if len(spare) == 1:
+        table.notes.append(f"Took {table.describe(spare[0])} for the target, not a feature.")
+    return columns
+
+
+def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
+    """An identifier that training did not have would push every feature one place along."""
+    name = table.header[column] if table.header else None
+    is_named_so = name is not None and (not name or is_named_like_identifier(name))
+    if is_named_so or (has_spare and is_running(rough_numbers(table, column), _FEWEST_RUNNING)):
+        raise InputError(
+            f"In {table.source}, {table.describe(column)} looks like an identifier, but would be "
+            f"read as a feature. Pass --drop {column + 1} or, if it is one, --keep {column + 1}."
+        )
+
+
+def _may_be_target(table: Table, column: int, labels: Array) -> bool:
+    """Whether most of the column's cells are missing or are classes."""
+    texts = table.texts(column)[:200]
+    fitting = [is_missing(text) or known_label(text, labels, ".") is not None for text in texts]
+    return 2 * sum(fitting) >= len(texts)

@@ -1,0 +1,142 @@
+"""Which column of a table is the target, and which only count the rows."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from wideqnn._data.cells import is_free_text, is_missing, is_named_like_identifier, words_of
+from wideqnn._data.files.table import Table
+from wideqnn._data.numbers import parse_all
+from wideqnn._data.targets import holds_classes
+from wideqnn._errors import InputError
+
+_TARGET_NAME = re.compile(
+    r"(the |true |ground truth )?(label|class|target|outcome|response)"
+    r"(s|es| (label|class|name|value|variable|var|id|code)s?)?|classification|ground truth"
+)
+# These often name the target, but may name a feature too.
+_LIKELY_NAMES = frozenset(
+    "y label class target outcome response result output diagnosis species variety survived churn "
+    "exited fraud spam default quality price cost charges salary sales yield score".split()
+)
+_UNNAMED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
+_FEWEST_RUNNING = 10  # Fewer numbers than this may run by chance.
+_FEWEST_SORTED = 20
+
+
+def find_target(table: Table, candidates: list[int]) -> int:
+    """The column that is named like a target, or else the last unless another looks more like one."""
+    if table.target in candidates:
+        return table.target
+    last = candidates[-1]
+    named = [column for column in candidates if _is_named_as_target(table, column)]
+    if last in named:
+        return last
+    if len(named) == 1:
+        table.notes.append(f"Took {table.describe(named[0])} for the target, by its name.")
+        return named[0]
+    rivals = named or _rivals(table, candidates)
+    if rivals:
+        choices = named[:2] or [rivals[0], last]
+        raise InputError(
+            f"The target of {table.source} may be {table.describe(choices[0])} or "
+            f"{table.describe(choices[1])}. Name it, as in --target {choices[0] + 1}."
+        )
+    return last
+
+
+def row_index(table: Table, kept: Collection[int]) -> list[int]:
+    """The unnamed first column that pandas and R write, which would leak the order of the rows."""
+    if not table.header or table.header[0] not in _UNNAMED_INDEX or 0 in kept:
+        return []
+    if (parse_all(table.texts(0), ".") % 1 > 0).any():
+        return []
+    table.notes.append(
+        f"Took the unnamed first column of {table.source} for row names, not a feature."
+    )
+    return [0]
+
+
+def is_running(values: np.ndarray, fewest: int = _FEWEST_RUNNING) -> bool:
+    """Whether numbers count the rows: whole, all different, and close together or in order."""
+    values = values[~np.isnan(values)]
+    if len(values) < fewest or (values[:fewest] % 1).any() or (values % 1).any():
+        return False
+    gaps = np.diff(np.sort(values))
+    if not gaps.all():
+        return False
+    steps = np.diff(values)
+    is_sorted = len(values) >= _FEWEST_SORTED and ((steps > 0).all() or (steps < 0).all())
+    is_dense = len(values) >= _FEWEST_SORTED and gaps.mean() <= 2
+    return bool(is_sorted or is_dense or (gaps == gaps[0]).all())
+
+
+def _name(table: Table, column: int) -> str:
+    return " ".join(words_of(table.header[column])) if table.header else ""
+
+
+def _is_named_as_target(table: Table, column: int) -> bool:
+    name = _name(table, column)
+    if name != "y":
+        return _TARGET_NAME.fullmatch(name) is not None
+    # Beside x and further columns, y is a coordinate. Any better name comes first too.
+    others = [_name(table, other) for other in range(len(table.columns))]
+    is_coordinate = "x" in others and len(others) > 2 and column != len(others) - 1
+    return not is_coordinate and not any(map(_TARGET_NAME.fullmatch, others))
+
+
+def _rivals(table: Table, candidates: list[int]) -> list[int]:
+    """The columns that look more like a target than the last one does."""
+    *others, last = candidates
+    if _LIKELY_NAMES.intersection(_name(table, last).split()):
+        return []
+    others = [column for column in others if not _is_identifier(table, column)]
+    if not others:
+        return []
+    first = others[0]
+    likely = [column for column in others if _name(table, column) in _LIKELY_NAMES - {"y"}]
+    if _is_identifier(table, last) or table.holds_dates(last):
+        return likely or [first]
+    if not _looks_like_classes(table, last):
+        return likely or [first] * (len(others) > 1 and _looks_like_classes(table, first))
+    if likely := [column for column in likely if _looks_like_classes(table, column)]:
+        return likely
+    # In a table of votes, pixels or ratings, the first column alone has values of its own.
+    shared = _values(table, last)
+    is_alike = len(others) > 2 and all(
+        2 * len(shared & (values := _values(table, column))) > len(shared | values)
+        for column in others[1:]
+    )
+    is_apart = not _values(table, first) <= shared and _looks_like_classes(table, first)
+    return [first] * (is_alike and is_apart)
+
+
+def _values(table: Table, column: int) -> set[str]:
+    return {text for text in set(table.texts(column)) if not is_missing(text)}
+
+
+def rough_numbers(table: Table, column: int) -> np.ndarray:
+    """The column's numbers, well enough to judge it before the decimal mark is known."""
+    cells = table.columns[column]
+    if cells.dtype == object:
+        cells = parse_all([text.replace(",", ".") for text in table.texts(column)], ".")
+    return cells[np.isfinite(cells)].astype(float)
+
+
+def _is_identifier(table: Table, column: int) -> bool:
+    """Whether the column names or counts the rows, or is free text."""
+    if not table.holds_numbers(column):
+        return is_free_text(len(_values(table, column)), len(table.lines))
+    values = rough_numbers(table, column)
+    is_distinct = not (values % 1).any() and len(np.unique(values)) > 0.9 * len(table.lines)
+    if table.header is None:  # Long whole numbers that open the rows are taken for codes.
+        return is_running(values) or (is_distinct and column == 0 and np.median(values) > 1e4)
+    return is_running(values) or (is_distinct and is_named_like_identifier(table.header[column]))
+
+
+def _looks_like_classes(table: Table, column: int) -> bool:
+    if not table.holds_numbers(column):
+        return len(_values(table, column)) > 1 and not table.holds_dates(column)
+    values = rough_numbers(table, column)
+    return len(values) > 0 and bool(np.ptp(values)) and holds_classes(values)
