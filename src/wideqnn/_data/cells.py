@@ -14,6 +14,7 @@ MOST_PLACES = 5  # An error names up to this many cells.
 _MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "<null>"})
 _FEW_CODES = 12
 _RECURRING_SHARE = 0.03
+_NEAR_NUMBER = re.compile(r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+ \D{1,4}")
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
 _ENTITY = (
     "row|record|sample|case|subject|patient|participant|respondent|serial|instance|obs|observation|"
@@ -51,6 +52,11 @@ def holds_numbers(cells: Iterable[str]) -> bool:
         return True
     if len(counts) <= _FEW_CODES and max(words) >= max(_RECURRING_SHARE * counts.total(), 3):
         return False
+    # Cells such as (1.5), <0.1 and 2.5 kg are numbers to be corrected, not text to be left out.
+    if len(counts) > _FEW_CODES and 2 * sum(map(bool, map(_NEAR_NUMBER.fullmatch, counts))) > len(
+        counts
+    ):
+        return True
     numbers = len(counts) - len(words)
     if len(words) <= MOST_PLACES:
         return numbers > len(words) or 2 * sum(words) < counts.total()

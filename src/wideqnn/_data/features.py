@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,8 +43,9 @@ class Features:
             raise InputError(f"X has no column that can be a feature.{reasons}")
         inputs = cls(columns, np.empty(0), None)._read(X)
         is_indicator = np.array([c.kind == "category" for c in columns for _ in c.input_names])
+        fill = _statistics(inputs, "median")
         # A missing category becomes the training share of each, which favours none of them.
-        fill = np.where(is_indicator, np.nanmean(inputs * is_indicator, 0), np.nanmedian(inputs, 0))
+        fill[is_indicator] = _statistics(inputs[:, is_indicator], "mean")
         if not rescale:
             return cls(columns, fill, None)
         scaling = Scaling.fit(np.where(np.isnan(inputs), fill, inputs))
@@ -128,9 +129,14 @@ class Features:
             return []
         notes = []
         missing = {}
-        for column, series in self._matched(X):
-            count = int(np.isnan(column.read(series)[:, 0]).sum())
-            if column.kind == "category" and len(unknown := column.unknown_categories(series)):
+        counts = np.isnan(self._read(X)).sum(axis=0).tolist()
+        first_input = 0
+        used = [column for column in self.columns if column.is_used]
+        for column, place in zip(used, self._places(X), strict=True):
+            count = counts[first_input]
+            first_input += len(column.input_names)
+            is_doubtful = count and column.kind == "category"
+            if is_doubtful and len(unknown := column.unknown_categories(X.iloc[:, place])):
                 count -= len(unknown)
                 known = "the categories of the training rows"
                 if len(column.categories) == MOST_CATEGORIES:
@@ -176,7 +182,14 @@ class Features:
     def _read(self, X: Any) -> Floats:
         """The inputs before filling and scaling."""
         if is_frame(X):
-            return np.hstack([column.read(series) for column, series in self._matched(X)])
+            used = [column for column in self.columns if column.is_used]
+            places = self._places(X)
+            if all(column.kind == "number" for column in used) and _has_only_floats(X):
+                inputs = X.to_numpy()[:, places]  # This is much quicker for many columns.
+                if not np.isinf(inputs).any():
+                    return inputs
+            pairs = zip(used, places, strict=True)
+            return np.hstack([column.read(X.iloc[:, place]) for column, place in pairs])
         if not self.is_numeric:
             import pandas as pd
 
@@ -187,8 +200,8 @@ class Features:
         self._check_width(X.shape[1])
         return X
 
-    def _matched(self, frame: Any) -> list[tuple[Column, Any]]:
-        """Each column that is used, with its cells in the frame."""
+    def _places(self, frame: Any) -> list[int]:
+        """Where each column that is used stands in the frame."""
         labels = _labels(frame)
         used = [column for column in self.columns if column.is_used]
         names = [column.name for column in self.columns]
@@ -196,14 +209,10 @@ class Features:
         if (is_named and self.names is not None) or set(labels) == set(names):
             _check_labels(labels, names, [column.name for column in used])
             place = {label: index for index, label in enumerate(labels)}
-            return [(column, frame.iloc[:, place[column.name]]) for column in used]
+            return [place[column.name] for column in used]
         self._check_width(len(labels))
         order = column_order(labels, self.circuit_inputs or []) or range(len(labels))
-        return [
-            (column, frame.iloc[:, index])
-            for column, index in zip(self.columns, order, strict=True)
-            if column.is_used
-        ]
+        return [place for column, place in zip(self.columns, order, strict=True) if column.is_used]
 
     def _check_width(self, width: int) -> None:
         if width != len(self.columns):
@@ -220,6 +229,19 @@ def is_frame(X: Any) -> bool:
 def as_table(X: Any) -> Any:
     """A Polars or Arrow table as a pandas DataFrame, and anything else as it is."""
     return X.to_pandas() if hasattr(X, "to_pandas") else X
+
+
+def _statistics(inputs: Floats, strategy: Literal["mean", "median"]) -> Floats:
+    """What scikit-learn's imputer fills each column with."""
+    if not np.isnan(inputs).any():  # Its import and its masked arrays take long.
+        return getattr(np, strategy)(inputs, axis=0)
+    from sklearn.impute import SimpleImputer
+
+    return SimpleImputer(strategy=strategy).fit(inputs).statistics_
+
+
+def _has_only_floats(frame: Any) -> bool:
+    return all(dtype == np.float64 for dtype in set(frame.dtypes))
 
 
 def _matrix(X: Any) -> Floats:
@@ -241,9 +263,8 @@ def _fit_columns(frame: Any, keep: Collection[str | int]) -> list[Column]:
     keep = set(keep)
     if unknown := sorted(keep - set(labels), key=str):
         raise InputError(f"keep names {listed(unknown)}, but X has the columns {listed(labels)}.")
-    return [
-        Column.fit(label, frame.iloc[:, index], label in keep) for index, label in enumerate(labels)
-    ]
+    pairs = zip(labels, frame.items(), strict=True)
+    return [Column.fit(label, series, label in keep) for label, (_, series) in pairs]
 
 
 def _check_labels(labels: list[Any], known: list[Any], needed: list[Any]) -> None:

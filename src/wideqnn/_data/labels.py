@@ -54,6 +54,11 @@ def read_target(
         y = table.numbers(column, _NOT_A_NUMBER)
         is_labelled = ~np.isnan(y)
         y = y[is_labelled]
+    elif known is None and table.columns[column].dtype != object:
+        is_labelled = ~np.isnan(table.numbers(column))
+        y = table.columns[column][is_labelled]
+        if y.dtype.kind == "f" and (y % 1).any():  # scikit-learn takes fractions for a quantity.
+            y = y.astype(str).astype(object)
     else:
         cells = table.columns[column]
         texts = np.array(table.texts(column), object)

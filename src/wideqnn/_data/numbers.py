@@ -1,7 +1,6 @@
 """Numbers as people and spreadsheets write them, with a decimal point or a decimal comma."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,7 +18,7 @@ _NUMBER = {
 _TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = {decimal: re.compile(rf"[-+0-9eE{decimal}\n]*") for decimal in ".,"}
-_UNIT = re.compile(r"\s*([$€£¥₹%])\s*")
+_UNITS = "$€£¥₹%"
 
 
 def parse(cell: str, decimal: str) -> float:
@@ -41,8 +40,7 @@ def parse_all(cells: Sequence[str], decimal: str) -> Floats:
 
 def parse_plain(cells: Sequence[str], decimal: str) -> Floats | None:
     """The usual case, many times faster: every cell is empty, or is digits, a sign and a mark."""
-    text = "\n".join(cells)
-    if not _PLAIN[decimal].fullmatch(text):
+    if not _PLAIN[decimal].fullmatch("\n".join(cells)):
         return None
     try:
         return np.array([cell.replace(",", ".") or "nan" for cell in cells], float)
@@ -55,24 +53,15 @@ def is_number(cell: str) -> bool:
     return not (np.isnan(parse(cell, ".")) and np.isnan(parse(cell, ",")))
 
 
-def without_unit(cells: Sequence[str]) -> tuple[Sequence[str], float]:
-    """The cells without the currency or percent sign that most bear, and the factor that it means.
-
-    A number that lacks the sign may be in another unit, so it becomes text that is no number.
-    """
-    signs = Counter(_UNIT.findall("\n".join(cells)))
-    if not signs:
-        return cells, 1.0
-    sign = signs.most_common(1)[0][0]
-    bare = [re.sub(rf"\s*{re.escape(sign)}\s*", "", cell, count=1) for cell in cells]
-    has_sign = [new != cell and is_number(new) for new, cell in zip(bare, cells, strict=True)]
-    if 2 * sum(has_sign) <= sum(map(is_number, bare)):
-        return cells, 1.0
-    marked = [
-        new if signed or not is_number(new) or new == "0" else f"{new} of what?"
-        for new, signed in zip(bare, has_sign, strict=True)
-    ]
-    return marked, 0.01 if sign == "%" else 1.0
+def without_unit(cells: Sequence[str]) -> tuple[Sequence[str], str]:
+    """The cells without the currency or percent sign that most numbers bear, and that sign."""
+    text = "\n".join(cells)
+    sign = max(_UNITS, key=text.count)
+    if sign not in text:
+        return cells, ""
+    bare = ["".join(map(str.strip, cell.split(sign, 1))) or cell for cell in cells]
+    signed = [new != cell for new, cell in zip(bare, cells, strict=True) if is_number(new)]
+    return (bare, sign) if 2 * sum(signed) > len(signed) else (cells, "")
 
 
 def decimal_marks(cells: Iterable[str]) -> tuple[dict[str, int], int | None]:

@@ -34,10 +34,11 @@ class Classes:
     def __call__(self, y: Any, *, strict: bool = True) -> Ints:
         """Each label's index in `labels`. Unless `strict`, an unknown label gets −1."""
         index_of = {label: index for index, label in enumerate(_comparable(self.labels).tolist())}
-        labels = _comparable(_one_column(as_array(y))).tolist()
-        indices = np.array([index_of.get(label, -1) for label in labels], int)
+        distinct, rows = np.unique(_comparable(_one_column(as_array(y))), return_inverse=True)
+        labels = distinct.tolist()
+        indices = np.array([index_of.get(label, -1) for label in labels], int)[rows]
         if strict and (indices < 0).any():
-            unknown = dict.fromkeys(label for label in labels if label not in index_of)
+            unknown = [label for label in labels if label not in index_of]
             raise InputError(f"The training rows have no class {listed(unknown)}.")
         return indices
 

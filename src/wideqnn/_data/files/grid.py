@@ -199,10 +199,10 @@ def _is_header(source: str, rows: list[Row]) -> bool:
     numbered = [index for index, cell in enumerate(first) if _is_number(cell)]
     words = [i for i, cell in enumerate(first) if not is_missing(cell) and not _is_number(cell)]
     recurring = sum(first[index] in columns[index] for index in words)
-    above_numbers = sum(_is_word_above_numbers(first[index], columns[index]) for index in words)
     if not numbered:
         # Words that recur in their columns are categories.
-        return bool(words) and (above_numbers > 0 or 2 * recurring <= len(words))
+        return bool(words) and (2 * recurring <= len(words) or _has_word_above_numbers(rows))
+    above_numbers = sum(_is_word_above_numbers(first[index], columns[index]) for index in words)
     if recurring:
         return above_numbers > len(numbered) + recurring
     if above_numbers > len(numbered):

@@ -2,18 +2,19 @@
 
 import datetime
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
-from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._arrays import Array, Bools, Floats
 from wideqnn._data.cells import MOST_PLACES, canonical, holds_numbers, is_missing, listed
-from wideqnn._data.numbers import decimal_marks, is_number, parse_all, parse_plain, without_unit
+from wideqnn._data.numbers import decimal_marks, parse_all, parse_plain, without_unit
 from wideqnn._errors import InputError
 
 _DATES = (datetime.date, datetime.time, datetime.timedelta)
@@ -90,12 +91,17 @@ class Table:
         """The cells as the text by which categories and labels are compared."""
         cells = self.columns[column]
         if cells.dtype != object:
-            return ["" if cell != cell else canonical(cell) for cell in cells.tolist()]
+            values, index = np.unique(cells, return_inverse=True)
+            texts = ["" if np.isnan(value) else canonical(value) for value in values]
+            return np.array(texts, object)[index].tolist()
         return [cell if isinstance(cell, str) else canonical(cell) for cell in cells]
 
     def holds_dates(self, column: int) -> bool:
         cells = self.columns[column]
-        return cells.dtype == object and 2 * sum(isinstance(c, _DATES) for c in cells) > len(cells)
+        if cells.dtype != object:
+            return False
+        kinds = Counter(map(type, cells[cells != ""]))
+        return 2 * sum(kinds[kind] for kind in kinds if issubclass(kind, _DATES)) > kinds.total()
 
     def holds_numbers(self, column: int) -> bool:
         """Whether the column is meant as numbers, even if a few of its cells are stray words."""
@@ -110,19 +116,24 @@ class Table:
         cells = self.columns[column]
         if cells.dtype != object:
             values = cells.astype(np.float64, copy=False)
-            wrong = np.flatnonzero(np.isinf(values)).tolist()
-        else:
-            texts, factor = without_unit(self._text_cells(column))
-            values = parse_all(texts, self.decimal or ".") * factor
-            wrong = []
-            for row in np.flatnonzero(~np.isfinite(values)).tolist():
-                cell = cells[row]
-                if isinstance(cell, Number) and abs(cell) < np.finfo(float).max:  # type: ignore[arg-type]
-                    values[row] = cell
-                elif not (isinstance(cell, str) and is_missing(cell)):
-                    wrong.append(row)
-        if wrong:
-            raise self._not_numbers(column, wrong, remedy)
+            self._refuse(column, np.isinf(values), "a finite number", remedy)
+            return values
+        texts = self._text_cells(column)
+        bare, unit = without_unit(texts)
+        values = parse_all(bare, self.decimal or ".")
+        if unit:  # A number that lacks the sign may be in another unit.
+            lacks_unit = np.array([unit not in text for text in texts]) & (np.abs(values) > 0)
+            self._refuse(column, lacks_unit, f"in {unit} as the rest of its column is", remedy)
+            values /= 100 if unit == "%" else 1
+        is_wrong = ~np.isfinite(values)
+        for row in np.flatnonzero(is_wrong).tolist():
+            cell = cells[row]
+            if isinstance(cell, int | float | Decimal) and abs(cell) <= sys.float_info.max:
+                values[row] = cell
+            is_wrong[row] = not (
+                is_missing(cell) if isinstance(cell, str) else np.isfinite(values[row])
+            )
+        self._refuse(column, is_wrong, "a finite number", remedy)
         return values
 
     def settle_decimal(self, columns: Iterable[int]) -> None:
@@ -177,15 +188,18 @@ class Table:
     def _quote(self, row: int, column: int) -> str:
         return f"{self.columns[column][row]!r} at {self.place(row, column)}"
 
-    def _not_numbers(self, column: int, rows: list[int], remedy: str) -> InputError:
-        first, *others = [(row, str(self.columns[column][row])[:40]) for row in rows[:MOST_PLACES]]
-        message = f"{self.place(first[0], column)}: {first[1]!r} is not a finite number"
-        if is_number(first[1]) and without_unit(self._text_cells(column))[0][first[0]] != first[1]:
-            message += " in the column's unit"
-        if others:
-            places = [f"{cell!r} in {self.line_word} {self.lines[row]}" for row, cell in others]
+    def _refuse(self, column: int, is_wrong: Bools, expected: str, remedy: str) -> None:
+        """Raise an error that names the first few wrong cells, if there are any."""
+        rows = np.flatnonzero(is_wrong).tolist()
+        if not rows:
+            return
+        cells = [repr(str(self.columns[column][row])[:40]) for row in rows[:MOST_PLACES]]
+        message = f"{self.place(rows[0], column)}: {cells[0]} is not {expected}"
+        if len(rows) > 1:
+            others = zip(cells[1:], rows[1:], strict=False)
+            places = [f"{cell} in {self.line_word} {self.lines[row]}" for cell, row in others]
             more = f" and {len(rows) - MOST_PLACES:,} more" * (len(rows) > MOST_PLACES)
             message += f", nor {'is' if len(rows) == 2 else 'are'} {', '.join(places)}{more}"
         if rows == [0] and self.header is None and self.line_word == "line":
             remedy = "If that line is the header, pass --header."
-        return InputError(f"{message}. {remedy}")
+        raise InputError(f"{message}. {remedy}")
