@@ -4,12 +4,9 @@ import sys
 
 import numpy as np
 import pytest
-from reference import assert_close
 
 import wideqnn as wq
 from wideqnn._cli.app import main
-from wideqnn._forecast.coding import class_targets
-from wideqnn._forecast.scores import expected_accuracy, expected_r2
 
 
 @pytest.fixture
@@ -40,18 +37,29 @@ def test_the_main_job_in_a_process_of_its_own():
     assert report["trusted"]
 
 
-def test_the_summary(run):
-    code, out, _ = run("forecast", "wine", "--qubits", 8)
+def test_the_summary_has_the_answer_first_and_symbols_only_on_request(run):
+    code, out, _ = run(
+        "forecast", "iris", "--qubits", 4, "--input-scale", 0.5, "--time-budget", 0.5
+    )
+    text = " ".join(out.split())
     assert code == 0
+    assert text.startswith("Test accuracy 0.9")
     for phrase in (
-        "3 classes",
-        "D = 8",
-        "for one trained network",
+        "by real training",
+        "between seeds",
+        "standard error",
+        "majority class",
         "RBF",
+        "balanced accuracy",
+        "Confusion",
+        "None was made",
+        "classification, 3 classes",
         "mean squared error)",
-        "cannot be trusted",
     ):
-        assert phrase in " ".join(out.split())
+        assert phrase in text
+    assert "|N|" not in text
+    verbose = run("forecast", "iris", "--qubits", 100, "--time-budget", 0.1, "--verbose")[1]
+    assert "|N| = 20 weights" in " ".join(verbose.split())
 
 
 def test_regression(run):
@@ -74,7 +82,7 @@ def test_the_settings_come_from_training_rows_alone_and_reproduce_the_score(run,
                 "--test",
                 tmp_path / f"{index}.csv",
                 "--qubits",
-                400,
+                100,
                 "--json",
             )[1]
         )
@@ -84,14 +92,12 @@ def test_the_settings_come_from_training_rows_alone_and_reproduce_the_score(run,
         first[key] == second[key] for key in ("input_scale", "steps", "learning_rate", "norm")
     )
 
+    tables[1, :, :2] = tables[1, :, :2].clip(tables[0, :, :2].min(0), tables[0, :, :2].max(0))
     train, test = (tables[:2] - tables[0].mean(axis=0)) / tables[0].std(axis=0)
-    net = wq.Network(wq.circuits.brickwork(400, 4, 2), norm=first["norm"])
-    theta = net.init(seed=0, size=4)
-    for _ in range(first["steps"]):
-        theta -= (
-            first["learning_rate"]
-            * net.loss_and_gradient(theta, first["input_scale"] * train[:, :2], train[:, 2])[1]
-        )
+    net = wq.Network(wq.circuits.brickwork(100, 4, 2), norm=first["norm"])
+    descent = wq.GradientDescent(first["learning_rate"], first["steps"])
+    X = first["input_scale"] * train[:, :2]
+    theta = wq.train(net, X, train[:, 2], net.init(seed=0, size=2), descent).theta
     error = np.mean((net(theta, first["input_scale"] * test[:, :2]) - test[:, 2]) ** 2)
     assert 1 - error / test[:, 2].var() == pytest.approx(first["test_r2"], abs=0.03)
 
@@ -109,23 +115,6 @@ def test_an_error_is_its_message_alone(run, arguments, message):
     assert (code, out) == (2, "")
     assert message in err
     assert "Traceback" not in err
-
-
-@pytest.mark.parametrize("count", [2, 4])
-def test_expected_scores_are_the_mean_over_trained_networks(count):
-    rng = np.random.default_rng(0)
-    X, classes = rng.normal(size=(30, 2)), rng.integers(count, size=30)
-    targets = class_targets(classes, count)
-    model = wq.Copies(wq.Network(wq.circuits.brickwork(20, 2, 2)).normalized(X), targets.shape[1])
-    g = wq.Forecast(model, X, targets).predict(X, time=0.02)
-    samples = g.sample(40_000, seed=0)
-    chosen = samples[..., 0] > 0 if count == 2 else samples.argmax(axis=2)
-    assert_close(
-        expected_accuracy(g, classes, independent=True).network, np.mean(chosen == classes), 0.004
-    )
-    assert_close(
-        expected_r2(g, targets).network, 1 - np.mean((samples - targets) ** 2) / targets.var(), 0.01
-    )
 
 
 def test_help_loads_no_numerical_library():

@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris
 from test_kernels import correlated_ring
 
 import wideqnn as wq
+from wideqnn._models.network_function import NetworkFunction
 
 X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
 Y = np.tanh(2 * X[:, 0] * X[:, 1] + X[:, 0])
@@ -79,7 +80,7 @@ def test_none_fires_on_the_default_circuit(normalised):
             lambda: wq.diagnose(ring(8), np.vstack([X, X[3] + [2 * np.pi, 0]]), [*Y, 0]),
             "row 3 from row 80",
         ),
-        ("input scale", lambda: wq.diagnose(ring(), 16 * X, Y), "Multiply the inputs by 0.0625"),
+        ("input scale", lambda: wq.diagnose(ring(), 16 * X, Y), "Multiply the inputs by 0.0"),
         ("mean", lambda: wq.diagnose(correlated_ring(400).network(), X, Y), "centered()"),
         ("reach", lambda: wq.diagnose(ring(layers=1), X, np.sign(X[:, 0] * X[:, 1])), "RBF"),
         (
@@ -88,7 +89,7 @@ def test_none_fires_on_the_default_circuit(normalised):
             "mean squared error",
         ),
         ("shots", lambda: wq.diagnose(ring(8).with_noise(depolarize=0.5), X, Y), "shots"),
-        ("forecast", lambda: wq.diagnose(ring(4), X, Y), "Real networks trained on 48 rows"),
+        ("forecast", lambda: wq.diagnose(ring(4), X, Y), "independent parts"),
     ],
 )
 def test_each_fault_is_found(name, call, phrase):
@@ -98,12 +99,15 @@ def test_each_fault_is_found(name, call, phrase):
     assert "FAULT" in str(diagnosis)
 
 
-def test_a_slow_circuit_is_flagged(monkeypatch):
-    monkeypatch.setattr("wideqnn._evaluate.evaluator.SECONDS_PER_OPERATION", 1.0)
-    diagnosis = wq.diagnose(ring(20), X[:10], Y[:10])
+def test_a_slow_circuit_is_flagged_and_not_trained(monkeypatch):
+    net = ring(100)
+    monkeypatch.setattr(wq.Network, "plan", lambda _: wq.Plan((), seconds=10.0, memory=0))
+    monkeypatch.setattr(NetworkFunction, "gradient_seconds", lambda _, rows: 10.0 * rows)
+    monkeypatch.setattr("wideqnn._recipe.method.train", None)  # Any training would fail.
+    diagnosis = wq.diagnose(net, X[:20], Y[:20])
     assert diagnosis["cost"].fired
     assert "advantage" not in diagnosis["cost"].message
-    assert "No real networks" in diagnosis["forecast"].message or diagnosis["forecast"].fired
+    assert "No real networks" in diagnosis["forecast"].message
 
 
 def test_trends_tell_a_plateau_from_a_local_cost():

@@ -3,6 +3,8 @@ from . import estimators as estimators
 from . import plots as plots
 from ._backends.cpu.threads import get_threads as get_threads
 from ._backends.cpu.threads import set_threads as set_threads
+from ._assessment.assess import assess as assess
+from ._assessment.result import Assessment as Assessment
 from ._budget import Budget as Budget
 from ._circuit.circuit import Circuit as Circuit
 from ._circuit.expressions import Expression as Expression

@@ -1,12 +1,8 @@
 """Estimators for scikit-learn. Each works with no arguments."""
 
 from wideqnn._estimators.infinite import InfiniteWidthClassifier, InfiniteWidthRegressor
-from wideqnn._estimators.trained import (
-    MixtureClassifier,
-    MixtureRegressor,
-    QNNClassifier,
-    QNNRegressor,
-)
+from wideqnn._estimators.mixture import MixtureClassifier, MixtureRegressor
+from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor
 
 __all__ = [
     "InfiniteWidthClassifier",

@@ -1,24 +1,32 @@
 """Plots. Each draws on a Matplotlib axis, by default the current one, and returns it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from wideqnn._arrays import Ints
-from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._diagnosis.gradients import are_dead, weight_variances
+from wideqnn._diagnosis.gradients import weight_variances
 from wideqnn._errors import InputError
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._models.light_cones import weights_of_gates
+from wideqnn._models.copies import Copies
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
+from wideqnn._plots.drawing import (
+    FORECAST_COLOUR,
+    REAL_COLOUR,
+    draw_cone,
+    draw_loss_band,
+    draw_variances,
+)
+from wideqnn._training.record import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["gradient_variance", "kernel", "learning_curves", "light_cone", "spectrum", "validation"]
 
-_MOST_QUBITS, _MOST_COLUMNS = 24, 48  # of a circuit diagram
-_REAL, _FORECAST, _PALE = "#d1600f", "#1f66b0", "#c3c7cc"
 
-
-def _axis(ax: Any) -> Any:
+def _axis(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -26,170 +34,171 @@ def _axis(ax: Any) -> Any:
     return pyplot.gca()
 
 
-def _wires(circuit: FrozenCircuit) -> list[list[int]]:
-    qubits, starts = circuit.qubits.tolist(), circuit.qubit_starts().tolist()
-    return [qubits[starts[gate] : starts[gate + 1]] for gate in range(len(circuit.gates))]
+def light_cone(
+    network: Network | Copies, term: int | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw the last gates on the qubits around one term, with its light cone in colour.
 
+    Parameters
+    ----------
+    network : Network or Copies
+        The network whose circuit is drawn.
+    term : int, optional
+        The number of the observable's term; by default the middle one.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
 
-def light_cone(network: Network, term: int | None = None, ax: Any = None) -> Any:
-    """The last gates on the qubits around one term, with its light cone in colour."""
-    network = getattr(network, "network", network)
-    ax, circuit, terms = _axis(ax), network._core.circuit, network._core.observables.terms()
-    measured, wires = terms[len(terms) // 2 if term is None else term].qubits, _wires(circuit)
-    reached, inside = dict.fromkeys(measured), set()
-    for gate in reversed(range(len(wires))):
-        if any(qubit in reached for qubit in wires[gate]):
-            reached |= dict.fromkeys(wires[gate])
-            inside.add(gate)
-    beside = [
-        own for qubit in reached for own in (qubit - 1, qubit + 1) if 0 <= own < circuit.num_qubits
-    ]
-    shown = sorted(list(dict.fromkeys([*reached, *beside]))[:_MOST_QUBITS])
-    row_of, depth = {qubit: row for row, qubit in enumerate(shown)}, np.zeros(len(shown), int)
-    weighted = np.diff(weights_of_gates(circuit, len(wires)).indptr) > 0
-    for gate in reversed(range(len(wires))):
-        if not (rows := [row_of[qubit] for qubit in wires[gate] if qubit in row_of]):
-            continue
-        span = slice(min(rows), max(rows) + 1)
-        depth[span] = column = depth[span].max() + 1
-        if column <= _MOST_COLUMNS:
-            colour = (_REAL if weighted[gate] else _FORECAST) if gate in inside else _PALE
-            marker = "s" if len(wires[gate]) == 1 else "o"
-            ax.plot(
-                [-column] * len(rows),
-                rows,
-                marker=marker,
-                color=colour,
-                markersize=6 if marker == "s" else 4,
-            )
-    ax.hlines(
-        range(len(shown)),
-        -min(depth.max(), _MOST_COLUMNS) - 1,
-        0,
-        color=_PALE,
-        linewidth=0.6,
-        zorder=0,
-    )
-    ends = [row_of[qubit] for qubit in measured if qubit in row_of]
-    ax.plot([0] * len(ends), ends, "k<", label="measured")
-    ax.plot([], [], "s", color=_REAL, label="weight")
-    ax.plot([], [], "s", color=_FORECAST, label="data or fixed")
-    ax.set(
-        xticks=[],
-        yticks=range(len(shown)),
-        yticklabels=shown,
-        ylabel="qubit",
-        ylim=(len(shown) - 0.5, -0.5),
-    )
-    ax.tick_params(labelsize=8)
-    ax.legend(ncols=3, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, 0), frameon=False)
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
+    function = function_of(network.network if isinstance(network, Copies) else network)
+    terms = function.observables.terms()
+    term = len(terms) // 2 if term is None else term
+    if not -len(terms) <= term < len(terms):
+        raise InputError(f"There is no term {term}: the observable has {len(terms)}.")
+    ax = _axis(ax)
+    draw_cone(ax, function.circuit, list(terms[term].qubits))
     return ax
 
 
-def kernel(matrix: Any, labels: Any = None, ax: Any = None) -> Any:
-    """A square kernel as an image, its rows sorted by `labels`."""
-    ax, matrix = _axis(ax), np.asarray(matrix)
+def kernel(matrix: ArrayLike, labels: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Draw a square kernel as an image.
+
+    Parameters
+    ----------
+    matrix : array_like of shape (n, n)
+        A kernel, such as `net.kernels(X).ntk`.
+    labels : array_like of shape (n,), optional
+        The rows are sorted by these.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
+    matrix = np.asarray(matrix)
     if matrix.shape != matrix.shape[:1] * 2 or not matrix.ndim:
         raise InputError(
             f"This needs one square kernel, such as k.ntk, not the shape {matrix.shape}."
         )
     order = np.arange(len(matrix)) if labels is None else np.argsort(labels, kind="stable")
+    ax = _axis(ax)
     ax.figure.colorbar(ax.imshow(matrix[np.ix_(order, order)], cmap="viridis"), ax=ax)
     ax.set(xlabel="row" if labels is None else "row, sorted by label")
     return ax
 
 
-def spectrum(forecast: Forecast, ax: Any = None) -> Any:
-    """The NTK's eigenvalues. Those above 1 / best_time have been learned by then."""
-    ax, values = _axis(ax), forecast.eigenvalues[::-1]
+def spectrum(forecast: Forecast, ax: "Axes | None" = None, *, time: float | None = None) -> "Axes":
+    """Draw the NTK's eigenvalues. Those above 1 / time have been learned by that time.
+
+    Parameters
+    ----------
+    forecast : Forecast
+        The forecast whose kernel it is.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
+    time : float, optional
+        The stopping time; by default `forecast.best_time`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
+    values = forecast.eigenvalues[::-1]
     values = values[values > 1e-13 * values[0]]
-    ax.loglog(np.arange(1, len(values) + 1), values, color=_FORECAST)
-    ax.axhline(
-        1 / forecast.best_time, color=_REAL, linestyle="--", label="learned by the stopping time"
-    )
+    ax = _axis(ax)
+    ax.loglog(np.arange(1, len(values) + 1), values, color=FORECAST_COLOUR)
+    level = 1 / (time or forecast.best_time)
+    ax.axhline(level, color=REAL_COLOUR, linestyle="--", label="learned by the stopping time")
     ax.set(xlabel="rank", ylabel="eigenvalue")
     ax.legend(fontsize=8)
     return ax
 
 
-def validation(forecast: Forecast, ax: Any = None) -> Any:
-    """One network's cross-validated squared error against the training time."""
-    ax, (times, errors) = _axis(ax), forecast.validation
+def validation(forecast: Forecast, ax: "Axes | None" = None) -> "Axes":
+    """Draw one network's cross-validated squared error against the training time.
+
+    Parameters
+    ----------
+    forecast : Forecast
+        The forecast whose `validation` is drawn.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
+    times, errors = forecast.validation
     shown = (times < 1e3 * forecast.best_time) & (errors < 1.5 * errors[0])
-    ax.loglog(times[shown], errors[shown], color=_FORECAST)
-    ax.axvline(forecast.best_time, color=_REAL, linestyle="--", label="stopping time")
+    ax = _axis(ax)
+    ax.loglog(times[shown], errors[shown], color=FORECAST_COLOUR)
+    ax.axvline(forecast.best_time, color=REAL_COLOUR, linestyle="--", label="stopping time")
     ax.set(xlabel="time η·t", ylabel="held-out squared error")
     ax.legend(fontsize=8)
     return ax
 
 
-def _places(circuit: FrozenCircuit) -> tuple[Ints, Ints]:
-    """Each weight's layer and qubit: its first gate, and how many weights came before on that qubit."""
-    uses, qubits = (
-        weights_of_gates(circuit, len(circuit.gates)).tocsc().sorted_indices(),
-        circuit.qubits[circuit.qubit_starts()[:-1]],
-    )
-    used = np.flatnonzero(np.diff(uses.indptr))
-    gates = uses.indices[uses.indptr[used]]
-    order = np.lexsort((gates, qubits[gates]))
-    sorted_qubits = qubits[gates][order]
-    layers, places = np.full((2, circuit.num_weights), -1)
-    layers[used[order]], places[used[order]] = (
-        np.arange(len(order)) - np.searchsorted(sorted_qubits, sorted_qubits),
-        sorted_qubits,
-    )
-    return layers, places
+def gradient_variance(
+    network: Network, X: ArrayLike | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw the variance of each weight's gradient by layer and qubit. Dead weights are blank.
 
+    Parameters
+    ----------
+    network : Network
+        The network whose weights are drawn.
+    X : array_like of shape (n, d)
+        Its inputs, of which a few rows are used.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
 
-def gradient_variance(network: Network, X: Any = None, ax: Any = None) -> Any:
-    """Each weight's gradient variance by layer and qubit, on a logarithmic scale. Dead ones are blank."""
-    from matplotlib.colors import LogNorm
-    from matplotlib.ticker import MaxNLocator
-
-    ax, variances = _axis(ax), weight_variances(network, network._inputs(X))
-    layers, qubits = _places(network._core.circuit)
-    alive = (layers >= 0) & ~are_dead(variances)
-    image = np.full((layers.max() + 1, network.num_qubits), np.nan)
-    image[layers[alive], qubits[alive]] = variances[alive]
-    scale = LogNorm(min(variances[alive].min(), variances.max() / 10), variances.max())
-    ax.figure.colorbar(
-        ax.imshow(image, norm=scale, aspect="auto", origin="lower", interpolation="nearest"), ax=ax
-    )
-    ax.set(xlabel="qubit", ylabel="layer of weights")
-    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
+    variances = weight_variances(network, shapes_of(network).read_inputs(X))
+    ax = _axis(ax)
+    draw_variances(ax, network, variances)
     return ax
 
 
-def learning_curves(forecast: Forecast, run: Any = None, ax: Any = None) -> Any:
-    """The forecast training loss within one standard deviation, and a real run's beside it."""
+def learning_curves(forecast: Forecast, run: Run | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Draw the forecast training loss within one standard deviation, and a real run's beside it.
+
+    Parameters
+    ----------
+    forecast : Forecast
+        The forecast whose loss is drawn.
+    run : Run, optional
+        Real training on the same rows, of one network or of an ensemble.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw; by default the current axis.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axis that was drawn on.
+    """
     ax = _axis(ax)
-    times = (
-        np.geomspace(forecast.max_learning_rate / 20, 10 * forecast.best_time, 60)
-        if run is None
-        else run.times[1:]
-    )
-    mean, std = forecast.loss(times), forecast.loss_std(times)
-    ax.fill_between(
-        times,
-        np.maximum(mean - std, mean / 10),
-        mean + std,
-        color=_FORECAST,
-        alpha=0.2,
-        linewidth=0,
-    )
-    ax.loglog(times, mean, color=_FORECAST, label="forecast")
+    if run is None:
+        times = np.geomspace(forecast.max_learning_rate / 20, 10 * forecast.best_time, 60)
+    else:
+        times = run.times[1:]
+    draw_loss_band(ax, forecast, times)
     if run is not None:
         losses = np.atleast_2d(run.loss)[:, 1:]
-        ax.fill_between(
-            times, losses.min(axis=0), losses.max(axis=0), color=_REAL, alpha=0.2, linewidth=0
-        )
-        ax.loglog(
-            times,
-            losses.mean(axis=0),
-            color=_REAL,
-            linestyle="--",
-            label=f"real: mean and range of {len(losses)}",
-        )
+        extremes = (losses.min(axis=0), losses.max(axis=0))
+        ax.fill_between(times, *extremes, color=REAL_COLOUR, alpha=0.2, linewidth=0)
+        label = f"real: mean and range of {len(losses)}"
+        ax.loglog(times, losses.mean(axis=0), color=REAL_COLOUR, linestyle="--", label=label)
     ax.set(xlabel="time η·t", ylabel="training loss")
     ax.legend(fontsize=8)
     return ax

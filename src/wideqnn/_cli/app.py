@@ -9,6 +9,7 @@ import typer
 
 from wideqnn import __version__
 from wideqnn._cli import options as o
+from wideqnn._cli import training_options as t
 from wideqnn._errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -48,6 +49,16 @@ def _assess(
     as_json: o.Json = False,
     device: o.Device = o.DeviceName.cpu,
     report: o.Report = None,
+    verbose: t.Verbose = False,
+    optimizer: t.Optimizer = None,
+    loss: t.Loss = None,
+    learning_rate: t.LearningRate = None,
+    steps: t.Steps = None,
+    batch_size: t.BatchSize = None,
+    input_scale: t.InputScale = None,
+    balanced: t.Balanced = False,
+    all_features: t.AllFeatures = False,
+    time_budget: t.TimeBudget = None,
     circuit: o.CircuitFile = None,
     inputs: o.Inputs = "x",
     qubits: o.Qubits = None,
@@ -64,14 +75,14 @@ def _assess(
     encoding: o.Encoding = None,
 ) -> None:
     request = o.Request.of(locals())
-    from wideqnn._cli.assess import assess
+    training = t.Training.of(locals())
+    from wideqnn._cli.forecast import print_diagnosis, print_forecast
 
-    assess(request, context.info_name == "diagnose", as_json, report)
+    command = print_diagnosis if context.info_name == "diagnose" else print_forecast
+    command(request, training, as_json, verbose, report)
 
 
-app.command(
-    "forecast", help="Tell what training a circuit on DATA would give, without training it."
-)(_assess)
+app.command("forecast", help="Tell what training a circuit on DATA would give.")(_assess)
 app.command("diagnose", help="Find what is wrong with a circuit for DATA, and what to change.")(
     _assess
 )
@@ -88,6 +99,15 @@ def train(
     seed: o.Seed = 0,
     as_json: o.Json = False,
     device: o.Device = o.DeviceName.cpu,
+    optimizer: t.Optimizer = None,
+    loss: t.Loss = None,
+    learning_rate: t.LearningRate = None,
+    steps: t.Steps = None,
+    batch_size: t.BatchSize = None,
+    input_scale: t.InputScale = None,
+    balanced: t.Balanced = False,
+    all_features: t.AllFeatures = False,
+    time_budget: t.TimeBudget = None,
     circuit: o.CircuitFile = None,
     inputs: o.Inputs = "x",
     qubits: o.Qubits = None,
@@ -105,9 +125,10 @@ def train(
 ) -> None:
     """Train a model on DATA, score it on the test rows, and save it."""
     request = o.Request.of(locals())
+    training = t.Training.of(locals())
     from wideqnn._cli.train import train_and_save
 
-    train_and_save(request, model, out, as_json)
+    train_and_save(request, training, model, out, as_json)
 
 
 @app.command()

@@ -40,7 +40,7 @@ Data = Annotated[
 Test = Annotated[
     str | None, Option(metavar="FILE", help="Test rows. By default a quarter of DATA is held out.")
 ]
-Seed = Annotated[int, Option(min=0, help="Chooses the test rows, the folds and the weights.")]
+Seed = Annotated[int, Option(min=0, help="Chooses the test rows and the initial weights.")]
 Device = Annotated[DeviceName, Option(help="Where to compute.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Report = Annotated[

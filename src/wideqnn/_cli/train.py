@@ -3,60 +3,71 @@
 from pathlib import Path
 
 from wideqnn import estimators
+from wideqnn._assessment.facts import Facts, fitted_facts
+from wideqnn._cli.forecast import assess_request
 from wideqnn._cli.options import Request
-from wideqnn._cli.request import open_request, print_json, print_lines
+from wideqnn._cli.request import Loaded, open_request, print_json, print_lines, print_notes
+from wideqnn._cli.training_options import Training
 from wideqnn._errors import InputError
+from wideqnn._estimators.base import Estimator
 from wideqnn._progress import show_progress
+from wideqnn._report import summary
 from wideqnn._storage.archive import is_model, save
 
-_FAMILIES = {"network": "QNN", "infinite": "InfiniteWidth", "mixture": "Mixture"}
+_FAMILIES = {"infinite": "InfiniteWidth", "mixture": "Mixture"}
 
 
-def train_and_save(request: Request, kind: str, out: Path, as_json: bool) -> None:
+def train_and_save(
+    request: Request, training: Training, kind: str, out: Path, as_json: bool
+) -> None:
     if (out.exists() and not is_model(out)) or not out.parent.is_dir():
         raise InputError(
             f"--out needs a new name, or an old model's, in a folder that exists; {out} is not."
         )
-    train, test, network, description = open_request(request)
-    classify = train.task == "classification"
-    own_expert = kind == "mixture" and not (request.circuit or request.qubits or request.layers)
-    if own_expert and request.memory:
+    loaded = open_request(request)
+    train, test = loaded.train, loaded.test
+    with show_progress():
+        if kind == "network":
+            estimator, promise = _train_network(request, loaded, training)
+        else:
+            estimator = _fit_other(request, loaded, training, kind)
+            promise = {}
+        estimator.table_places_ = train.places
+        save(estimator, out)
+        delivered = fitted_facts(estimator, train.frame, train.y, test.frame, test.y, promise)
+    facts = promise | delivered | loaded.description
+    facts |= {"model": kind, "out": str(out), "seed": request.seed}
+    if estimator.circuit is None:
+        facts |= {"circuit": "amplitude experts", "layers": None}
+    if as_json:
+        print_json(facts)
+        print_notes(text for _, text in summary.warning_lines(facts))
+    else:
+        print_lines(summary.delivery_lines(facts, type(estimator).__name__))
+
+
+def _train_network(request: Request, loaded: Loaded, training: Training) -> tuple[Estimator, Facts]:
+    """The network that `wideqnn forecast` answers for, and what that command says."""
+    assessment = assess_request(request, loaded, training)
+    promise = assessment.to_dict() | {f"promised_{assessment.metric}": assessment.score}
+    return assessment.estimator, promise
+
+
+def _fit_other(request: Request, loaded: Loaded, training: Training, kind: str) -> Estimator:
+    has_circuit = kind != "mixture" or request.circuit or request.qubits or request.layers
+    if request.memory and not has_circuit:
         raise InputError("--memory needs --circuit, --qubits or --layers for a mixture.")
-    family = getattr(estimators, _FAMILIES[kind] + ("Classifier" if classify else "Regressor"))
-    estimator = family(
-        None if own_expert else network,
+    train = loaded.train
+    role = "Classifier" if train.task == "classification" else "Regressor"
+    estimator = getattr(estimators, _FAMILIES[kind] + role)(
+        loaded.network if has_circuit else None,
         rescale=request.rescale,
         keep=train.keep,
         random_state=request.seed,
         device=str(request.device),
     )
-    with show_progress():
-        score = estimator.fit(train.frame, train.y).score(test.frame, test.y)
-    estimator.table_places_ = train.places
-    save(estimator, out)
-    metric, name = ("accuracy", "accuracy") if classify else ("r2", "R²")
-    if own_expert:
-        network, description = (
-            estimator.model_.network,
-            description | {"circuit": "amplitude experts", "layers": None},
-        )
-    if as_json:
-        sizes = {"train_rows": len(train.y), "test_rows": len(test.y), "qubits": network.num_qubits}
-        print_json(
-            description
-            | sizes
-            | {"model": kind, f"test_{metric}": score, "out": str(out), "seed": request.seed}
-        )
-        return
-    print_lines(
-        [
-            ("Data", f"{request.data}: {len(train.y):,} training and {len(test.y):,} test rows"),
-            ("Target", f"{train.target}, by {train.task}"),
-            (
-                "Model",
-                f"{family.__name__}: {description['circuit']}, {network.num_qubits:,} qubits",
-            ),
-            (f"Test {name}", f"{score:.3f}"),
-            ("Saved to", str(out)),
-        ]
-    )
+    for option, (name, value) in training.given().items():
+        if name not in estimator.get_params() or name == "optimizer":
+            raise InputError(f"{option} does not apply to a {train.task} by --model {kind}.")
+        estimator.set_params(**{name: value})
+    return estimator.fit(train.frame, train.y)

@@ -1,61 +1,90 @@
-"""Candidate circuits ranked by their forecasts."""
+"""Candidate circuits, ranked by what training them would give."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn import _progress
-from wideqnn._checks import real_array
-from wideqnn._circuit.circuit import Circuit
+from wideqnn._data.preparation import CircuitLike, prepare, warn_of
+from wideqnn._data.targets import Task
 from wideqnn._errors import InputError, TooCostlyError
-from wideqnn._forecast.coding import Standardiser, class_targets, holds_classes
-from wideqnn._forecast.tuning import best_scale, forecast_at
-from wideqnn._models.network import Network
+from wideqnn._recipe.method import Method
+from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.recipe import choose_recipe
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NOT_JUDGED = {"error": math.nan, "input_scale": math.nan, "best_time": math.nan, "trusted": False}
 
 
 def compare(
-    candidates: Mapping[str, Network | Circuit],
-    X: Any,
-    y: Any,
+    candidates: Mapping[str, CircuitLike],
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    task: str | None = None,
+    task: Task | None = None,
     tune: bool = True,
+    rescale: bool = True,
+    keep: Collection[str | int] = (),
     seed: int = 0,
-) -> Any:
-    """Rank networks on one data set by one trained network's cross-validated error, best first.
+) -> "pd.DataFrame":
+    """Rank circuits on one data set by one trained network's validated error, best first.
 
-    `task` is "classification" or "regression"; by default text, two values or a few whole numbers
-    are classes. Each network is centred and normalised. With `tune`, X is
-    standardised and each gets its own best multiple of it. Returns a DataFrame by name: `rank`,
-    `error` as a share of the targets' variance, `input_scale`, `best_time`, `trusted`, `qubits`,
-    `weights` and `note`. A circuit that is too costly comes last, with the reason.
+    Each gets the recipe that `wq.assess` and the QNN estimators would give it. The error is the
+    forecast's where its limit holds, and that of short runs of real training elsewhere.
+
+    Parameters
+    ----------
+    candidates : dict
+        By name, a `Circuit`, a `Network`, or a function of the number of inputs that returns one.
+    X : array_like or DataFrame of shape (n, features)
+        The rows.
+    y : array_like of shape (n,) or (n, targets)
+        Their labels or quantities.
+    task : {"classification", "regression"}, optional
+        By default text, two values or a few whole numbers are classes.
+    tune : bool
+        Whether each circuit gets its own input scale. If not, X is used as it is.
+    rescale : bool
+        Whether to standardise X. Switching it off has the same effect as `tune=False`.
+    keep : collection of str
+        Columns of a DataFrame to use even if they look like identifiers.
+    seed : int
+        It has no effect: validation always takes the same folds, as in the estimators.
+
+    Returns
+    -------
+    DataFrame
+        By name: `rank`, `error` as a share of the targets' variance, `input_scale`, `best_time`,
+        `trusted` (whether the limit holds, so that the forecast gave the error), `qubits`, `weights`
+        and `note`. A circuit that is too costly comes last, with the reason.
+
+    Examples
+    --------
+    >>> import numpy as np, wideqnn as wq
+    >>> X = np.random.default_rng(0).normal(size=(40, 2))
+    >>> rings = {f"{layers} layers": wq.circuits.brickwork(200, layers, 2) for layers in (1, 3)}
+    >>> wq.compare(rings, X, X[:, 0] * X[:, 1] > 0).index[0]
+    '3 layers'
     """
     import pandas as pd
 
     if not isinstance(candidates, Mapping) or not candidates:
         raise InputError('compare needs a dict of networks by name, such as {"ring": net}.')
-    if task not in (None, "classification", "regression"):
-        raise InputError(f'task must be "classification" or "regression", not {task!r:.80}.')
-    y = np.asarray(y)
-    y = np.array(y.tolist()) if y.dtype == object else y
-    classify = y.ndim == 1 and (holds_classes(y) if task is None else task == "classification")
+    rescale = rescale and tune
+    warn_of(prepare(X, y, task=task, rescale=rescale, keep=keep).train.notes)
     rows = {}
     with _progress.task("Comparing") as report:
-        for name, candidate in candidates.items():
-            network = candidate if isinstance(candidate, Network) else Network(candidate)
-            row: dict[str, Any] = {
-                "error": math.nan,
-                "input_scale": math.nan,
-                "best_time": math.nan,
-                "trusted": False,
-            }
-            row |= {"qubits": network.num_qubits, "weights": network.num_weights, "note": ""}
+        for name, circuit in candidates.items():
             try:
-                rows[name] = row | _assess(network, X, y, classify, tune, seed)
-            except TooCostlyError as error:
-                rows[name] = row | {"note": str(error)}
+                prepared = prepare(X, y, circuit, task=task, rescale=rescale, keep=keep)
+                assert prepared.network is not None
+                problem = Problem(prepared.network, prepared.train.X, prepared.train.targets)
+                rows[name] = _judged(problem.in_canonical_order(), None if rescale else 1.0)
             except InputError as error:
                 raise type(error)(f"{name}: {error}") from None
             report(len(rows) / len(candidates))
@@ -64,27 +93,25 @@ def compare(
     return table
 
 
-def _assess(
-    network: Network, X: Any, y: Any, classify: bool, tune: bool, seed: int
-) -> dict[str, Any]:
-    X = network._inputs(X)
-    if y.shape[:1] != (len(X),):
-        raise InputError(f"y has shape {y.shape}, but X has {len(X)} rows.")
-    if classify:
-        labels, classes = np.unique(y, return_inverse=True)
-        targets = class_targets(classes, len(labels), network.num_outputs)
-    else:
-        targets = real_array(y, "y").reshape(len(X), -1)
-        targets = Standardiser.of(targets)(targets)
-    if not targets.var(axis=0).any():
+def _judged(problem: Problem, input_scale: float | None) -> dict[str, Any]:
+    if not problem.targets.var(axis=0).any():
         raise InputError("y has only one class or value, so there is nothing to learn.")
-    X = Standardiser.of(X)(X) if tune else X
-    scale = best_scale(network, X, targets, seed) if tune else 1.0
-    forecast = forecast_at(network, scale * X, targets, seed)
+    sizes = {"qubits": problem.network.num_qubits, "weights": problem.network.num_weights}
+    try:
+        recipe = choose_recipe(problem, Method(), input_scale)
+    except TooCostlyError as error:
+        return _NOT_JUDGED | sizes | {"note": str(error)}
+    notes = [] if recipe.input_map is None else [f"The features are {recipe.input_map.effect}."]
+    trusted = recipe.verdict is not None and recipe.verdict.trusted
+    if recipe.chosen_by == "training":
+        notes.append("The error is that of real training.")
+    elif recipe.verdict is not None:
+        notes += recipe.verdict.reasons
     return {
-        "error": forecast.validation.errors.min() / targets.var(axis=0).mean(),
-        "input_scale": scale,
-        "best_time": forecast.best_time,
-        "trusted": forecast.verdict.trusted,
-        "note": " ".join(forecast.verdict.reasons),
+        "error": recipe.error,
+        "input_scale": recipe.input_scale,
+        "best_time": recipe.time,
+        "trusted": trusted,
+        **sizes,
+        "note": " ".join(notes),
     }

@@ -1,33 +1,42 @@
 """Findings from the variances of the gradients."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Bools, Floats
-from wideqnn._diagnosis.findings import Finding
+from wideqnn._diagnosis.findings import Finding, some_of
 from wideqnn._errors import InputError, TooCostlyError
 from wideqnn._kernels.sampled import Sampling
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 
-ROWS, _MOST_ROWS = 8, 64  # on which variances are averaged
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS = 8  # on which variances are averaged
+_MOST_ROWS = 64
 _ROUGH = Sampling(rtol=0.1)
 _VANISHING = 1e-3
-_DEAD = 1e-14  # of the largest variance: rounding error
+_DEAD = 1e-14  # of the largest variance, which is rounding error
 _MOST_SHOTS = 1e5
-_FASTEST_POWER = -2.0  # a fall steeper than this counts as exponential
+_FASTEST_POWER = -2.0  # A fall steeper than this counts as exponential.
+_HELPFUL = 4.0  # the factor by which another observable must raise the variance
 
 
-def weight_variances(network: Network, X: Floats) -> Floats:
-    """Of each weight's gradient, (P,), as a mean over some rows and the largest over outputs."""
-    moments = network._core.moments("auto", _ROUGH)
-    return moments.gradient_variance(_telling_rows(X), 1 / network.norm).mean(axis=0).max(axis=0)
+def weight_variances(network: Network, X: Floats, tries_exact: bool = True) -> Floats:
+    """The variance of each weight's gradient, (P,): a mean over rows, the largest over outputs."""
+    method = "auto" if tries_exact else "sample"
+    variances = function_of(network).gradient_variance(_telling_rows(X), method, _ROUGH)
+    return variances.value.mean(axis=0).max(axis=0)
 
 
 def _telling_rows(X: Floats) -> Floats:
     """A few random rows, and more until each feature that varies does so among them."""
-    chosen = np.random.default_rng(0).permutation(len(X))[:ROWS].tolist()
+    chosen = np.random.default_rng(0).permutation(len(X))[:_ROWS].tolist()
     for column in X.T:
         if len(chosen) < _MOST_ROWS and not np.ptp(column[chosen]) and np.ptp(column):
             chosen.append(int(np.argmax(column != column[chosen[0]])))
@@ -40,87 +49,119 @@ def are_dead(variances: Floats) -> Bools:
 
 def _in_plain_units(network: Network, variances: Floats) -> float:
     """The largest variance, for an observable whose largest coefficient is 1, per radian²."""
-    core = network._core
-    rates, unit = (
-        np.abs(core.program.rate[core.program.column >= 0]),
-        np.abs(core.observables.coefficients),
-    )
-    if not len(rates) or not len(unit):
+    function = function_of(network)
+    program = function.computation.program
+    rates = np.abs(program.rate[program.column >= 0])
+    coefficients = np.abs(function.observables.coefficients)
+    if not len(rates) or not len(coefficients):
         return 0.0
-    return float(variances.max() * (network.norm / unit.max() / np.median(rates)) ** 2)
+    return float(variances.max() * (network.norm / coefficients.max() / np.median(rates)) ** 2)
 
 
-def gradient_trend(family: Callable[[int], Network], sizes: Sequence[int], X: Any = None) -> Any:
-    """How gradients shrink over networks `family(size)`, where size is a width or a depth.
+def gradient_trend(
+    family: Callable[[int], Network],
+    sizes: Sequence[int],
+    X: ArrayLike | Callable[[int], ArrayLike] | None = None,
+) -> "pd.DataFrame":
+    """Measure how gradients shrink over a family of networks, to find a barren plateau.
 
-    Returns a DataFrame by size with `variance`, the largest of any weight's gradient for unit
-    coefficients; `exact`; and `power`, the slope on logarithmic axes from the size before. A power
-    that keeps steepening is a barren plateau. X may be a function of the size.
+    Parameters
+    ----------
+    family : callable
+        Returns the network of a size, which may be a width or a depth.
+    sizes : sequence of int
+        At least two different sizes.
+    X : array_like of shape (n, d), or callable, optional
+        The inputs, or a function of the size that returns them.
+
+    Returns
+    -------
+    DataFrame
+        By size: `variance`, the largest of any weight's gradient for unit coefficients; `exact`;
+        and `power`, the slope on logarithmic axes from the size before. A power that keeps
+        steepening is a barren plateau.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> def family(qubits):
+    ...     return wq.Network(wq.circuits.brickwork(qubits, 2, 0), wq.Projector("0" * qubits))
+    >>> bool(wq.gradient_trend(family, [4, 8, 16])["power"][16] < -2)
+    True
     """
     import pandas as pd
 
     if len(sizes := sorted(set(sizes))) < 2:
         raise InputError(f"A trend needs at least two different sizes, not {sizes}.")
-    networks = {size: family(size) for size in sizes}
-    variances = [
-        _in_plain_units(
-            network, weight_variances(network, network._inputs(X(size) if callable(X) else X))
-        )
-        for size, network in networks.items()
-    ]
+    variances = []
+    exact = []
+    for size in sizes:
+        network = family(size)
+        rows = shapes_of(network).read_inputs(X(size) if callable(X) else X)
+        variances.append(_in_plain_units(network, weight_variances(network, rows)))
+        exact.append(function_of(network).has_exact_kernels)
     powers = np.diff(np.log(np.maximum(variances, 1e-300))) / np.diff(np.log(sizes))
-    exact = [network._core.refusal() is None for network in networks.values()]
-    return pd.DataFrame(
-        {"variance": variances, "exact": exact, "power": [np.nan, *powers]},
-        pd.Index(sizes, name="size"),
-    )
+    columns = {"variance": variances, "exact": exact, "power": [np.nan, *powers]}
+    return pd.DataFrame(columns, pd.Index(sizes, name="size"))
 
 
-def vanishing_gradients(network: Network, variances: Floats, trend: Any) -> Finding:
+def vanishing_gradients(
+    network: Network, X: Floats, variances: Floats, trend: "pd.DataFrame | None"
+) -> Finding:
     size = _in_plain_units(network, variances)
-    message, fired = (
-        f"The largest gradient has variance {size:.2g}, for unit coefficients and angles.",
-        size < _VANISHING,
-    )
+    message = f"The largest gradient has variance {size:.2g}, for unit coefficients and angles."
+    fired = size < _VANISHING
     if trend is not None:
-        power, sizes = trend["power"].iloc[-1], trend.index[-2:]
+        power = trend["power"].iloc[-1]
         fired = fired or power < _FASTEST_POWER
-        message += f" From size {sizes[0]} to {sizes[1]} it goes as size^{power:.1f}."
-    return Finding(
-        "vanishing gradients",
-        bool(fired),
-        size,
-        message,
-        "Use fewer layers, or a sum of local terms as the observable.",
+        message += f" From size {trend.index[-2]} to {trend.index[-1]} it goes as size^{power:.1f}."
+    remedy = _gradient_remedy(network, X, size) if fired else ""
+    return Finding("vanishing gradients", bool(fired), size, message, remedy)
+
+
+def _gradient_remedy(network: Network, X: Floats, size: float) -> str:
+    """A local observable is advised only if it gives this very circuit larger gradients."""
+    function = function_of(network)
+    if not function.has_default_observable:
+        local = Network(network.circuit, init=function.computation.init, budget=network.budget)
+        try:
+            local_size = _in_plain_units(local, weight_variances(local, X, tries_exact=False))
+        except TooCostlyError:
+            local_size = 0.0
+        if local_size > _HELPFUL * size:
+            return (
+                f"Measure a sum of local terms: the sum of Z gives a variance of {local_size:.2g}."
+            )
+    return (
+        "A sum of local terms does no better, so the cause lies in the gates or the noise. "
+        "wq.gradient_trend over the number of layers shows whether fewer would help."
     )
 
 
 def dead_weights(network: Network, variances: Floats) -> Finding:
     dead = np.flatnonzero(are_dead(variances))
-    names = ", ".join(network._core.circuit.name_of(weight) for weight in dead[:5]) + ", …" * (
-        len(dead) > 5
-    )
-    message = f"{len(dead):,} of {network.num_weights:,} weights have no gradient" + (
-        f": {names}." if len(dead) else "."
-    )
+    message = f"{len(dead):,} of {network.num_weights:,} weights have no gradient"
+    if len(dead):
+        names = network.weight_names
+        message += f": {some_of([names[weight] for weight in dead])}"
     remedy = (
-        "Remove them, or turn their axes: a first or last RZ does nothing, nor does a gate "
-        "outside every light cone."
+        "Remove them, which changes no value on these rows. A first or last RZ does nothing, nor "
+        "does a gate outside every light cone."
     )
-    return Finding("dead weights", len(dead) > 0, float(len(dead)), message, remedy)
+    return Finding("dead weights", len(dead) > 0, float(len(dead)), message + ".", remedy)
 
 
 def shots_needed(network: Network, X: Floats, variance: float, shots: int | None) -> Finding:
-    remedy = "Use more shots, fewer layers, or a more local observable."
     try:
         noise = float(network.shot_variance(network.init(0, size=4), X[:4]).mean())
     except TooCostlyError:
         return Finding(
-            "shots", False, np.nan, "The variance of one shot is too costly to compute.", remedy
+            "shots", False, np.nan, "The variance of one shot is too costly to find.", ""
         )
-    needed = 100 * noise / variance
+    needed = 100 * noise / max(variance, 1e-200)
     message = (
         f"On hardware, a value needs {needed:,.0f} shots for its noise to be a tenth of its "
         "spread over the weights."
     )
+    remedy = f"Allow {math.ceil(needed):,} shots for each value."
     return Finding("shots", needed > (shots or _MOST_SHOTS), needed, message, remedy)

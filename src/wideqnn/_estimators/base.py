@@ -13,22 +13,31 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, column_or_1d, validate_data
 
-from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._arrays import Array, Floats
 from wideqnn._data.features import Features, as_table, is_frame
 from wideqnn._data.preparation import CircuitLike, Prepared, labelled_rows, prepare, warn_of
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, has_label
 from wideqnn._errors import InputError
 from wideqnn._estimators.calibration import Calibration
+from wideqnn._estimators.weights import (
+    ClassWeight,
+    weighted_rows,
+    with_class_weights,
+)
 from wideqnn._models.network import Network
+from wideqnn._recipe.limit import HeldOut
+from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.scores import classes_of
 
 _BLOCK_ROWS = 2048  # Predictions are made in blocks, so that their memory does not grow with X.
 
 
-class HeldOut(NamedTuple):
-    """Outputs (m, columns) on some training rows, from a model that was not trained on them."""
+class Fitting(NamedTuple):
+    """A fit that has begun. The problem's rows are the prepared ones in a canonical order."""
 
-    rows: Ints
-    outputs: Floats
+    prepared: Prepared
+    problem: Problem
+    seed: int
 
 
 class Estimator(BaseEstimator, ABC):
@@ -46,13 +55,17 @@ class Estimator(BaseEstimator, ABC):
     random_state: int | np.random.RandomState | None
     device: str
 
+    features_: Features
+    target_: Any
     # Set by `wideqnn train`: where each column stood in the table, and then the table's width.
     table_places_: list[int] | None = None
 
     @abstractmethod
-    def _fit_targets(
-        self, given: Network | None, X: Floats, targets: Floats, seed: int
-    ) -> HeldOut | None:
+    def _default_network(self, inputs: int) -> Network:
+        """The network to use if the user gives no circuit."""
+
+    @abstractmethod
+    def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
         """Fit the model. A classifier returns held-out outputs, to calibrate its probabilities."""
 
     @abstractmethod
@@ -85,17 +98,6 @@ class Estimator(BaseEstimator, ABC):
             What the network gives for targets that are ±1 for classes, or standardised quantities.
         """
         return in_blocks(self._outputs, self._inputs(X))
-
-    def _fit(self, X: ArrayLike, y: ArrayLike) -> tuple[Prepared, HeldOut | None]:
-        X, y = self._checked(X, y)
-        prepared = prepare(X, y, self.circuit, task=self.task, rescale=self.rescale, keep=self.keep)
-        warn_of(prepared.train.notes, stacklevel=3)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self.features_: Features = prepared.features
-        self.target_: Any = prepared.target
-        self.table_places_ = None
-        train = prepared.train
-        return prepared, self._fit_targets(prepared.network, train.X, train.targets, seed)
 
     def _checked(self, X: Any, y: Any) -> tuple[Any, Any]:
         """scikit-learn's own checks, on all but what a DataFrame may hold besides numbers."""
@@ -133,15 +135,13 @@ class Estimator(BaseEstimator, ABC):
             weights = np.asarray(weights)[has_label(y, self.target_)]
         return X, labels, weights
 
-    def _placed(self, network: Network) -> Network:
-        """A network that is on the GPU already stays there."""
-        return network if self.device == "cpu" else network.on(self.device)
-
 
 class Classifier(ClassifierMixin, Estimator):
     fitted_fields: ClassVar[tuple[str, ...]] = ("calibration_", "noise_")
     task = "classification"
     target_: Classes
+    class_weight: ClassWeight | None
+    calibration_: Calibration
     noise_: float
 
     @property
@@ -149,7 +149,7 @@ class Classifier(ClassifierMixin, Estimator):
         """The labels, in the order of the columns of `predict_proba`."""
         return self.target_.labels
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the classifier.
 
         Parameters
@@ -158,19 +158,18 @@ class Classifier(ClassifierMixin, Estimator):
             The training rows. A DataFrame may hold categories and missing cells.
         y : array_like of shape (n,)
             The labels. A DataFrame's rows that have none are left out.
+        sample_weight : array_like of shape (n,), optional
+            A factor on each row's loss. A weight of 2 counts as the row twice.
 
         Returns
         -------
         Classifier
             This estimator.
         """
-        prepared, held_out = self._fit(X, y)
-        classes = prepared.train.y
-        shares = np.bincount(classes) / len(classes)
-        if held_out is None:
-            self.calibration_ = Calibration(2 / max(self.noise_, 1e-3), np.zeros(len(shares)))
-        else:
-            self.calibration_ = Calibration.fit(held_out.outputs, classes[held_out.rows], shares)
+        fitting = begin_fit(self, *self._checked(X, y), sample_weight)
+        held_out = self._fit_targets(fitting)
+        assert held_out is not None
+        calibrate(self, fitting.problem, held_out)
         return self
 
     def decision_function(self, X: ArrayLike) -> Floats:
@@ -254,7 +253,7 @@ class Regressor(RegressorMixin, Estimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the regressor.
 
         Parameters
@@ -263,13 +262,15 @@ class Regressor(RegressorMixin, Estimator):
             The training rows. A DataFrame may hold categories and missing cells.
         y : array_like of shape (n,) or (n, targets)
             The quantities. A DataFrame's rows that lack one are left out.
+        sample_weight : array_like of shape (n,), optional
+            A factor on each row's loss. A weight of 2 counts as the row twice.
 
         Returns
         -------
         Regressor
             This estimator.
         """
-        self._fit(X, y)
+        self._fit_targets(begin_fit(self, *self._checked(X, y), sample_weight))
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
@@ -307,6 +308,41 @@ class Regressor(RegressorMixin, Estimator):
         """
         X, y, weights = self._scored_rows(X, y, sample_weight)
         return float(r2_score(y, self.predict(X), sample_weight=weights))
+
+
+def begin_fit(
+    estimator: Estimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+) -> Fitting:
+    """Prepare the rows, and give the estimator their coding."""
+    X, y, weights = weighted_rows(X, y, sample_weight)
+    prepared = prepare(
+        X, y, estimator.circuit, task=estimator.task, rescale=estimator.rescale, keep=estimator.keep
+    )
+    train = prepared.train
+    warn_of(train.notes, stacklevel=3)
+    if isinstance(estimator, Classifier):
+        assert isinstance(prepared.target, Classes)
+        weights = with_class_weights(weights, estimator.class_weight, prepared.target, train.y)
+    network = prepared.network or estimator._default_network(train.X.shape[1])
+    if estimator.device != "cpu":  # A network that is on the GPU already stays there.
+        network = network.on(estimator.device)
+    estimator.features_ = prepared.features
+    estimator.target_ = prepared.target
+    estimator.table_places_ = None
+    problem = Problem(network, train.X, train.targets, weights)
+    seed = int(check_random_state(estimator.random_state).randint(2**31 - 1))
+    return Fitting(prepared, problem.in_canonical_order(), seed)
+
+
+def calibrate(classifier: Classifier, problem: Problem, held_out: HeldOut) -> None:
+    """Fit the classifier's probabilities to outputs on rows that were held out."""
+    totals = np.bincount(classes_of(problem.targets), problem.weights)
+    held = problem.take(held_out.rows)
+    classifier.calibration_ = Calibration.fit(
+        held_out.outputs, classes_of(held.targets), totals / totals.sum(), held.weights
+    )
+    squares = np.square(held_out.outputs - held.targets).mean(axis=1)
+    classifier.noise_ = float(np.average(squares, weights=held.weights))
 
 
 def in_blocks(function: Callable[[Floats], Floats], X: Floats) -> Floats:

@@ -450,11 +450,6 @@ class Forecast:
         limit = describe_rate(self.max_learning_rate, len(self.X))
         return f"<Forecast from {len(self.X):,} rows; learning rates are stable below {limit}>"
 
-    # Until storage and the coupling bound use the public names.
-    _X = property(lambda self: self.X)
-    _arguments = property(lambda self: self.arguments())
-    _row_update = influence
-
     def _read_inputs(self, X: ArrayLike | None) -> Floats:
         return self._shapes.read_inputs(in_order(X, self._columns))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._forecast.coding import shuffled_ranks
+from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._forecast.factors import Factors, Projection
 from wideqnn._forecast.stopping import FOLDS, TIMES, Validation
 from wideqnn._kernels.sampled import Sampling

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._forecast.coding import shuffled_ranks
+from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._progress import task
 from wideqnn._training.schedules import Schedule, Spectrum
 
@@ -22,7 +22,11 @@ class Validation(NamedTuple):
 
     @property
     def best_time(self) -> float:
-        return float(self.times[np.argmax(self.errors <= _AS_GOOD * self.errors.min())])
+        return self.earliest_good_time(0.0)
+
+    def earliest_good_time(self, slack: float) -> float:
+        """The first whose error is about the least, or no more than `slack` above that."""
+        return float(self.times[np.argmax(self.errors <= _AS_GOOD * self.errors.min() + slack)])
 
     def error_at(self, time: float) -> float:
         return float(np.interp(time, self.times, self.errors))

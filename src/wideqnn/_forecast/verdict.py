@@ -11,7 +11,7 @@ from wideqnn._models.network_function import NetworkFunction
 # The first and last come from benchmarks/promises.py; docs/forecast.md has the evidence.
 FEWEST_INDEPENDENT = 12
 LARGEST_MEAN = 0.1  # in standard deviations
-LARGEST_MOVE = 1.0  # in radians
+LARGEST_MOVE = 1.2  # in radians
 
 _DRAWS = 48
 _ROWS = 4

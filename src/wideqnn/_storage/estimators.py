@@ -21,6 +21,7 @@ from wideqnn._errors import InputError
 from wideqnn._estimators.calibration import Calibration
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.model import Model
+from wideqnn._recipe.inputs import InputMap
 from wideqnn._storage.records import record_fields
 from wideqnn._training.schedules import read_lengths
 
@@ -135,7 +136,22 @@ def _check_model(estimator: Any) -> int:
         estimator.theta_ = np.ascontiguousarray(theta)
         copies = len(theta)
     _require(model.num_inputs == estimator.features_.num_inputs > 0 and copies, "model")
+    if (input_map := getattr(estimator, "input_map_", None)) is not None:
+        _check_input_map(input_map, model.num_inputs)
     return copies * model.num_outputs
+
+
+def _check_input_map(input_map: Any, inputs: int) -> None:
+    _require(isinstance(input_map, InputMap), "input_map_")
+    columns = input_map.columns
+    _require(_is_array(columns, (inputs,), "i"), "input_map_")
+    _require(0 <= columns.min() <= columns.max() < inputs, "input_map_")
+    shapes = {"low": (inputs,), "high": (inputs,)}
+    if input_map.mixing is not None:
+        shapes |= {"centre": (inputs,), "mixing": (inputs, inputs)}
+    for name, shape in shapes.items():
+        part = getattr(input_map, name)
+        _require(_is_array(part, shape) and np.isfinite(part).all(), "input_map_")
 
 
 def _check_classes(target: Any, calibration: Any, columns: int) -> None:

@@ -15,6 +15,7 @@ from wideqnn._data.features import Features
 from wideqnn._data.scaling import Scaling
 from wideqnn._data.targets import Classes, Quantities
 from wideqnn._estimators.calibration import Calibration
+from wideqnn._recipe.inputs import InputMap
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import Adam, GradientDescent
@@ -29,6 +30,7 @@ RECORDS: dict[str, type] = {
     "GaussNewton": GaussNewton,
     "GradientDescent": GradientDescent,
     "GradientFlow": GradientFlow,
+    "InputMap": InputMap,
     "Normal": Normal,
     "Quantities": Quantities,
     "Scaling": Scaling,

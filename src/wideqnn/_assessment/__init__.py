@@ -1,0 +1,1 @@
+"""The answer to "what would training give?", from raw rows to a page."""

@@ -1,0 +1,106 @@
+"""The paragraphs that the estimators' docstrings share."""
+
+import inspect
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_PARAGRAPHS = {
+    "circuit": """\
+circuit : Circuit, Network or callable, optional
+    The circuit, or a function of the number of inputs that returns one. By default it is
+    `wq.circuits.brickwork`. With one output, it is trained once for each class or quantity, but
+    once for two classes. Columns that bear its input names are matched to them.""",
+    "size": """\
+qubits : int
+    The width of the default circuit.
+layers : int
+    The depth of the default circuit.""",
+    "input_scale": """\
+input_scale : float, optional
+    The factor on the standardised features. By default it is validated on the training rows.""",
+    "time": """\
+time : float, optional
+    The training time η·t, which may be `math.inf`. By default it is cross-validated.""",
+    "training": """\
+optimizer : {"gauss-newton", "adam", "gd", "sgd"} or an optimiser, optional
+    By default it is `wq.GaussNewton`, which follows gradient descent in a few large steps. With a
+    name, the length of training is validated. An object such as `wq.Adam(0.01, 500)` is used as it is.
+loss : {"squared", "logistic", "softmax"} or callable, optional
+    By default it is the squared loss. The other two names are for classes. A function is as in
+    `wq.train`; it gets targets that are ±1 or standardised, and is trained by Adam.
+learning_rate : float, optional
+    The rate of a named optimiser, for a loss that is summed over rows. By default it is 0.02 for
+    Adam, and a quarter of the stable limit for gradient descent.
+steps : int, optional
+    The number of steps of a named optimiser, in place of a validated one.
+batch_size : int, optional
+    The rows in each step; by default all, or 32 for "sgd". Without an `optimizer`, any of these
+    three means gradient descent.
+max_steps : int
+    The most steps that validation may choose. A `wq.UnfinishedWarning` says if they run out.""",
+    "select_features": """\
+select_features : bool
+    Whether validation may give the circuit only the few features that matter, or decorrelated ones,
+    where that is much better. It never does with a given `input_scale`, or without `rescale`.""",
+    "expert": """\
+circuit : Circuit, Network or callable, optional
+    The expert, or a function of the number of inputs that returns one. By default it reads the
+    features as amplitudes, so that the mixture factors.
+experts : int
+    The number of experts.
+input_scale : float, optional
+    The factor on the standardised features. By default it is 0.5, or 0.7 / √features for the
+    default expert.
+optimizer : an optimiser, optional
+    By default it is Adam, stopped where a held-out fifth of the rows fares best.""",
+    "class_weight": """\
+class_weight : dict or "balanced", optional
+    A factor on the loss of each class, by label. "balanced" makes all classes weigh alike. The
+    probabilities are then those of the weighted classes.""",
+    "shared": """\
+rescale : bool
+    Whether to standardise each feature, and saturate it at its training range. Switch it off for
+    data that are already angles; the input scale is then 1 unless given.
+keep : collection of str
+    Columns of a DataFrame to use even if they look like identifiers.
+random_state : int, RandomState or None
+    Draws the initial weights and the batches. What validation chooses does not depend on it.
+device : {"cpu", "cuda"}
+    Where to compute.""",
+    "forecast_attributes": """\
+forecast_ : Forecast
+    The forecast, on the inputs as the circuit reads them.
+time_ : float
+    The training time.
+input_scale_ : float
+    The factor on the standardised features.
+input_map_ : InputMap or None
+    How the features were selected or decorrelated, if they were.""",
+    "trained_attributes": """\
+model_ : Model
+    The model that was trained.
+theta_ : ndarray of shape (copies, P)
+    The trained weights of each copy.
+optimizer_ : optimiser
+    The optimiser that was used.
+loss_curve_ : ndarray
+    The training loss at the start and after each step.
+input_scale_ : float
+    The factor on the standardised features.""",
+    "recipe_attributes": """\
+input_map_ : InputMap or None
+    How the features were selected or decorrelated, if they were.
+time_ : float
+    The time η·t, or η·steps, that training reached.""",
+    "class_attributes": """\
+noise_ : float
+    The outputs' squared error on held-out training rows.""",
+}
+
+
+def documented(cls: _Class) -> _Class:
+    """Fill the shared paragraphs into a class's docstring."""
+    if cls.__doc__:  # Python's -OO removes it.
+        cls.__doc__ = inspect.cleandoc(cls.__doc__).format_map(_PARAGRAPHS)
+    return cls

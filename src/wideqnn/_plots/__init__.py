@@ -1,0 +1,1 @@
+"""The drawing behind `wideqnn.plots` and the report."""

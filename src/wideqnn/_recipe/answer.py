@@ -1,0 +1,272 @@
+"""What a recipe gives on test rows: by the forecast, by real training, or by both."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._forecast.forecast import LOW_RANK, MOST_FULL_RANK
+from wideqnn._forecast.gaussian import Gaussian
+from wideqnn._forecast.verdict import Check, Verdict
+from wideqnn._models.model import Model, function_of
+from wideqnn._progress import task
+from wideqnn._recipe.limit import kernel_seconds, why_too_narrow
+from wideqnn._recipe.recipe import Recipe, Trained
+from wideqnn._recipe.scores import Scorer
+
+TIME_BUDGET = 15.0  # for real training, in the planner's estimated seconds on one core
+# These are multiples of the budget.
+_WITHOUT_A_FORECAST = 4.0  # for one seed, when nothing else can answer
+_MORE_SEEDS = (0.1, 0.5)  # for all the seeds, when the forecast agrees and when it does not
+_SEEDS = (10, 16)  # the most, likewise
+_FEWEST_SEEDS = 2  # without a forecast that agrees
+_FEWEST_ROWS = 50
+_KERNEL_SECONDS = 120.0
+
+_LARGEST_GAP = 0.02  # in the score, beyond two standard errors of the seeds' mean
+_LARGEST_ERROR_GAP = 0.04  # in the squared error, as a share of the targets' variance
+_DRAWS = (8, 400)  # of networks from the forecast, by how many values each has
+_DRAWN_VALUES = 10_000_000
+_MOST_JOINT_VALUES = 1000
+_FORECAST_SEEDS = 3  # The forecast's spread counts as that of this many more seeds.
+_BLOCK_VALUES = 1 << 22
+
+
+class Answer(NamedTuple):
+    """`outputs` (networks, rows, columns) are those of the networks behind the score."""
+
+    score: float
+    spread: float
+    is_from_training: bool
+    outputs: Floats
+    ensemble_score: float
+    forecast_score: float | None
+    trained_scores: tuple[float, ...]
+    trained_rows: int
+    trained: tuple[Trained, ...]  # The first has the seed. It may have only some of the parts.
+    verdict: Verdict
+    kernel_error: float | None
+    trial_gap: float | None
+
+
+class _Prediction(NamedTuple):
+    gaussian: Gaussian
+    outputs: Floats
+    score: float
+    spread: float
+    checks: tuple[Check, ...]
+
+
+def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_BUDGET) -> Answer:
+    """Real training answers whenever the budget allows it, and otherwise checks the forecast."""
+    obstacle = _why_no_forecast(recipe)
+    prediction = None if obstacle else _predict(recipe, scorer)
+    checks = prediction.checks if prediction else (Check("forecast", False, math.nan, obstacle),)
+    rows = len(recipe.problem.X)
+    first = None
+    if recipe.seconds > budget and prediction is not None:
+        trial, first = _partial_trial(recipe, scorer, prediction, seed, budget)
+        verdict = Verdict((trial, *checks))
+        if verdict or _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget:
+            return Answer(
+                prediction.score,
+                prediction.spread,
+                False,
+                prediction.outputs,
+                float(scorer.scores(prediction.gaussian.mean)),
+                prediction.score,
+                (),
+                0,
+                () if first is None else (first,),
+                verdict,
+                _kernel_error(prediction),
+                None if math.isnan(trial.value) else trial.value,
+            )
+        checks = (trial, *checks)
+    recipe = _affordable(recipe, _WITHOUT_A_FORECAST * budget)
+    is_whole = len(recipe.problem.X) == rows
+    first = recipe.finish(first, seed) if first and is_whole else recipe.train(seed)
+
+    trained, outputs = _train_more(recipe, scorer, first, seed, prediction, budget)
+    scores = scorer.scores(outputs)
+    gap = None
+    if prediction is not None and is_whole:
+        trial = _trial(prediction, scores, all(run.is_complete for run in trained))
+        checks = (trial, *prediction.checks)
+        gap = trial.value
+    verdict = Verdict(checks)
+    return Answer(
+        float(scores.mean()),
+        _spread(scorer.by_row(outputs), prediction.spread if prediction and verdict else None),
+        True,
+        outputs,
+        float(scorer.scores(outputs.mean(axis=0))),
+        prediction and prediction.score,
+        tuple(scores.tolist()),
+        len(recipe.problem.X),
+        tuple(trained),
+        verdict,
+        prediction and _kernel_error(prediction),
+        gap,
+    )
+
+
+def network_outputs(network: Model, theta: Floats, inputs: Floats) -> Floats:
+    """The outputs (n, columns) of the copies theta (copies, P), found in blocks of rows."""
+    function = function_of(network)
+    step = max(_BLOCK_VALUES // (len(theta) * function.num_outputs), 1)
+    starts = range(0, max(len(inputs), 1), step)
+    return np.vstack([np.hstack(function.values(theta, inputs[i : i + step])) for i in starts])
+
+
+def _why_no_forecast(recipe: Recipe) -> str:
+    if recipe.time is None:
+        return "The forecast covers only plain gradient steps on the squared loss."
+    if reason := why_too_narrow(recipe.problem):
+        return reason
+    rows = len(recipe.problem.X)
+    entries = rows * (rows if rows <= MOST_FULL_RANK else LOW_RANK)
+    if not recipe.has_forecast or kernel_seconds(recipe.problem, entries) > _KERNEL_SECONDS:
+        return "For this circuit a forecast would cost more than real training."
+    return ""
+
+
+def _predict(recipe: Recipe, scorer: Scorer) -> _Prediction:
+    """Draw trained networks from the forecast, and score them as real ones are scored."""
+    assert recipe.time is not None
+    forecast = recipe.forecast
+    inputs = recipe.inputs(scorer.X)
+    gaussian = forecast.predict(inputs, recipe.time)
+    draws = int(np.clip(_DRAWN_VALUES // gaussian.mean.size, *_DRAWS))
+    most_rows = _MOST_JOINT_VALUES // recipe.network.num_outputs
+    if len(inputs) <= most_rows:
+        outputs = gaussian.sample(draws, seed=0)
+        spread = scorer.scores(outputs).std()
+    else:
+        # The mean score needs no correlations between rows. The spread does, so it takes fewer.
+        rng = np.random.default_rng(0)
+        outputs = rng.normal(gaussian.mean, gaussian.std, (draws, *gaussian.mean.shape))
+        rows = rng.permutation(len(inputs))[:most_rows]
+        joint = forecast.predict(inputs[rows], recipe.time).sample(_DRAWS[1], rng)
+        by_row = scorer.by_row(joint, rows)
+        independent = by_row.var(axis=0).mean()
+        shared = max(by_row.mean(axis=1).var() - independent / len(rows), 0)
+        spread = math.sqrt(shared + independent / len(inputs))
+    checks = forecast.verdict_at(recipe.time).checks
+    return _Prediction(
+        gaussian, outputs, float(scorer.scores(outputs).mean()), float(spread), checks
+    )
+
+
+def _kernel_error(prediction: _Prediction) -> float:
+    return float(np.sqrt(np.mean(prediction.gaussian.kernel_error**2)))
+
+
+def _least_seconds(recipe: Recipe) -> float:
+    """For one seed on the fewest rows that tell anything."""
+    rows = min(_FEWEST_ROWS, len(recipe.problem.X))
+    return recipe.steps * recipe.method.step_seconds(recipe.problem, rows)
+
+
+def _affordable(recipe: Recipe, seconds: float) -> Recipe:
+    """The recipe on as many rows as one seed can be trained on in this time."""
+    problem = recipe.problem
+    rows = len(problem.X)
+    while (
+        rows > _FEWEST_ROWS and recipe.steps * recipe.method.step_seconds(problem, rows) > seconds
+    ):
+        rows = max(int(0.8 * rows), _FEWEST_ROWS)
+    return recipe if rows == len(problem.X) else recipe.on_rows(rows)
+
+
+def _train_more(
+    recipe: Recipe,
+    scorer: Scorer,
+    first: Trained,
+    seed: int,
+    prediction: _Prediction | None,
+    budget: float,
+) -> tuple[list[Trained], Floats]:
+    """Add seeds while they are cheap. More are needed where no forecast vouches for the spread."""
+    inputs = recipe.inputs(scorer.X)
+    trained = [first]
+    outputs = [network_outputs(recipe.network, first.theta, inputs)]
+    steps = recipe.method.given_steps or np.mean([len(curve.times) for curve in first.curves])
+    seconds = recipe.seconds * steps / recipe.steps
+    with task("Training other seeds") as report:
+        while True:
+            scores = scorer.scores(np.array(outputs))
+            is_vouched = prediction is not None and all(
+                check.passed for check in (_trial(prediction, scores, True), *prediction.checks)
+            )
+            kind = 0 if is_vouched else 1
+            fewest = 1 if is_vouched else _FEWEST_SEEDS
+            wanted = int(np.clip(_MORE_SEEDS[kind] * budget / seconds, fewest, _SEEDS[kind]))
+            if len(trained) >= wanted:
+                return trained, np.array(outputs)
+            report(len(trained) / wanted)
+            trained.append(
+                recipe.train(int(np.random.default_rng([seed, len(trained)]).integers(2**62)))
+            )
+            outputs.append(network_outputs(recipe.network, trained[-1].theta, inputs))
+
+
+def _spread(by_row: Floats, forecast_spread: float | None) -> float:
+    """The standard deviation of the score between seeds, from what each earned on each row."""
+    seeds, rows = by_row.shape
+    squares = seeds * by_row.mean(axis=1).var()
+    if forecast_spread is not None:
+        squares += _FORECAST_SEEDS * forecast_spread**2
+        return math.sqrt(squares / (seeds - 1 + _FORECAST_SEEDS))
+    # A few seeds may score alike by luck. How they differ on single rows then gives a floor.
+    return math.sqrt(max(squares / (seeds - 1), by_row.var(axis=0, ddof=1).mean() / rows))
+
+
+def _trial(prediction: _Prediction, scores: Floats, is_complete: bool) -> Check:
+    gap = abs(prediction.score - float(scores.mean()))
+    allowed = _LARGEST_GAP + 2 * prediction.spread / math.sqrt(len(scores))
+    early = "" if is_complete else " ran out of steps, and"
+    message = (
+        f"Real training{early} scored {scores.mean():.3f}, where the forecast gives "
+        f"{prediction.score:.3f}."
+    )
+    return Check("trial", gap <= min(allowed, 3 * _LARGEST_GAP), gap, message)
+
+
+def _partial_trial(
+    recipe: Recipe, scorer: Scorer, prediction: _Prediction, seed: int, budget: float
+) -> tuple[Check, Trained | None]:
+    """Train some of the copies or, if one is too costly, one copy on some of the rows.
+
+    Fewer rows move the angles less, so the second kind cannot overrule a rule of thumb.
+    """
+    parts = recipe.method.parts(recipe.problem)
+    if _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget * len(parts):
+        message = "No real networks were trained to check it, as that would take too long."
+        return Check("no trial", True, math.nan, message), None
+    count = max(int(len(parts) * budget / recipe.seconds), 1)
+    small = _affordable(recipe, len(parts) * budget)
+    inputs = recipe.inputs(scorer.X)
+    gaussian = (
+        prediction.gaussian if small is recipe else small.forecast.predict(inputs, small.time)
+    )
+    trained = small.train(seed, slice(count))
+    columns = slice(parts[count - 1].columns.stop)
+    targets = scorer.targets[:, columns]
+    squares = np.square(network_outputs(recipe.network, trained.theta, inputs) - targets)
+    real = float(squares.mean()) / recipe.problem.variance
+    squares = np.square(gaussian.mean[:, columns] - targets) + np.square(gaussian.std[:, columns])
+    expected = float(squares.mean()) / recipe.problem.variance
+    what = [f"{count} of the {len(parts)} copies"] * (len(parts) > 1)
+    what += [f"{len(small.problem.X):,} of the {len(recipe.problem.X):,} rows"] * (
+        small is not recipe
+    )
+    message = (
+        f"Real training on {' and '.join(what) or 'all the rows'} left {real:.1%} of the targets' "
+        f"variance unexplained, where the forecast gives {expected:.1%}."
+    )
+    gap = abs(real - expected)
+    if small is recipe:
+        return Check("trial", gap <= _LARGEST_ERROR_GAP, gap, message), trained
+    return Check("small trial", gap <= _LARGEST_ERROR_GAP, gap, message), None

@@ -1,0 +1,186 @@
+"""The user's wishes about the optimiser and the loss, and training by them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._checks import positive_number, whole_number
+from wideqnn._errors import InputError
+from wideqnn._models.copies import Copies
+from wideqnn._models.model import function_of
+from wideqnn._models.network import Network
+from wideqnn._recipe.problem import Problem
+from wideqnn._training.flow import GradientFlow
+from wideqnn._training.gauss_newton import GaussNewton, gauss_newton_step_seconds
+from wideqnn._training.optimizers import Adam, GradientDescent, Optimizer, State
+from wideqnn._training.record import Run
+from wideqnn._training.train import train
+
+OptimizerName = Literal["gauss-newton", "adam", "gd", "sgd"]
+LossLike = Literal["squared", "logistic", "softmax"] | Callable[[Floats, Floats], Any]
+
+MOST_STEPS = 1000
+_NAMES = ("gauss-newton", "adam", "gd", "sgd")
+_LOSSES = ("squared", "logistic", "softmax")
+_ADAM_RATE = 0.02
+_SGD_BATCH = 32
+_CALL_SECONDS = 1e-4  # of Python's own work for one gradient
+_FLOW_GRADIENTS = 2000  # a guess for an optimiser that does not say how many steps it takes
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to train. Whatever is None is chosen by validation."""
+
+    optimizer: Optimizer | OptimizerName | None = None
+    loss: LossLike | None = None
+    learning_rate: float | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    max_steps: int = MOST_STEPS
+
+    def __post_init__(self) -> None:
+        whole_number(self.max_steps, "max_steps", minimum=1)
+        if self.learning_rate is not None:
+            positive_number(self.learning_rate, "learning_rate")
+        for name in ("steps", "batch_size"):
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), name, minimum=1)
+        if not (self.loss is None or callable(self.loss) or self.loss in _LOSSES):
+            raise InputError(
+                f"loss must be a function or one of {', '.join(_LOSSES)}, not {self.loss!r:.80}."
+            )
+        if not (isinstance(self.optimizer, Optimizer | None) or self.optimizer in _NAMES):
+            raise InputError(
+                f"optimizer must be one of {', '.join(_NAMES)}, or an object such as "
+                f"wq.Adam(0.01, 500), not {self.optimizer!r:.80}."
+            )
+        if self._sets_steps and self.name in (None, "gauss-newton"):
+            raise InputError(
+                "A learning rate, steps and a batch size go with the optimiser adam, gd or sgd, "
+                f"given by its name, and not with {self.optimizer}."
+            )
+
+    @property
+    def _sets_steps(self) -> bool:
+        return (self.learning_rate, self.steps, self.batch_size) != (None, None, None)
+
+    @property
+    def name(self) -> OptimizerName | None:
+        """The optimiser's name, or None if the user gave a whole one."""
+        if self.optimizer is not None:
+            return None if isinstance(self.optimizer, Optimizer) else self.optimizer
+        if self._sets_steps:
+            return "gd"
+        return "adam" if callable(self.loss) else "gauss-newton"
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is the gradient flow of the squared loss, to a time that is ours to choose."""
+        return self.name == "gauss-newton" and self.loss in (None, "squared")
+
+    @property
+    def has_length(self) -> bool:
+        """Whether the user has said when training ends."""
+        return self.name is None or self.steps is not None
+
+    def stepper(self, problem: Problem, steps: int) -> Optimizer:
+        """The optimiser for any name but "gauss-newton", or the user's own."""
+        if isinstance(self.optimizer, Optimizer):
+            return self.optimizer
+        steps = self.steps or steps
+        if self.name == "adam":
+            return Adam(self.learning_rate or _ADAM_RATE, steps, batch_size=self.batch_size)
+        # Half of 1 / λmax leaves room for a kernel that grows, and for the noise of batches.
+        rate = self.learning_rate or problem.stable_rate(problem.network.init(0, size=4)) / 2
+        return GradientDescent(rate, steps, batch_size=self._batch_size)
+
+    @property
+    def _batch_size(self) -> int | None:
+        if isinstance(self.optimizer, Optimizer):
+            return getattr(self.optimizer, "batch_size", None)
+        return self.batch_size or (_SGD_BATCH if self.name == "sgd" else None)
+
+    @property
+    def takes_large_steps(self) -> bool:
+        return self.name == "gauss-newton" or isinstance(self.optimizer, GaussNewton)
+
+    @property
+    def given_steps(self) -> int | None:
+        """How many steps the user has asked for, or a guess at a gradient flow's."""
+        if self.name is not None or self.takes_large_steps:
+            return self.steps
+        return getattr(self.optimizer, "steps", _FLOW_GRADIENTS)
+
+    def step_seconds(self, problem: Problem, rows: int) -> float:
+        """The planner's estimate of one step for all the copies. It never reads a clock."""
+        if self.takes_large_steps:
+            parts = self.parts(problem)
+            model, _, loss = parts[0]
+            loss = "squared" if callable(loss) else loss
+            return len(parts) * gauss_newton_step_seconds(function_of(model), rows, loss)
+        seconds = function_of(problem.network).gradient_seconds(min(self._batch_size or rows, rows))
+        return _CALL_SECONDS + 1.5 * problem.copies * seconds
+
+    def parts(self, problem: Problem) -> list["Part"]:
+        """The copies that must be, or are best, trained together."""
+        columns = problem.targets.shape[1]
+        loss = self.loss or "squared"
+        if loss == "softmax" and columns == 1:
+            loss = "logistic"
+        if problem.copies > 1 and self.takes_large_steps and loss in ("squared", "logistic"):
+            model = Copies(problem.network, 1)  # Each copy then chooses its own steps.
+            return [Part(model, slice(copy, copy + 1), loss) for copy in range(columns)]
+        return [Part(problem.model, slice(0, columns), loss)]
+
+
+class Part(NamedTuple):
+    """A model that learns some columns of the targets."""
+
+    model: Network | Copies
+    columns: slice
+    loss: LossLike
+
+    def train(
+        self,
+        problem: Problem,
+        theta: Floats,
+        optimizer: Optimizer,
+        seed: int,
+        callback: Callable[[State], bool] | None = None,
+    ) -> Run:
+        """`theta` is (copies, P), for all the problem's copies."""
+        y = problem.targets[:, self.columns]
+        return train(
+            self.model,
+            problem.X,
+            (y + 1) / 2 if self.loss == "softmax" else y,
+            theta[self.columns].ravel(),
+            optimizer,
+            loss=self.loss,
+            sample_weight=problem.weights,
+            seed=seed,
+            callback=callback,
+            progress=False,
+        ).completed()
+
+
+def final_time(optimizer: Optimizer) -> float:
+    """η·t or η·steps at the end, or NaN for an optimiser that does not approach the gradient flow."""
+    if isinstance(optimizer, GaussNewton | GradientFlow):
+        return float(np.max(optimizer.time))
+    if isinstance(optimizer, GradientDescent):
+        is_plain = not (optimizer.momentum or optimizer.batch_size)
+        if is_plain and not callable(optimizer.learning_rate):
+            return optimizer.learning_rate * optimizer.steps
+    return math.nan
+
+
+def flow_time(optimizer: Optimizer, loss: LossLike | None) -> float | None:
+    """The time at which the forecast covers this training, or None if it does not."""
+    time = final_time(optimizer)
+    return time if loss in (None, "squared") and not math.isnan(time) else None

@@ -1,0 +1,104 @@
+"""The page's plots, as images inside it."""
+
+import base64
+import io
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wideqnn import plots
+from wideqnn._diagnosis.gradients import weight_variances
+from wideqnn._models.model import function_of
+from wideqnn._plots.drawing import FORECAST_COLOUR, REAL_COLOUR, draw_loss_band, draw_variances
+from wideqnn._recipe.answer import Answer
+from wideqnn._recipe.recipe import Recipe
+
+_KERNEL_ROWS = 300
+_CURVE_POINTS = 60
+
+
+def draw_figures(recipe: Recipe, answer: Answer) -> dict[str, str]:
+    """Data URLs by name. There is no spectrum without a forecast."""
+    network = recipe.network
+    variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
+    figures = {
+        "curves": _image(lambda ax: _draw_losses(ax, recipe, answer)),
+        "cone": _image(lambda ax: plots.light_cone(network, ax=ax)),
+        "gradients": _image(lambda ax: draw_variances(ax, network, variances)),
+        "kernel": _image(lambda ax: _draw_kernel(ax, recipe)),
+    }
+    if recipe.validation is not None and len(recipe.validation.times) > 1:
+        figures["validation"] = _image(lambda ax: _draw_validation(ax, recipe))
+    if answer.forecast_score is not None:
+        figures["spectrum"] = _image(
+            lambda ax: plots.spectrum(recipe.forecast, ax, time=recipe.time)
+        )
+    return figures
+
+
+def _image(draw: Callable[[Axes], object]) -> str:
+    figure = Figure(figsize=(5.0, 3.7), layout="constrained")
+    draw(figure.subplots())
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=150)
+    return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
+
+
+def _draw_kernel(ax: Axes, recipe: Recipe) -> None:
+    network, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
+    if recipe.has_forecast:
+        ntk = function_of(network).kernels(X).ntk
+    else:
+        shape = (len(X), network.num_outputs)
+        ntk = network.empirical_ntk(network.init(0), X).reshape(*shape, *shape)
+    labels = targets.argmax(axis=1) if targets.shape[1] > 1 else targets[:, 0]
+    plots.kernel(ntk[:, 0, :, 0], labels, ax)
+
+
+def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
+    """Each seed's loss, summed over its copies, beside the forecast's."""
+    rows = len(recipe.problem.X)
+    parts = len(recipe.method.parts(recipe.problem))
+    first_times = []
+    for index, trained in enumerate(answer.trained):
+        times = np.unique(np.concatenate([curve.times[1:] for curve in trained.curves]))
+        times = times[np.isfinite(times) & (times > 0)]
+        if not len(times):
+            continue
+        loss = sum(
+            np.interp(np.log(times), np.log(np.maximum(curve.times, times[0] / 100)), curve.loss)
+            for curve in trained.curves
+        )
+        # Training on some of the copies or rows is scaled up to all of them.
+        loss *= parts / len(trained.curves) * rows / (answer.trained_rows or rows)
+        label = None if index else "real training"
+        ax.loglog(times, loss, color=REAL_COLOUR, linewidth=1, alpha=0.8, label=label)
+        first_times.append(times[0])
+    if answer.forecast_score is not None and recipe.time is not None:
+        forecast = recipe.forecast
+        first = min(first_times, default=forecast.max_learning_rate / 20)
+        last = min(recipe.time, 1e8 * forecast.max_learning_rate)
+        draw_loss_band(ax, forecast, np.geomspace(min(first, last / 10), last, _CURVE_POINTS))
+    ax.set(xlabel="training time (learning rate × steps)", ylabel="training loss")
+    ax.legend(fontsize=8)
+
+
+def _draw_validation(ax: Axes, recipe: Recipe) -> None:
+    assert recipe.validation is not None
+    times, errors = recipe.validation
+    chosen = times[np.abs(errors - recipe.error).argmin()]
+    shown = (times < 1e3 * chosen) & (errors < 1.5 * errors[0])
+    is_real = recipe.chosen_by == "training"
+    ax.loglog(
+        times[shown],
+        errors[shown],
+        color=REAL_COLOUR if is_real else FORECAST_COLOUR,
+        label="real training" if is_real else "forecast",
+    )
+    ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="stopping time")
+    ax.set(
+        xlabel="training time (learning rate × steps)", ylabel="held-out error (1 is a constant's)"
+    )
+    ax.legend(fontsize=8)
