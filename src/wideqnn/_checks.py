@@ -1,13 +1,21 @@
 """Validation of what users pass in."""
 
-import math
 import numbers
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._errors import InputError
+
+Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
+
+_MOST_SHOTS = 10**18  # Counts are 64-bit integers.
+_MOST_LISTED = 8  # names in a message
 
 
 def real_array(value: Any, name: str) -> Floats:
@@ -33,17 +41,69 @@ def real_array(value: Any, name: str) -> Floats:
     return array
 
 
-def column_order(columns: list[Any], names: list[Any]) -> list[int] | None:
-    """Where each name stands, if the columns are just these names, each once."""
-    if not 0 < len(names) == len(columns) == len(set(columns)) or set(columns) != set(names):
+def column_order(columns: Sequence[Any], names: Sequence[Any]) -> list[int] | None:
+    """Where each name stands among the columns, or None if the two lists are unrelated.
+
+    Lists that match only in part are refused, since reading those columns by position would be a
+    guess. Names that differ only in case or surrounding space count as a match in part.
+    """
+    if not {_folded(name) for name in names} & {_folded(column) for column in columns}:
         return None
+    if list(columns) == list(names):
+        return list(range(len(names)))
     place = {column: index for index, column in enumerate(columns)}
+    known = set(names)
+    faults = {
+        "Missing": [name for name in names if name not in place],
+        "Not expected": [column for column in columns if column not in known],
+        "Repeated": [
+            label for labels in (columns, names) for label, n in Counter(labels).items() if n > 1
+        ],
+    }
+    if any(faults.values()):
+        found = " ".join(f"{kind}: {_listed(labels)}." for kind, labels in faults.items() if labels)
+        raise InputError(
+            f"The columns match the expected names only in part. {found} Give just the columns "
+            f"{_listed(names)}, or give an array, which is read by position."
+        )
     return [place[name] for name in names]
 
 
-def in_order(X: Any, names: list[Any]) -> Any:
-    """A data frame that has just these columns, with them in this order. Anything else as it is."""
-    return X[names] if column_order(list(getattr(X, "columns", ())), names) else X
+def _folded(label: Any) -> str:
+    return unicodedata.normalize("NFKC", str(label)).strip().casefold()
+
+
+def _listed(labels: Sequence[Any]) -> str:
+    more = f" and {len(labels) - _MOST_LISTED:,} more" if len(labels) > _MOST_LISTED else ""
+    return ", ".join(f"{label!r:.40}" for label in labels[:_MOST_LISTED]) + more
+
+
+def column_names(X: Any) -> list[Any]:
+    """The names of a data frame's columns. Anything else has none."""
+    return list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
+
+
+def in_order(X: Any, names: Sequence[Any]) -> Any:
+    """A data frame that has these columns, with them in this order. Anything else stays as it is."""
+    columns = column_names(X)
+    if not columns or columns == list(names) or column_order(columns, names) is None:
+        return X
+    return X.select(list(names)) if hasattr(type(X), "select") else X[list(names)]
+
+
+def random_generator(seed: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"seed must be a non-negative whole number or a Generator, not {seed!r}."
+        ) from None
+
+
+def read_shots(shots: Any) -> int:
+    if whole_number(shots, "shots", minimum=1) > _MOST_SHOTS:
+        raise InputError(f"shots must be at most {_MOST_SHOTS:.0e}. Leave it out for exact values.")
+    return int(shots)
 
 
 def whole_number(value: Any, name: str, minimum: int = 0) -> int:
@@ -55,8 +115,8 @@ def whole_number(value: Any, name: str, minimum: int = 0) -> int:
 def positive_number(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise InputError(f"{name} must be a positive number, not {value!r}.")
-    if not 0 < float(value) < math.inf:
-        raise InputError(f"{name} must be a positive, finite number, not {value}.")
+    if not 0 < value <= sys.float_info.max or not float(value):
+        raise InputError(f"{name} must be a positive, finite number, not {value!s:.80}.")
     return float(value)
 
 

@@ -83,7 +83,7 @@ class FullFactors(Factors):
         self._method = method
         self.sampling = sampling._replace(samples=kernels.samples)
         weights = np.outer(root_weights, root_weights)
-        self._parts = None if kernels._ntk_parts is None else kernels._ntk_parts * weights
+        self._parts = None if kernels.ntk_parts is None else kernels.ntk_parts * weights
         self._ntk = kernels.ntk.reshape(size, size) * weights
         self._covariance = kernels.covariance.reshape(size, size) * weights
         del kernels, weights  # The eigendecomposition needs the room.
@@ -109,7 +109,7 @@ class FullFactors(Factors):
         return Projection(
             (kernels.ntk.reshape(shape) * self._root_weights) @ self.spectrum.vectors,
             (kernels.covariance.reshape(shape) * self._root_weights) @ self.spectrum.vectors,
-            None if kernels._ntk_parts is None else kernels._ntk_parts * self._root_weights,
+            None if kernels.ntk_parts is None else kernels.ntk_parts * self._root_weights,
         )
 
     def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:

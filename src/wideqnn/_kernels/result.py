@@ -1,7 +1,7 @@
 """Averages over the initial weights, each with its error and method."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -28,11 +28,20 @@ class Average(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernels:
-    """Kernels averaged over the initial weights, each (n, n2) or (n, C, n2, C).
+    """Kernels averaged over the initial weights, each (n, n2) or, for C outputs, (n, C, n2, C).
 
-    `ntk` is E[∇f(x)·∇f(x′)] (Melchor Hernandez et al., 2.41) and `covariance` is that of f(x) and
-    f(x′) (2.19). The standard errors are zero where the kernels are exact; otherwise `samples`
-    says how many networks were drawn for the NTK and for the covariance.
+    Parameters
+    ----------
+    ntk : ndarray
+        The analytic neural tangent kernel, E[∇f(x)·∇f(x′)] (Melchor Hernandez et al., 2.41).
+    covariance : ndarray
+        The covariance of f(x) and f(x′) (2.19).
+    ntk_stderr, covariance_stderr : ndarray
+        The standard error of each entry. They are zero where the kernels are exact.
+    samples : tuple of int, optional
+        How many networks were drawn for the NTK and for the covariance, if they were sampled.
+    ntk_parts : ndarray, optional
+        Independent estimates whose mean is `ntk`. Only a forecast asks for them.
     """
 
     ntk: Floats
@@ -40,20 +49,35 @@ class Kernels:
     ntk_stderr: Floats
     covariance_stderr: Floats
     samples: tuple[int, int] | None = None
-    _ntk_parts: Floats | None = field(default=None)  # independent estimates whose mean is `ntk`
+    ntk_parts: Floats | None = None
 
     @property
     def exact(self) -> bool:
+        """Whether the kernels are exact, and not sampled."""
         return self.samples is None
 
     @classmethod
     def without_error(cls, ntk: Floats, covariance: Floats) -> "Kernels":
-        return cls(ntk, covariance, np.zeros(ntk.shape), np.zeros(ntk.shape))
+        """Wrap two exact kernels.
 
-    def _mapped(self, change: Callable[[Floats], Floats]) -> "Kernels":
-        arrays = (self.ntk, self.covariance, self.ntk_stderr, self.covariance_stderr)
-        ntk, covariance, ntk_stderr, covariance_stderr = map(change, arrays)
-        return Kernels(ntk, covariance, ntk_stderr, covariance_stderr, self.samples)
+        Parameters
+        ----------
+        ntk, covariance : ndarray
+            The kernels.
+
+        Returns
+        -------
+        Kernels
+            They, with standard errors of zero.
+        """
+        return cls(ntk, covariance, np.zeros(ntk.shape), np.zeros(ntk.shape))
 
     def __repr__(self) -> str:
         return f"<Kernels of shape {self.ntk.shape}, {'exact' if self.exact else 'sampled'}>"
+
+
+def map_kernels(kernels: Kernels, change: Callable[[Floats], Floats]) -> Kernels:
+    """The same change of shape, made to both kernels and to their errors."""
+    arrays = (kernels.ntk, kernels.covariance, kernels.ntk_stderr, kernels.covariance_stderr)
+    ntk, covariance, ntk_stderr, covariance_stderr = map(change, arrays)
+    return Kernels(ntk, covariance, ntk_stderr, covariance_stderr, kernels.samples)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import real_array, whole_number
+from wideqnn._checks import random_generator, real_array, whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.model import random_generator
 
 
 class ThreeSpin:

@@ -3,16 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
-from wideqnn._kernels.result import Kernels
+from wideqnn._kernels.result import Kernels, map_kernels
 from wideqnn._models.function import Function
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model, function_of
-from wideqnn._models.network import Network
+from wideqnn._models.network import DeviceName, Network
 from wideqnn._models.network_function import NetworkFunction
 
 
@@ -102,10 +103,24 @@ class CopiesFunction(Function):
 
 
 class Copies(Model):
-    """C independent copies of a network, with one output each and theta of C·P entries.
+    """C independent copies of a network, with one output each.
 
-    Copy c owns `theta[c * P : (c + 1) * P]`. The copies share one kernel, so a forecast for C
-    classes costs about as much as for one.
+    theta has C·P entries, and copy c owns `theta[c * P : (c + 1) * P]`. The copies share one
+    kernel, so a forecast for C classes costs about as much as for one.
+
+    Parameters
+    ----------
+    network : Network
+        A network with one output. It is kept as the attribute `network`.
+    copies : int
+        C.
+
+    Examples
+    --------
+    >>> import numpy as np, wideqnn as wq
+    >>> model = wq.Copies(wq.Network(wq.circuits.brickwork(50, 2, 4)), 3)
+    >>> model(model.init(seed=0), np.zeros((5, 4))).shape
+    (5, 3)
     """
 
     _function: CopiesFunction
@@ -124,40 +139,117 @@ class Copies(Model):
         return [f"{name} of copy {copy}" for copy in range(self.num_outputs) for name in names]
 
     def light_cones(self) -> LightCones:
-        """The light cones of one copy."""
+        """Find which weights each term of the observable depends on.
+
+        Returns
+        -------
+        LightCones
+            Those of one copy.
+        """
         return self.network.light_cones()
 
-    def normalized(self, X: Any = None) -> "Copies":
-        """Copies of `network.normalized(X)`."""
+    def normalized(self, X: ArrayLike | None = None) -> "Copies":
+        """Choose the norm so that the largest variance over the initial weights is 1.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The rows among which the variance is largest.
+
+        Returns
+        -------
+        Copies
+            Copies of `network.normalized(X)`.
+        """
         return Copies(self.network.normalized(X), self.num_outputs)
 
     def centered(self) -> "Copies":
-        """Copies of `network.centered()`."""
+        """Subtract the mean over the initial weights.
+
+        Returns
+        -------
+        Copies
+            Copies of `network.centered()`.
+        """
         return Copies(self.network.centered(), self.num_outputs)
 
-    def on(self, device: str) -> "Copies":
-        """Copies of `network.on(device)`."""
+    def on(self, device: DeviceName) -> "Copies":
+        """Move the computation to a device.
+
+        Parameters
+        ----------
+        device : {"cpu", "cuda"}
+            Where to compute.
+
+        Returns
+        -------
+        Copies
+            Copies of `network.on(device)`.
+        """
         return Copies(self.network.on(device), self.num_outputs)
 
-    def mean(self, X: Any = None, **options: Any) -> Floats:
-        """As `Network.mean`, (n, C)."""
+    def mean(self, X: ArrayLike | None = None, **options: Any) -> Floats:
+        """Compute the mean of the values over the initial weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The inputs.
+        **options
+            Those of `Network.mean`.
+
+        Returns
+        -------
+        ndarray of shape (n, C)
+            E f.
+        """
         return np.repeat(self.network.mean(X, **options).reshape(-1, 1), self.num_outputs, axis=1)
 
-    def gradient_variance(self, X: Any = None, **options: Any) -> Floats:
-        """As `Network.gradient_variance`, (n, C, C·P)."""
+    def gradient_variance(self, X: ArrayLike | None = None, **options: Any) -> Floats:
+        """Compute the variance of each derivative over the initial weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The inputs.
+        **options
+            Those of `Network.gradient_variance`.
+
+        Returns
+        -------
+        ndarray of shape (n, C, C·P)
+            The variances. They are zero for another copy's weights.
+        """
         variance = self.network.gradient_variance(X, **options)
         shape = (1, self.num_outputs, len(variance), self.network.num_weights)
         return self._function.block_diagonal(np.broadcast_to(variance.reshape(shape[2:]), shape))[0]
 
-    def kernels(self, X: Any = None, X2: Any = None, **options: Any) -> Kernels:
-        """As `Network.kernels`, (n, C, n2, C); zero between different copies."""
-        kernels = self.network.kernels(X, X2, **options)
-        self.budget.check_memory(32.0 * kernels.ntk.size * self.num_outputs**2, "The kernels")
-        shape = (
-            len(kernels.ntk),
-            kernels.ntk.shape[-1 - function_of(self.network).shapes.has_output_axis],
+    def kernels(
+        self, X: ArrayLike | None = None, X2: ArrayLike | None = None, **options: Any
+    ) -> Kernels:
+        """Compute the analytic NTK and the covariance, as averages over the initial weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The rows x.
+        X2 : array_like of shape (n2, d), optional
+            The rows x′. By default they are X.
+        **options
+            Those of `Network.kernels`.
+
+        Returns
+        -------
+        Kernels
+            Both kernels, each (n, C, n2, C). They are zero between different copies.
+        """
+        rows, other = self._shapes.read_input_pair(X, X2)
+        shape = (len(rows), len(rows if other is None else other))
+        self.budget.check_memory(32.0 * shape[0] * shape[1] * self.num_outputs**2, "The kernels")
+        kernels = self.network.kernels(rows, other, **options)
+        return map_kernels(
+            kernels, lambda array: for_each_copy(array.reshape(shape), self.num_outputs)
         )
-        return kernels._mapped(lambda array: for_each_copy(array.reshape(shape), self.num_outputs))
 
     def __repr__(self) -> str:
         return f"<{self.num_outputs} Copies of {self.network!r}>"

@@ -3,25 +3,40 @@
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.products import inner_products
-from wideqnn._checks import whole_number
-from wideqnn._errors import InputError
+from wideqnn._checks import Seed, random_generator, read_shots, whole_number
 from wideqnn._evaluate.cotangent import fixed
+from wideqnn._models.empirical import empirical_ntk, push_forward
 from wideqnn._models.function import Function
 from wideqnn._models.legacy import Legacy
 from wideqnn._models.shapes import Shapes
 
-_JACOBIAN_DOUBLES = 1 << 25  # the empirical NTK holds blocks of the Jacobian of about this size
-
 
 class Model(Legacy):
-    """A function f(theta, X) with `num_weights` weights, P, and `num_inputs` inputs, d.
+    """A function f(theta, X): the base of `Network`, `Copies`, `Mixture` and `LinearModel`.
 
-    `theta` is (P,) for one model or (S, P) for an ensemble, whose axis then comes first in every
-    result. `X` is (n, d); with no inputs it may be left out, which counts as one row. A model
-    with a list of C outputs has an axis of length C after each row axis.
+    Shapes are given for one model with one output. Arrays are float64.
+
+    - theta is (P,) for one model, or (S, P) for an ensemble, whose axis then comes first in every
+      result.
+    - X is (n, d). With no inputs it may be left out, which counts as one row. A DataFrame is read
+      by name if its columns are `input_names`, or those of the call's first DataFrame. If only some
+      names match, that is an error, and if none do, it is read by position.
+    - A model with a list of C outputs has an axis of length C after each row axis.
+
+    Parameters
+    ----------
+    function : Function
+        The internal object that computes the model. The subclasses make it.
+
+    Attributes
+    ----------
+    num_weights, num_inputs, num_outputs : int
+        P, d and C.
+    budget : Budget
+        What the model may spend.
     """
 
     def __init__(self, function: Function) -> None:
@@ -42,98 +57,209 @@ class Model(Legacy):
         """Where the model is computed: "cpu" or "cuda"."""
         return self._function.device.name
 
-    def init(self, seed: Any = None, size: int | None = None) -> Floats:
-        """Draw initial weights: (P,), or (size, P) for an ensemble."""
-        theta = self._function.draw(
-            random_generator(seed), 1 if size is None else whole_number(size, "size")
-        )
+    def init(self, seed: Seed = None, size: int | None = None) -> Floats:
+        """Draw initial weights.
+
+        Parameters
+        ----------
+        seed : int or numpy.random.Generator, optional
+            By default each call draws other weights.
+        size : int, optional
+            The number of members, for an ensemble.
+
+        Returns
+        -------
+        ndarray of shape (P,) or (size, P)
+            The weights.
+        """
+        members = 1 if size is None else whole_number(size, "size")
+        theta = self._function.draw(random_generator(seed), members)
         return theta[0] if size is None else theta
 
     def __call__(
-        self, theta: Any, X: Any = None, *, shots: int | None = None, seed: Any = None
+        self,
+        theta: ArrayLike,
+        X: ArrayLike | None = None,
+        *,
+        shots: int | None = None,
+        seed: Seed = None,
     ) -> Floats:
-        """The values, (n,): exact, or estimated from `shots` for each group of commuting terms."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
-        if shots is None:
-            return self._shapes.for_user(self._function.values(weights, X), single)
-        shots = whole_number(shots, "shots", minimum=1)
-        return self._shapes.for_user(
-            self._function.measured_values(weights, X, shots, random_generator(seed)), single
-        )
+        """Compute the values, exactly or as finite shots would estimate them.
 
-    def jacobian(self, theta: Any, X: Any = None) -> Floats:
-        """The derivative of each value by each weight, (n, P)."""
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+        shots : int, optional
+            The shots for each group of terms that are measured together. By default the values are
+            exact.
+        seed : int or numpy.random.Generator, optional
+            For the shots.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The values.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        rows = self._shapes.read_inputs(X)
+        if shots is None:
+            values = self._function.values(weights, rows)
+        else:
+            rng = random_generator(seed)
+            values = self._function.measured_values(weights, rows, read_shots(shots), rng)
+        return self._shapes.for_user(values, single)
+
+    def jacobian(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Compute the derivative of each value by each weight.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, P)
+            The Jacobian.
+        """
         return self.value_and_jacobian(theta, X)[1]
 
-    def value_and_jacobian(self, theta: Any, X: Any = None) -> tuple[Floats, Floats]:
-        """The values (n,) and the Jacobian (n, P), in one pass."""
+    def value_and_jacobian(
+        self, theta: ArrayLike, X: ArrayLike | None = None
+    ) -> tuple[Floats, Floats]:
+        """Compute the values and the Jacobian in one pass.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        values : ndarray of shape (n,)
+            The values.
+        jacobian : ndarray of shape (n, P)
+            Their derivatives by the weights.
+        """
         weights, single = self._shapes.read_weights(theta)
         values, jacobian = self._function.jacobian(weights, self._shapes.read_inputs(X))
         return self._shapes.for_user(values, single), self._shapes.for_user(jacobian, single)
 
-    def vjp(self, theta: Any, X: Any, cotangent: Any) -> Floats:
-        """`cotangent @ jacobian`, (P,), without forming the Jacobian.
+    def vjp(self, theta: ArrayLike, X: ArrayLike | None, cotangent: ArrayLike) -> Floats:
+        """Compute `cotangent @ jacobian` without forming the Jacobian.
 
-        The cotangent has the shape of the values; an ensemble may share one of shape (n,).
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), or None
+            The inputs.
+        cotangent : array_like of shape (n,)
+            It is shaped like the values. An ensemble's members may also share one.
+
+        Returns
+        -------
+        ndarray of shape (P,)
+            The gradient of the sum of cotangent × values.
         """
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
-        full = self._shapes.read_targets(
-            cotangent, len(X), "cotangent", None if single else len(weights)
-        )
-        gradient = self._function.gradient(weights, X, fixed(full))[1]
+        weights, single = self._shapes.read_weights(theta)
+        rows = self._shapes.read_inputs(X)
+        members = None if single else len(weights)
+        factors = self._shapes.read_targets(cotangent, len(rows), "cotangent", members)
+        gradient = self._function.gradient(weights, rows, fixed(factors))[1]
         return gradient[0] if single else gradient
 
-    def loss_and_gradient(self, theta: Any, X: Any, y: Any) -> tuple[Any, Floats]:
-        """The loss ½‖f(X) − y‖², a sum over rows, and its gradient (P,), in one pass."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
-        y = self._shapes.read_targets(y, len(X), "y", None if single else len(weights))
+    def loss_and_gradient(
+        self, theta: ArrayLike, X: ArrayLike | None, y: ArrayLike
+    ) -> tuple[Any, Floats]:
+        """Compute the squared loss and its gradient in one pass.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), or None
+            The inputs.
+        y : array_like of shape (n,)
+            The targets, shaped like the values. An ensemble's members may also share them.
+
+        Returns
+        -------
+        loss : float
+            ½‖f(X) − y‖², which is a sum over the rows.
+        gradient : ndarray of shape (P,)
+            Its derivatives by the weights.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        rows = self._shapes.read_inputs(X)
+        targets = self._shapes.read_targets(y, len(rows), "y", None if single else len(weights))
         values, gradient = self._function.gradient(
-            weights, X, lambda f, members, rows: f - y[members, rows]
+            weights, rows, lambda f, members, part: f - targets[members, part]
         )
-        loss = 0.5 * np.square(values - y).sum(axis=(1, 2))
+        loss = 0.5 * np.square(values - targets).sum(axis=(1, 2))
         return (loss[0], gradient[0]) if single else (loss, gradient)
 
-    def empirical_ntk(self, theta: Any, X: Any = None, X2: Any = None) -> Floats:
-        """∇f(x)·∇f(x′) at these weights (Melchor Hernandez et al., 2.39), (n, n2)."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
-        other = X if X2 is None else self._shapes.read_inputs(X2, "X2")
-        outputs = self.num_outputs
-        self.budget.check_memory(
-            8.0 * len(weights) * len(X) * len(other) * outputs**2, "The kernel"
-        )
-        kernel = np.empty((len(weights), len(X) * outputs, len(other) * outputs))
-        step = max(_JACOBIAN_DOUBLES // (outputs * self.num_weights + 1), 16)
-        members, place = max(step // max(len(X), len(other), 1), 1), self._function.device.place
+    def empirical_ntk(
+        self, theta: ArrayLike, X: ArrayLike | None = None, X2: ArrayLike | None = None
+    ) -> Floats:
+        """Compute the neural tangent kernel at these weights.
 
-        def block(first: int, rows: Floats) -> Floats:
-            own = slice(first, first + members)
-            jacobian = self._function.for_members(own).jacobian(place(weights[own]), place(rows))[1]
-            return jacobian.reshape(len(jacobian), len(rows) * outputs, self.num_weights)
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The rows x.
+        X2 : array_like of shape (n2, d), optional
+            The rows x′. By default they are X.
 
-        for first in range(0, len(weights), members):
-            part = kernel[first : first + members]
-            for i in range(0, len(X), step):
-                left, rows = block(first, X[i : i + step]), slice(i * outputs, (i + step) * outputs)
-                for j in range(i if X2 is None else 0, len(other), step):
-                    right = left if X2 is None and j == i else block(first, other[j : j + step])
-                    columns = slice(j * outputs, (j + step) * outputs)
-                    part[:, rows, columns] = inner_products(left, right)
-                    if X2 is None and j > i:
-                        part[:, columns, rows] = part[:, rows, columns].transpose(0, 2, 1)
-        kernel = kernel.reshape(
-            len(weights), *self._shapes.of_values(len(X)), *self._shapes.of_values(len(other))
-        )
+        Returns
+        -------
+        ndarray of shape (n, n2)
+            ∇f(x)·∇f(x′) (Melchor Hernandez et al., 2.39).
+        """
+        weights, single = self._shapes.read_weights(theta)
+        rows, other = self._shapes.read_input_pair(X, X2)
+        kernel = empirical_ntk(self._function, weights, rows, other)
+        kernel = kernel.reshape(len(weights), *self._shapes.of_kernel(rows, other))
         return kernel[0] if single else kernel
 
-    def empirical_ntk_product(self, theta: Any, X: Any, vector: Any, X2: Any = None) -> Floats:
-        """`empirical_ntk(theta, X, X2) @ vector`, (n,), without the kernel or a whole Jacobian."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
-        direction = np.atleast_2d(self.vjp(theta, X if X2 is None else X2, vector))
-        product = np.empty((len(weights), len(X), self.num_outputs))
-        step = max(_JACOBIAN_DOUBLES // (weights.size * self.num_outputs + 1), 1)
-        for start in range(0, len(X), step):
-            jacobian = self._function.jacobian(weights, X[start : start + step])[1]
-            product[:, start : start + step] = np.einsum("sncp,sp->snc", jacobian, direction)
+    def empirical_ntk_product(
+        self,
+        theta: ArrayLike,
+        X: ArrayLike | None,
+        vector: ArrayLike,
+        X2: ArrayLike | None = None,
+    ) -> Floats:
+        """Compute `empirical_ntk(theta, X, X2) @ vector` without the kernel or a whole Jacobian.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), or None
+            The rows x.
+        vector : array_like of shape (n2,)
+            It is shaped like the values on X2.
+        X2 : array_like of shape (n2, d), optional
+            The rows x′. By default they are X.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The product.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        rows, other = self._shapes.read_input_pair(X, X2)
+        direction = np.atleast_2d(self.vjp(theta, rows if other is None else other, vector))
+        product = push_forward(self._function, weights, rows, direction)
         return self._shapes.for_user(product, single)
 
 
@@ -153,12 +279,3 @@ def function_of(model: _HoldsFunction[_Kind_co]) -> _Kind_co:
 def shapes_of(model: Model) -> Shapes:
     """The object that validates a model's arguments and shapes its results."""
     return function_of(model).shapes
-
-
-def random_generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"seed must be a non-negative whole number or a Generator, not {seed!r}."
-        ) from None

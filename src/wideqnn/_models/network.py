@@ -1,44 +1,72 @@
-"""A circuit with an observable, a normalisation and a law for its weights."""
+"""A circuit with an observable, a normalisation and a distribution for its weights."""
 
 import math
 import os
+import sys
 import warnings
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.laws import Law
-from wideqnn._circuit.observables import read_observables
+from wideqnn._circuit.noise import After, Rate
+from wideqnn._circuit.observables import Projector, TermSum, read_observables
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._kernels.blocks import kernels_in_blocks
-from wideqnn._kernels.result import Average, Kernels
+from wideqnn._kernels.result import Average, AveragingMethod, Kernels, map_kernels
 from wideqnn._kernels.sampled import read_sampling
 from wideqnn._models.computation import Computation
 from wideqnn._models.devices import find_device
+from wideqnn._models.export import Observable, as_given
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model, function_of
 from wideqnn._models.network_function import DEFAULT_SAMPLING, NetworkFunction
 from wideqnn._models.plan import Plan
 from wideqnn._models.shots import Measurement
 
+if TYPE_CHECKING:
+    from distributed import Client
+    from qiskit.providers import BackendV2
+    from qiskit_aer.noise import NoiseModel
+
+DeviceName = Literal["cpu", "cuda"]
+ObservableLike = Mapping[str, float] | str | Projector | TermSum | None
+
+_BYTES_PER_QUBIT = 200  # for the default observable and the compiler's tables
+
 
 class Network(Model):
     """The function f(theta, x) = ⟨O⟩ / norm of a circuit.
 
-    `observable` is by default the sum of Z over all qubits. It may be a Pauli sum such as
-    `{"Z0": 1.0, "X3 Z4": 0.5}`, a `Projector`, or a list of these, which gives one output each.
-    `init` is the law of the weights; by default each is uniform over its own period. The network
-    keeps the circuit as it is now, and later changes to the circuit do not reach it.
+    `Model` describes the shapes of arguments and results, for ensembles and several outputs.
 
-    `budget` limits time and memory. `strategy` overrides the planner, for tests and benchmarks.
+    Parameters
+    ----------
+    circuit : Circuit
+        The network keeps it as it is now. Later changes to the circuit do not reach it.
+    observable : dict, str, Projector or a list of these, optional
+        O, as a Pauli sum such as `{"Z0": 1.0, "X3 Z4": 0.5}`, one Pauli string or a projector. A
+        list gives one output each. By default it is the sum of Z over all qubits.
+    norm : float
+        What the expectation value is divided by. `normalized` chooses it from data.
+    init : Uniform or Normal, optional
+        The distribution of the initial weights. By default each is uniform over its own period.
+    budget : Budget, optional
+        Limits on time and memory.
+    strategy : Strategy, optional
+        It overrides the planner, for tests and benchmarks.
 
+    Examples
+    --------
     >>> import numpy as np, wideqnn as wq
     >>> net = wq.Network(wq.circuits.brickwork(qubits=1000, layers=4, inputs=8))
     >>> net.jacobian(net.init(seed=0), np.zeros((5, 8))).shape
@@ -50,7 +78,7 @@ class Network(Model):
     def __init__(
         self,
         circuit: Circuit,
-        observable: Any = None,
+        observable: ObservableLike | Sequence[ObservableLike] = None,
         norm: float = 1.0,
         init: Law | None = None,
         *,
@@ -65,18 +93,19 @@ class Network(Model):
         ):
             if not isinstance(value, kind):
                 raise InputError(f"{name} must be {expected}, not {value!r:.80}.")
+        if positive_number(norm, "norm") < sys.float_info.min:
+            raise InputError(f"norm must be at least {sys.float_info.min:.1e}, not {norm}.")
+        budget = budget or Budget()
+        size = _BYTES_PER_QUBIT * (circuit.num_qubits + circuit.num_inputs)
+        budget.check_memory(size, "This circuit", "Use fewer qubits or inputs")
         if init is not None:
             init.parameters(circuit.num_weights)
         observables = read_observables(observable, circuit.num_qubits)
         computation = Computation(
-            freeze(circuit), observables, init, budget or Budget(), strategy or Strategy()
+            freeze(circuit), observables, init, budget, strategy or Strategy()
         )
         super().__init__(
-            NetworkFunction(
-                computation,
-                positive_number(norm, "norm"),
-                has_default_observable=observable is None,
-            )
+            NetworkFunction(computation, float(norm), has_default_observable=observable is None)
         )
 
     @property
@@ -90,6 +119,17 @@ class Network(Model):
         return thaw(self._function.circuit)
 
     @property
+    def observable(self) -> Observable | list[Observable]:
+        """The observable O in f = (⟨O⟩ − offset) / norm, in a form that `Network` takes.
+
+        It is a dict of Pauli strings, in which "I" is the identity, or a `Projector`. A network
+        with a list of observables gives a list. An imported sum of projectors that would take over
+        65,536 Pauli strings comes as an object whose `terms` each have a `coefficient`, `letters`
+        from "XYZ01", and `qubits`.
+        """
+        return as_given(self._function.observables)
+
+    @property
     def norm(self) -> float:
         """What the expectation value is divided by."""
         return self._function.norm
@@ -99,110 +139,232 @@ class Network(Model):
         """The name of each entry of theta."""
         return [self._function.circuit.name_of(index) for index in range(self.num_weights)]
 
+    def offset(self, X: ArrayLike | None = None) -> Floats:
+        """Compute what `centered` subtracts, so that f = (⟨O⟩ − offset) / norm.
+
+        With `circuit`, `observable` and `norm`, it is all that is needed to run the network
+        elsewhere.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The mean of ⟨O⟩ over the initial weights if the network is centred, and else zero.
+        """
+        offset = self._function.split_offset(self._shapes.read_inputs(X))[1]
+        return self._shapes.for_user(0.0 - self.norm * offset[None], single=True)
+
     def plan(self) -> Plan:
-        """The engine, operations, time and memory that the network will take, before any work."""
+        """Plan the computation, without running it.
+
+        Returns
+        -------
+        Plan
+            The engine, operations, time and memory that the network will take.
+        """
         return Plan.of(self._function.computation.evaluator)
 
-    def input_jacobian(self, theta: Any, X: Any) -> Floats:
-        """The derivative of each value by its own row's inputs, (n, d)."""
+    def input_jacobian(self, theta: ArrayLike, X: ArrayLike) -> Floats:
+        """Compute the derivative of each value by its own row's inputs.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, d)
+            The derivatives.
+        """
         weights, single = self._shapes.read_weights(theta)
-        return self._shapes.for_user(
-            self._function.jacobians(weights, self._shapes.read_inputs(X), True)[2], single
-        )
+        rows = self._shapes.read_inputs(X)
+        jacobian = self._function.jacobians(weights, rows, by_inputs=True)[2]
+        return self._shapes.for_user(jacobian, single)
 
     def measurements(self) -> list[Measurement]:
-        """The groups of terms that `shots` measures together, and how each group is sampled."""
+        """List the groups of terms that shots measure together.
+
+        Returns
+        -------
+        list
+            For each group, its numbers of `terms` and `qubits`, and the `method` by which its shots
+            are drawn: "exact" or "gaussian".
+        """
         return self._function.computation.shots.measurements
 
-    def shot_variance(self, theta: Any, X: Any = None) -> Floats:
-        """The variance of each value measured with one shot, (n,). It falls as 1 / shots."""
+    def shot_variance(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Compute the exact variance of each value when it is measured with one shot.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The variances. They fall as 1 / shots.
+        """
         weights, single = self._shapes.read_weights(theta)
-        return self._shapes.for_user(
-            self._function.computation.shots.variance(weights, self._shapes.read_inputs(X))
-            / self._function.norm**2,
-            single,
-        )
+        variance = self._function.shot_variance(weights, self._shapes.read_inputs(X))
+        return self._shapes.for_user(variance, single)
 
     def light_cones(self) -> LightCones:
-        """The paper's extended light cones and dependency graph."""
+        """Find which weights each term of the observable depends on.
+
+        Returns
+        -------
+        LightCones
+            The extended light cones and the dependency graph of Melchor Hernandez et al.
+        """
         return self._function.computation.light_cones
 
     def kernels(
         self,
-        X: Any = None,
-        X2: Any = None,
+        X: ArrayLike | None = None,
+        X2: ArrayLike | None = None,
         *,
-        method: str = "auto",
+        method: AveragingMethod = "auto",
         rtol: float = DEFAULT_SAMPLING.rtol,
         seed: int = 0,
         out: str | os.PathLike[str] | None = None,
-        client: Any = None,
+        client: "Client | None" = None,
     ) -> Kernels:
-        """The analytic NTK and the covariance, averaged over `init`, each (n, n2).
+        """Compute the analytic NTK and the covariance, as averages over the initial weights.
 
-        They are exact where that is within reach, and else sampled until each standard error is
-        below `rtol` times the largest diagonal entry. `method="exact"` or `"sample"` insists.
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The rows x.
+        X2 : array_like of shape (n2, d), optional
+            The rows x′. By default they are X.
+        method : {"auto", "exact", "sample"}
+            By default the kernels are exact where that is within reach, and else sampled.
+        rtol : float
+            Sampling goes on until each standard error is below this times the largest diagonal
+            entry.
+        seed : int
+            For sampling. The same seed draws the same networks.
+        out : path, optional
+            A new or empty folder. Exact kernels of any size are then computed in blocks into
+            ntk.npy and covariance.npy there, and returned as memory maps.
+        client : distributed.Client, optional
+            Exact kernels are then computed in blocks on its Dask cluster.
 
-        With `out`, a new or empty folder, exact kernels of any size are computed in blocks into
-        ntk.npy and covariance.npy there, and returned as memory maps. With a Dask `client`, exact
-        kernels are computed in blocks on its cluster.
+        Returns
+        -------
+        Kernels
+            Both kernels, each (n, n2), with their standard errors.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> kernels = wq.Network(wq.circuits.brickwork(100)).kernels([[0.0], [0.5], [1.0]])
+        >>> kernels.ntk.shape, kernels.exact
+        ((3, 3), True)
         """
-        X, X2 = (
-            self._shapes.read_inputs(X),
-            None if X2 is None else self._shapes.read_inputs(X2, "X2"),
-        )
-        shape = (
-            *self._shapes.of_values(len(X)),
-            *self._shapes.of_values(len(X if X2 is None else X2)),
-        )
-        if out is not None or client is not None:
-            if method not in ("auto", "exact"):
-                raise InputError(f"out and client are for exact kernels, not method={method!r}.")
-            exact, folder = (
-                partial(self._function.kernels, method="exact"),
-                None if out is None else Path(out),
-            )
-            return kernels_in_blocks(exact, X, X2, shape, self.budget, folder, client)
-        kernels = self._function.kernels(X, X2, method, read_sampling(rtol, seed))
-        return kernels._mapped(lambda array: array.reshape(shape))
+        rows, other = self._shapes.read_input_pair(X, X2)
+        shape = self._shapes.of_kernel(rows, other)
+        if out is None and client is None:
+            kernels = self._function.kernels(rows, other, method, read_sampling(rtol, seed))
+            return map_kernels(kernels, lambda array: array.reshape(shape))
+        if method not in ("auto", "exact"):
+            raise InputError(f"out and client are for exact kernels, not method={method!r}.")
+        exact = partial(self._function.kernels, method="exact")
+        folder = None if out is None else Path(out)
+        return kernels_in_blocks(exact, rows, other, shape, self.budget, folder, client)
 
     def mean(
         self,
-        X: Any = None,
+        X: ArrayLike | None = None,
         *,
-        method: str = "auto",
+        method: AveragingMethod = "auto",
         rtol: float = DEFAULT_SAMPLING.rtol,
         seed: int = 0,
     ) -> Floats:
-        """E f over `init`, (n,). If it has to be sampled, a `SampledWarning` says so."""
-        X = self._shapes.read_inputs(X)
-        return self._reported(
-            self._function.mean(X, method, read_sampling(rtol, seed)), method, rtol
-        )
+        """Compute the mean of the values over the initial weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The inputs.
+        method : {"auto", "exact", "sample"}
+            By default the mean is exact where that is within reach, and else sampled, with a
+            `SampledWarning`.
+        rtol : float
+            A sampled mean comes from 2 / rtol² networks.
+        seed : int
+            For sampling.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            E f.
+        """
+        mean = self._function.mean(self._shapes.read_inputs(X), method, read_sampling(rtol, seed))
+        return self._reported(mean, method, rtol)
 
     def gradient_variance(
         self,
-        X: Any = None,
+        X: ArrayLike | None = None,
         *,
-        method: str = "auto",
+        method: AveragingMethod = "auto",
         rtol: float = DEFAULT_SAMPLING.rtol,
         seed: int = 0,
     ) -> Floats:
-        """The variance of each derivative over `init`, (n, P). Sampled ones bring a warning."""
-        X = self._shapes.read_inputs(X)
-        variance = self._function.gradient_variance(X, method, read_sampling(rtol, seed))
+        """Compute the variance of each derivative over the initial weights.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The inputs.
+        method : {"auto", "exact", "sample"}
+            By default the variances are exact where that is within reach, and else sampled, with a
+            `SampledWarning`.
+        rtol : float
+            Sampled variances come from 2 / rtol² networks.
+        seed : int
+            For sampling.
+
+        Returns
+        -------
+        ndarray of shape (n, P)
+            The variances. A barren plateau makes them fall exponentially with the width.
+        """
+        rows = self._shapes.read_inputs(X)
+        variance = self._function.gradient_variance(rows, method, read_sampling(rtol, seed))
         return self._reported(variance, method, rtol)
 
-    def normalized(self, X: Any = None) -> "Network":
-        """This network with norm = N(m), so that its largest variance on X is 1 (2.20)."""
-        X = self._shapes.read_inputs(X)
-        if not len(X):
+    def normalized(self, X: ArrayLike | None = None) -> "Network":
+        """Choose the norm so that the largest variance over the initial weights is 1.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d), optional
+            The rows among which the variance is largest.
+
+        Returns
+        -------
+        Network
+            This network with norm = N(m) (Melchor Hernandez et al., 2.20).
+        """
+        rows = self._shapes.read_inputs(X)
+        if not len(rows):
             raise InputError("X has no rows, so there is no variance to normalise by.")
         bare = self._function.changed(norm=1.0)
-        variance = float(bare.variance(X).value.max())
-        # The variance is a difference of second moments, so it is known only beside them.
-        floor = 1e-13 * float(np.square(bare.mean_of_terms(X).value).max())
-        if not variance > floor / max(len(self._function.observables.outputs), 1):
+        variance = float(bare.variance(rows).value.max())
+        # The variance is a difference of second moments, so their rounding limits it.
+        floor = 1e-13 * float(np.square(bare.mean_of_terms(rows).value).max())
+        if not variance > floor / max(len(bare.observables.outputs), 1):
             raise UntrainableError(
                 "The network does not vary with its weights on these rows, so it cannot be "
                 "normalised. Check that some weight reaches the observable."
@@ -210,56 +372,115 @@ class Network(Model):
         return as_network(self._function.changed(norm=math.sqrt(variance)))
 
     def centered(self) -> "Network":
-        """The network f − E f. It has the same gradients and kernels, and no mean."""
-        _ = self._function.computation.law
+        """Subtract the mean over the initial weights.
+
+        Returns
+        -------
+        Network
+            The network f − E f. It has the same gradients and kernels. `offset` gives what is
+            subtracted.
+        """
+        _ = self._function.computation.law  # A weight without a distribution is refused now.
         return as_network(self._function.changed(is_centered=True))
 
-    def on(self, device: str) -> "Network":
-        """This network, computed on "cpu" or "cuda". Arrays in and out are NumPy's on both."""
+    def on(self, device: DeviceName) -> "Network":
+        """Move the computation to a device. Arrays in and out are NumPy's on every device.
+
+        Parameters
+        ----------
+        device : {"cpu", "cuda"}
+            Where to compute.
+
+        Returns
+        -------
+        Network
+            The same function, computed there.
+        """
         if device == self.device:
             return self
         return as_network(self._function.rebuilt(device=find_device(device)))
 
-    def with_noise(self, **model: Any) -> "Network":
-        """This network on `circuit.with_noise(**model)`."""
-        return as_network(self._function.rebuilt(circuit=freeze(self.circuit.with_noise(**model))))
+    def with_noise(
+        self,
+        *,
+        depolarize: Rate = 0.0,
+        amplitude_damp: Rate = 0.0,
+        pauli: Sequence[Rate] | None = None,
+        after: After = None,
+        model: "BackendV2 | NoiseModel | None" = None,
+        readout: bool = True,
+    ) -> "Network":
+        """Add noise after the gates, as `Circuit.with_noise` does.
+
+        Parameters
+        ----------
+        depolarize : float, array of shape (num_qubits,) or dict
+            The rate of depolarisation.
+        amplitude_damp : float, array of shape (num_qubits,) or dict
+            The rate of amplitude damping.
+        pauli : tuple of three rates, optional
+            The probabilities of X, Y and Z errors.
+        after : str or sequence of str, optional
+            The gates that the noise follows. By default it follows all.
+        model : Qiskit backend or NoiseModel, optional
+            A device's noise, in place of rates.
+        readout : bool
+            Whether to include that device's readout errors.
+
+        Returns
+        -------
+        Network
+            This network on the noisy circuit, with the same norm.
+        """
+        circuit = self.circuit.with_noise(
+            depolarize=depolarize,
+            amplitude_damp=amplitude_damp,
+            pauli=pauli,
+            after=after,
+            model=model,
+            readout=readout,
+        )
+        return as_network(self._function.rebuilt(circuit=freeze(circuit)))
 
     def infinite_width(self) -> "Network":
-        """A small network whose mean and kernels are this one's at infinite width.
+        """Take the limit of infinite width, with norm² / qubits fixed.
 
-        The limit keeps norm² / qubits fixed. It exists for the periodic ready-made circuits,
-        unchanged, with the default observable and one law for all weights.
+        It exists for the periodic ready-made circuits, unchanged, with the default observable and
+        one distribution for all weights.
+
+        Returns
+        -------
+        Network
+            A small network whose mean and kernels are those of the limit.
         """
-        core = self._function.computation
-        uniform = (
-            core.init is None or not np.ptp(core.init.parameters(self.num_weights), axis=1).any()
-        )
-        if (
-            core.circuit.seamless is None
-            or not self._function.has_default_observable
-            or not uniform
-        ):
+        function = self._function
+        init = function.computation.init
+        parameters = None if init is None else init.parameters(self.num_weights)
+        is_alike = parameters is None or not np.ptp(parameters, axis=1).any()
+        if function.circuit.seamless is None or not function.has_default_observable or not is_alike:
             raise UnsupportedError(
                 "Only an unchanged brickwork, lattice or abedi circuit, with the default observable "
-                "and one law for all weights, knows its period. For another periodic circuit, build "
-                "a ring of whole periods that is over twice as wide as a light cone: its kernels "
-                "per qubit are already the limit."
+                "and one distribution for all weights, knows its period. For another periodic "
+                "circuit, build a ring of whole periods that is over twice as wide as a light cone: "
+                "its kernels per qubit are already the limit."
             )
-        circuit = core.circuit.seamless()
-        init = core.init and type(core.init)(*core.init.parameters(self.num_weights)[:, 0])
-        norm = self._function.norm * math.sqrt(circuit.num_qubits / self.num_qubits)
-        limit = Network(circuit, None, norm, init, budget=self.budget).on(self.device)
-        if not self._function.is_centered and function_of(limit).computation.has_mean():
+        circuit = function.circuit.seamless()
+        if init is not None and parameters is not None:
+            init = type(init)(*parameters[:, 0])
+        norm = function.norm * math.sqrt(circuit.num_qubits / self.num_qubits)
+        limit = function_of(Network(circuit, None, norm, init, budget=self.budget))
+        if not function.is_centered and limit.computation.has_mean():
             raise UnsupportedError(
                 "This network's mean grows with its width. Take centered() first."
             )
-        return as_network(function_of(limit).changed(is_centered=self._function.is_centered))
+        limit = limit.changed(is_centered=function.is_centered)
+        return as_network(limit if self.device == "cpu" else limit.rebuilt(device=function.device))
 
     def __repr__(self) -> str:
         return (
             f"<Network: {self.num_qubits:,} qubits, {self.num_inputs:,} inputs, {self.num_weights:,} "
             f"weights, {self.num_outputs:,} output{'s' * (self.num_outputs > 1)}, "
-            f"norm {self._function.norm:.4g}{', centred' * self._function.is_centered}"
+            f"norm {self.norm:.4g}{', centred' * self._function.is_centered}"
             f"{', on the GPU' * (self.device != 'cpu')}>"
         )
 

@@ -8,7 +8,7 @@ from wideqnn._arrays import Floats, moved_like, on_host
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables
-from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._errors import InputError, Remedy, UnsupportedError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.result import Average, Kernels
@@ -19,6 +19,9 @@ from wideqnn._models.function import Function
 from wideqnn._models.shapes import Shapes
 
 DEFAULT_SAMPLING = Sampling()
+
+_LEAST_SQUARABLE_NORM = 1e-145
+_WRITE_TO_DISK = Remedy("out", "Exact kernels can go to disk with {}.", "kernels(..., out=folder)")
 
 
 class NetworkFunction(Function):
@@ -108,9 +111,8 @@ class NetworkFunction(Function):
     # Values and derivatives
 
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
-        self.budget.check_memory(
-            8.0 * size * self.num_weights, "The weights", "Use a smaller ensemble"
-        )
+        size_in_bytes = 8.0 * min(size, 1e200) * self.num_weights
+        self.budget.check_memory(size_in_bytes, "The weights", "Use a smaller ensemble")
         return self.computation.law.sample(rng, (size, self.num_weights))
 
     def added_constant(self, X: Floats) -> Floats:
@@ -168,6 +170,19 @@ class NetworkFunction(Function):
         shifts = self.computation.parameter_shift
         return shifts.gradient(theta, X, cotangent, shots, rng) / self.norm
 
+    def shot_variance(self, theta: Floats, X: Floats) -> Floats:
+        """The variance of one shot, (S, n, C)."""
+        return self.computation.shots.variance(theta, X) * self._squarable_scale() ** 2
+
+    def _squarable_scale(self) -> float:
+        """1 / norm, for a result that grows as its square."""
+        if self.norm < _LEAST_SQUARABLE_NORM:
+            raise InputError(
+                f"With norm={self.norm:.3g}, variances and kernels are beyond the range of floating "
+                f"point numbers. Use a norm above {_LEAST_SQUARABLE_NORM:.0e}, or normalized()."
+            )
+        return 1 / self.norm
+
     def gradient_seconds(self, rows: int) -> float:
         return rows * self.computation.summing_evaluator.seconds
 
@@ -215,14 +230,16 @@ class NetworkFunction(Function):
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
     ) -> Average:
         """Var f, (n, C)."""
-        return _average(self.computation.moments(method, sampling).variance(X, 1 / self.norm))
+        return _average(
+            self.computation.moments(method, sampling).variance(X, self._squarable_scale())
+        )
 
     def gradient_variance(
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
     ) -> Average:
         """The variance of each derivative, (n, C, P)."""
         moments = self.computation.moments(method, sampling)
-        return _average(moments.gradient_variance(X, 1 / self.norm))
+        return _average(moments.gradient_variance(X, self._squarable_scale()))
 
     def kernels(
         self,
@@ -237,13 +254,14 @@ class NetworkFunction(Function):
         self.budget.check_memory(
             16 * entries,
             f"Two kernels of {entries:,.0f} entries",
-            "Use fewer rows or kernels(..., out=folder)",
+            "Use fewer rows",
+            _WRITE_TO_DISK,
         )
-        return self.computation.moments(method, sampling).kernels(X, X2, 1 / self.norm)
+        return self.computation.moments(method, sampling).kernels(X, X2, self._squarable_scale())
 
     def exact_ntk_diagonal(self, X: Floats) -> Floats:
         """The analytic NTK of each row with itself, (n, C). It needs `has_exact_kernels`."""
-        return self.computation.ntk_diagonal(X, 1 / self.norm)
+        return self.computation.ntk_diagonal(X, self._squarable_scale())
 
 
 def _average(result: Floats | Average) -> Average:

@@ -1,12 +1,12 @@
 """The step between the arrays that users give and get, and the fixed shapes used inside."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import in_order, real_array
+from wideqnn._checks import column_names, column_order, in_order, real_array
 from wideqnn._errors import InputError
 
 
@@ -14,13 +14,27 @@ class Shapes(NamedTuple):
     """A model's sizes. The `read_` methods validate an argument and give it its fixed shape."""
 
     num_weights: int
-    input_names: tuple[str, ...]
+    input_names: tuple[Any, ...]
     num_outputs: int
     has_output_axis: bool  # whether users see an axis for the outputs, even if there is only one
 
     def of_values(self, rows: int) -> tuple[int, ...]:
         """The shape in which users get one model's values."""
         return (rows, self.num_outputs) if self.has_output_axis else (rows,)
+
+    def of_kernel(self, X: Floats, X2: Floats | None) -> tuple[int, ...]:
+        """The shape in which users get one model's kernel."""
+        return (*self.of_values(len(X)), *self.of_values(len(X if X2 is None else X2)))
+
+    def named_like(self, X: object) -> "Shapes":
+        """The shapes with which to read further rows of a call whose first rows are X.
+
+        If X is a data frame that is read by position, further frames are matched to its columns.
+        """
+        columns = column_names(X)
+        if len(columns) != len(self.input_names) or column_order(columns, self.input_names):
+            return self
+        return self._replace(input_names=tuple(columns))
 
     def for_user(self, array: Floats, single: bool) -> Floats:
         """An array (S, n, C, …) without the axes that the caller did not ask for."""
@@ -45,7 +59,7 @@ class Shapes(NamedTuple):
             if count:
                 raise InputError(f"{name} is missing, but the model has {count} inputs.")
             return np.empty((1, 0))
-        rows = real_array(in_order(X, list(self.input_names)) if hasattr(X, "columns") else X, name)
+        rows = real_array(X if type(X) is np.ndarray else in_order(X, self.input_names), name)
         if rows.ndim != 2 or rows.shape[1] != count:
             one_row = " For one row, pass x[None, :]." if rows.shape == (count,) else ""
             raise InputError(
@@ -53,6 +67,13 @@ class Shapes(NamedTuple):
                 f"must have shape (rows, {count}).{one_row}"
             )
         return rows
+
+    def read_input_pair(
+        self, X: ArrayLike | None, X2: ArrayLike | None, name: str = "X2"
+    ) -> tuple[Floats, Floats | None]:
+        """X, and the call's further rows if there are any."""
+        rows = self.read_inputs(X)
+        return rows, None if X2 is None else self.named_like(X).read_inputs(X2, name)
 
     def read_targets(
         self, y: ArrayLike, rows: int, name: str = "y", members: int | None = None

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import whole_number
+from wideqnn._checks import random_generator, whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.model import function_of, random_generator, shapes_of
+from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 
 _MOST_PART_DOUBLES = 1 << 22

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number, real_array
+from wideqnn._checks import positive_number, random_generator, real_array
 from wideqnn._errors import InputError, TooCostlyError
-from wideqnn._models.model import random_generator
 
 _MOST_ASSIGNED = 10_000
 _NULL_VALUES = 2_000_000  # drawn in all for a floor in one dimension

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats
-from wideqnn._checks import real_array, whole_number
+from wideqnn._checks import random_generator, real_array, whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.model import Model, random_generator, shapes_of
+from wideqnn._models.model import Model, shapes_of
 from wideqnn._progress import is_shown, show_progress
 from wideqnn._training.job import Job
 from wideqnn._training.optimizers import Optimizer, State, last_step_of
