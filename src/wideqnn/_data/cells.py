@@ -15,6 +15,8 @@ _MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "<nul
 _FEW_CODES = 12
 _RECURRING_SHARE = 0.03
 _NEAR_NUMBER = re.compile(r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+ \D{1,4}")
+_TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d\d\.\d\d\.\d\d"
+_DATE = re.compile(rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}})([ T].*)?|{_TIME}")
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
 _ENTITY = (
     "row|record|sample|case|subject|patient|participant|respondent|serial|instance|obs|observation|"
@@ -61,6 +63,11 @@ def holds_numbers(cells: Iterable[str]) -> bool:
     if len(words) <= MOST_PLACES:
         return numbers > len(words) or 2 * sum(words) < counts.total()
     return numbers >= 9 * len(words) or 10 * sum(words) < counts.total()
+
+
+def is_date(text: str) -> bool:
+    """Whether a cell is a date or a time of day, written in figures."""
+    return _DATE.fullmatch(text) is not None
 
 
 def is_free_text(distinct: int, filled: int) -> bool:

@@ -11,6 +11,7 @@ from wideqnn._data.cells import (
     MOST_PLACES,
     canonical,
     holds_numbers,
+    is_date,
     is_free_text,
     is_missing,
     is_named_like_identifier,
@@ -28,7 +29,6 @@ WHY_LEFT_OUT = {
 MOST_CATEGORIES = 32
 _DISTINCT_SHARE = 0.9  # An identifier repeats where a row was entered twice.
 _FRACTION = re.compile(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*(e-[0-9]+)?")
-_DATE = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,2}[./][0-9]{1,2}[./][0-9]{4})([ T].*)?")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Column:
         if not texts:
             return cls(name, "empty")
         categories, counts = np.unique(np.array(texts, object), return_counts=True)
-        if not keep and all(map(_DATE.fullmatch, categories)):
+        if all(map(is_date, categories)):
             return cls(name, "date")
         if not keep and is_free_text(len(categories), len(texts)):
             return cls(name, "text")

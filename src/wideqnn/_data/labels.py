@@ -75,7 +75,7 @@ def read_target(
             "Name another column with --target."
         )
     if not is_labelled.all():
-        lines = [table.lines[row] for row in np.flatnonzero(~is_labelled)]
+        lines = [table.lines[row] for row in np.flatnonzero(~is_labelled).tolist()]
         table.notes.append(
             f"Left out {counted(len(lines), 'row')} of {table.source} with no label, from "
             f"{table.line_word} {lines[0]} on."
@@ -86,8 +86,9 @@ def read_target(
 def known_label(text: str, known: Array, decimal: str) -> int | None:
     """The index of the label that is typed so or, if just one is, of the one with that value."""
     texts = [canonical(label) for label in known.tolist()]
-    if text in texts:
-        return texts.index(text)
+    for spelling in (text, text.removesuffix(".")):  # In C4.5's format a stop may end a row.
+        if spelling in texts:
+            return texts.index(spelling)
     value = parse(text, decimal)
     same = [index for index, own in enumerate(texts) if value in (parse(own, "."), parse(own, ","))]
     return same[0] if len(same) == 1 and not np.isnan(value) else None
@@ -134,12 +135,14 @@ def _are_many_classes(table: Table, column: int, values: Floats) -> bool:
     codes, counts = np.unique(values, return_counts=True)
     if (codes % 1).any() or len(codes) > min(MOST_CLASSES, len(values) / 2):
         return False
+    if codes[0] not in (0, 1) or np.ptp(codes) > 1.1 * len(codes):
+        return False
     if table.header and {"class", "label"}.intersection(words_of(table.header[column])):
         return True
     # A quantity is rare at its extremes, whereas classes tend to be of one size.
     deviation = np.sum(np.square(counts - counts.mean())) / counts.mean()
     is_even = counts.mean() >= 3 and chdtrc(len(codes) - 1, deviation) > 0.01
-    if is_even and codes[0] in (0, 1) and np.ptp(codes) < 1.1 * len(codes):
+    if is_even:
         raise InputError(
             f"The target of {table.source}, {table.describe(column)}, has {len(codes)} whole "
             "numbers that are about equally common, so it may hold classes or a quantity. Pass "

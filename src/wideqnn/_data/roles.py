@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._data.cells import is_free_text, is_missing, is_named_like_identifier, words_of
 from wideqnn._data.files.table import Table
 from wideqnn._data.numbers import parse_all
@@ -46,7 +47,7 @@ def find_target(table: Table, candidates: list[int]) -> int:
     return last
 
 
-def row_index(table: Table, kept: Collection[int]) -> list[int]:
+def row_index(table: Table, kept: Collection[int | None]) -> list[int]:
     """The unnamed first column that pandas and R write, which would leak the order of the rows."""
     if not table.header or table.header[0] not in _UNNAMED_INDEX or 0 in kept:
         return []
@@ -58,7 +59,7 @@ def row_index(table: Table, kept: Collection[int]) -> list[int]:
     return [0]
 
 
-def is_running(values: np.ndarray, fewest: int = _FEWEST_RUNNING) -> bool:
+def is_running(values: Floats, fewest: int = _FEWEST_RUNNING) -> bool:
     """Whether numbers count the rows: whole, all different, and close together or in order."""
     values = values[~np.isnan(values)]
     if len(values) < fewest or (values[:fewest] % 1).any() or (values % 1).any():
@@ -96,7 +97,7 @@ def _rivals(table: Table, candidates: list[int]) -> list[int]:
         return []
     first = others[0]
     likely = [column for column in others if _name(table, column) in _LIKELY_NAMES - {"y"}]
-    if _is_identifier(table, last) or table.holds_dates(last):
+    if _is_identifier(table, last):
         return likely or [first]
     if not _looks_like_classes(table, last):
         return likely or [first] * (len(others) > 1 and _looks_like_classes(table, first))
@@ -116,7 +117,7 @@ def _values(table: Table, column: int) -> set[str]:
     return {text for text in set(table.texts(column)) if not is_missing(text)}
 
 
-def rough_numbers(table: Table, column: int) -> np.ndarray:
+def rough_numbers(table: Table, column: int) -> Floats:
     """The column's numbers, well enough to judge it before the decimal mark is known."""
     cells = table.columns[column]
     if cells.dtype == object:
@@ -125,7 +126,9 @@ def rough_numbers(table: Table, column: int) -> np.ndarray:
 
 
 def _is_identifier(table: Table, column: int) -> bool:
-    """Whether the column names or counts the rows, or is free text."""
+    """Whether the column names, counts or dates the rows, or is free text."""
+    if table.holds_dates(column):
+        return True
     if not table.holds_numbers(column):
         return is_free_text(len(_values(table, column)), len(table.lines))
     values = rough_numbers(table, column)
@@ -137,6 +140,6 @@ def _is_identifier(table: Table, column: int) -> bool:
 
 def _looks_like_classes(table: Table, column: int) -> bool:
     if not table.holds_numbers(column):
-        return len(_values(table, column)) > 1 and not table.holds_dates(column)
+        return len(_values(table, column)) > 1
     values = rough_numbers(table, column)
     return len(values) > 0 and bool(np.ptp(values)) and holds_classes(values)

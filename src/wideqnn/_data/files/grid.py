@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,18 +121,25 @@ def _without_remarks(source: str, rows: list[Row], notes: list[str]) -> list[Row
     def is_summary(row: Row) -> bool:
         return is_remark(row, len(row.cells)) and bool(_SUMMARY.fullmatch(_lead(row)))
 
-    start = 0
+    # scikit-learn and TensorFlow open a file with its numbers of rows and of features.
+    start = int(rows[0].cells[:2] == [str(len(rows) - 1), str(usual - 1)] and len(rows) > 20)
     stop = len(rows)
     while start < stop - 1 and is_remark(rows[start], max(min(usual - 2, usual // 2), 1)):
         start += 1
     while start < stop - 2 and (is_remark(rows[stop - 1], 1) or is_summary(rows[stop - 1])):
         stop -= 1
-    for side, remarks in (("above", rows[:start]), ("below", rows[stop:])):
+    # A title may stand above each repeat of the header too.
+    titles = {
+        row.line: row
+        for row, following in pairwise(rows[start:stop])
+        if following.cells == rows[start].cells and is_remark(row, 1)
+    }
+    for side, remarks in (("above", [*rows[:start], *titles.values()]), ("below", rows[stop:])):
         notes += [
             f"Skipped line {row.line} of {source}, {side} the table: {_lead(row)[:40]!r}"
             for row in remarks
         ]
-    return rows[start:stop]
+    return [row for row in rows[start:stop] if row.line not in titles]
 
 
 def _lead(row: Row) -> str:

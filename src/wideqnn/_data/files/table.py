@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats
-from wideqnn._data.cells import MOST_PLACES, canonical, holds_numbers, is_missing, listed
+from wideqnn._data.cells import MOST_PLACES, canonical, holds_numbers, is_date, is_missing, listed
 from wideqnn._data.numbers import decimal_marks, parse_all, parse_plain, without_unit
 from wideqnn._errors import InputError
 
 _DATES = (datetime.date, datetime.time, datetime.timedelta)
+_LARGEST = sys.float_info.max
 _BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9][0-9]{0,2}")
 
 
@@ -100,8 +101,11 @@ class Table:
         cells = self.columns[column]
         if cells.dtype != object:
             return False
-        kinds = Counter(map(type, cells[cells != ""]))
-        return 2 * sum(kinds[kind] for kind in kinds if issubclass(kind, _DATES)) > kinds.total()
+        return all(
+            isinstance(cell, _DATES)
+            or (isinstance(cell, str) and (is_date(cell) or is_missing(cell)))
+            for cell in cells
+        ) and not all(map(is_missing, self.texts(column)))
 
     def holds_numbers(self, column: int) -> bool:
         """Whether the column is meant as numbers, even if a few of its cells are stray words."""
@@ -128,7 +132,7 @@ class Table:
         is_wrong = ~np.isfinite(values)
         for row in np.flatnonzero(is_wrong).tolist():
             cell = cells[row]
-            if isinstance(cell, int | float | Decimal) and abs(cell) <= sys.float_info.max:
+            if isinstance(cell, int | float | Decimal) and -_LARGEST <= cell <= _LARGEST:
                 values[row] = cell
             is_wrong[row] = not (
                 is_missing(cell) if isinstance(cell, str) else np.isfinite(values[row])

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+from typing import Any
 
 import chardet
 import clevercsv
@@ -43,13 +44,15 @@ def split_rows(source: str, text: str) -> tuple[list[Row], str]:
     delimiter = _find_delimiter(lines)
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    quote = _find_quote(lines, delimiter)
+    dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": True}
+    reader = csv.reader((line + "\n" for line in lines), **dialect)
     rows = []
     start = 0
     try:
         for cells in reader:
             if reader.line_num > start + 1:
-                _check_quotes(lines[start : reader.line_num], delimiter, len(cells))
+                _check_quotes(lines[start : reader.line_num], dialect, len(cells))
             rows.append(Row(start + 1, [cell.strip() for cell in cells]))
             start = reader.line_num
     except csv.Error:
@@ -75,6 +78,15 @@ def _find_delimiter(lines: list[str]) -> str:
     return delimiter
 
 
+def _find_quote(lines: list[str], delimiter: str) -> str:
+    """Single quotes count if most lines have a cell in them, and none has a double quote."""
+    sample = [line for line in lines[-_SNIFFED_LINES:] if line]
+    edge = re.escape(delimiter)
+    quoted = re.compile(rf"(^|{edge}) ?'[^']*+'({edge}|$)")
+    is_single = 2 * sum(quoted.search(line) is not None for line in sample) > len(sample)
+    return "'" if is_single and not any('"' in line for line in sample) else '"'
+
+
 def _has_numbers_between_tabs(line: str) -> bool:
     """Whether spaces part the numbers of a line that has tabs too."""
     return any(
@@ -83,10 +95,10 @@ def _has_numbers_between_tabs(line: str) -> bool:
     )
 
 
-def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
+def _check_quotes(lines: list[str], dialect: dict[str, Any], width: int) -> None:
     """A quoted cell may span lines, but not if the quote is never closed or the lines are rows."""
-    next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
-    counts = {line.count(delimiter) for line in lines if line}
+    next(csv.reader(lines, **dialect, strict=True))
+    counts = {line.count(dialect["delimiter"]) for line in lines if line}
     if len(counts) == 1 and counts.pop() >= max(width - 1, 1):
         raise csv.Error
 
