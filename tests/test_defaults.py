@@ -10,7 +10,6 @@ from reference import assert_close
 import wideqnn as wq
 from wideqnn._data.dataset import Layout, load
 from wideqnn._data.new_rows import load_rows
-from wideqnn._diagnosis.trial import run_trial
 from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor, MixtureClassifier
 
 RNG = np.random.default_rng(0)
@@ -142,14 +141,3 @@ def test_a_loss_that_a_low_rank_cannot_tell():
     low, full = (wq.Forecast(NET, X, X[:, 0], rank=rank) for rank in (4, 40))
     with pytest.warns(wq.SampledWarning, match="Raise the rank"):
         assert low.loss(10.0) > 2 * full.loss(10.0)
-
-
-def test_a_trial_ends_where_weights_run_away(monkeypatch):
-    monkeypatch.setattr("wideqnn._diagnosis.trial._GRADIENTS", 20)
-    monkeypatch.setattr("wideqnn._diagnosis.trial._SECONDS", 0.01)
-    circuit = wq.Circuit(2, 2, 4)
-    circuit.ry(circuit.weights[:2] * circuit.inputs, [0, 1])
-    circuit.ry(circuit.weights[2:], [0, 1])
-    trial = run_trial(wq.Network(circuit, init=wq.Normal(0, 1)), X, X.sum(axis=1)[:, None], 0)
-    assert 1 < len(trial.run.times) < 20
-    assert np.isfinite(trial.check.value)

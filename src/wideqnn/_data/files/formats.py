@@ -57,7 +57,8 @@ def open_table(name: str, reading: Reading, known_names: Collection[str] = ()) -
     except Exception as error:  # Each format's library has errors of its own.
         reason = getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
         raise InputError(
-            f"Cannot read {name}: {reason.rstrip('.')}. A table is CSV, ARFF, LIBSVM, JSON, xlsx, Parquet or npz."
+            f"Cannot read {name}: {reason.rstrip('.')}. A table is CSV, ARFF, LIBSVM, JSON, xlsx, "
+            "Parquet or npz."
         ) from None
     if not table.columns or not table.lines:
         raise InputError(f"{name} is empty.")
