@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import wideqnn as wq
 from wideqnn._data.dataset import Layout, load
 
 N = 60
@@ -146,13 +147,121 @@ def seed_kernels():
     return Case(lines("{}{}{}\t{}\t{}", A, tabs, B, COUNT, BIT + 1), [A, B, COUNT], BIT + 1)
 
 
+def bank_calls():
+    """Semicolons, quoted words, decimal points, and a feature called default."""
+    labels = np.array(["no", "yes"])[BIT]
+    defaults = np.array(["no", "yes", "unknown"])[COUNT % 3]
+    rows = lines('{};"{}";"{}";{};"{}"', COUNT, WORD, defaults, B, labels)
+    return Case(
+        '"age";"job";"default";"cons.price.idx";"y"\n' + rows, [COUNT, WORD, defaults, B], labels
+    )
+
+
+def cell_nuclei():
+    """The diagnosis follows the identifier, and the header alone ends in a comma."""
+    labels = np.array(["B", "M"])[BIT]
+    rows = lines("{},{},{},{}", RNG.choice(10**7, N, replace=False), labels, A, B)
+    return Case('"id","diagnosis","radius_mean","fractal_worst",\n' + rows, [A, B], labels)
+
+
+def loans():
+    """Counts of which the last is 3+, and empty cells among words and numbers."""
+    children = np.array(["0", "1", "2", "3+"])[COUNT % 4]
+    labels = np.array(["N", "Y"])[BIT]
+    rows = lines(
+        "LP{:06},{},{},{},{}",
+        range(1002, 1002 + N),
+        gaps(WORD, ""),
+        gaps(children, ""),
+        gaps(COUNT, ""),
+        labels,
+    )
+    features = [gaps(column, None) for column in (WORD, children, COUNT)]
+    return Case("Loan_ID,Job,Dependents,LoanAmount,Loan_Status\n" + rows, features, labels)
+
+
+def credit_codes():
+    """Spaces, no header, and categories that are a letter and a number."""
+    codes = np.char.add("A1", (COUNT % 4).astype(str))
+    return Case(
+        lines("{} {} A20{} {}", codes, COUNT, BIT[::-1], BIT + 1),
+        [codes, COUNT, np.char.add("A20", BIT[::-1].astype(str))],
+        BIT + 1,
+    )
+
+
+def car_ratings():
+    """No header, and numerals among the words of a column."""
+    prices = np.array(["vhigh", "med", "low"])[COUNT % 3]
+    doors = np.array(["2", "3", "4", "5more"])[COUNT % 4]
+    labels = np.array(["unacc", "acc"])[BIT]
+    return Case(
+        lines("{},{},{},{}", prices, prices[::-1], doors, labels),
+        [prices, prices[::-1], doors],
+        labels,
+    )
+
+
+def voice_recordings():
+    """A name for each recording, and the class in the middle."""
+    rows = lines("phon_R01_S{:02}_1,{:.5f},{},{},{}", range(N), A, BIT, -B, B)
+    return Case("name,MDVP:Fo(Hz),status,spread1,PPE\n" + rows, [A, -B, B], BIT)
+
+
+def keel_flowers():
+    """KEEL's dialect of ARFF, with ranges and named outputs, in a file of another suffix."""
+    labels = np.array(["rose", "tulip"])[BIT]
+    header = (
+        "@relation flowers\n@attribute Length real [4.3, 37.9]\n@attribute Petals integer[1,30]\n"
+        "@attribute Class {rose, tulip}\n@inputs Length, Petals\n@outputs Class\n@data\n"
+    )
+    return Case(header + lines("{}, {}, {}", A, COUNT, labels), [A, COUNT], labels)
+
+
+def strokes():
+    """Identifiers in no order, and N/A among numbers."""
+    rows = lines("{},{},{},{}", RNG.choice(70000, N, replace=False), WORD, gaps(A, "N/A"), BIT)
+    return Case("id,work_type,bmi,stroke\n" + rows, [WORD, gaps(A, None)], BIT)
+
+
+def planet_candidates():
+    """Many comment lines above a header, and an identifier whose name only ends in id."""
+    labels = np.array(["CONFIRMED", "FALSE POSITIVE"])[BIT]
+    top = "# An invented archive\n# Wed Dec 30 14:14:11 2020\n#\n# COLUMN kepid:   KepID\n#\n"
+    rows = lines(
+        "{},K{:05}.01,{},{},{}",
+        RNG.choice(10**7, N, replace=False),
+        range(N),
+        labels,
+        A,
+        gaps(B, ""),
+    )
+    header = "kepid,kepoi_name,koi_disposition,koi_period,koi_impact\n"
+    return Case(top + header + rows, [A, gaps(B, None)], labels)
+
+
+def heart_risk():
+    """A column called row.names."""
+    history = np.array(["Present", "Absent"])[COUNT % 2]
+    rows = lines("{},{},{},{}", range(1, N + 1), A, history, BIT)
+    return Case("row.names,ldl,famhist,chd\n" + rows, [A, history], BIT)
+
+
+def sparse_rows():
+    """LIBSVM's format: the label first, with its sign, and no entry for a zero."""
+    middle = gaps(np.char.add(" 2:", COUNT.astype(str)), "")
+    rows = lines("{:+} 1:{}{} 3:{} ", 2 * BIT - 1, A, middle, B)
+    return Case(rows, [A, gaps(COUNT, 0), B], 2 * BIT - 1)
+
+
 CASES = [
-    *(census_income, room_occupancy, air_quality, forest_fires, protein_sites),
-    *(customer_churn, collision_events, tumour_recurrence, mammograms, colic_records),
-    *(fuel_use, seed_kernels),
+    *(census_income, room_occupancy, air_quality, forest_fires, protein_sites, customer_churn),
+    *(collision_events, tumour_recurrence, mammograms, colic_records, fuel_use, seed_kernels),
+    *(bank_calls, cell_nuclei, loans, credit_codes, car_ratings, voice_recordings, keel_flowers),
+    *(strokes, planet_candidates, heart_risk, sparse_rows),
 ]
-# Nothing in this file says which column is the target.
-TARGETS = {fuel_use: "1"}
+# In these files the target is not the last column, and its name does not settle the matter.
+TARGETS = {fuel_use: "1", cell_nuclei: "2", voice_recordings: "3", planet_candidates: "3"}
 
 
 @pytest.mark.parametrize("make", CASES)
@@ -166,3 +275,10 @@ def test_a_layout_gives_its_cells(make, tmp_path):
         for (_, column), expected in zip(rows.frame.items(), case.features, strict=True):
             cells = [None if pd.isna(cell) else cell for cell in column]
             assert cells == pytest.approx(list(expected))
+
+
+@pytest.mark.parametrize("make", TARGETS)
+def test_a_doubtful_target_is_not_guessed(make, tmp_path):
+    (tmp_path / "data").write_text(make().text)
+    with pytest.raises(wq.InputError, match=f"--target {TARGETS[make]}"):
+        load(str(tmp_path / "data"), None, Layout(), seed=0)

@@ -18,6 +18,9 @@ _NEAR_NUMBER = re.compile(r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d\d\.\d\d\.\d\d"
 _DATE = re.compile(rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}})([ T].*)?|{_TIME}")
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
+_JOINED_ID = re.compile(
+    r"(?!.*(ac|lip|flu|liqu|val|sol|gr|hum|br|rap|cov|pa|ro|lo)id$)[a-z]{2,}id"
+)  # As "objid", not "acid".
 _ENTITY = (
     "row|record|sample|case|subject|patient|participant|respondent|serial|instance|obs|observation|"
     "customer|client|user|passenger|student|employee|order|invoice|account|item|entry|line|sl|sr"
@@ -85,6 +88,7 @@ def is_named_like_identifier(name: str) -> bool:
     words = words_of(name)
     return bool(words) and (
         not _IDENTIFIER_WORDS.isdisjoint([words[0], words[-1]])
+        or _JOINED_ID.fullmatch(words[-1]) is not None
         or _IDENTIFIER_NAMES.fullmatch("".join(words)) is not None
     )
 

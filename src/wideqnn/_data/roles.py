@@ -21,6 +21,7 @@ _LIKELY_NAMES = frozenset(
     "y label class target outcome response result output diagnosis species variety survived churn "
     "exited fraud spam default quality price cost charges salary sales yield score".split()
 )
+_CLASS_WORDS = frozenset("label class status disposition diagnosis category outcome".split())
 _UNNAMED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
 _FEWEST_RUNNING = 10  # Fewer numbers than this may run by chance.
 _FEWEST_SORTED = 20
@@ -100,7 +101,7 @@ def _rivals(table: Table, candidates: list[int]) -> list[int]:
     if _is_identifier(table, last):
         return likely or [first]
     if not _looks_like_classes(table, last):
-        return likely or [first] * (len(others) > 1 and _looks_like_classes(table, first))
+        return likely or _rivals_of_a_quantity(table, others)
     if likely := [column for column in likely if _looks_like_classes(table, column)]:
         return likely
     # In a table of votes, pixels or ratings, the first column alone has values of its own.
@@ -111,6 +112,15 @@ def _rivals(table: Table, candidates: list[int]) -> list[int]:
     )
     is_apart = not _values(table, first) <= shared and _looks_like_classes(table, first)
     return [first] * (is_alike and is_apart)
+
+
+def _rivals_of_a_quantity(table: Table, others: list[int]) -> list[int]:
+    """Classes that come first, are named like classes, or are the only words among measurements."""
+    worded = [column for column in others if not table.holds_numbers(column)]
+    suspects = [column for column in others if _CLASS_WORDS & set(_name(table, column).split())]
+    suspects += others[:1] if len(others) > 1 else []
+    suspects += worded if len(worded) == 1 and len(others) > 4 else []
+    return [column for column in suspects if _looks_like_classes(table, column)]
 
 
 def _values(table: Table, column: int) -> set[str]:
