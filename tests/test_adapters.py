@@ -99,3 +99,60 @@ def test_jax_vmap(name):
     assert_close(
         jax.vmap(jax.jacrev(function), (None, 0))(theta[0], X), model.jacobian(theta[0], X)
     )
+
+
+@pytest.mark.parametrize("name", ["one output", "many outputs"])
+def test_second_derivatives_are_refused(name):
+    model = MODELS[name]()
+    theta = weights_of(model)
+    layer, rows = QuantumLayer(model, theta), torch.tensor(X, requires_grad=True)
+    (slope,) = torch.autograd.grad(layer(rows).sum(), rows, create_graph=True)
+    function = as_function(model)
+
+    def jax_slope(weights):
+        return jax.grad(lambda rows: function(weights, rows).sum())(X)
+
+    assert_close(slope.detach(), jax_slope(theta), 1e-5)
+    for call in [
+        lambda: (slope.square().sum() + layer(rows).sum()).backward(),
+        lambda: torch.autograd.functional.hessian(lambda rows: layer(rows).sum(), rows),
+        lambda: torch.autograd.functional.jvp(layer, rows, torch.ones_like(rows)),
+        lambda: jax.grad(lambda weights: jax_slope(weights).sum())(theta),
+        lambda: jax.hessian(lambda weights: function(weights, X).sum())(theta),
+    ]:
+        with pytest.raises(wq.UnsupportedError, match="first derivatives only"):
+            call()
+
+
+def test_a_compiled_training_step_equals_a_plain_one():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), QuantumLayer(MODELS["centred"]()))
+
+    def step(rows):
+        model.zero_grad()
+        model(rows).square().sum().backward()
+        return model[0].weight.grad.clone()
+
+    rows = torch.tensor(X, dtype=torch.float32)
+    assert torch.equal(torch.compile(step, backend="eager")(rows), step(rows))
+
+
+def test_no_tensor_is_cast_while_it_moves(monkeypatch):
+    """From Apple's GPUs, that gives zeros."""
+    original = torch.Tensor.to
+
+    def checked(tensor, *arguments, **options):
+        assert len(arguments) + len(options.keys() - {"copy"}) == 1
+        return original(tensor, *arguments, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", checked)
+    layer = QuantumLayer(MODELS["centred"]())
+    layer(torch.ones(3, 2)).sum().backward()
+    assert layer.weight.grad.dtype == torch.float32
+
+
+def test_complex_inputs_are_refused():
+    model = MODELS["centred"]()
+    with pytest.raises(wq.InputError, match="real"):
+        QuantumLayer(model)(torch.tensor(1j * X))
+    with pytest.raises(wq.InputError, match="real"):
+        as_function(model)(weights_of(model), 1j * X)

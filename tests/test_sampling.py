@@ -6,6 +6,8 @@ from reference import Case, assert_close, equally_spaced, gauss_hermite
 from test_kernels import ROWS, correlated_ring
 
 import wideqnn as wq
+from wideqnn._kernels.sampled import Sampling
+from wideqnn._models.model import function_of
 
 
 def shared(c, x, w):
@@ -142,3 +144,51 @@ def test_shots_are_seeded_and_a_wide_projector_counts_whole_shots():
     assert not np.array_equal(values, net(theta, ROWS / 20, shots=100, seed=2))
     assert_close(100 * values, np.rint(100 * values))
     assert_close(values, net(theta, ROWS / 20), 0.2)
+
+
+@pytest.mark.parametrize("shots", [1, 3, 1000, 10**18])
+@pytest.mark.parametrize("spread", [0.0, 0.03, 0.2, 3.0])
+@pytest.mark.parametrize("kind", ["sum", "signs", "unequal"])
+def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(kind, spread, shots):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 4, 40) if kind == "unequal" else np.ones(40, int)
+    signs = rng.choice([-1, 1], 40) if kind != "sum" else np.ones(40)
+    observable = {f"Z{qubit}": size for qubit, size in enumerate(sizes * signs)}
+    net = wq.Network(wq.circuits.brickwork(40, 2, 0), observable)
+    theta = spread * rng.normal(size=80)
+    values = net(theta, np.empty((3000, 0)), shots=shots, seed=0)
+    assert np.abs(values).max() <= sizes.sum()
+    if shots < 10**18:
+        counts = (values + sizes.sum()) * shots / 2
+        assert_close(counts, np.rint(counts))
+    errors = values - net(theta)
+    variance = net.shot_variance(theta)[0] / shots
+    assert abs(errors.mean()) <= 4 * np.sqrt(variance / 3000) + 1e-12
+    allowed = 4 * np.std(errors**2) / np.sqrt(3000) + (kind == "unequal") * 2 / shots**2
+    assert abs(np.mean(errors**2) - variance) <= allowed + 1e-24
+
+
+def test_a_wide_cat_state_gives_its_two_outcomes():
+    circuit = wq.Circuit(20)
+    circuit.h(0)
+    circuit.cx(range(19), range(1, 20))
+    values = wq.Network(circuit)([], np.empty((200, 0)), shots=1, seed=0)
+    assert np.mean(np.abs(values) == 20) > 0.98
+
+
+def test_sampled_averages_carry_their_error():
+    case, init, rule = INEXACT["product"]
+    net = case.network(init=init)
+    mean, covariance, _, variance = case.moments(ROWS, [rule] * 2, net)
+    function = function_of(net)
+    for average, expected in [
+        (function.mean, mean),
+        (function.variance, np.diag(covariance)),
+        (function.gradient_variance, variance),
+    ]:
+        runs = [average(ROWS, "auto", Sampling(0.1, seed)) for seed in range(60)]
+        assert {run.method for run in runs} == {"sample"}
+        errors = [run.value[:, 0] - expected for run in runs]
+        assert 0.7 < np.std(errors) / np.sqrt(np.mean([run.error**2 for run in runs])) < 1.3
+    exact = function_of(correlated_ring(4).network()).variance(ROWS)
+    assert (exact.method, exact.error.any()) == ("exact", False)

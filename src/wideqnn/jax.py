@@ -1,16 +1,24 @@
 """A network as a JAX function."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from wideqnn._arrays import Floats
+from wideqnn._checks import in_order
 from wideqnn._errors import InputError
 from wideqnn._extras import require
-from wideqnn._interop.derivatives import check_model, keeps_jacobian
-from wideqnn._models.model import function_of, shapes_of
+from wideqnn._interop.derivatives import (
+    keeps_jacobian,
+    read_model,
+    refuse_complex,
+    refuse_second_derivative,
+)
+from wideqnn._models.function import Function
+from wideqnn._models.model import Model
 
 if TYPE_CHECKING:
     import jax
@@ -19,110 +27,154 @@ else:
 
 __all__ = ["as_function"]
 
+_Shapes = list[tuple[int, ...]]
 
-def as_function(model: Any) -> Callable[..., Any]:
-    """`f(theta, X)` for `jit`, `grad` and `vmap`, with first derivatives by both arguments.
 
-    Shapes are the model's, and X may also be one row (d,). The work is in float64;
-    results are float32 unless JAX's 64-bit mode is on. Forward mode needs a Network with at most
-    four outputs and a Jacobian of at most 64 MB.
+def as_function(model: Model) -> Callable[..., "jax.Array"]:
+    """Wrap a model for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+    The function has first derivatives by both arguments. Differentiating a derivative raises
+    `UnsupportedError`. Forward mode needs a `Network` with at most four outputs and a Jacobian of
+    at most 64 MB. The work is done in float64, and results are float32 unless JAX's 64-bit mode is
+    on.
+
+    Parameters
+    ----------
+    model : Model
+        A `Network`, `Copies` or `Mixture`.
+
+    Returns
+    -------
+    callable
+        `f(theta, X)`, with the model's shapes. X may also be one row (d,), which gives a number.
+
+    Examples
+    --------
+    >>> import jax, numpy as np, wideqnn as wq
+    >>> from wideqnn.jax import as_function
+    >>> net = wq.Network(wq.circuits.brickwork(100, 2, 3))
+    >>> jax.grad(as_function(net))(net.init(seed=0), np.ones(3)).shape
+    (200,)
     """
-    check_model(model)
-    jnp, outputs = jax.numpy, model.num_outputs
+    function = read_model(model)
+    with_jacobian = _with_jacobian(function)
+    with_pull_back = _with_pull_back(function)
 
-    def values(theta: Any, X: Any) -> Any:
-        return _on_host(
-            lambda *a: [function_of(model).values(*a)], [(len(theta), len(X), outputs)], theta, X
-        )[0]
+    def evaluate(theta: Any, X: Any = None) -> Any:
+        X = np.empty((1, 0)) if X is None else in_order(X, function.shapes.input_names)
+        theta = _read_array(theta, "theta", function.num_weights)
+        X = _read_array(X, "X", function.num_inputs)
+        members = jax.numpy.atleast_2d(theta)
+        rows = jax.numpy.atleast_2d(X)
+        is_small = keeps_jacobian(function, len(members) * len(rows))
+        values = (with_jacobian if is_small else with_pull_back)(members, rows)
+        return values.reshape((*theta.shape[:-1], *X.shape[:-1], *function.shapes.of_values(0)[1:]))
 
-    with_jacobian, with_pull_back = jax.custom_jvp(values), jax.custom_vjp(values)
+    return evaluate
 
-    @partial(with_jacobian.defjvp, symbolic_zeros=True)
+
+def _read_array(given: Any, name: str, size: int) -> Any:
+    array = jax.numpy.asarray(given)
+    if jax.numpy.iscomplexobj(array):
+        refuse_complex(name)
+    if array.ndim not in (1, 2) or array.shape[-1] != size:
+        raise InputError(
+            f"{name} has shape {array.shape}, but must be ({size},) or (rows, {size})."
+        )
+    return array.astype(float)
+
+
+def _values(function: Function, theta: Any, X: Any) -> Any:
+    shape = (len(theta), len(X), function.num_outputs)
+    return _on_host(lambda *arrays: [function.values(*arrays)], [shape], theta, X)[0]
+
+
+def _with_jacobian(function: Any) -> Callable[..., Any]:
+    """The values, with derivatives in both modes from the Jacobians."""
+    values = jax.custom_jvp(lambda theta, X: _values(function, theta, X))
+
+    @partial(values.defjvp, symbolic_zeros=True)
     def push_forward(primals: Any, tangents: Any) -> Any:
-        moves = [
+        by_weights, by_inputs = (
             not isinstance(tangent, jax.custom_derivatives.SymbolicZero) for tangent in tangents
-        ]
-        shape = (len(primals[0]), len(primals[1]), outputs)
-        shapes = [shape, (*shape, model.num_weights), (*shape, model.num_inputs * moves[1])]
-        result, *jacobians = _on_host(
-            lambda *a: function_of(model).jacobians(*a, moves[1]), shapes, *primals
         )
-        parts = zip(("sncp,sp->snc", "sncd,nd->snc"), jacobians, tangents, moves, strict=True)
-        return result, sum(
-            (jnp.einsum(*part[:3]) for part in parts if part[3]), jnp.zeros_like(result)
-        )
+        shape = (len(primals[0]), len(primals[1]), function.num_outputs)
+        shapes = [shape, (*shape, function.num_weights), (*shape, function.num_inputs * by_inputs)]
+        jacobians = partial(function.jacobians, by_inputs=by_inputs)
+        result, weight_jacobian, input_jacobian = _on_host(jacobians, shapes, *primals)
+        change = jax.numpy.zeros_like(result)
+        if by_weights:
+            change = change + jax.numpy.einsum("sncp,sp->snc", weight_jacobian, tangents[0])
+        if by_inputs:
+            change = change + jax.numpy.einsum("sncd,nd->snc", input_jacobian, tangents[1])
+        return result, change
+
+    return values
+
+
+def _with_pull_back(function: Function) -> Callable[..., Any]:
+    """The values, with derivatives in reverse mode from a second run."""
+    values = jax.custom_vjp(lambda theta, X: _values(function, theta, X))
 
     def forward(theta: Any, X: Any) -> Any:
-        return values(theta.value, X.value), (theta.value, X.value, () if X.perturbed else None)
+        # A flag would become a traced array. An empty tuple or None stays known.
+        saved = theta.value, X.value, () if X.perturbed else None
+        return _values(function, theta.value, X.value), saved
 
     def backward(saved: Any, cotangent: Any) -> Any:
-        theta, X, by_inputs = saved[0], saved[1], saved[2] is not None
         if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
             return None, None
-        shapes = [theta.shape, (len(X), model.num_inputs * by_inputs)]
-        by_weight, by_row = _on_host(
-            lambda *a: function_of(model).pull_back(*a, by_inputs), shapes, theta, X, cotangent
-        )
-        return by_weight, by_row if by_inputs else None
+        theta, X, flag = saved
+        by_inputs = flag is not None
+        shapes = [theta.shape, (len(X), function.num_inputs * by_inputs)]
+        pull_back = partial(function.pull_back, by_inputs=by_inputs)
+        weight_gradient, input_gradient = _on_host(pull_back, shapes, theta, X, cotangent)
+        return weight_gradient, input_gradient if by_inputs else None
 
-    with_pull_back.defvjp(forward, backward, symbolic_zeros=True)
-
-    def function(theta: Any, X: Any = None) -> Any:
-        theta, X = (
-            jnp.asarray(theta, float),
-            jnp.asarray(jnp.empty((1, 0)) if X is None else X, float),
-        )
-        for name, array, size in (("theta", theta, model.num_weights), ("X", X, model.num_inputs)):
-            if array.ndim not in (1, 2) or array.shape[-1] != size:
-                raise InputError(
-                    f"{name} has shape {array.shape}, but must be ({size},) or (rows, {size})."
-                )
-        members, rows = jnp.atleast_2d(theta), jnp.atleast_2d(X)
-        call = with_jacobian if keeps_jacobian(model, len(members) * len(rows)) else with_pull_back
-        return call(members, rows).reshape(
-            (*theta.shape[:-1], *X.shape[:-1], *shapes_of(model).of_values(0)[1:])
-        )
-
-    return function
+    values.defvjp(forward, backward, symbolic_zeros=True)
+    return values
 
 
-def _on_host(call: Callable[..., Any], shapes: list[tuple[int, ...]], *arguments: Any) -> list[Any]:
-    """`call(theta, X, …)` outside JAX. Where `vmap` adds axes to theta or to X alone, they become
-    members or rows of one call."""
+def _on_host(call: Callable[..., Sequence[Floats]], shapes: _Shapes, *arguments: Any) -> list[Any]:
+    """`call(theta, X, …)` outside JAX. Its results have these shapes, and no derivatives."""
     dtype = arguments[0].dtype
+    ranks = [argument.ndim for argument in arguments]
 
     def host(*given: Any) -> list[Any]:
         arrays = [np.array(array, np.float64) for array in given]
         if not all(np.isfinite(array).all() for array in arrays[:2]):
             raise InputError("theta or X holds NaN or infinite values.")
-        axes = [
-            array.shape[: array.ndim - own.ndim]
-            for array, own in zip(arrays, arguments, strict=True)
-        ]
-        batch = np.broadcast_shapes(*axes) if any(axes) else ()
-        if not batch:
-            results = call(*arrays)
-        elif len(arrays) == 2 and min(math.prod(own) for own in axes) == 1:
-            results = call(
-                *(array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) for array in arrays)
-            )
-            if math.prod(axes[0]) == 1:
-                results = [
-                    np.moveaxis(r.reshape(s[0], math.prod(batch), *s[1:]), 1, 0)
-                    for r, s in zip(results, shapes, strict=True)
-                ]
-        else:
-            arrays = [np.broadcast_to(array, batch + array.shape[len(batch) :]) for array in arrays]
-            results = list(
-                zip(
-                    *(call(*(array[index] for array in arrays)) for index in np.ndindex(batch)),
-                    strict=True,
-                )
-            )
+        axes = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks, strict=True)]
+        batch = np.broadcast_shapes(*axes)
+        results = _mapped(call, shapes, arrays, axes) if batch else call(*arrays)
         return [
             np.asarray(result, dtype).reshape(batch + shape)
             for result, shape in zip(results, shapes, strict=True)
         ]
 
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    return list(jax.pure_callback(host, results, *arguments, vmap_method="expand_dims"))
+    callback = jax.custom_jvp(
+        lambda *given: jax.pure_callback(host, results, *given, vmap_method="expand_dims")
+    )
+    callback.defjvp(refuse_second_derivative)
+    return list(callback(*arguments))
+
+
+def _mapped(
+    call: Callable[..., Sequence[Floats]], shapes: _Shapes, arrays: list[Floats], axes: _Shapes
+) -> Sequence[Any]:
+    """The call under `vmap`. Axes added to theta or to X alone become members or rows of one call."""
+    batch = np.broadcast_shapes(*axes)
+    if len(arrays) > 2 or min(map(math.prod, axes)) > 1:
+        arrays = [np.broadcast_to(array, batch + array.shape[len(batch) :]) for array in arrays]
+        each = (call(*(array[index] for array in arrays)) for index in np.ndindex(batch))
+        return list(zip(*each, strict=True))
+    results = call(
+        *(array.reshape(math.prod(array.shape[:-1]), array.shape[-1]) for array in arrays)
+    )
+    if math.prod(axes[0]) > 1:
+        return results
+    return [
+        np.moveaxis(result.reshape(shape[0], math.prod(batch), *shape[1:]), 1, 0)
+        for result, shape in zip(results, shapes, strict=True)
+    ]

@@ -3,10 +3,18 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from wideqnn._arrays import Floats
 from wideqnn._extras import require
-from wideqnn._interop.derivatives import check_model, keeps_jacobian
-from wideqnn._models.model import function_of, shapes_of
+from wideqnn._interop.derivatives import (
+    keeps_jacobian,
+    read_model,
+    refuse_complex,
+    refuse_second_derivative,
+)
+from wideqnn._models.function import Function
+from wideqnn._models.model import Model, function_of
 
 if TYPE_CHECKING:
     import torch
@@ -17,79 +25,136 @@ __all__ = ["QuantumLayer"]
 
 
 class QuantumLayer(torch.nn.Module):
-    """Maps inputs (…, d) to values (…), or (…, C) for a list of observables.
+    """A model as a PyTorch module, with first derivatives by its inputs and its weights.
 
-    Its parameter `weight` is theta. By default that is drawn from the model's `init`, seeded by
-    PyTorch's generator, in PyTorch's default dtype. The work is in float64, and results
-    take the inputs' dtype and device. It has first derivatives, by inputs and by weights.
+    The work is done in float64, and results take the inputs' dtype and device. Differentiating a
+    derivative raises `UnsupportedError`. `torch.compile` compiles the code around the layer.
+
+    Parameters
+    ----------
+    model : Model
+        A `Network`, `Copies` or `Mixture`. It is kept as the attribute `model`.
+    theta : array_like of shape (P,) or (S, P), optional
+        The start of the parameter `weight`. By default it is drawn from the model's `init`, seeded
+        by PyTorch's generator.
+    dtype : torch.dtype, optional
+        That of `weight`. By default it is PyTorch's default.
+
+    Examples
+    --------
+    >>> import torch, wideqnn as wq
+    >>> from wideqnn.torch import QuantumLayer
+    >>> layer = QuantumLayer(wq.Network(wq.circuits.brickwork(100, 2, 3)))
+    >>> layer(torch.ones(5, 3)).sum().backward()
+    >>> layer.weight.grad.shape
+    torch.Size([200])
     """
 
-    def __init__(self, model: Any, theta: Any = None, *, dtype: Any = None) -> None:
+    def __init__(
+        self, model: Model, theta: ArrayLike | None = None, *, dtype: torch.dtype | None = None
+    ) -> None:
         super().__init__()
-        self.model = check_model(model)
+        shapes = read_model(model).shapes
+        self.model = model
         if theta is None:
-            theta = model.init(int(torch.randint(2**62, ())))
-        shapes_of(model).read_weights(theta)
+            theta = model.init(int(torch.randint(2**62, (), device="cpu")))
+        weights, single = shapes.read_weights(_as_array(theta) if torch.is_tensor(theta) else theta)
+        start = weights[0] if single else weights
         self.weight = torch.nn.Parameter(
-            torch.tensor(np.asarray(theta), dtype=dtype or torch.get_default_dtype())
+            torch.tensor(start.copy(), dtype=dtype or torch.get_default_dtype())
         )
 
-    def forward(self, inputs: Any = None) -> Any:
+    @torch.compiler.disable  # The compiler cannot trace the engine.
+    def forward(self, inputs: torch.Tensor | None = None) -> torch.Tensor:
+        """Compute the model's values.
+
+        Parameters
+        ----------
+        inputs : Tensor of shape (…, d), optional
+            The rows. They may be left out if the model has no inputs.
+
+        Returns
+        -------
+        Tensor of shape (…), or (…, C) for a list of observables
+            The values.
+        """
         if inputs is None:
             inputs = self.weight.new_empty(0)
+        function = function_of(self.model)
         rows = inputs.reshape(inputs.shape[:-1].numel(), inputs.shape[-1])
-        values = _Evaluate.apply(self.model, self.weight, rows, torch.is_grad_enabled())
-        values = values.reshape(
-            (*self.weight.shape[:-1], *inputs.shape[:-1], *shapes_of(self.model).of_values(0)[1:])
-        )
-        return values.to(
-            inputs.device, inputs.dtype if inputs.is_floating_point() else self.weight.dtype
-        )
+        values = _Evaluate.apply(function, self.weight, rows, torch.is_grad_enabled())
+        output_axis = function.shapes.of_values(0)[1:]
+        values = values.reshape((*self.weight.shape[:-1], *inputs.shape[:-1], *output_axis))
+        dtype = inputs.dtype if inputs.is_floating_point() else self.weight.dtype
+        return values.to(dtype).to(inputs.device)
 
     def extra_repr(self) -> str:
+        """Describe the layer when a module is printed.
+
+        Returns
+        -------
+        str
+            The model's own description.
+        """
         return repr(self.model)
 
 
-def _as_array(tensor: Any) -> Any:
-    return tensor.detach().to("cpu", torch.float64, copy=True).numpy()
+# Apple's GPUs have no float64, and casting while moving from one can give zeros. So every cast in
+# this module is made on the CPU.
+def _as_array(tensor: Any) -> Floats:
+    if tensor.is_complex():
+        refuse_complex("A QuantumLayer's inputs and weights")
+    return np.asarray(tensor.detach().cpu().to(torch.float64, copy=True).numpy())
+
+
+def _as_tensor(array: Floats, like: Any) -> Any:
+    return torch.from_numpy(array).reshape(like.shape).to(like.dtype).to(like.device)
 
 
 class _Evaluate(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, model: Any, weight: Any, rows: Any, differentiable: bool) -> Any:
-        theta, X = (
-            shapes_of(model).read_weights(_as_array(weight))[0],
-            shapes_of(model).read_inputs(_as_array(rows)),
-        )
-        context.model, context.arrays, context.jacobians = model, (theta, X), None
-        context.likes = [(tensor.shape, tensor.device, tensor.dtype) for tensor in (weight, rows)]
-        if not (
-            differentiable
-            and any(context.needs_input_grad)
-            and keeps_jacobian(model, len(theta) * len(X))
-        ):
-            return torch.from_numpy(function_of(model).values(theta, X))
-        values, *context.jacobians = function_of(model).jacobians(
-            theta, X, context.needs_input_grad[2]
-        )
+    def forward(context: Any, function: Function, weight: Any, rows: Any, with_graph: bool) -> Any:
+        theta = function.shapes.read_weights(_as_array(weight))[0]
+        X = function.shapes.read_inputs(_as_array(rows))
+        context.function = function
+        context.arrays = theta, X
+        # Only their place in the graph is used later, so changing them in place does no harm.
+        context.tensors = weight, rows
+        context.jacobians = None
+        needs_gradient = with_graph and any(context.needs_input_grad)
+        if needs_gradient and keeps_jacobian(function, len(theta) * len(X)):
+            values, *context.jacobians = function.jacobians(theta, X, context.needs_input_grad[2])
+        else:
+            values = function.values(theta, X)
         return torch.from_numpy(values)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @torch.compiler.disable
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
-        weights, by_inputs = _as_array(cotangent), context.needs_input_grad[2]
-        if context.jacobians is None:
-            gradients = function_of(context.model).pull_back(*context.arrays, weights, by_inputs)
+        return None, *_PullBack.apply(context, cotangent, *context.tensors), None
+
+
+class _PullBack(torch.autograd.Function):
+    """The backward pass as a node of the graph, so that differentiating it is refused.
+
+    Without the node, PyTorch would take the gradient for a constant.
+    """
+
+    @staticmethod
+    def forward(_: Any, evaluation: Any, cotangent: Any, *tensors: Any) -> tuple[Any, ...]:
+        factors = _as_array(cotangent)
+        needed = evaluation.needs_input_grad[1:3]
+        if evaluation.jacobians is None:
+            gradients = evaluation.function.pull_back(*evaluation.arrays, factors, needed[1])
         else:
-            by_weight, by_row = context.jacobians
+            by_weights, by_inputs = evaluation.jacobians
             gradients = (
-                np.einsum("snc,sncp->sp", weights, by_weight),
-                np.einsum("snc,sncd->nd", weights, by_row),
+                np.einsum("snc,sncp->sp", factors, by_weights),
+                np.einsum("snc,sncd->nd", factors, by_inputs),
             )
-        results = [
-            torch.from_numpy(gradient).reshape(shape).to(device, dtype) if needed else None
-            for gradient, (shape, device, dtype), needed in zip(
-                gradients, context.likes, context.needs_input_grad[1:3], strict=True
-            )
-        ]
-        return None, *results, None
+        return tuple(
+            _as_tensor(gradient, tensor) if is_needed else None
+            for gradient, tensor, is_needed in zip(gradients, tensors, needed, strict=True)
+        )
+
+    backward = staticmethod(refuse_second_derivative)

@@ -23,18 +23,18 @@ class ParameterShift:
         self, circuit: FrozenCircuit, observables: Observables, budget: Budget, strategy: Strategy
     ) -> None:
         shifted, self._angles = _with_shifts(circuit)
-        self._shots, self._weights = (
-            Shots(shifted, observables, budget, strategy),
-            circuit.num_weights,
-        )
+        self._shots = Shots(shifted, observables, budget, strategy)
+        self._weights = circuit.num_weights
         self._formula = Formula(circuit, self._angles["node"], dependence(circuit).depth)
 
     def gradient(
         self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
-        count, formula, gradient = len(self._angles), self._formula, np.zeros(theta.shape)
+        count = len(self._angles)
+        formula = self._formula
+        gradient = np.zeros(theta.shape)
         step = max(_CHUNK_DOUBLES // (self._weights + count * (1 + len(X))), 1)
-        for member, weights, own in zip(theta, cotangent, gradient, strict=True):
+        for member, factors, total in zip(theta, cotangent, gradient, strict=True):
             adjoints = np.zeros((len(X), formula.num_rows))
             for first in range(0, count, step):
                 shifts = np.pi / 2 * np.eye(min(step, count - first), count, first)
@@ -45,7 +45,7 @@ class ParameterShift:
                     ]
                 )
                 plus, minus = np.split(self._shots.sample(both, X, shots, rng), 2)
-                slopes = np.einsum("rnc,nc->rn", (plus - minus) / 2, weights)
+                slopes = np.einsum("rnc,nc->rn", (plus - minus) / 2, factors)
                 chosen = slice(first, first + step)
                 np.add.at(
                     adjoints.T,
@@ -54,7 +54,7 @@ class ParameterShift:
                 )
             partials = np.empty((2, formula.num_derived, len(X)))
             formula.evaluate(member[None], X, partials)
-            own[formula.weights] = formula.pull_back(partials, adjoints[:, None])[0].sum(
+            total[formula.weights] = formula.pull_back(partials, adjoints[:, None])[0].sum(
                 axis=(0, 1)
             )
         return gradient
@@ -66,11 +66,9 @@ def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
         [s for s in gate.acting_steps if s.kind == Kind.ROTATION and s.parameter >= 0]
         for gate in circuit.definitions
     ]
-    starts, steps = take_rows(starts_of([len(own) for own in driven]), circuit.gates)
-    owners, table = (
-        owners_of(starts),
-        np.array([(s.parameter, s.scale) for own in driven for s in own]).reshape(-1, 2),
-    )
+    starts, steps = take_rows(starts_of([len(steps) for steps in driven]), circuit.gates)
+    owners = owners_of(starts)
+    table = np.array([(s.parameter, s.scale) for steps in driven for s in steps]).reshape(-1, 2)
     angles = transformed(
         circuit.parameters[circuit.parameter_starts()[owners] + table[steps, 0].astype(int)],
         table[steps, 1],
@@ -80,7 +78,8 @@ def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
         np.where(varies, circuit.num_weights + np.cumsum(varies) - 1, CONSTANT), varies
     )
 
-    parameters, nodes = circuit.parameters.copy(), circuit.nodes.copy()
+    parameters = circuit.parameters.copy()
+    nodes = circuit.nodes.copy()
     for terms in (parameters, nodes["left"], nodes["right"]):
         terms["node"] += varies.sum() * (terms["node"] >= circuit.num_weights)
     order = np.argsort(
@@ -97,7 +96,8 @@ def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
 
 
 def _shiftable(gate: Gate) -> Gate:
-    steps, count = [], len(gate.periods)
+    steps = []
+    count = len(gate.periods)
     for step in gate.acting_steps:
         steps.append(step)
         if step.kind == Kind.ROTATION and step.parameter >= 0:

@@ -16,6 +16,7 @@ from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.outcomes import Outcomes
+from wideqnn._models.counts import draw_sums
 
 _MOST_MEASURED_QUBITS = 16
 _BASIS = str.maketrans("01", "ZZ")
@@ -24,8 +25,11 @@ _BYTES_PER_PAIR = 128  # of terms and a qubit in both their cones
 
 
 class Measurement(NamedTuple):
-    """One setting of the qubits' bases. `method` is "exact" if outcomes are drawn from their true
-    law, or "gaussian" if the mean of the shots is drawn with its true covariance."""
+    """One setting of the qubits' bases.
+
+    `method` is "exact" if outcomes are drawn from their true distribution, or "gaussian" if the
+    terms' counts are drawn from the true mean and covariance.
+    """
 
     terms: int
     qubits: int
@@ -38,7 +42,8 @@ class Shots:
     def __init__(
         self, circuit: FrozenCircuit, observables: Observables, budget: Budget, strategy: Strategy
     ) -> None:
-        self._outputs, terms = len(observables.constants), observables.terms()
+        self._outputs = len(observables.constants)
+        terms = observables.terms()
         self._groups = [
             _Group(
                 circuit,
@@ -58,9 +63,8 @@ class Shots:
     def variance(self, theta: Floats, X: Floats) -> Floats:
         variance = np.zeros((len(theta), len(X), self._outputs))
         for group in self._groups:
-            variance[..., group.outputs] += np.diagonal(
-                group.moments(theta, X)[1], axis1=2, axis2=3
-            )
+            diagonal = np.diagonal(group.moments(theta, X)[1], axis1=1, axis2=2)
+            variance[..., group.outputs] += diagonal.reshape(len(theta), len(X), len(group.outputs))
         return np.maximum(variance, 0)
 
     def sample(self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator) -> Floats:
@@ -95,13 +99,11 @@ class _Group:
         budget: Budget,
         strategy: Strategy,
     ) -> None:
-        self._circuit, self._terms, self._basis, self._budget, self._strategy = (
-            circuit,
-            terms,
-            basis,
-            budget,
-            strategy,
-        )
+        self._circuit = circuit
+        self._terms = terms
+        self._basis = basis
+        self._budget = budget
+        self._strategy = strategy
         self.outputs, self._output_of = np.unique(outputs, return_inverse=True)
 
     @property
@@ -119,46 +121,39 @@ class _Group:
                 [count @ values / shots for count in counts],
                 (len(theta), len(X), len(self.outputs)),
             )
-        mean, covariance = self.moments(theta, X)
-        variances, axes = np.linalg.eigh(covariance)
-        noise = np.sqrt(np.maximum(variances, 0) / shots) * rng.standard_normal(mean.shape)
-        return mean + np.einsum("snij,snj->sni", axes, noise)
+        means, covariance = self.moments(theta, X)
+        sums = draw_sums(self._terms, self._output_of, means, covariance, shots, rng)
+        return sums.reshape(len(theta), len(X), len(self.outputs))
 
     def _sample_one_term(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         """A term is 1, -1 or, if it holds projectors, 0."""
-        coefficient, (mean, variance) = self._terms[0].coefficient, self.moments(theta, X)
-        first, second = mean / coefficient, (variance[..., 0] + mean**2) / coefficient**2
-        chances = np.clip(
-            np.stack([(second + first) / 2, (second - first) / 2, 1 - second], axis=-1), 0, 1
-        )
-        return (
-            rng.multinomial(shots, chances / chances.sum(axis=-1, keepdims=True))
-            @ [1, -1, 0]
-            * (coefficient / shots)
-        )
+        coefficient = self._terms[0].coefficient
+        means, covariance = self.moments(theta, X)
+        first = means[:, 0] / coefficient
+        second = covariance[:, 0, 0] / coefficient**2 + first**2
+        chances = np.stack([(second + first) / 2, (second - first) / 2, 1 - second], axis=1)
+        chances = np.clip(chances, 0, 1)
+        counts = rng.multinomial(shots, chances / chances.sum(axis=1, keepdims=True))
+        return (counts @ [1, -1, 0] / shots * coefficient).reshape(len(theta), len(X), 1)
 
     def moments(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        """The mean (S, n, C) and covariance (S, n, C, C) of one shot."""
+        """At each of the S·n points, the terms' means and the outputs' covariance (C, C) in one shot."""
         singles, products, constants, blocks, overlaps = self._second_moments
-        count, points = len(self.outputs), len(theta) * len(X)
-        self._budget.check_memory(24.0 * points * count**2, "The covariance of the shots")
+        count = len(self.outputs)
+        points = len(theta) * len(X)
+        size = 8.0 * points * (3 * count**2 + 8 * len(self._terms))
+        self._budget.check_memory(size, "The moments of the shots")
         means = singles.values(theta, X).reshape(points, len(self._terms))
         second = products.values(theta, X).reshape(points, len(blocks)) + constants
-        mean, covariance = np.zeros((points, count)), np.zeros((points, count, count))
-        members = [np.flatnonzero(self._output_of == output) for output in range(count)]
-        for output, own in enumerate(members):
-            mean[:, output] = means[:, own].sum(axis=1)
+        covariance = np.zeros((points, count, count))
+        terms_of = [np.flatnonzero(self._output_of == output) for output in range(count)]
         for block, (a, b) in enumerate(blocks):
-            joint = np.sum(
-                (means[:, members[a]] @ overlaps[members[a]][:, members[b]]) * means[:, members[b]],
-                axis=1,
-            )
+            coupling = overlaps[terms_of[a]][:, terms_of[b]]
+            joint = np.sum((means[:, terms_of[a]] @ coupling) * means[:, terms_of[b]], axis=1)
             covariance[:, a, b] = covariance[:, b, a] = second[:, block] - joint
-        return mean.reshape(len(theta), len(X), count), covariance.reshape(
-            len(theta), len(X), count, count
-        )
+        return means, covariance
 
     @cached_property
     def _second_moments(self) -> tuple[Evaluator, Evaluator, Floats, list[tuple[int, int]], Any]:
@@ -181,10 +176,11 @@ class _Group:
 
     @cached_property
     def _outcomes(self) -> tuple[Outcomes, Floats] | None:
-        """The outcomes' law and each one's values, if the measured qubits' cone is small."""
+        """The outcomes' distribution and each one's values, if the measured qubits' cone is small."""
         if len(self._basis) > _MOST_MEASURED_QUBITS:
             return None
-        circuit, qubits = thaw(self._circuit), list(self._basis)
+        circuit = thaw(self._circuit)
+        qubits = list(self._basis)
         circuit.ry(-np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "X"])
         circuit.rx(np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "Y"])
         projector = TermSum([Term(1.0, "0" * len(qubits), qubits)])
@@ -224,10 +220,8 @@ def _overlaps(program: Program, budget: Budget) -> Any:
 
 def _product(first: Term, second: Term, copies: int) -> Term:
     """The product of two terms of one setting."""
-    letters, coefficient = (
-        dict(zip(first.qubits, first.letters, strict=True)),
-        copies * first.coefficient * second.coefficient,
-    )
+    letters = dict(zip(first.qubits, first.letters, strict=True))
+    coefficient = copies * first.coefficient * second.coefficient
     for qubit, letter in zip(second.qubits, second.letters, strict=True):
         other = letters.pop(qubit, None)
         projectors = {letter, other} & {"0", "1"}
