@@ -185,8 +185,5 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(
-            str(error).replace("Network(..., budget=wq.Budget(memory=...))", "--memory GB"),
-            file=sys.stderr,
-        )
+        print(error.worded({"memory": "--memory GB", "rescale": "--no-rescale"}), file=sys.stderr)
         sys.exit(2)

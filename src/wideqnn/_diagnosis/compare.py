@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wideqnn import _progress
 from wideqnn._data.preparation import CircuitLike, prepare, warn_of
 from wideqnn._data.targets import Task
-from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._errors import InputError, TooCostlyError, prefixed
 from wideqnn._recipe.method import Method
 from wideqnn._recipe.problem import Problem
 from wideqnn._recipe.recipe import choose_recipe
@@ -86,7 +86,7 @@ def compare(
                 problem = Problem(prepared.network, prepared.train.X, prepared.train.targets)
                 rows[name] = _judged(problem.in_canonical_order(), None if rescale else 1.0)
             except InputError as error:
-                raise type(error)(f"{name}: {error}") from None
+                raise prefixed(error, f"{name}: ") from None
             report(len(rows) / len(candidates))
     table = pd.DataFrame.from_dict(rows, orient="index").sort_values("error", kind="stable")
     table.insert(0, "rank", np.arange(1, len(table) + 1))

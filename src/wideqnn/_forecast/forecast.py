@@ -39,7 +39,8 @@ LOW_RANK = 2000
 _UNSEEN_PROGRESS = 0.05
 _BLOCK_ENTRIES = 1 << 23  # of a kernel between test and training rows
 _BYTES_PER_ENTRY = 64
-_MOVE_DRAWS = 4
+_MOVE_DRAWS = (2, 8)  # the fewest and the most networks from which a move is estimated
+_MOVED_WEIGHTS = 4000  # in all of them
 
 
 class _TestRows(NamedTuple):
@@ -157,6 +158,7 @@ class Forecast:
                 "No weight changes the network on these rows, so it cannot be trained."
             )
         self._last_rows: _TestRows | None = None
+        self._moves: dict[float, float] = {}
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that make this forecast again. They are what its file holds.
@@ -235,16 +237,10 @@ class Forecast:
         float
             A root mean square in radians, in which each angle counts by its share of the learning.
         """
-        rng = np.random.default_rng(self._factors.sampling.seed)
-        modes = self._factors.modes
-        modes = modes[:, np.arange(_MOVE_DRAWS) % modes.shape[1]]
-        modes = modes - np.sqrt(self._mode_variances)[:, None] * rng.standard_normal(modes.shape)
-        gains = self._gains(self._schedule(time, None, None).single())
-        rows, coefficients = self._factors.expand(gains[:, None] * modes)
-        cotangent = np.ascontiguousarray(coefficients.T).reshape(_MOVE_DRAWS, len(rows), -1)
-        function = self._function.changed(is_centered=False)
-        changes = function.gradient(function.draw(rng, _MOVE_DRAWS), rows, fixed(cotangent))[1]
-        return learning_move(function, changes)
+        schedule = self._schedule(time, None, None).single()
+        if (key := float(schedule.times)) not in self._moves:
+            self._moves[key] = self._angle_move(schedule)
+        return self._moves[key]
 
     def loss(
         self,
@@ -449,6 +445,21 @@ class Forecast:
     def __repr__(self) -> str:
         limit = describe_rate(self.max_learning_rate, len(self.X))
         return f"<Forecast from {len(self.X):,} rows; learning rates are stable below {limit}>"
+
+    def _angle_move(self, schedule: Schedule) -> float:
+        """A few drawn networks take the forecast's step, each from its own initial values."""
+        function = self._function.changed(is_centered=False)
+        draws = int(np.clip(_MOVED_WEIGHTS // function.num_weights, *_MOVE_DRAWS))
+        rng = np.random.default_rng(self._factors.sampling.seed)
+        gains = self._gains(schedule)
+        modes = self._factors.modes
+        hardest_first = np.argsort(-np.square(gains[:, None] * modes).T @ self._spectrum.values)
+        modes = modes[:, np.resize(hardest_first, draws)]
+        modes = modes - np.sqrt(self._mode_variances)[:, None] * rng.standard_normal(modes.shape)
+        rows, coefficients = self._factors.expand(gains[:, None] * modes)
+        cotangent = np.ascontiguousarray(coefficients.T).reshape(draws, len(rows), -1)
+        changes = function.gradient(function.draw(rng, draws), rows, fixed(cotangent))[1]
+        return learning_move(function, changes)
 
     def _read_inputs(self, X: ArrayLike | None) -> Floats:
         return self._shapes.read_inputs(in_order(X, self._columns))

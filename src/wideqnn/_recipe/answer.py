@@ -18,7 +18,7 @@ from wideqnn._recipe.scores import Scorer
 TIME_BUDGET = 15.0  # for real training, in the planner's estimated seconds on one core
 # These are multiples of the budget.
 _WITHOUT_A_FORECAST = 4.0  # for one seed, when nothing else can answer
-_MORE_SEEDS = (0.1, 0.5)  # for all the seeds, when the forecast agrees and when it does not
+_MORE_SEEDS = (0.08, 0.35)  # for all the seeds, when the forecast agrees and when it does not
 _SEEDS = (10, 16)  # the most, likewise
 _FEWEST_SEEDS = 2  # without a forecast that agrees
 _FEWEST_ROWS = 50

@@ -36,8 +36,9 @@ _FEWEST_SMALL_STEPS = 200
 _LONGEST_TIME = 1e8  # in units of 1 / λmax, as for the forecast
 _LOOK_EVERY = 1.2  # the factor of time between looks at the held-out rows
 _TIMES = 60  # at which the runs are compared
-# A run ends once its held-out error is this much over its least, and the time this much later.
-_OVERFITTED = (1.1, 30.0)
+# A run ends when its held-out error has not fallen for so many steps, and so many times as long.
+_PATIENCE_STEPS = 8
+_PATIENCE_TIME = 12.0
 
 
 class Piloted(NamedTuple):
@@ -172,12 +173,10 @@ class Pilots:
             outputs = function.values(state.theta[None], held.X)
             looks.append((state.time, state.step, outputs[0]))
             errors.append(_errors(outputs, held, part.loss)[0])
-            best = int(np.argmin(errors))
-            factor, delay = _OVERFITTED
-            is_overfitted = (
-                errors[-1] > factor * errors[best] and state.time > delay * looks[best][0]
-            )
-            return is_overfitted or state.step >= self._steps
+            time, step, _ = looks[int(np.argmin(errors))]
+            patience = _PATIENCE_STEPS if self._method.takes_large_steps else _FEWEST_SMALL_STEPS
+            is_stale = state.step >= step + patience and state.time > _PATIENCE_TIME * time
+            return is_stale or state.step >= self._steps
 
         try:
             run = part.train(kept, theta, optimizer, 0, None if self._method.has_length else look)

@@ -152,7 +152,7 @@ def data_lines(facts: Facts) -> Iterator[Line]:
     task = facts["task"]
     if classes := facts["classes"]:
         task += f", {len(classes)} classes ({some_of(list(map(str, classes)))})"
-    yield "Target", f"{facts['target']}: {task}" if "target" in facts else task
+    yield "Target", f"column {facts['target']!r}: {task}" if "target" in facts else task
 
 
 def training_lines(facts: Facts) -> Iterator[Line]:
