@@ -79,18 +79,23 @@ class Walker:
     def __init__(self, ops: Ops, num_wires: int, sources: Ints, links: Ints | None = None) -> None:
         self.shapes: list[Array] = []
         self._shape_index: dict[bytes, int] = {}
-        count, pieces = len(ops.kinds), len(ops.wires)
+        count = len(ops.kinds)
+        pieces = len(ops.wires)
         links = np.full(count, -1, np.int32) if links is None else links.astype(np.int32)
         self._circuit = (ops.kinds, ops.starts, ops.wires, ops.paulis, *link_wires(ops, num_wires))
         self._marks = (sources, links)
-        self._pieces, self._num_wires = pieces, num_wires
+        self._pieces = pieces
+        self._num_wires = num_wires
         self._num_links = int(links.max(initial=-1)) + 1
 
     def cones(self, tiles: Tiles) -> Cones:
-        shapes, counts, odd_in = [], [], []
+        shapes = []
+        counts = []
+        odd_in = []
         ops: list[Ints] = [np.empty(0, np.int32)]
         for pieces, piece_starts, chunk_ops, op_starts, chunk_odd in self.walk(tiles):
-            data, bounds = pieces.tobytes(), (piece_starts * PIECE.itemsize).tolist()
+            data = pieces.tobytes()
+            bounds = (piece_starts * PIECE.itemsize).tolist()
             for start, stop in pairwise(bounds):
                 key = data[start:stop]
                 shapes.append(self._shape_index.setdefault(key, len(self.shapes)))
@@ -109,8 +114,10 @@ class Walker:
     def walk(self, tiles: Tiles) -> Iterator[tuple[Array, Ints, Ints, Ints, Ints]]:
         """Yield (pieces, their starts, operations, their starts, odd_in) for runs of tiles."""
         most = 2 * self._pieces + 1  # a term may stand on both sides
-        pieces, ops = np.empty(_CHUNK + most, PIECE), np.empty(_CHUNK + most, np.int32)
-        by_wire, by_piece = np.zeros((4, self._num_wires), np.int32), np.empty((6, most), np.int32)
+        pieces = np.empty(_CHUNK + most, PIECE)
+        ops = np.empty(_CHUNK + most, np.int32)
+        by_wire = np.zeros((4, self._num_wires), np.int32)
+        by_piece = np.empty((6, most), np.int32)
         link_numbers = np.zeros(self._num_links + 1, np.int32)
         terms = (
             tiles.starts.astype(np.int64),
@@ -159,7 +166,8 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     """Pass the wires' label sets (0 stands for {I}) through an operation; say whether it acts."""
     movers = 0
     for piece in range(first, last):
-        present, pauli = int64(labels[wires[piece]]), int64(paulis[piece])
+        present = int64(labels[wires[piece]])
+        pauli = int64(paulis[piece])
         if kind == Kind.OPAQUE or kind == Kind.PREPARE or kind == Kind.DEPOLARIZE:
             movers += present > _I
         elif kind == Kind.SHRINK or kind == Kind.DAMP:
@@ -169,7 +177,8 @@ def _evolve(kind: int, first: int, last: int, wires: Ints, paulis: Ints, labels:
     if movers == 0:
         return False
     for piece in range(first, last):
-        present, pauli = int64(max(labels[wires[piece]], _I)), int64(paulis[piece])
+        present = int64(max(labels[wires[piece]], _I))
+        pauli = int64(paulis[piece])
         moving = _anticommuting(present, pauli)
         if kind == Kind.OPAQUE or kind == Kind.PREPARE:
             present = _ALL
@@ -193,7 +202,8 @@ def _push(heap: Ints, size: int, op: int) -> int:
         return size
     place = size
     while place and heap[(place - 1) >> 1] < op:
-        heap[place], place = heap[(place - 1) >> 1], (place - 1) >> 1
+        heap[place] = heap[(place - 1) >> 1]
+        place = (place - 1) >> 1
     heap[place] = op
     return size + 1
 
@@ -201,13 +211,15 @@ def _push(heap: Ints, size: int, op: int) -> int:
 @inlined
 def _drop_top(heap: Ints, size: int) -> int:
     size -= 1
-    op, place = heap[size], 0
+    op = heap[size]
+    place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         child += child + 1 < size and heap[child + 1] > heap[child]
         if heap[child] <= op:
             break
-        heap[place], place = heap[child], child
+        heap[place] = heap[child]
+        place = child
     heap[place] = op
     return size
 
@@ -218,7 +230,10 @@ def _cut(
 ) -> tuple[int, int]:
     """List the terms, then the operations in their cone, latest first. Return (count, odd_in)."""
     kinds, starts, wires, paulis, earlier, latest = circuit
-    count, waiting, odd_in, previous = len(terms), 0, -1, -1
+    count = len(terms)
+    waiting = 0
+    odd_in = -1
+    previous = -1
     for index in range(len(terms)):
         kept[index] = terms[index]
         for piece in range(starts[terms[index]], starts[terms[index] + 1]):
@@ -232,7 +247,9 @@ def _cut(
         waiting = _drop_top(heap, waiting)
         if op == previous:
             continue
-        previous, first, last = op, starts[op], starts[op + 1]
+        previous = op
+        first = starts[op]
+        last = starts[op + 1]
         if kinds[op] == Kind.FULL_AVERAGE and odd_in < 0 and last == first + 1:
             present = int64(labels[wires[first]])
             if _anticommuting(present, int64(paulis[first])) == present:
@@ -258,28 +275,43 @@ def _walk(
     bounds: Ints,
 ) -> int:
     """Write the shapes and operations of tiles until the chunk is full; return how many."""
-    kinds, starts, wires, paulis = circuit[0], circuit[1], circuit[2], circuit[3]
-    (sources, links), (tile_starts, tile_terms, tile_sides) = marks, tiles
+    kinds = circuit[0]
+    starts = circuit[1]
+    wires = circuit[2]
+    paulis = circuit[3]
+    (sources, links) = marks
+    (tile_starts, tile_terms, tile_sides) = tiles
     by_wire, by_piece, link_number = scratch
     # Numbers and list positions are stored plus one, so that zero means none.
-    labels, head, wire_number, met = by_wire[0], by_wire[1], by_wire[2], by_wire[3]
-    heap, kept, op_number = by_piece[0], by_piece[1], by_piece[2]
-    entry_piece, entry_owner, entry_next = by_piece[3], by_piece[4], by_piece[5]
+    labels = by_wire[0]
+    head = by_wire[1]
+    wire_number = by_wire[2]
+    met = by_wire[3]
+    heap = by_piece[0]
+    kept = by_piece[1]
+    op_number = by_piece[2]
+    entry_piece = by_piece[3]
+    entry_owner = by_piece[4]
+    entry_next = by_piece[5]
     written = listed = 0
     for tile in range(bounds.shape[1] - 1):
         if written > _CHUNK:
             return tile
-        begin, end = tile_starts[first_tile + tile], tile_starts[first_tile + tile + 1]
+        begin = tile_starts[first_tile + tile]
+        end = tile_starts[first_tile + tile + 1]
         count, bounds[2, tile] = _cut(circuit, tile_terms[begin:end], labels, heap, kept)
         entries = num_wires = num_links = 0
         for owner in range(count - 1, -1, -1):
             op_number[owner] = 0
             for piece in range(starts[kept[owner]], starts[kept[owner] + 1]):
-                entry_piece[entries], entry_owner[entries] = piece, owner
+                entry_piece[entries] = piece
+                entry_owner[entries] = owner
                 entry_next[entries] = head[wires[piece]]
                 entries += 1
                 head[wires[piece]] = entries
-        first_op, visited, next_term = listed, 0, 0
+        first_op = listed
+        visited = 0
+        next_term = 0
         while visited < num_wires or next_term < end - begin:
             if visited == num_wires:  # start on a part of the cone that no operation has reached
                 wire = wires[starts[kept[next_term]]]
@@ -306,13 +338,12 @@ def _walk(
                         num_links += 1
                         link_number[links[op]] = num_links
                 row = pieces[written]
-                row.wire, row.op = visited, op_number[owner] - 1
+                row.wire = visited
+                row.op = op_number[owner] - 1
                 row.link = link_number[links[op]] - 1 if links[op] >= 0 else -1
-                row.kind, row.source, row.pauli = (
-                    kinds[op],
-                    sources[op],
-                    paulis[entry_piece[entry - 1]],
-                )
+                row.kind = kinds[op]
+                row.source = sources[op]
+                row.pauli = paulis[entry_piece[entry - 1]]
                 row.side = tile_sides[begin + owner] if owner < end - begin else 0
                 written += 1
                 entry = entry_next[entry - 1]
@@ -321,5 +352,6 @@ def _walk(
             labels[met[index]] = head[met[index]] = wire_number[met[index]] = 0
         for index in range(first_op, listed):
             link_number[links[ops[index]]] = 0
-        bounds[0, tile + 1], bounds[1, tile + 1] = written, listed
+        bounds[0, tile + 1] = written
+        bounds[1, tile + 1] = listed
     return bounds.shape[1] - 1

@@ -64,10 +64,8 @@ class Factors:
     def doubles(self, members: int, rows: int) -> int:
         """The memory that `table` works in."""
         counts = np.diff(self.bounds).tolist()
-        mixed, inputs = (
-            2 * counts[1] + 6 * self.mixed.num_rows,
-            2 * counts[2] + self.inputs.num_rows,
-        )
+        mixed = 2 * counts[1] + 6 * self.mixed.num_rows
+        inputs = 2 * counts[2] + self.inputs.num_rows
         return members * (2 * counts[0] + rows * mixed) + rows * inputs
 
     def table(
@@ -77,14 +75,16 @@ class Factors:
         bounds = self.bounds
         extent = (len(theta), len(theta) * len(X), len(X), 1)
         fixed = self.constants.shape[1]
-        base, half = [0, 0, 0, -bounds[Source.CONSTANT]], fixed
+        base = [0, 0, 0, -bounds[Source.CONSTANT]]
+        half = fixed
         for source in range(Source.CONSTANT):
             base[source] = half - bounds[source] * extent[source]
             half += (bounds[source + 1] - bounds[source]) * extent[source]
         half += LANES  # the idle lanes of a last, partial block read on into this padding
         pairs = self._scratch(name, 2 * half)
         both = pairs[: 2 * half].reshape(2, half)
-        both[:, :fixed], both[:, -LANES:] = self.constants, math.sqrt(0.5)
+        both[:, :fixed] = self.constants
+        both[:, -LANES:] = math.sqrt(0.5)
         table = Table(pairs, half, np.array(base), np.array(extent))
         if bounds[1] > bounds[0]:
             self._fill(table, Source.WEIGHT, theta.T)
@@ -127,16 +127,19 @@ class Factors:
 
 def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tuple[Factors, Ints]:
     """The distinct factors, and the one that each operation uses, or -1."""
-    nodes, values = ops.angles["node"], ops.angles["offset"]
+    nodes = ops.angles["node"]
+    values = ops.angles["offset"]
     varying = np.flatnonzero(nodes != CONSTANT)
     angles = ops.angles[varying]
     sources = np.where(dependence.on[angles["node"]] & ON_WEIGHTS, Source.MIXED, Source.INPUT)
     sources[angles["node"] < circuit.num_weights] = Source.WEIGHT
     key = sources * len(dependence.on) + angles["node"]
     chosen, rank = distinct(key, angles["scale"], angles["offset"])
-    angles, sources = angles[chosen], sources[chosen]
+    angles = angles[chosen]
+    sources = sources[chosen]
 
-    is_rotation, is_term = ops.kinds == Kind.ROTATION, ops.kinds == Kind.TERM
+    is_rotation = ops.kinds == Kind.ROTATION
+    is_term = ops.kinds == Kind.TERM
     is_channel = (ops.kinds >= Kind.DEPOLARIZE) & (ops.kinds <= Kind.DAMP)
     fixed = np.flatnonzero(
         (is_rotation & (nodes == CONSTANT)) | is_channel | (is_term & (values != 1))
@@ -150,21 +153,23 @@ def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tu
     of_op = np.full(len(nodes), -1, np.int32)
     of_op[varying] = rank
     encoded, given = _start_states(ops, circuit, dependence)
-    encodings, count = [], len(angles)
+    encodings = []
+    count = len(angles)
     for op, terms in encoded.items():
         encodings.append(Encoding(count, terms, bool(values[op])))
-        of_op[op], count = count, count + terms.shape[1]
+        of_op[op] = count
+        count = count + terms.shape[1]
     bounds = [*np.searchsorted(sources, range(3)).tolist(), count]
-    of_op[fixed], count = count + pair_rank, count + len(chosen_pairs)
+    of_op[fixed] = count + pair_rank
+    count = count + len(chosen_pairs)
     for op, terms in given.items():
-        of_op[op], count = count, count + terms.shape[1]
+        of_op[op] = count
+        count = count + terms.shape[1]
     constants = np.hstack([pairs[:, chosen_pairs], *(terms["offset"] for terms in given.values())])
 
-    rows, is_mixed, is_input = (
-        angles["node"].copy(),
-        sources == Source.MIXED,
-        sources == Source.INPUT,
-    )
+    rows = angles["node"].copy()
+    is_mixed = sources == Source.MIXED
+    is_input = sources == Source.INPUT
     mixed = Formula(circuit, rows[is_mixed], dependence.depth)
     roots = [rows[is_input], *(terms["node"].ravel() for terms in encoded.values())]
     inputs = Formula(circuit, np.concatenate(roots), dependence.depth)
@@ -174,7 +179,8 @@ def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tu
     )
     for terms, own in zip(encoded.values(), amplitude_rows, strict=True):
         terms["node"] = own.reshape(terms.shape)
-    scales, offsets = angles["scale"].copy(), angles["offset"].copy()
+    scales = angles["scale"].copy()
+    offsets = angles["offset"].copy()
     return Factors(
         (*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings
     ), of_op
@@ -184,9 +190,11 @@ def _start_states(
     ops: Ops, circuit: FrozenCircuit, dependence: Dependence
 ) -> tuple[dict[int, Array], dict[int, Array]]:
     """The (2, amplitudes) terms of each start state: those that read inputs, and the fixed ones."""
-    encoded, given = dict[int, Array](), dict[int, Array]()
+    encoded = dict[int, Array]()
+    given = dict[int, Array]()
     for op in np.flatnonzero(ops.kinds == Kind.PREPARE).tolist():
-        first, count = int(ops.angles["scale"][op]), 2 << (ops.starts[op + 1] - ops.starts[op])
+        first = int(ops.angles["scale"][op])
+        count = 2 << (ops.starts[op + 1] - ops.starts[op])
         terms = circuit.parameters[first : first + count].reshape(-1, 2).T.copy()
         if (dependence.on[terms["node"]] & ON_WEIGHTS).any():
             raise UnsupportedError(

@@ -11,7 +11,8 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import InputError
 from wideqnn._jit import compiled
 
-ON_WEIGHTS, ON_INPUTS = 1, 2
+ON_WEIGHTS = 1
+ON_INPUTS = 2
 _MANY = 1 << 20
 
 
@@ -27,10 +28,8 @@ def dependence(circuit: FrozenCircuit, by_inputs: bool = False) -> Dependence:
     """With `by_inputs`, inputs count as weights do: they get derivatives."""
     leaves = circuit.num_weights + circuit.num_inputs
     on = np.zeros(leaves + len(circuit.nodes) + 1, np.int64)
-    on[: circuit.num_weights], on[circuit.num_weights : leaves] = (
-        ON_WEIGHTS,
-        ON_INPUTS | ON_WEIGHTS * by_inputs,
-    )
+    on[: circuit.num_weights] = ON_WEIGHTS
+    on[circuit.num_weights : leaves] = ON_INPUTS | ON_WEIGHTS * by_inputs
     result = Dependence(on, np.zeros_like(on), np.ones_like(on))
     if len(circuit.nodes):
         _analyse(circuit.nodes["operation"] == ADD, _operands(circuit.nodes), leaves, *result)
@@ -46,7 +45,9 @@ def _analyse(
     is_sum: Bools, operands: Ints, leaves: int, on: Ints, depth: Ints, summands: Ints
 ) -> None:
     for index in range(len(operands)):
-        node, left, right = leaves + index, operands[index, 0], operands[index, 1]
+        node = leaves + index
+        left = operands[index, 0]
+        right = operands[index, 1]
         on[node] = on[left] | on[right]
         depth[node] = max(depth[left], depth[right]) + 1
         if on[node] & ON_WEIGHTS:
@@ -81,7 +82,8 @@ class Formula:
     def __init__(self, circuit: FrozenCircuit, roots: Ints, depth: Ints) -> None:
         leaves = circuit.num_weights + circuit.num_inputs
         used = np.flatnonzero(reachable(circuit, roots))
-        self.leaves, derived = used[used < leaves], used[used >= leaves]
+        self.leaves = used[used < leaves]
+        derived = used[used >= leaves]
         self.weights = self.leaves[self.leaves < circuit.num_weights]
         self.inputs = self.leaves[len(self.weights) :] - circuit.num_weights
         order, starts = group_by(depth[derived], circuit.nodes["operation"][derived - leaves])

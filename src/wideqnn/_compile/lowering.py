@@ -72,7 +72,8 @@ def _follow_swaps(swaps: Bools, starts: Ints, wires: Ints, wire_of: Ints) -> Non
     """Rename the wires after each swap, so that the swap itself can go."""
     for op in range(len(swaps)):
         if swaps[op]:
-            a, b = wires[starts[op]], wires[starts[op] + 1]
+            a = wires[starts[op]]
+            b = wires[starts[op] + 1]
             wire_of[a], wire_of[b] = wire_of[b], wire_of[a]
         else:
             for piece in range(starts[op], starts[op + 1]):
@@ -98,7 +99,8 @@ def _find_turns(ops: Ops) -> Ops:
     fixed = np.flatnonzero((ops.kinds == Kind.ROTATION) & (ops.angles["node"] == CONSTANT))
     turns = ops.angles["offset"][fixed] / (np.pi / 2)
     whole = (np.abs(turns) < 9) & (np.abs(turns - np.rint(turns)) <= _TURN_TOLERANCE)
-    fixed, quarters = fixed[whole], np.rint(turns[whole]).astype(int) % 4
+    fixed = fixed[whole]
+    quarters = np.rint(turns[whole]).astype(int) % 4
     ops.kinds[fixed] = Kind.QUARTER_TURN - 1 + quarters
     keep = np.ones(len(ops.kinds), bool)
     keep[fixed[quarters == 0]] = False

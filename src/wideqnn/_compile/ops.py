@@ -43,7 +43,8 @@ def join(*parts: Ops) -> Ops:
 
 def link_wires(ops: Ops, num_wires: int) -> tuple[Ints, Ints]:
     """For each piece, the operation before it on its wire; for each wire, its last. -1 is none."""
-    earlier, latest = np.empty(len(ops.wires), np.int32), np.full(num_wires, -1, np.int32)
+    earlier = np.empty(len(ops.wires), np.int32)
+    latest = np.full(num_wires, -1, np.int32)
     _link_wires(ops.kinds, ops.starts, ops.wires, earlier, latest)
     return earlier, latest
 
@@ -53,4 +54,5 @@ def _link_wires(kinds: Ints, starts: Ints, wires: Ints, earlier: Ints, latest: I
     for op in range(len(kinds)):
         if kinds[op] != Kind.TERM:
             for piece in range(starts[op], starts[op + 1]):
-                earlier[piece], latest[wires[piece]] = latest[wires[piece]], op
+                earlier[piece] = latest[wires[piece]]
+                latest[wires[piece]] = op

@@ -20,7 +20,8 @@ def weight_periods(circuit: FrozenCircuit) -> Floats:
     _, index = take_rows(
         starts_of([len(gate.periods) for gate in circuit.definitions]), circuit.gates
     )
-    angles, used = circuit.parameters, periods[index] > 0
+    angles = circuit.parameters
+    used = periods[index] > 0
     nodes = circuit.nodes[
         reachable(circuit, angles["node"])[circuit.num_weights + circuit.num_inputs :]
     ]
@@ -52,20 +53,23 @@ def weight_periods(circuit: FrozenCircuit) -> Floats:
 
 def _linear_uses(circuit: FrozenCircuit, nodes: Ints, scales: Floats) -> tuple[Ints, Floats]:
     """The weights that are summands of the given multiples of nodes, and their coefficients."""
-    leaves, found = circuit.num_weights + circuit.num_inputs, []
+    leaves = circuit.num_weights + circuit.num_inputs
+    found = []
     while True:
         is_weight = (nodes >= 0) & (nodes < circuit.num_weights)
         found.append((nodes[is_weight], scales[is_weight]))
         nodes, scales = nodes[nodes >= leaves], scales[nodes >= leaves]
         chosen, _ = distinct(nodes, scales)
-        sums, scales = circuit.nodes[nodes[chosen] - leaves], scales[chosen]
+        sums = circuit.nodes[nodes[chosen] - leaves]
+        scales = scales[chosen]
         sums, scales = sums[sums["operation"] == ADD], scales[sums["operation"] == ADD]
         if not len(sums):
             return np.concatenate([pair[0] for pair in found]), np.concatenate(
                 [pair[1] for pair in found]
             )
         operands = np.concatenate([sums["left"], sums["right"]])
-        nodes, scales = operands["node"], operands["scale"] * np.tile(scales, 2)
+        nodes = operands["node"]
+        scales = operands["scale"] * np.tile(scales, 2)
 
 
 def _common_divisor(frequencies: Floats) -> float:

@@ -41,7 +41,9 @@ class Planner:
     def __init__(
         self, program: Program, budget: Budget, strategy: Strategy, links: Ints | None = None
     ) -> None:
-        self.program, self.budget, self._strategy = program, budget, strategy
+        self.program = program
+        self.budget = budget
+        self._strategy = strategy
         self.walker = Walker(program.ops, program.num_wires, program.source, links)
         self._recipes = Recipes(self.walker.shapes, budget, strategy)
 
@@ -54,7 +56,8 @@ class Planner:
 
     def surely_exceeds(self, limit: float) -> bool:
         """Whether terms cost more than this, both apart and as whole observables. It is quick."""
-        program, terms = self.program, self.program.terms
+        program = self.program
+        terms = self.program.terms
         whole = tiles_by(program, terms, Side.LEFT, np.zeros(program.num_wires, int))
         tilings = (whole, Tiles.single(terms, Side.LEFT))
         return all(math.isinf(self.estimate(tiles, limit)) for tiles in tilings)
@@ -70,16 +73,20 @@ class Planner:
             best = [tiles for tiles in (*tilings, whole) if np.diff(tiles.starts).max() <= size][-1]
             return best, self.estimate(best, math.inf)
 
-        best, least = Tiles.single(terms, side), math.inf
+        best = Tiles.single(terms, side)
+        least = math.inf
         # Where one term's cone is much of the circuit, one tile is likely best, and caps the rest.
         is_global = len(terms) > 1 and 3 * self.walker.typical_size(best) > len(acting)
         if is_global and (cost := self.estimate(whole, math.inf)) < least:
-            best, least = whole, cost * _WORTHWHILE
+            best = whole
+            least = cost * _WORTHWHILE
         misses = 0
         for tiles in tilings:
             cost = self.estimate(tiles, least)
             if cost < least * _WORTHWHILE:
-                best, least, misses = tiles, cost, 0
+                best = tiles
+                least = cost
+                misses = 0
             elif math.isinf(least) or (misses := misses + 1) > _PATIENCE - (best is not whole):
                 break
         if math.isinf(least):
@@ -89,7 +96,8 @@ class Planner:
 
     def estimate(self, tiles: Tiles, limit: float) -> float:
         """The cost of all the tiles, from a sample. Infinite if it is surely over the limit."""
-        sample, total = tiles.sample(), 0.0
+        sample = tiles.sample()
+        total = 0.0
         shares = np.diff(sample.starts) / len(tiles.terms)
         for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
             recipe = self._recipes.find(shape, limit * min(2 * share, 1))
@@ -106,7 +114,8 @@ class Planner:
         members = np.split(order, starts[1:-1]) if len(order) else []
         # The largest go first, so that a refusal comes early.
         for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
-            shape, one = cones.shapes[chosen[0]], tiles.take(chosen[:1])
+            shape = cones.shapes[chosen[0]]
+            one = tiles.take(chosen[:1])
             if recipe := self._recipes.find(shape):
                 if recipe.sign:
                     qubits = int(self.walker.shapes[shape]["wire"][-1]) + 1

@@ -16,7 +16,9 @@ from wideqnn._errors import TooCostlyError
 
 # A trial contraction may draw this many edges for each operation that it could save, up to about
 # 30 ms; beyond that, only as many as take the time of a few evaluations.
-_EDGES_PER_OPERATION, _CHEAP_EDGES, _EDGES_PER_COSTLY_OPERATION = 12, 1e6, 0.5
+_EDGES_PER_OPERATION = 12
+_CHEAP_EDGES = 1e6
+_EDGES_PER_COSTLY_OPERATION = 0.5
 _DENSE_OPTIMISM = 4  # by how much its quick estimate may exceed its true cost
 
 Recipe = Tape | DenseRecipe
@@ -26,7 +28,9 @@ class Recipes:
     """Compiles each of a program's shapes at most once."""
 
     def __init__(self, shapes: Sequence[Array], budget: Budget, strategy: Strategy) -> None:
-        self._shapes, self._budget, self._engine = shapes, budget, strategy.engine
+        self._shapes = shapes
+        self._budget = budget
+        self._engine = strategy.engine
         self._compiler = TapeCompiler([o for o in ORDERS if strategy.order in (None, str(o))])
         self._most_work = min(budget.compile_bytes / BYTES_PER_EDGE, 2**31 - 1)
         self._found: dict[int, Recipe] = {}

@@ -10,7 +10,8 @@ from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.ops import Ops, join, link_wires
 
-_X, _Z = 1, 2
+_X = 1
+_Z = 2
 _MOST_ROUNDS = 64
 _WIDEST_BLOCK = 1024
 
@@ -29,7 +30,8 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
     closers = np.flatnonzero(ops.kinds == Kind.CONTROL)
     earlier, _ = link_wires(ops, num_wires)
     before = earlier[ops.starts[closers, None] + [0, 1]]
-    middles, openers = before.max(axis=1), before.min(axis=1)
+    middles = before.max(axis=1)
+    openers = before.min(axis=1)
     # On a rotation of both wires the opener is not yet known; the loop below looks behind it.
     spans_both = (middles == openers) & (ops.kinds[middles] == Kind.ROTATION)
     likely = (openers >= 0) & (spans_both | (ops.kinds[openers] == Kind.CONTROL))
@@ -41,11 +43,13 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
         own = slice(ops.starts[op], ops.starts[op + 1])
         return dict(zip(ops.wires[own].tolist(), ops.paulis[own].tolist(), strict=True))
 
-    keep, rewritten = np.ones(len(ops.kinds), bool), {}
+    keep = np.ones(len(ops.kinds), bool)
+    rewritten = {}
     for closer, middle, opener in zip(
         *(a[likely].tolist() for a in (closers, middles, openers)), strict=True
     ):
-        control, has_rotation = paulis_of(closer), ops.kinds[middle] == Kind.ROTATION
+        control = paulis_of(closer)
+        has_rotation = ops.kinds[middle] == Kind.ROTATION
         if has_rotation:
             own = range(ops.starts[middle], ops.starts[middle + 1])
             behind = {int(earlier[piece]) for piece in own if ops.wires[piece] in control}
@@ -64,7 +68,8 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
             rewritten[middle] = _conjugated(paulis_of(middle), control)
     if keep.all():
         return ops
-    times, strings = np.array(list(rewritten), int), [string for string, _ in rewritten.values()]
+    times = np.array(list(rewritten), int)
+    strings = [string for string, _ in rewritten.values()]
     rotations = Ops(
         np.full(len(times), Kind.ROTATION),
         starts_of([len(string) for string in strings]),
@@ -78,8 +83,10 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
 def _conjugated(string: dict[int, int], control: dict[int, int]) -> tuple[dict[int, int], float]:
     """C·P·C as a Pauli string and a sign. Each side picks up its own Pauli if the other anticommutes."""
     (a, p), (b, q) = control.items()
-    left, right = string.get(a, 0), string.get(b, 0)
-    left_moves, right_moves = left not in (0, p), right not in (0, q)
+    left = string.get(a, 0)
+    right = string.get(b, 0)
+    left_moves = left not in (0, p)
+    right_moves = right not in (0, q)
     result = string | {a: left ^ p * right_moves, b: right ^ q * left_moves}
     # (left·p)(q·right) is ±1 times Paulis; in the order X, Z, Y each step on brings a factor -i.
     sign = 1.0 if not (left_moves and right_moves) or (p - left) % 3 != (right - q) % 3 else -1.0
@@ -91,10 +98,13 @@ def _resynthesise_cx_blocks(ops: Ops) -> Ops:
     controls = np.flatnonzero(ops.kinds == Kind.CONTROL)
     pieces = ops.starts[controls, None] + [0, 1]
     is_cx = ops.paulis[pieces[:, 0]] * ops.paulis[pieces[:, 1]] == _X * _Z
-    gates, pieces = controls[is_cx], pieces[is_cx]
+    gates = controls[is_cx]
+    pieces = pieces[is_cx]
     pairs = ops.wires[np.where(ops.paulis[pieces[:, :1]] == _Z, pieces, pieces[:, ::-1])]
     bounds = np.flatnonzero(np.diff(gates, prepend=-2, append=-2) != 1).tolist()
-    keep, new_pairs, times = np.ones(len(ops.kinds), bool), [], []
+    keep = np.ones(len(ops.kinds), bool)
+    new_pairs = []
+    times = []
     for start, stop in pairwise(bounds):
         if stop - start < 3:
             continue
@@ -126,7 +136,8 @@ def _shorter_block(packed_pairs: bytes, width: int) -> Ints | None:
     for control, target in pairs.tolist():
         rows[target] ^= rows[control]
     matrix = np.array([[row >> bit & 1 for bit in range(width)] for row in rows], np.float32)
-    overlaps, steps = matrix @ matrix.T, list[tuple[int, int]]()
+    overlaps = matrix @ matrix.T
+    steps = list[tuple[int, int]]()
     while len(steps) < len(pairs) - 1:
         gains = 2 * overlaps - np.diag(overlaps)[:, None]
         np.fill_diagonal(gains, 0)

@@ -13,7 +13,8 @@ from wideqnn._jit import compiled
 def tiles_by(program: Program, terms: Ints, side: Side, cluster: Ints) -> Tiles:
     """One tile for the terms of each observable that begin in each cluster of wires."""
     wires = program.ops.wires[program.ops.starts[terms]]
-    terms, wires = terms[np.argsort(wires, kind="stable")], np.sort(wires)
+    terms = terms[np.argsort(wires, kind="stable")]
+    wires = np.sort(wires)
     order, starts = group_by(program.outputs_of(terms) * program.num_wires + cluster[wires])
     return Tiles(starts, terms[order], np.full(len(terms), side, np.uint8))
 
@@ -38,14 +39,16 @@ def growing_tiles(program: Program, terms: Ints, side: Side, acting: Ints) -> It
         if not len(edges):
             return
         merged = _match(edges, np.arange(program.num_wires), np.zeros(program.num_wires, bool))
-        cluster, edges = merged[cluster], merged[edges]
+        cluster = merged[cluster]
+        edges = merged[edges]
         edges = edges[edges[:, 0] != edges[:, 1]]
 
 
 @compiled
 def _match(edges: Ints, merged: Ints, taken: Ints) -> Ints:
     for index in range(len(edges)):
-        a, b = edges[index, 0], edges[index, 1]
+        a = edges[index, 0]
+        b = edges[index, 1]
         if not taken[a] and not taken[b]:
             taken[a] = taken[b] = True
             merged[a] = merged[b] = min(a, b)

@@ -46,12 +46,10 @@ class Evaluator:
     def __init__(
         self, program: Program, groups: Sequence[Group], num_outputs: int, budget: Budget
     ) -> None:
-        self.program, self.groups, self.num_outputs, self.budget = (
-            program,
-            groups,
-            num_outputs,
-            budget,
-        )
+        self.program = program
+        self.groups = groups
+        self.num_outputs = num_outputs
+        self.budget = budget
         value_rows = starts_of([len(group.labels) for group in groups])
         sizes = [len(group.labels) * group.recipe.differentiated for group in groups]
         derivative_rows = value_rows[-1] + starts_of(sizes)
@@ -93,10 +91,13 @@ class Evaluator:
 
     def _derivative_sums(self, each_output: bool) -> tuple[Sums, Sums]:
         """Those that go straight to a weight, and those that go to a row of the formula."""
-        program, groups = self.program, self.groups
+        program = self.program
+        groups = self.groups
         ops = joined([group.ops[:, : group.recipe.differentiated].ravel() for group in groups])
         outputs = joined([np.repeat(group.labels, group.recipe.differentiated) for group in groups])
-        rows, columns, weights = np.arange(*self._heights), program.column[ops], program.num_weights
+        rows = np.arange(*self._heights)
+        columns = program.column[ops]
+        weights = program.num_weights
 
         rates = program.rate[ops] * joined(
             [np.repeat(group.counts, group.recipe.differentiated) for group in groups]
@@ -128,8 +129,10 @@ class Evaluator:
         self, theta: Floats, X: Floats, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
         """The values, and their derivatives by weights (S, n, outputs, P) and by inputs, if any."""
-        (direct, mixed), formula = self._jacobian, self._factors.mixed
-        outputs, weights = self.num_outputs, self.program.num_weights
+        (direct, mixed) = self._jacobian
+        formula = self._factors.mixed
+        outputs = self.num_outputs
+        weights = self.program.num_weights
         shape = (len(theta), len(X), outputs)
         jacobian = self._allocate(
             (*shape, weights), "The Jacobian", zeros=direct.size < outputs * weights
@@ -157,11 +160,10 @@ class Evaluator:
         self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
         """The values, and Σ cotangent · ∂value by weights (S, P) and by inputs (n, d), in one pass."""
-        (direct, mixed), formula = self._gradient, self._factors.mixed
-        values, gradient = (
-            self._xp.zeros((len(theta), len(X), self.num_outputs)),
-            self._xp.zeros(theta.shape),
-        )
+        (direct, mixed) = self._gradient
+        formula = self._factors.mixed
+        values = self._xp.zeros((len(theta), len(X), self.num_outputs))
+        gradient = self._xp.zeros(theta.shape)
         by_inputs = self._xp.zeros((len(X), X.shape[1] * self.program.by_inputs))
         for members, rows, batch, partials in self._batches(
             theta, X, values, scale, True, formula.num_rows
@@ -207,7 +209,8 @@ class Evaluator:
         """Run each batch and fill in its values."""
         if not values.size:
             return
-        factors, height = self._factors, self._heights[derivatives]
+        factors = self._factors
+        height = self._heights[derivatives]
         per_point = height + extra + self._doubles_per_row
         doubles, seconds = self._batch_limits
         points = min(doubles / per_point, seconds / (self.seconds + 1e-12))

@@ -26,10 +26,8 @@ class Outcomes:
         self._executor = DenseExecutor(
             Placement(recipe, program.factor[ops[None, recipe.slots["op"]]], 0, 0)
         )
-        projectors, states = (
-            recipe.term_factors[:-1],
-            np.arange(1 << recipe.bits // (1 + recipe.is_density)),
-        )
+        projectors = recipe.term_factors[:-1]
+        states = np.arange(1 << recipe.bits // (1 + recipe.is_density))
         self.bits = (
             np.bitwise_count(states[:, None] & projectors["z"]) + (projectors["b"] < 0)
         ) & 1
@@ -46,9 +44,7 @@ class Outcomes:
         for member in theta:
             for start in range(0, len(X), 256):
                 rows = X[start : start + 256]
-                table, batch = (
-                    self._program.factors.table(member[None], rows),
-                    Batch.allocate(1, len(rows), 0),
-                )
+                table = self._program.factors.table(member[None], rows)
+                batch = Batch.allocate(1, len(rows), 0)
                 for point in range(len(rows)):
                     yield self._executor.probabilities(batch, table, point)

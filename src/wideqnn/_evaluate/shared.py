@@ -31,7 +31,9 @@ class SharedState:
     """`values` and `gradient` as an `Evaluator` has them, but for derivatives by the inputs."""
 
     def __init__(self, states: States, observables: Observables, qubits: int) -> None:
-        self._states, self._qubits, self._outputs = states, qubits, len(observables.constants)
+        self._states = states
+        self._qubits = qubits
+        self._outputs = len(observables.constants)
         self._terms: dict[tuple[int, int], dict[int, list[Term]]] = {}
         for term, output in zip(observables.terms(), observables.outputs.tolist(), strict=True):
             factors = zip(term.letters, term.qubits, strict=True)
@@ -52,7 +54,8 @@ class SharedState:
     def gradient(
         self, theta: Floats, X: Floats, cotangent: Cotangent, scale: float = 1.0
     ) -> tuple[Floats, Floats, Floats]:
-        values, gradient = self._allocate(theta, X), np.zeros_like(theta)
+        values = self._allocate(theta, X)
+        gradient = np.zeros_like(theta)
         for members, rows, states in self._batches(theta, X, values, scale):
             weights = self._states.placed(cotangent(values[members, rows], members, rows)) * scale
             adjoints = np.zeros_like(states)
@@ -84,7 +87,9 @@ class SharedState:
 
     @cached_property
     def _flips(self) -> list[_Flip]:
-        index, placed, flips = np.arange(1 << self._qubits), self._states.placed, []
+        index = np.arange(1 << self._qubits)
+        placed = self._states.placed
+        flips = []
         for (mask, turns), by_output in self._terms.items():
             entries = np.zeros((len(index), len(by_output)))
             for column, terms in zip(entries.T, by_output.values(), strict=True):
@@ -94,7 +99,8 @@ class SharedState:
                         np.take(_ENTRIES[letter], index >> qubit & 1) for letter, qubit in factors
                     ]
                     column += coefficient * np.prod(own, axis=0)
-            partners, outputs = placed(index ^ mask) if mask else None, np.array(list(by_output))
+            partners = placed(index ^ mask) if mask else None
+            outputs = np.array(list(by_output))
             flips.append(_Flip(partners, 1j**turns, placed(outputs), placed(entries)))
         return flips
 

@@ -41,11 +41,13 @@ class States(Evaluator):
         # Measuring X and Z everywhere keeps every gate in the cone, and shows where swaps end.
         everything = {f"{letter}{qubit}": 1.0 for letter in "XZ" for qubit in range(qubits)}
         program = make_program(circuit, read_observables(everything, qubits))
-        walker, terms = Walker(program.ops, qubits, program.source), program.terms
+        walker = Walker(program.ops, qubits, program.source)
+        terms = program.terms
         cones = walker.cones(
             Tiles(np.array([0, len(terms)]), terms, np.full(len(terms), Side.LEFT))
         )
-        shape, self._recipe = walker.shapes[0], compile_dense(walker.shapes[0], any_start=True)
+        shape = walker.shapes[0]
+        self._recipe = compile_dense(walker.shapes[0], any_start=True)
         one = np.ones(1, int)
         group = Group(
             self._recipe, 0 * one, cones.ops[None, self._recipe.slots["op"]], one, qubits, 0
@@ -79,18 +81,18 @@ class States(Evaluator):
 
     def _exchanging(self, starts: Array, exchanged: Array) -> "States":
         call = copy.copy(self)
-        call._starts, call._exchanged = starts, exchanged
+        call._starts = starts
+        call._exchanged = exchanged
         return call
 
     def _execute(
         self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
     ) -> None:
-        recipe, points = self._recipe, batch.members * batch.inputs
+        recipe = self._recipe
+        points = batch.members * batch.inputs
         pad, vectors = lane_layout(recipe, batch)
-        circuit, layout = (
-            (recipe.gates, recipe.preparations),
-            (pad, vectors, recipe.angles, recipe.differentiated),
-        )
+        circuit = (recipe.gates, recipe.preparations)
+        layout = (pad, vectors, recipe.angles, recipe.differentiated)
         ends = (
             np.ascontiguousarray(self._starts[rows]),
             self._exchanged[members, rows].reshape(points, -1),
@@ -129,19 +131,15 @@ def _basis(shape: Array, at_start: list[int], at_end: list[int]) -> tuple[Ints, 
     is_zero = [
         (np.bitwise_count(stored & move(z.z)) + z.phase // 2) % 2 == 0 for z in circuit.frame.z
     ]
-    first, last, phases = (
-        np.zeros(1, int),
-        np.flatnonzero(np.all(is_zero, axis=0)),
-        np.ones(1, complex),
-    )
+    first = np.zeros(1, int)
+    last = np.flatnonzero(np.all(is_zero, axis=0))
+    phases = np.ones(1, complex)
     for start_wire, end_wire in zip(at_start, at_end, strict=True):
         flip = circuit.frame.x[end_wire]
         signs = 1 - 2.0 * (np.bitwise_count(last & move(flip.z)) & 1)
         phases = np.concatenate([phases, phases * signs * 1j**flip.phase])
-        first, last = (
-            np.concatenate([first, first | move(1 << start_wire)]),
-            np.concatenate([last, last ^ move(flip.x)]),
-        )
+        first = np.concatenate([first, first | move(1 << start_wire)])
+        last = np.concatenate([last, last ^ move(flip.x)])
     return first, last, phases
 
 
@@ -160,8 +158,11 @@ def _run(
     start: int,
     stop: int,
 ) -> None:
-    (gates, preparations), (pad, vectors, angles, differentiated) = circuit, layout
-    (first, last, phases), (starts, exchanged), (lanes, steps) = basis, ends, indices
+    (gates, preparations) = circuit
+    (pad, vectors, angles, differentiated) = layout
+    (first, last, phases) = basis
+    (starts, exchanged) = ends
+    (lanes, steps) = indices
     state, adjoint, rows, slopes, gate_table = scratch
     buffer, members, inputs, width, height = batch
     zero = int64(0)
@@ -169,13 +170,15 @@ def _run(
         block, lane = divmod(run << pad, width)
         if run == start or lane == 0:
             load_coefficients(table, batch, tile[0], tile[1], block, angles, lanes, rows)
-        count, point = min(1 << pad, members * inputs - (run << pad)), (rows, lane, pad)
+        count = min(1 << pad, members * inputs - (run << pad))
+        point = (rows, lane, pad)
         clear(state, zero, vectors)
         prepare(preparations, table, tile, lanes, lane, count, pad, state)
         for own in range(count if len(starts) else 0):
             for b, amplitude in enumerate(starts[lanes[2, lane + own]]):
                 place = place_of((first[b] << pad) + own)
-                state[place], state[place + HALF] = amplitude.real, amplitude.imag
+                state[place] = amplitude.real
+                state[place + HALF] = amplitude.imag
         apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)
         clear(adjoint, zero, vectors if backward else zero)
         for own in range(count):
@@ -184,7 +187,8 @@ def _run(
                 place = place_of((last[b] << pad) + own)
                 if backward:
                     amplitude = amplitudes[b] * phases[b]
-                    adjoint[place], adjoint[place + HALF] = amplitude.real, amplitude.imag
+                    adjoint[place] = amplitude.real
+                    adjoint[place + HALF] = amplitude.imag
                 else:
                     amplitudes[b] = (
                         complex(state[place], state[place + HALF]) * phases[b].conjugate()

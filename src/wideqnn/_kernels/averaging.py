@@ -38,8 +38,10 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
         raise UnsupportedError("the circuit starts from a prepared state")
     rotations = np.flatnonzero(program.source == Source.WEIGHT)
     angles = program.ops.angles[rotations]
-    weights, signs = angles["node"], np.sign(angles["scale"])
-    scales, offsets = angles["scale"] * signs, angles["offset"] * signs
+    weights = angles["node"]
+    signs = np.sign(angles["scale"])
+    scales = angles["scale"] * signs
+    offsets = angles["offset"] * signs
     uses = np.bincount(weights, minlength=program.num_weights)[weights]
     _check_sharing(circuit, weights, uses, scales, offsets)
 
@@ -52,14 +54,17 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
     waves = law.characteristic(harmonics * scales, first, second) * np.exp(1j * harmonics * offsets)
     uniform = ~waves[:, (harmonics == 1) | (harmonics == 2)].any(axis=1)[law_of]
 
-    kinds, fixed = program.ops.kinds.copy(), program.ops.angles.copy()
+    kinds = program.ops.kinds.copy()
+    fixed = program.ops.angles.copy()
     joint = np.where(signs > 0, Kind.JOINT_AVERAGE, Kind.NEGATED_JOINT_AVERAGE)
     kinds[rotations] = np.where(uses > 1, joint, np.where(uniform, Kind.FULL_AVERAGE, Kind.AVERAGE))
     fixed["node"][rotations] = CONSTANT
     ops = program.ops._replace(kinds=kinds, angles=fixed)
     factors, factor = find_factors(ops, circuit, dependence(circuit))
-    source, links = program.source.copy(), np.full(len(kinds), -1)
-    source[rotations], links[rotations] = Source.CONSTANT, np.where(uses > 1, weights, -1)
+    source = program.source.copy()
+    links = np.full(len(kinds), -1)
+    source[rotations] = Source.CONSTANT
+    links[rotations] = np.where(uses > 1, weights, -1)
     # A lone rotation reaches sin·sin at most; a shared weight needs every pair of monomials.
     block = len(MONOMIALS) ** 2 if (uses > 1).any() else 2 * len(MONOMIALS) + 3
     factor[rotations] = factors.bounds[-1] + block * law_of
@@ -67,7 +72,8 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
     # A negated angle has the same averages in its own terms, but for the sign of each sine.
     if (flipped := (signs < 0) & (uses == 1)).any():
         factor[rotations[flipped]] += block * len(waves)
-        waves, scales = np.concatenate([waves, waves.conj()]), np.concatenate([scales, -scales])
+        waves = np.concatenate([waves, waves.conj()])
+        scales = np.concatenate([scales, -scales])
 
     def with_slope(slope: Array) -> Program:
         moments = [_moments(waves, 1.0)[:, :block], -_moments(waves, slope)[:, :block]]
@@ -81,7 +87,8 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
             rate=np.ones(len(kinds)),
         )
 
-    by_left, by_right = 1j * scales * _HARMONICS[:, None], 1j * scales * _HARMONICS
+    by_left = 1j * scales * _HARMONICS[:, None]
+    by_right = 1j * scales * _HARMONICS
     return Averaged(with_slope(by_left * by_right), with_slope(by_left), links)
 
 

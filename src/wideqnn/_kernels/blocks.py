@@ -32,7 +32,8 @@ def kernels_in_blocks(
     client: Any,
 ) -> Kernels:
     """Without X2, half is computed."""
-    other, outputs = X if X2 is None else X2, shape[1] if len(shape) == 4 else 1
+    other = X if X2 is None else X2
+    outputs = shape[1] if len(shape) == 4 else 1
     step = max(min(_LARGEST_BLOCK, math.isqrt(int(budget.bytes) // 64)) // outputs, 1)
     calls = {
         (i, j): partial(block_of, X[i : i + step], other[j : j + step])
@@ -43,10 +44,8 @@ def kernels_in_blocks(
     with storage as arrays, task("Kernels") as report:
         for done, ((i, j), block) in enumerate(as_finished(calls, client), start=1):
             for name, array in zip(_NAMES, arrays, strict=True):
-                view, own = (
-                    array.reshape(len(X), outputs, len(other), outputs),
-                    getattr(block, name),
-                )
+                view = array.reshape(len(X), outputs, len(other), outputs)
+                own = getattr(block, name)
                 view[i : i + step, :, j : j + step] = own
                 if X2 is None and j > i:
                     view[j : j + step, :, i : i + step] = own.transpose(2, 3, 0, 1)

@@ -51,7 +51,9 @@ class ExactMoments:
         self, averaged: Averaged, budget: Budget, strategy: Strategy, grid: type[Grid]
     ) -> None:
         self._grid_type = grid
-        self._averaged, self._program, self._budget = averaged, averaged.program, budget
+        self._averaged = averaged
+        self._program = averaged.program
+        self._budget = budget
         self._outputs = averaged.program.num_outputs
         self._planner = Planner(
             averaged.program, budget, replace(strategy, engine="pauli"), averaged.links
@@ -187,7 +189,10 @@ class ExactMoments:
         if units is not self._terms:  # whole observables are few, and may take several tiles each
             evaluator = Evaluator(self._program, groups, units.tiles.size, self._budget)
             return evaluator, np.arange(units.tiles.size), units.outputs
-        class_of, classes, outputs, count = np.full(units.tiles.size, -1), [], [], 0
+        class_of = np.full(units.tiles.size, -1)
+        classes = []
+        outputs = []
+        count = 0
         for group in groups:
             chosen, rank = self._classes(group, units.outputs[group.labels])
             class_of[group.labels] = count + rank
@@ -200,7 +205,8 @@ class ExactMoments:
     def _couplings(self) -> dict[tuple[int, int], tuple[Ints, Any, Ints]]:
         """For each pair of outputs: their classes of means, and how many pairs join each two."""
         _, class_of, outputs = self._unit_means
-        left, right = class_of[self._pairs.left], class_of[self._pairs.right]
+        left = class_of[self._pairs.left]
+        right = class_of[self._pairs.right]
         left, right = left[(left >= 0) & (right >= 0)], right[(left >= 0) & (right >= 0)]
         if not len(left):
             return {}
@@ -234,10 +240,13 @@ class ExactMoments:
         """
         from scipy.sparse import csr_array
 
-        columns, cones = self._program.column, units.cones
+        columns = self._program.column
+        cones = units.cones
         shape = (units.tiles.size, self._program.num_weights)
-        owners, weights = owners_of(cones.starts), columns[cones.ops]
-        owners, weights = owners[weights >= 0], weights[weights >= 0]
+        owners = owners_of(cones.starts)
+        weights = columns[cones.ops]
+        owners = owners[weights >= 0]
+        weights = weights[weights >= 0]
         needed = (cones.odd_in[owners] < 0) | (weights == columns[cones.odd_in[owners]])
         if (
             np.bincount(weights)[weights[needed]].sum() * _BYTES_PER_INCIDENCE

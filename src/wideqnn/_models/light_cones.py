@@ -45,7 +45,9 @@ class LightCones:
         if tiles.size:
             size = _BYTES_PER_GATE * tiles.size * walker.typical_size(tiles)
             budget.check_memory(size, "Listing the light cones", "Use fewer qubits or layers")
-        weights_of, rows, sizes = weights_of_gates(circuit, len(ops.kinds)), [], []
+        weights_of = weights_of_gates(circuit, len(ops.kinds))
+        rows = []
+        sizes = []
         for _, _, cone_ops, starts, _ in walker.walk(tiles):
             cones = csr_array(
                 (np.ones(len(cone_ops), bool), cone_ops, starts), (len(starts) - 1, len(ops.kinds))
@@ -53,7 +55,8 @@ class LightCones:
             reached = (cones @ weights_of).sorted_indices()
             rows.append(reached.indices)
             sizes.append(np.diff(reached.indptr))
-        weights, shape = joined(rows), (tiles.size, circuit.num_weights)
+        weights = joined(rows)
+        shape = (tiles.size, circuit.num_weights)
         self.incidence = csr_array(
             (np.ones(len(weights), bool), weights, starts_of(joined(sizes))), shape
         )
@@ -153,11 +156,16 @@ def weights_of_gates(circuit: FrozenCircuit, num_ops: int) -> Any:
 def _largest_ball(
     past_starts: Ints, past: Ints, future_starts: Ints, future: Ints, radius: int
 ) -> int:
-    terms, largest = len(past_starts) - 1, 0
-    term_seen, weight_seen = np.zeros(terms, np.int64), np.zeros(len(future_starts), np.int64)
+    terms = len(past_starts) - 1
+    largest = 0
+    term_seen = np.zeros(terms, np.int64)
+    weight_seen = np.zeros(len(future_starts), np.int64)
     queue = np.zeros(terms, np.int64)
     for centre in range(terms):
-        queue[0], term_seen[centre], size, done = centre, centre + 1, 1, 0
+        queue[0] = centre
+        term_seen[centre] = centre + 1
+        size = 1
+        done = 0
         for _ in range(radius):
             for index in range(done, size):
                 done += 1
@@ -166,7 +174,8 @@ def _largest_ball(
                         weight_seen[weight] = centre + 1
                         for term in future[future_starts[weight] : future_starts[weight + 1]]:
                             if term_seen[term] <= centre:
-                                queue[size], term_seen[term] = term, centre + 1
+                                queue[size] = term
+                                term_seen[term] = centre + 1
                                 size += 1
         largest = max(largest, size)
         if largest == terms:

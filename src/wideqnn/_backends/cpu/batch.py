@@ -59,13 +59,19 @@ def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints)
     column how these run. Return the number of lanes in use."""
     point = block * width
     count = min(width, members * inputs - point)
-    member, row = point // inputs, point % inputs
+    member = point // inputs
+    row = point % inputs
     for lane in range(width):
-        lanes[0, lane], lanes[1, lane], lanes[2, lane], lanes[3, lane] = member, point, row, 0
+        lanes[0, lane] = member
+        lanes[1, lane] = point
+        lanes[2, lane] = row
+        lanes[3, lane] = 0
         if lane + 1 < count:
-            point, row = point + 1, row + 1
+            point = point + 1
+            row = row + 1
             if row == inputs:
-                member, row = member + 1, 0
+                member = member + 1
+                row = 0
     for source in range(4):
         same = consecutive = True
         for lane in range(1, count):
@@ -89,19 +95,16 @@ def gather(
     pairs, half, base, extent = table
     slots = len(sources)
     for slot in range(slots):
-        source, row = np.uint64(sources[slot]), (OWN + 2 * slot) * LANES
+        source = np.uint64(sources[slot])
+        row = (OWN + 2 * slot) * LANES
         if tiles > 1 or lanes[source, LANES] == _SCATTERED:
             for tile in range(LANES // width):
                 start = base[source] + factors[min(tile, tiles - 1) * slots + slot] * extent[source]
                 for lane in range(width):
-                    place, target = (
-                        np.uint64(start + lanes[source, lane]),
-                        np.uint64(row + tile * width + lane),
-                    )
-                    rows[target], rows[target + np.uint64(LANES)] = (
-                        pairs[place],
-                        pairs[place + np.uint64(half)],
-                    )
+                    place = np.uint64(start + lanes[source, lane])
+                    target = np.uint64(row + tile * width + lane)
+                    rows[target] = pairs[place]
+                    rows[target + np.uint64(LANES)] = pairs[place + np.uint64(half)]
             continue
         start = base[source] + factors[slot] * extent[source] + lanes[source, 0]
         if lanes[source, LANES] == _SAME:
@@ -201,8 +204,6 @@ def _collect(
             for lane in range(count):
                 line = out[lanes[0 if per_member else 1, lane]]
                 for index in range(size):
-                    target, value = (
-                        np.uint64(targets[np.uint64(first + index)]),
-                        strip[np.uint64(index * LANES + lane)],
-                    )
+                    target = np.uint64(targets[np.uint64(first + index)])
+                    value = strip[np.uint64(index * LANES + lane)]
                     line[target] = line[target] + value if per_member else value

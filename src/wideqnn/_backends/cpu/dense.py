@@ -42,14 +42,13 @@ class DenseExecutor:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         self._recipe: DenseRecipe = placement.recipe
-        self._factors, self._sources = (
-            placement.factors.astype(np.int32),
-            self._recipe.slots["source"].copy(),
-        )
+        self._factors = placement.factors.astype(np.int32)
+        self._sources = self._recipe.slots["source"].copy()
         self.seconds = SECONDS_PER_OPERATION * self._recipe.cost * len(self._factors)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
-        recipe, points = self._recipe, batch.members * batch.inputs
+        recipe = self._recipe
+        points = batch.members * batch.inputs
         seconds = self.seconds * points / LANES * (1 if derivatives else 0.3)
         derivatives = derivatives and recipe.differentiated > 0
         if recipe.bits <= BLOCK_BITS and not recipe.is_density:
@@ -66,7 +65,8 @@ class DenseExecutor:
 
     def _run_small(self, batch: Batch, table: Table, derivatives: bool, seconds: float) -> None:
         """Whole states in cache, with no return to Python between points."""
-        recipe, placement = self._recipe, self._placement
+        recipe = self._recipe
+        placement = self._placement
         pad, vectors = lane_layout(recipe, batch)
         kept = vectors * HALF if vectors * HALF * len(recipe.term_groups) <= _KEPT_WEIGHTS else 0
         sizes = scratch_sizes(recipe, vectors) | {
@@ -102,23 +102,20 @@ class DenseExecutor:
     def _start(
         self, batch: Batch, table: Table, tile: int, point: int, seconds: float
     ) -> "_LargeRun":
-        recipe, factors = self._recipe, (self._factors[tile], self._sources)
+        recipe = self._recipe
+        factors = (self._factors[tile], self._sources)
         block, lane = divmod(point, batch.width)
-        rows, lanes = (
-            threads.scratch("rows", row_of.py_func(len(recipe.slots))),
-            np.empty((4, LANES + 1), np.int64),
-        )
+        rows = threads.scratch("rows", row_of.py_func(len(recipe.slots)))
+        lanes = np.empty((4, LANES + 1), np.int64)
         load_coefficients(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
         return _LargeRun(recipe, (rows, lane, 0), (tuple(table), factors, lanes, lane), seconds)
 
     def _run_large(
         self, batch: Batch, table: Table, derivatives: bool, tile: int, point: int, seconds: float
     ) -> None:
-        recipe, placement, run = (
-            self._recipe,
-            self._placement,
-            self._start(batch, table, tile, point, seconds),
-        )
+        recipe = self._recipe
+        placement = self._placement
+        run = self._start(batch, table, tile, point, seconds)
         block, lane = divmod(point, batch.width)
         column = batch.buffer[block * batch.height * batch.width + lane :: batch.width]
         column[placement.value_row + tile] = run.value()
@@ -160,7 +157,9 @@ class _LargeRun:
     def __init__(
         self, recipe: DenseRecipe, point: Point, start: tuple[object, ...], seconds: float
     ) -> None:
-        self._recipe, self._point, self._start = recipe, point, start
+        self._recipe = recipe
+        self._point = point
+        self._start = start
         self._vectors = 1 << max(recipe.bits - 3, 0)
         self._state, self._adjoint = (
             threads.scratch(name, self._vectors * LANES) for name in ("state", "adjoint")
@@ -184,10 +183,8 @@ class _LargeRun:
         values = np.empty(self._vectors // _BLOCK_VECTORS)
 
         def work(start: int, stop: int) -> None:
-            weights, table = (
-                threads.scratch("weights", _BLOCK_VECTORS * HALF),
-                threads.scratch("gate table", TABLE_SIZE),
-            )
+            weights = threads.scratch("weights", _BLOCK_VECTORS * HALF)
+            table = threads.scratch("gate table", TABLE_SIZE)
             for strip in range(start, stop):
                 vectors = strip * _BLOCK_VECTORS, (strip + 1) * _BLOCK_VECTORS
                 observe(
@@ -208,7 +205,8 @@ class _LargeRun:
 
     def probabilities(self) -> Floats:
         self._evolve(len(self._recipe.gates))
-        parts, bits = self._state[: self._vectors * LANES].reshape(-1, 2, HALF), self._recipe.bits
+        parts = self._state[: self._vectors * LANES].reshape(-1, 2, HALF)
+        bits = self._recipe.bits
         if not self._recipe.is_density:
             return np.square(parts).sum(axis=1).ravel()[: 1 << bits]
         diagonal = np.arange(1 << bits // 2) * ((1 << bits // 2) + 1)
@@ -227,7 +225,8 @@ class _LargeRun:
         return self._slopes.reshape(self._chunks, -1, LANES).sum(axis=(0, 2))
 
     def _recomputations(self) -> Iterator[int]:
-        gates, (rows, lane, _) = self._recipe.gates, self._point
+        gates = self._recipe.gates
+        (rows, lane, _) = self._point
         units = np.flatnonzero(gates["kind"] == CHANNEL).reshape(-1, 3)
         shrinks = np.abs(rows[row_of.py_func(gates["slot"][units]) + lane]).min(axis=1)
         return recomputations(units[:, 0], shrinks)
@@ -248,16 +247,15 @@ class _LargeRun:
                 self._pass(gates, own.offsets, own.cosets, backward)
 
     def _pass(self, gates: Array, offsets: Ints, cosets: int, backward: bool) -> None:
-        count, whole = 1 << cosets.bit_count(), (self._state, self._adjoint)
+        count = 1 << cosets.bit_count()
+        whole = (self._state, self._adjoint)
 
         def work(start: int, stop: int) -> None:
             block = tuple(
                 threads.scratch(name, _BLOCK_VECTORS * LANES) for name in ("block", "adjoint block")
             )
-            block, scratch = (
-                block if backward else (block[0], _NOTHING),
-                (threads.scratch("gate table", TABLE_SIZE), np.empty(64, np.int64)),
-            )
+            block = block if backward else (block[0], _NOTHING)
+            scratch = (threads.scratch("gate table", TABLE_SIZE), np.empty(64, np.int64))
             for chunk in range(start, stop):
                 span = chunk * count // self._chunks, (chunk + 1) * count // self._chunks
                 sweep(
@@ -306,17 +304,23 @@ def _run_small(
     stop: int,
 ) -> None:
     """Runs start:stop. A run is one tile at one point, or at 8 if they are the lanes."""
-    (gates, preparations, groups, term_factors), (factors, sources) = circuit, tiles
+    (gates, preparations, groups, term_factors) = circuit
+    (factors, sources) = tiles
     pad, vectors, kept, angles, differentiated, value_row, derivative_row = layout
     state, adjoint, rows, slopes, gate_table, weights = scratch
-    (buffer, members, inputs, width, height), (lanes, steps) = batch, indices
-    runs, zero = (members * inputs + (1 << pad) - 1) >> pad, int64(0)
+    (buffer, members, inputs, width, height) = batch
+    (lanes, steps) = indices
+    runs = (members * inputs + (1 << pad) - 1) >> pad
+    zero = int64(0)
     for run in range(start, stop):
-        tile, first = run // runs, run % runs << pad
-        block, lane = first // width, first % width
+        tile = run // runs
+        first = run % runs << pad
+        block = first // width
+        lane = first % width
         if run == start or lane == 0:
             load_coefficients(table, batch, factors[tile], sources, block, angles, lanes, rows)
-        count, point = min(1 << pad, width - lane), (rows, lane, pad)
+        count = min(1 << pad, width - lane)
+        point = (rows, lane, pad)
         clear(state, zero, vectors)
         prepare(preparations, table, (factors[tile], sources), lanes, lane, count, pad, state)
         apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)

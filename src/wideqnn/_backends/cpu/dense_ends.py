@@ -20,7 +20,8 @@ def halve_angles(rows: Floats, count: int) -> None:
     for slot in range(count):
         pair = rows[row_of(slot) : row_of(slot + 1)]
         for lane in range(LANES):
-            cos, sin = pair[lane], pair[LANES + lane]
+            cos = pair[lane]
+            sin = pair[LANES + lane]
             large = np.sqrt((1 + abs(cos)) / 2)
             small = sin / (2 * large)
             pair[lane], pair[LANES + lane] = (large, small) if cos >= 0 else (small, large)
@@ -50,7 +51,9 @@ def prepare(
     state: Floats,
 ) -> None:
     """Write the start state of `count` points, from lane `first` on, into a cleared state."""
-    (pairs, half, base, extent), (factors, sources), support = table, tile, 0
+    (pairs, half, base, extent) = table
+    (factors, sources) = tile
+    support = 0
     for part in preparations:
         support |= ((1 << part.bits) - 1) << part.shift
     for lane in range(count):
@@ -58,14 +61,13 @@ def prepare(
         while True:
             amplitude = 1.0 + 0.0j
             for part in preparations:
-                source, factor = (
-                    sources[part.slot],
-                    factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1),
-                )
+                source = sources[part.slot]
+                factor = factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1)
                 place = base[source] + factor * extent[source] + lanes[source, first + lane]
                 amplitude *= complex(pairs[place], pairs[place + half] * (1 - 2 * part.conjugate))
             place = place_of((index << pad) + lane)
-            state[place], state[place + HALF] = amplitude.real, amplitude.imag
+            state[place] = amplitude.real
+            state[place + HALF] = amplitude.imag
             index = (index - support) & support
             if index == 0:
                 break
@@ -76,11 +78,14 @@ def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: F
     """A group's weight at each of the elements from `first` on."""
     rows, lane, pad = point
     for start in range(0, len(weights), _STRIP):
-        strip, fresh = weights[start : start + _STRIP], True
+        strip = weights[start : start + _STRIP]
+        fresh = True
         for index in range(len(strip)):
             strip[index] = 0.0
         for factor in factors:
-            mask, a, b = factor.z << pad, factor.a, factor.b * rows[row_of(factor.slot) + lane]
+            mask = factor.z << pad
+            a = factor.a
+            b = factor.b * rows[row_of(factor.slot) + lane]
             for index in range(len(strip)):
                 value = (a - b if parity(first + start + index & mask) else a + b) * (
                     1.0 if fresh else product[index]
@@ -110,10 +115,12 @@ def observe(
     groups, factors = observable
     clear(adjoint, start, stop)
     for index in range(len(groups)):
-        group, own = groups[index], weights[index * kept : index * kept + (stop - start) * HALF]
+        group = groups[index]
+        own = weights[index * kept : index * kept + (stop - start) * HALF]
         if not known:
             _weigh(factors[group.start : group.stop], point, start * HALF, own, scratch)
-        x, signs = group.x << point[2], lane_signs(0, group.imaginary)
+        x = group.x << point[2]
+        signs = lane_signs(0, group.imaginary)
         flip = x & 7 | group.imaginary << 3
         for h in range(start, stop):
             image = (
@@ -139,7 +146,8 @@ def observe_density(
     scratch: Floats,
 ) -> float:
     """Add O's entries to a cleared adjoint, and return Tr Oρ."""
-    (groups, factors), value = observable, 0.0
+    (groups, factors) = observable
+    value = 0.0
     for group in groups:
         _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
         for ket in range(1 << qubits):

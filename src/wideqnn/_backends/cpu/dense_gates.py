@@ -90,22 +90,25 @@ def _rotate(
     table: Floats,
 ) -> None:
     """With an adjoint, undo the rotation on both, and add ⟨adjoint, G state⟩ to its slope."""
-    x, z, backward = gate.x << point[2], gate.z << point[2], len(adjoint) > 0
-    cos, sin = (
-        _coefficient(point, row_of(gate.slot)),
-        _coefficient(point, row_of(gate.slot) + LANES),
-    )
+    x = gate.x << point[2]
+    z = gate.z << point[2]
+    backward = len(adjoint) > 0
+    cos = _coefficient(point, row_of(gate.slot))
+    sin = _coefficient(point, row_of(gate.slot) + LANES)
     signs = lane_signs(z, gate.imaginary) * splat(_outer_sign(gate, base))
     for odd in range(2):
         store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ backward)))
         store(table, (2 + odd) * LANES, signs * splat(1.0 - 2 * odd))
-    flip, x, z = x & 7 | gate.imaginary << 3, x >> 3, z >> 3
+    flip = x & 7 | gate.imaginary << 3
+    x = x >> 3
+    z = z >> 3
     count, low = _pairing(x, size)
     if not backward:
         for n in range(count):
             h = n + (n & ~low)
             sin = load(table, parity(h & z) * LANES)
-            u, v = load(state, h * LANES), load_flipped(state, (h ^ x) * LANES, flip)
+            u = load(state, h * LANES)
+            v = load_flipped(state, (h ^ x) * LANES, flip)
             store(state, h * LANES, cos * u + sin * v)
             if x:
                 store_flipped(state, (h ^ x) * LANES, flip, cos * v - sin * u)
@@ -114,9 +117,13 @@ def _rotate(
     for n in range(count):
         h = n + (n & ~low)
         odd = parity(h & z) * LANES
-        sin, here, there = load(table, odd), h * LANES, (h ^ x) * LANES
-        u, v = load(state, here), load_flipped(state, there, flip)
-        a, b = load(adjoint, here), load_flipped(adjoint, there, flip)
+        sin = load(table, odd)
+        here = h * LANES
+        there = (h ^ x) * LANES
+        u = load(state, here)
+        v = load_flipped(state, there, flip)
+        a = load(adjoint, here)
+        b = load_flipped(adjoint, there, flip)
         store(state, here, cos * u + sin * v)
         store(adjoint, here, cos * a + sin * b)
         overlap = a * v
@@ -152,10 +159,13 @@ def _diagonal(
     steps: Ints,
 ) -> None:
     """Several Z-string rotations in one pass, through a table of their joint phases."""
-    pad, backward, entries = point[2], len(adjoint) > 0, 1 << len(gates)
+    pad = point[2]
+    backward = len(adjoint) > 0
+    entries = 1 << len(gates)
     store(table, 0, (splat(1.0) - lane_signs(0, 1)) * splat(0.5))  # 1 + 0i
     for j in range(len(gates)):
-        row, sign = row_of(gates[j].slot), _outer_sign(gates[j], base) * (1 - 2 * backward)
+        row = row_of(gates[j].slot)
+        sign = _outer_sign(gates[j], base) * (1 - 2 * backward)
         cos = _coefficient(point, row)
         sin = _coefficient(point, row + LANES) * lane_signs(gates[j].z << pad, 0) * splat(sign)
         for entry in range(1 << j):
@@ -163,22 +173,23 @@ def _diagonal(
             store(table, entry * LANES, cos * phase + sin * times_i(phase))
             store(table, (entry + (1 << j)) * LANES, cos * phase - sin * times_i(phase))
     _index_steps(gates, pad, size, steps)
-    index, bins = 0, entries * LANES
+    index = 0
+    bins = entries * LANES
     if not backward:
         for h in range(size):
             u = load(state, h * LANES)
-            real, imaginary = (
-                load_twice(table, index * LANES),
-                load_twice(table, index * LANES + HALF),
-            )
+            real = load_twice(table, index * LANES)
+            imaginary = load_twice(table, index * LANES + HALF)
             store(state, h * LANES, real * u + imaginary * times_i(u))
             index ^= steps[np.uint64(lowest_bit(h + 1))]
         return
     for entry in range(entries):
         store(table, bins + entry * LANES, splat(0.0))
     for h in range(size):
-        u, a = load(state, h * LANES), load(adjoint, h * LANES)
-        real, imaginary = load_twice(table, index * LANES), load_twice(table, index * LANES + HALF)
+        u = load(state, h * LANES)
+        a = load(adjoint, h * LANES)
+        real = load_twice(table, index * LANES)
+        imaginary = load_twice(table, index * LANES + HALF)
         store(state, h * LANES, real * u + imaginary * times_i(u))
         store(adjoint, h * LANES, real * a + imaginary * times_i(a))
         store(table, bins + index * LANES, load(table, bins + index * LANES) + a * times_i(u))
@@ -186,10 +197,8 @@ def _diagonal(
     for j in range(len(gates) - 1, -1, -1):  # each fold of the bins gives one slope
         slope = splat(0.0)
         for entry in range(1 << j):
-            even, odd = (
-                load(table, bins + entry * LANES),
-                load(table, bins + (entry + (1 << j)) * LANES),
-            )
+            even = load(table, bins + entry * LANES)
+            odd = load(table, bins + (entry + (1 << j)) * LANES)
             store(table, bins + entry * LANES, even + odd)
             slope = slope + (even - odd)
         if gates[j].varies:
@@ -208,11 +217,9 @@ def _channel(
 ) -> None:
     """ρ[i] ← A·ρ[i] + B·ρ[i XOR x], where A and B depend on the wire's ket and bra bits."""
     rows, lane, _ = point
-    along_x, along_z, along_y = (
-        rows[row_of(gates[0].slot) + lane],
-        rows[row_of(gates[1].slot) + lane],
-        rows[row_of(gates[2].slot) + lane],
-    )
+    along_x = rows[row_of(gates[0].slot) + lane]
+    along_z = rows[row_of(gates[1].slot) + lane]
+    along_y = rows[row_of(gates[2].slot) + lane]
     shift = (1 - along_z) * gates[0].sign if gates[0].imaginary else 0.0
     if direction == _INVERSE:
         if abs(along_x * along_y * along_z) < 1e-100:
@@ -224,23 +231,27 @@ def _channel(
             for j in range(3):
                 bits ^= parity(gates[j].z & element & 7 ^ gates[j].whole_z & base) << j
             if (bits ^ bits >> 1) & 1:
-                stay, move = (along_x + along_y) / 2, (along_x - along_y) / 2
+                stay = (along_x + along_y) / 2
+                move = (along_x - along_y) / 2
             else:
                 gain = shift * (1 - 2 * (bits & 1))
-                stay, move = (
-                    (1 + along_z + gain) / 2,
-                    (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2,
-                )
+                stay = (1 + along_z + gain) / 2
+                move = (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2
             table[2 * index * LANES + element] = stay
             table[(2 * index + 1) * LANES + element] = -move if bits & 4 else move
-    flip, x = gates[0].x & 7, gates[0].x >> 3
+    flip = gates[0].x & 7
+    x = gates[0].x >> 3
     count, low = _pairing(x, size)
-    ket, bra, phase = gates[0].z >> 3, gates[1].z >> 3, gates[2].z >> 3
+    ket = gates[0].z >> 3
+    bra = gates[1].z >> 3
+    phase = gates[2].z >> 3
     for n in range(count):
         h = n + (n & ~low)
         index = parity(h & ket) | parity(h & bra) << 1 | parity(h & phase) << 2
-        own, other = 2 * index * LANES, 2 * (index ^ 3) * LANES
-        u, v = load(matrix, h * LANES), load_flipped(matrix, (h ^ x) * LANES, flip)
+        own = 2 * index * LANES
+        other = 2 * (index ^ 3) * LANES
+        u = load(matrix, h * LANES)
+        v = load_flipped(matrix, (h ^ x) * LANES, flip)
         store(matrix, h * LANES, load(table, own) * u + load(table, own + LANES) * v)
         store_flipped(
             matrix, (h ^ x) * LANES, flip, load(table, other) * v + load(table, other + LANES) * u
@@ -259,11 +270,13 @@ def apply_gates(
     steps: Ints,
 ) -> None:
     """Apply the gates to a block whose first amplitude has index `base`. With an adjoint, undo them."""
-    backward, done = len(adjoint) > 0, 0
+    backward = len(adjoint) > 0
+    done = 0
     while done < len(gates):
         count = gates[len(gates) - 1 - done if backward else done].count
         first = len(gates) - done - count if backward else done
-        unit, gate = gates[first : first + count], gates[first]
+        unit = gates[first : first + count]
+        gate = gates[first]
         size = 1 << max(gate.level + point[2] - 3, 0)
         if gate.kind == ROTATION:
             _rotate(gate, point, base, size, state, adjoint, slopes, table)
@@ -294,10 +307,13 @@ def sweep(
 ) -> None:
     """One pass over cosets first:last. A block is copied out, so its strides cannot clash in cache."""
     for coset in range(first, last):
-        base, bits, rest = 0, cosets, coset
+        base = 0
+        bits = cosets
+        rest = coset
         while bits:
             base |= bits & -bits if rest & 1 else 0
-            bits, rest = bits & (bits - 1), rest >> 1
+            bits = bits & (bits - 1)
+            rest = rest >> 1
         for index in range(2 if len(block[1]) else 1):
             for h in range(len(offsets)):
                 store(block[index], h * LANES, load(whole[index], (base ^ offsets[h]) * LANES))

@@ -33,11 +33,18 @@ class Grid:
     and sines. A tile's label is `left output * outputs + right output`."""
 
     def __init__(self, program: Program, groups: Sequence[Group]) -> None:
-        self._program, self._registers = program, 1
-        calls, sums, constants = [np.empty(0, CALL)], [np.empty(0, SUM)], [np.empty((0, 2))]
-        parents, keys, first_sum = [], [], 0
+        self._program = program
+        self._registers = 1
+        calls = [np.empty(0, CALL)]
+        sums = [np.empty(0, SUM)]
+        constants = [np.empty((0, 2))]
+        parents = []
+        keys = []
+        first_sum = 0
         for group in groups:
-            tape, folded, factors = group.recipe, fold(group.recipe), group.factors(program)
+            tape = group.recipe
+            folded = fold(group.recipe)
+            factors = group.factors(program)
             fixed = np.maximum(factors - program.factors.bounds[Source.CONSTANT], 0)
             pairs = np.append(program.factors.constants, [[0], [0]], axis=1)[:, fixed]
             constants.append(constants_of(folded, tape, pairs).reshape(-1, 2))
@@ -46,18 +53,18 @@ class Grid:
             keys.append((4 * factors[:, slots].astype(np.int64) + 2 * on_right + parts).ravel())
             parents.append(np.tile(folded.products[1:, 0], len(factors)))
             call = np.zeros(len(factors), CALL)
-            call["label"], call["weight"] = group.labels, group.counts * folded.sign
-            call["first_sum"], call["sums"], call["products"] = (
-                first_sum,
-                len(folded.sums),
-                len(slots),
-            )
+            call["label"] = group.labels
+            call["weight"] = group.counts * folded.sign
+            call["first_sum"] = first_sum
+            call["sums"] = len(folded.sums)
+            call["products"] = len(slots)
             call["first_constant"] = len(folded.constants)
             calls.append(call)
             sums.append(folded.sums)
             first_sum += len(folded.sums)
             self._registers = max(self._registers, folded.registers)
-        all_calls, all_keys = np.concatenate(calls), joined(keys)
+        all_calls = np.concatenate(calls)
+        all_keys = joined(keys)
         all_calls["first_product"] = starts_of(all_calls["products"])[:-1]
         all_calls["first_constant"] = 2 * starts_of(all_calls["first_constant"])[:-1]
         used, slots = np.unique(all_keys // 2, return_inverse=True)
@@ -84,15 +91,19 @@ class Grid:
 
     def run(self, X: Floats, X2: Floats | None, scale: float) -> tuple[Floats, Floats]:
         """(second moment, NTK), each (n, C, n2, C). Without X2, only the upper triangle is set."""
-        outputs, columns = self._program.num_outputs, len(X if X2 is None else X2)
+        outputs = self._program.num_outputs
+        columns = len(X if X2 is None else X2)
         moment, ntk = (np.zeros((len(X), outputs, columns, outputs)) for _ in range(2))
         if moment.size:
             self._fill(X, X2, scale, (moment, ntk))
         return moment, ntk
 
     def _fill(self, X: Floats, X2: Floats | None, scale: float, kernels: Sequence[Floats]) -> None:
-        (moment, ntk), other = kernels, X if X2 is None else X2
-        no_weights, factors, done = np.empty((1, 0)), self._program.factors, 0
+        (moment, ntk) = kernels
+        other = X if X2 is None else X2
+        no_weights = np.empty((1, 0))
+        factors = self._program.factors
+        done = 0
         tables = (
             tuple(factors.table(no_weights, X)),
             tuple(factors.table(no_weights, other, name="right table")),
@@ -140,8 +151,10 @@ def _run(
     stop: int,
 ) -> None:
     calls, all_sums, all_products, all_constants = plan
-    (left, right), (rows, products, values) = slots, scratch
-    outputs, columns = moment.shape[1], moment.shape[2]
+    (left, right) = slots
+    (rows, products, values) = scratch
+    outputs = moment.shape[1]
+    columns = moment.shape[2]
     store(products, 0, splat(1.0))
     for i in range(start, stop):
         pairs, half, base, extent = tables[0]
@@ -165,14 +178,18 @@ def _run(
                         (n + 1) * LANES,
                         load(products, chain[2 * n]) * load(rows, chain[2 * n + 1]),
                     )
-                constants, sums = all_constants[call.first_constant :], all_sums[call.first_sum :]
+                constants = all_constants[call.first_constant :]
+                sums = all_sums[call.first_sum :]
                 store(values, 0, splat(1.0))
                 store(values, LANES, splat(0.0))
                 for n in range(call.sums):
                     op = sums[n]
-                    p, q = load(products, op.p), load(products, op.q) * splat(np.float64(op.sign))
-                    u, v = p * load(values, op.i), q * load(values, op.j)
-                    a, b = splat(constants[2 * op.a]), splat(constants[2 * op.b])
+                    p = load(products, op.p)
+                    q = load(products, op.q) * splat(np.float64(op.sign))
+                    u = p * load(values, op.i)
+                    v = q * load(values, op.j)
+                    a = splat(constants[2 * op.a])
+                    b = splat(constants[2 * op.b])
                     value = a * u + b * v
                     tangent = (
                         splat(constants[2 * op.a + 1]) * u + splat(constants[2 * op.b + 1]) * v
@@ -189,7 +206,8 @@ def _run(
                 if index + 1 == len(calls) or calls[index + 1].label != call.label:
                     store(values, 0, total_value * splat(scale))
                     store(values, LANES, total_tangent * splat(scale))
-                    first, second = call.label // outputs, call.label % outputs
+                    first = call.label // outputs
+                    second = call.label % outputs
                     for lane in range(min(LANES, columns - j)):
                         moment[i, first, j + lane, second] = values[lane]
                         ntk[i, first, j + lane, second] = values[LANES + lane]

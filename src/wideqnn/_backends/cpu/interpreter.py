@@ -33,13 +33,16 @@ def forward(
     top = 0
     for index in range(len(segments)):
         segment = segments[index]
-        a, b = load(rows, segment.a), load(rows, segment.b) * splat(segment.sign)
+        a = load(rows, segment.a)
+        b = load(rows, segment.b) * splat(segment.sign)
         varies = save and segment.slot != FIXED
         if segment.kind == ROTATE:
             for n in range(segment.start, segment.stop):
                 op = instructions[n]
-                u, v = load(values, op.i), load(values, op.j)
-                first, second = a * u + b * v, a * v - b * u
+                u = load(values, op.i)
+                v = load(values, op.j)
+                first = a * u + b * v
+                second = a * v - b * u
                 store(values, op.k, first)
                 store(values, op.l, second)
                 if varies:
@@ -47,10 +50,12 @@ def forward(
                     store(saved, top + LANES, second)
                     top += 2 * LANES
         elif segment.kind == MIX and varies:
-            da, db = _slope(rows, segment.a), _slope(rows, segment.b) * splat(segment.sign)
+            da = _slope(rows, segment.a)
+            db = _slope(rows, segment.b) * splat(segment.sign)
             for n in range(segment.start, segment.stop):
                 op = instructions[n]
-                u, v = load(values, op.i), load(values, op.j)
+                u = load(values, op.i)
+                v = load(values, op.j)
                 store(values, op.k, a * u + b * v)
                 store(saved, top, da * u + db * v)
                 top += LANES
@@ -84,12 +89,16 @@ def reverse(
     zero = splat(0.0)
     for index in range(len(segments) - 1, -1, -1):
         segment = segments[index]
-        a, b = load(rows, segment.a), load(rows, segment.b) * splat(segment.sign)
-        varies, slope, count = segment.slot != FIXED, zero, segment.stop - segment.start
+        a = load(rows, segment.a)
+        b = load(rows, segment.b) * splat(segment.sign)
+        varies = segment.slot != FIXED
+        slope = zero
+        count = segment.stop - segment.start
         if segment.kind == ROTATE:
             for back in range(count):
                 op = instructions[np.uint64(segment.stop - 1 - back)]
-                first, second = load(adjoints, op.k), load(adjoints, op.l)
+                first = load(adjoints, op.k)
+                second = load(adjoints, op.l)
                 if varies:
                     top -= 2 * LANES
                     slope = slope + (first * load(saved, top + LANES) - second * load(saved, top))

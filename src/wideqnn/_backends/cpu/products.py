@@ -23,7 +23,8 @@ def inner_products(left: Floats, right: Floats) -> Floats:
 
     def work(start: int, stop: int) -> None:
         for square, part in (divmod(index, parts) for index in range(start, stop)):
-            (rows, columns), own = squares[square], slice(part, None, parts)
+            (rows, columns) = squares[square]
+            own = slice(part, None, parts)
             block = left[own, rows] @ right[own, columns].transpose(0, 2, 1)
             result[own, rows, columns] = block
             if left is right and rows != columns:

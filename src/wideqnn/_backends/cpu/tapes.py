@@ -125,7 +125,8 @@ def _run(
     set_fixed_rows(rows)
     for block in range(start // num_tiles, (stop - 1) // num_tiles + 1):
         lane_indices(members, inputs, block, width, lanes)
-        low, high = max(start - block * num_tiles, 0), min(stop - block * num_tiles, num_tiles)
+        low = max(start - block * num_tiles, 0)
+        high = min(stop - block * num_tiles, num_tiles)
         for index in range(len(groups)):
             group = groups[index]
             segments = all_segments[group.first_segment : group.first_segment + group.segments]

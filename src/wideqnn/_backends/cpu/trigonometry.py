@@ -8,7 +8,9 @@ from wideqnn._jit import hot, inlined
 SECONDS_PER_ANGLE = 1.5e-9
 
 # π/2 in three parts of 33 bits, whose products with quadrants below 2^20 are exact (Cody and Waite).
-_HIGH, _MIDDLE, _LOW = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21
+_HIGH = 1.5707963267341256
+_MIDDLE = 6.077100506303966e-11
+_LOW = 2.0222662487959506e-21
 _LARGEST = 1e6
 _ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
 # Taylor series, highest power first; on [-π/4, π/4] the next terms are below 1e-17.
@@ -53,7 +55,8 @@ def fill_trigonometry(
         turns = (angle * (2 / math.pi) + _ROUNDER) - _ROUNDER
         rest = ((angle - turns * _HIGH) - turns * _MIDDLE) - turns * _LOW
         square = rest * rest
-        sine, cosine = rest + rest * _series(_SINE, square), 1.0 + _series(_COSINE, square)
+        sine = rest + rest * _series(_SINE, square)
+        cosine = 1.0 + _series(_COSINE, square)
         quadrant = int(turns)
         if quadrant & 1:
             sine, cosine = cosine, -sine

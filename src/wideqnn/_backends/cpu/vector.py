@@ -76,10 +76,12 @@ def total(_: Any, vector: Any) -> Any:
     """The sum over lanes, in a fixed order."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, width = arguments[0], LANES
+        value = arguments[0]
+        width = LANES
         while width > 1:
             width //= 2
-            low, high = list(range(width)), list(range(width, 2 * width))
+            low = list(range(width))
+            high = list(range(width, 2 * width))
             value = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high))
         return builder.extract_element(value, _INDEX(0))
 

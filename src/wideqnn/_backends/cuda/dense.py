@@ -22,7 +22,8 @@ Step = tuple[int, int, int, int]
 
 class CudaDense:
     def __init__(self, placement: Placement, factors: Factors) -> None:
-        self._placement, recipe = placement, placement.recipe
+        self._placement = placement
+        recipe = placement.recipe
         self._bytes = 32 << recipe.bits
         check_free(self._bytes, f"A {recipe.order}", "Use fewer qubits")
         self._shared_bytes = cupy().cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
@@ -36,7 +37,8 @@ class CudaDense:
         channels = np.flatnonzero(is_channel).reshape(-1, 3)
         self._units = np.union1d(np.flatnonzero(~is_channel), channels[:, 0]).tolist()
         slots = recipe.gates["slot"][channels]
-        shrinks, fixed = np.ones(slots.shape), factors.bounds[Source.CONSTANT]
+        shrinks = np.ones(slots.shape)
+        fixed = factors.bounds[Source.CONSTANT]
         own = placement.factors[:, slots[slots >= 0]] - fixed
         shrinks[slots >= 0] = np.abs(factors.constants[0, own]).min(axis=0)
         self._restarts = list(recomputations(channels[:, 0], shrinks.min(axis=1)))
@@ -51,8 +53,10 @@ class CudaDense:
                 yield Action.FORWARD, gate, 0, 0
 
     def return_pass(self) -> Iterator[Step]:
-        recipe, first_row = self._placement.recipe, self._placement.derivative_row
-        varies, slots = recipe.gates["varies"].tolist(), recipe.gates["slot"].tolist()
+        recipe = self._placement.recipe
+        first_row = self._placement.derivative_row
+        varies = recipe.gates["varies"].tolist()
+        slots = recipe.gates["slot"].tolist()
         first = varies.index(1) if recipe.differentiated else len(varies)
         for gate in reversed(self._units):
             if gate < first:
@@ -72,7 +76,8 @@ class CudaDense:
     def take(
         self, steps: "Steps", batch: Batch, table: Table, starts: Array, exchanged: Array
     ) -> None:
-        recipe, runs = self._placement.recipe, len(self._placement.factors) * batch.width
+        recipe = self._placement.recipe
+        runs = len(self._placement.factors) * batch.width
         shared = (
             *(*table_arguments(table, batch), *self._recipe, steps.uploaded, *self._sizes),
             *(recipe.bits, recipe.is_density, starts, exchanged),
@@ -89,12 +94,14 @@ class CudaDense:
     def _in_global(
         self, steps: "Steps", shared: tuple[Any, ...], batch: Batch, runs: int, threads: int
     ) -> None:
-        xp, points = cupy(), batch.width
+        xp = cupy()
+        points = batch.width
         most = min(max(min(_MOST_BYTES, free_bytes() // 2) // self._bytes, 1), runs)
         memory = xp.empty(most * self._bytes // 8)
         for first in range(0, runs, most):
             run = xp.arange(first, min(first + most, runs))
-            tiles, sums = run // points, xp.empty((len(run), threads // BLOCK))
+            tiles = run // points
+            sums = xp.empty((len(run), threads // BLOCK))
             for index, (_, _, row, stride) in enumerate(steps.listed):
                 IN_GLOBAL(len(run) * threads, *shared, index, first, threads, memory, sums)
                 if stride:
@@ -103,4 +110,5 @@ class CudaDense:
 
 class Steps:
     def __init__(self, listed: list[Step]) -> None:
-        self.listed, self.uploaded = listed, upload(np.array(listed, STEP))
+        self.listed = listed
+        self.uploaded = upload(np.array(listed, STEP))

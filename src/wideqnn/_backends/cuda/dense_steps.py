@@ -229,4 +229,5 @@ extern "C" __global__ void in_global(TABLE, RECIPE, Int index, Int first, Int th
 """
 )
 
-IN_SHARED, IN_GLOBAL = Kernel("in_shared", _SOURCE), Kernel("in_global", _SOURCE)
+IN_SHARED = Kernel("in_shared", _SOURCE)
+IN_GLOBAL = Kernel("in_global", _SOURCE)

@@ -43,7 +43,8 @@ class CudaEvaluator(Evaluator):
         self, program: Program, groups: Sequence[Group], num_outputs: int, budget: Budget
     ) -> None:
         super().__init__(program, groups, num_outputs, budget)
-        self._xp, self._factors = cupy(), CudaFactors.of(program.factors)
+        self._xp = cupy()
+        self._factors = CudaFactors.of(program.factors)
         self._batch_limits = min(_MOST_BATCH_DOUBLES, free_bytes() // 64), _BATCH_SECONDS
         self._unchecked = {"values", "jacobian", "gradient"}
 

@@ -85,7 +85,8 @@ class CudaFactors(Factors):
     def of(cls, factors: Factors) -> "CudaFactors":
         arrays = (factors.rows.astype(np.int64), factors.scales, factors.offsets, factors.constants)
         rows, scales, offsets, fixed = map(upload, arrays)
-        mixed, inputs = CudaFormula(factors.mixed), CudaFormula(factors.inputs)
+        mixed = CudaFormula(factors.mixed)
+        inputs = CudaFormula(factors.inputs)
         return cls(factors.bounds, rows, scales, offsets, fixed, mixed, inputs, factors.encodings)
 
     def _scratch(self, name: str, size: int) -> Floats:

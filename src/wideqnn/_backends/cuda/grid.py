@@ -82,12 +82,14 @@ class CudaGrid(Grid):
         self._factors = CudaFactors.of(program.factors)
 
     def _fill(self, X: Floats, X2: Floats | None, scale: float, kernels: Sequence[Floats]) -> None:
-        xp, other = cupy(), X if X2 is None else X2
+        xp = cupy()
+        other = X if X2 is None else X2
         tables = []
         for rows in (X, other):
             table = self._factors.table(xp.empty((1, 0)), upload(rows))
             tables += [table.pairs, table.half, table.base[Source.INPUT], len(rows)]
-        doubles, outputs = self._sizes["slopes"] + self._sizes["values"], self._program.num_outputs
+        doubles = self._sizes["slopes"] + self._sizes["values"]
+        outputs = self._program.num_outputs
         pairs = min(_CHUNK_ENTRIES / outputs**2, _CHUNK_SECONDS / self.seconds)
         step = max(int(pairs / len(other)), 1)
         threads = scratch_threads(min(step, len(X)) * len(other), doubles)

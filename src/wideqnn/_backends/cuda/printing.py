@@ -51,9 +51,12 @@ def print_tape(tape: Tape, derivatives: bool) -> str:
 def _unrolled(tape: Tape) -> tuple[list[list[_Term]], list[int], int]:
     """Each node's terms and slot, and the result's node. Node 0 is the number 1."""
     nodes: list[list[_Term]] = [[]]
-    slots, held = [FIXED], {0: 0}
+    slots = [FIXED]
+    held = {0: 0}
     for kind, start, stop, a, b, slot, sign in tape.segments.tolist():
-        a, b, sign = a // LANES, b // LANES, int(sign)
+        a = a // LANES
+        b = b // LANES
+        sign = int(sign)
         for first, second, i, j in tape.instructions[start:stop].tolist():
             results = {first: [_Term(1, a, held[i])]}
             if kind in (MIX, ROTATE):
@@ -114,7 +117,8 @@ def _sum(terms: list[_Term], rows: str, name: str, named: range) -> str:
 
 def _with_coefficients(tape: Tape, name: str, statements: _Statements) -> Iterator[str]:
     """The statements, with each coefficient read just before its first use."""
-    known, sources = set(range(OWN)), tape.slots["source"].tolist()
+    known = set(range(OWN))
+    sources = tape.slots["source"].tolist()
     for terms, statement in statements:
         for row in sorted({term.row for term in terms} - known):
             slot, part = divmod(row - OWN, 2)

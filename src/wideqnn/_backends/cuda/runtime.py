@@ -70,7 +70,9 @@ class Kernel:
     """Compiled at its first launch. CuPy keeps the result on disk."""
 
     def __init__(self, name: str, source: str) -> None:
-        self.name, self.source, self._compiled = name, _PRELUDE + source, None
+        self.name = name
+        self.source = _PRELUDE + source
+        self._compiled = None
 
     def __call__(self, threads: int, *arguments: Any, shared_bytes: int = 0) -> None:
         """Launch at least this many threads, in blocks of BLOCK."""

@@ -19,7 +19,8 @@ from wideqnn._evaluate.states import NO_STARTS, States
 class CudaStates(States, CudaEvaluator):
     def __init__(self, circuit: FrozenCircuit, budget: Budget) -> None:
         super().__init__(circuit, budget)
-        self._circuit, self._unchecked = circuit, {"states", "pull_back"}
+        self._circuit = circuit
+        self._unchecked = {"states", "pull_back"}
         first, last, phases = self._basis
         self._orders = tuple(map(upload, (np.argsort(first), last, np.argsort(last), phases)))
         self._steps = self._list_steps()
@@ -62,7 +63,8 @@ class CudaStates(States, CudaEvaluator):
         self, batch: Batch, table: Table, derivatives: bool, members: slice, rows: slice
     ) -> None:
         from_start, to_end, from_end, phases = self._orders
-        given, exchanged = len(self._starts) > 0, self._exchanged[members, rows]
+        given = len(self._starts) > 0
+        exchanged = self._exchanged[members, rows]
         stored: Array = upload((exchanged * phases)[..., from_end])
         starts = upload(upload(self._starts[rows])[:, from_start]) if given else stored
         self._executors[0].take(self._steps[given, derivatives], batch, table, starts, stored)

@@ -54,7 +54,8 @@ class CudaSums(Sums):
         cotangent: Floats | None = None,
         per_member: bool = False,
     ) -> None:
-        points, xp = batch.members * batch.inputs, cupy()
+        points = batch.members * batch.inputs
+        xp = cupy()
         targets = xp.arange(self.size, dtype="int64") if per_member else self._targets
         by_point = xp.empty((points, self.size)) if per_member else out
         weights = (batch.buffer, 0) if cotangent is None else (cotangent, cotangent.shape[1])

@@ -23,7 +23,9 @@ from wideqnn._compile.pauli.tape import FIXED, INSTRUCTION, MIX, ROTATE, SEGMENT
 from wideqnn._compile.pauli.tensors import FIXED_ROWS, OWN
 
 # Compiling takes a few milliseconds an operation, and more than that beyond a few thousand.
-LONGEST_PRINTED, _MOST_PRINTED_OPERATIONS, _MOST_PRINTED_TAPES = 3000, 8000, 8
+LONGEST_PRINTED = 3000
+_MOST_PRINTED_OPERATIONS = 8000
+_MOST_PRINTED_TAPES = 8
 _MOST_THREADS = 1 << 18  # about what a large GPU runs at once
 
 _INTERPRETER = Kernel(
@@ -117,7 +119,8 @@ extern "C" __global__ void interpret(TABLE, const Group* groups, const int* fact
 
 def tape_executors(placements: Sequence[Placement]) -> list["PrintedTape | TapeInterpreter"]:
     printed: list[PrintedTape | TapeInterpreter] = []
-    rest, operations = [], 0
+    rest = []
+    operations = 0
     for placement in sorted(placements, key=lambda own: -own.recipe.cost * len(own.factors)):
         size = placement.recipe.operations
         allowed = min(LONGEST_PRINTED, _MOST_PRINTED_OPERATIONS - operations)
@@ -137,7 +140,8 @@ def scratch_threads(wanted: int, doubles: int) -> int:
 
 class PrintedTape:
     def __init__(self, placement: Placement) -> None:
-        self._placement, self._factors = placement, upload(placement.factors.astype(np.int32))
+        self._placement = placement
+        self._factors = upload(placement.factors.astype(np.int32))
         self._kernels = [Kernel("tape", print_tape(placement.recipe, own)) for own in (False, True)]
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:

@@ -16,7 +16,9 @@ from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.orders import Order, Sequencer
 
 QUARTER_TURN, UNIT = -2, -1  # in place of an operation: a fixed angle of π/2, and the number 1
-_X, _Z, _Y = 1, 2, 3
+_X = 1
+_Z = 2
+_Y = 3
 
 
 class Pauli(NamedTuple):
@@ -105,7 +107,8 @@ def frame_circuit(shape: Array) -> FramedCircuit:
                 Preparation([w for w, _ in sorted(pieces, key=lambda p: p[1])], op)
             )
         elif kind == Kind.CONTROL:
-            first, second = frame.image(pieces[:1]), frame.image(pieces[1:])
+            first = frame.image(pieces[:1])
+            second = frame.image(pieces[1:])
             frame.attach(*pieces[0], second)
             frame.attach(*pieces[1], first)
         elif kind == Kind.HALF_TURN:
@@ -152,10 +155,8 @@ def _add_channel(
     axes = range(3) if kind == Kind.DEPOLARIZE else [pauli - 1]
     channel = gates[open_channels[wire]] if wire in open_channels else None
     if not isinstance(channel, Channel) or any(channel.ops[axis] != UNIT for axis in axes):
-        channel, open_channels[wire] = (
-            Channel(frame.x[wire], frame.z[wire], [UNIT] * 3, False),
-            len(gates),
-        )
+        channel = Channel(frame.x[wire], frame.z[wire], [UNIT] * 3, False)
+        open_channels[wire] = len(gates)
         gates.append(channel)
     for axis in axes:
         channel.ops[axis] = op

@@ -26,7 +26,10 @@ from wideqnn._compile.pauli.tape import SLOT
 
 # Costs, in the tape's operations (which serve 16 points each): for each amplitude, and for a call.
 _PER_AMPLITUDE = {ROTATION: 2.0, DIAGONAL: 2.6, CHANNEL: 4.0}
-_PER_GATE, _PER_PASS, _PER_FACTOR, _PER_PYTHON_CALL = 25.0, 6.0, 0.5, 1e5
+_PER_GATE = 25.0
+_PER_PASS = 6.0
+_PER_FACTOR = 0.5
+_PER_PYTHON_CALL = 1e5
 
 
 class Pass(NamedTuple):
@@ -172,7 +175,8 @@ def _choose_slots(shape: Array) -> tuple[Array, int, int, dict[int, int]]:
     varies = is_angle & (ops["source"] <= Source.MIXED)
     ops = ops[np.lexsort((~varies, ~is_angle))]
     slots = np.zeros(len(ops), SLOT)
-    slots["op"], slots["source"] = ops["op"], ops["source"]
+    slots["op"] = ops["op"]
+    slots["source"] = ops["source"]
     # The two fixed slots, QUARTER_TURN and UNIT, keep their negative numbers.
     slot_of = {op: slot for slot, op in enumerate([-2, -1, *ops["op"].tolist()], start=-2)}
     return slots, int(varies.sum()), int(is_angle.sum()), slot_of
@@ -191,14 +195,19 @@ def _records(
 ) -> list[tuple[list[_Record], list[tuple[int, int]]]]:
     """A gate as units to schedule: (records, generators). `bra` is the shift to the bra's bits."""
     if isinstance(gate, Channel):
-        x, phase_mask, z = move(gate.x.x), move(gate.x.z), move(gate.z.z)
-        masks, sign = (z, z << bra, phase_mask | phase_mask << bra), 1.0 - gate.z.phase
+        x = move(gate.x.x)
+        phase_mask = move(gate.x.z)
+        z = move(gate.z.z)
+        masks = (z, z << bra, phase_mask | phase_mask << bra)
+        sign = 1.0 - gate.z.phase
         records: list[_Record] = [
             (CHANNEL, x | x << bra, mask, gate.damps, sign, slot_of[op], False)
             for mask, op in zip(masks, gate.ops, strict=True)
         ]
         return [(records, [(x, phase_mask), (0, z), (x << bra, phase_mask << bra), (0, z << bra)])]
-    x, z, slot = move(gate.axis.x), move(gate.axis.z), slot_of[gate.op]
+    x = move(gate.axis.x)
+    z = move(gate.axis.z)
+    slot = slot_of[gate.op]
     imaginary, sign = _real_form(gate.axis.times(Pauli(phase=3)))  # the generator -iP
     kind = ROTATION if x else DIAGONAL
     units = [([(kind, x, z, imaginary, sign, slot, 0 <= slot < differentiated)], [(x, z)])]
@@ -219,13 +228,15 @@ def _lay_out(
 ) -> tuple[Array, list[Pass], float]:
     """The gates in their blocks' coordinates, diagonal ones in groups; the passes; their cost."""
     rows: list[tuple[float, ...]] = []
-    passes, work = [], 0.0
+    passes = []
+    work = 0.0
     for number, (start, stop) in enumerate(pairwise(starts.tolist())):
         if number:  # the first pass alone grows gate by gate
             for records in units[start:stop]:
                 support |= records[0][1]
         pivots = [bit for bit in range(bits) if bases[number, bit]]
-        basis, first = bases[number, pivots].tolist(), len(rows)
+        basis = bases[number, pivots].tolist()
+        first = len(rows)
         for is_diagonal, run in groupby(
             units[start:stop], lambda records: records[0][0] == DIAGONAL
         ):

@@ -36,7 +36,8 @@ def schedule(masks: Ints, generators: Ints, support: int) -> tuple[Ints, Ints, I
 def _conflict(generators: Ints, a: int, b: int) -> bool:
     for i in range(4):
         for j in range(4):
-            first, second = generators[a, i], generators[b, j]
+            first = generators[a, i]
+            second = generators[b, j]
             if parity((first[0] & second[1]) ^ (first[1] & second[0])):
                 return True
             if second[0] | second[1] == 0:
@@ -61,7 +62,12 @@ def _schedule(
 ) -> int:
     """Greedily take, among the gates that are ready: one that costs no new dimension; else every
     diagonal one, so that they merge; else one that does. `waits` is -1 for a gate that is done."""
-    count, done, first, seen, passes, size = len(masks), 0, 0, 0, 1, BLOCK_BITS
+    count = len(masks)
+    done = 0
+    first = 0
+    seen = 0
+    passes = 1
+    size = BLOCK_BITS
     for bit in range(BLOCK_BITS):
         bases[0, bit] = 1 << bit
     merging = False
@@ -72,7 +78,9 @@ def _schedule(
             for earlier in range(first, seen):
                 waits[seen] += waits[earlier] >= 0 and _conflict(generators, earlier, seen)
             seen += 1
-        best, best_rank, basis = -1, 9, bases[passes - 1]
+        best = -1
+        best_rank = 9
+        basis = bases[passes - 1]
         for gate in range(first, seen):
             if waits[gate] == 0:
                 if masks[gate] == 0:
@@ -82,22 +90,28 @@ def _schedule(
                 else:
                     rank = 4 if masks[gate] & ~support and passes == 1 else 1
                 if rank < best_rank:
-                    best, best_rank = gate, rank
+                    best = gate
+                    best_rank = rank
         if best_rank == 5:
-            starts[passes], size = done, _RUN_BITS
+            starts[passes] = done
+            size = _RUN_BITS
             for bit in range(_RUN_BITS):
                 bases[passes, bit] = 1 << bit
             passes += 1
             continue
         if best_rank == 2:
-            vector, bit = _remainder(basis, masks[best]), 0
+            vector = _remainder(basis, masks[best])
+            bit = 0
             while vector >> (bit + 1):
                 bit += 1
             for other in range(bit + 1, 64):  # keep each highest bit in one vector alone
                 if basis[other] >> bit & 1:
                     basis[other] ^= vector
-            basis[bit], size = vector, size + 1
-        order[done], waits[best], merging = best, -1, masks[best] == 0
+            basis[bit] = vector
+            size = size + 1
+        order[done] = best
+        waits[best] = -1
+        merging = masks[best] == 0
         support |= masks[best]
         done += 1
         for later in range(best + 1, seen):

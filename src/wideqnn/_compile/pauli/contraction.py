@@ -45,7 +45,8 @@ def lay_out(network: TensorNetwork) -> Layout:
     labels = np.bitwise_count(network.domains)
     has_field = (np.bincount(network.legs.ravel(), minlength=len(labels)) == 2) & (labels > 1)
     closing, opening = np.full((2, *network.legs.shape), -1)
-    free, field_of = np.empty(len(labels), np.int64), np.full(len(labels), -1)
+    free = np.empty(len(labels), np.int64)
+    field_of = np.full(len(labels), -1)
     fields = _assign_fields(network.legs, has_field, bits, closing, opening, field_of, free)
     entropy = np.log2(np.maximum(labels, 1), dtype=float)[network.legs]
     widths = np.cumsum((entropy * ((opening >= 0) * 1 - (closing >= 0))).sum(axis=1))
@@ -57,7 +58,8 @@ def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contract
     """The nodes that compute the network, or None if finding them takes over `most_work` edges."""
     if not network.domains[0]:
         return Contraction(np.zeros(1, NODE), 0, 0)
-    edges, steps = np.empty(most_work, EDGE), np.zeros((2, len(network.legs) + 1), np.int64)
+    edges = np.empty(most_work, EDGE)
+    steps = np.zeros((2, len(network.legs) + 1), np.int64)
     work = _explore(*network[:5], *layout[:4], edges, steps)
     if work < 0:
         return None
@@ -90,7 +92,9 @@ def _assign_fields(
         for side in range(4):
             if has_field[legs[t, side]] and closing[t, side] < 0:
                 if spare == 0:
-                    free[0], spare, fields = fields * bits, 1, fields + 1
+                    free[0] = fields * bits
+                    spare = 1
+                    fields = fields + 1
                 spare -= 1
                 opening[t, side] = field_of[legs[t, side]] = free[spare]
     return fields
@@ -121,10 +125,13 @@ def _explore(
     steps: Ints,
 ) -> int:
     """Draw every edge. `steps` gets each step's first edge and frontier size. -1 if they overflow."""
-    mask, one = np.uint64((1 << bits) - 1), np.uint64(1)
-    keys, kept = np.zeros((1, words), np.uint64), np.zeros((1, words), np.uint64)
+    mask = np.uint64((1 << bits) - 1)
+    one = np.uint64(1)
+    keys = np.zeros((1, words), np.uint64)
+    kept = np.zeros((1, words), np.uint64)
     patches = np.zeros((len(entries), words), np.uint64)
-    codes, chain = np.zeros(len(entries), np.int64), np.zeros(len(entries), np.int64)
+    codes = np.zeros(len(entries), np.int64)
+    chain = np.zeros(len(entries), np.int64)
     heads = np.zeros(_BUCKETS, np.int64)  # entries plus one, chained by the labels they close
     drawn = work = 0
     size = steps[1, 0] = 1
@@ -134,9 +141,11 @@ def _explore(
         for side in range(4):
             if closing[t, side] >= 0:
                 kept[0, closing[t, side] >> 6] ^= mask << np.uint64(closing[t, side] & 63)
-        first, last = table_starts[tables[t]], table_starts[tables[t] + 1]
+        first = table_starts[tables[t]]
+        last = table_starts[tables[t] + 1]
         for e in range(first, last):
-            allowed, code = one, 0
+            allowed = one
+            code = 0
             for side in range(4):
                 allowed &= domains[legs[t, side]] >> np.uint64(entries[e, side])
                 if closing[t, side] >= 0:
@@ -150,7 +159,8 @@ def _explore(
                         patches[e, field >> 6] |= np.uint64(entries[e, side]) << np.uint64(
                             field & 63
                         )
-                codes[e], chain[e] = code, heads[code % _BUCKETS]
+                codes[e] = code
+                chain[e] = heads[code % _BUCKETS]
                 heads[code % _BUCKETS] = e + 1
 
         begin = drawn
@@ -162,7 +172,8 @@ def _explore(
                     work += 1 + words // 3
                     if work > len(edges):
                         return -1
-                    edges[drawn].source, edges[drawn].entry = source, link - 1
+                    edges[drawn].source = source
+                    edges[drawn].entry = link - 1
                     drawn += 1
                 link = chain[link - 1]
         for e in range(first, last):
@@ -171,10 +182,8 @@ def _explore(
         shift = 62
         while 1 << (64 - shift) < 2 * (drawn - begin):
             shift -= 1
-        index, fresh = (
-            np.zeros(1 << (64 - shift), np.int32),
-            np.empty((drawn - begin, words), np.uint64),
-        )
+        index = np.zeros(1 << (64 - shift), np.int32)
+        fresh = np.empty((drawn - begin, words), np.uint64)
         size = 0
         for n in range(begin, drawn):
             digest = np.uint64(0)
@@ -195,14 +204,17 @@ def _explore(
                 size += 1
                 index[place] = size
             edges[n].target = index[place] - 1
-        keys, steps[0, t + 1], steps[1, t + 1] = fresh, drawn, size
+        keys = fresh
+        steps[0, t + 1] = drawn
+        steps[1, t + 1] = size
     return work
 
 
 @hot
 def _prune(edges: Array, steps: Ints, alive: Array) -> int:
     """Set the target of each edge that cannot reach the result to -1; count the others."""
-    count, total = 0, steps.shape[1] - 1
+    count = 0
+    total = steps.shape[1] - 1
     alive[total & 1, 0] = True
     for t in range(total - 1, -1, -1):
         for source in range(steps[1, t]):
@@ -236,21 +248,21 @@ def _combine(nodes: Array, index: Ints, step: int, a: int, u: int, b: int, v: in
         a, u, b, v = b, v, a, u
     if a == b and u == -v:
         return 0
-    i, j, sign = abs(u) - 1, abs(v) - 1, -1 if u * v < 0 else 1
+    i = abs(u) - 1
+    j = abs(v) - 1
+    sign = -1 if u * v < 0 else 1
     place = _find(nodes, index, a, i, b, j, sign)
     if index[place] == 0:
         nodes[0].twin += 1  # the constant has no twin, so this field counts the nodes
         index[place] = nodes[0].twin
         node = nodes[index[place]]
-        node.a, node.i, node.b, node.j, node.sign, node.step, node.twin = (
-            a,
-            i,
-            b,
-            j,
-            sign,
-            step,
-            DEAD,
-        )
+        node.a = a
+        node.i = i
+        node.b = b
+        node.j = j
+        node.sign = sign
+        node.step = step
+        node.twin = DEAD
         for operand in (i, max(j, 0)):
             if nodes[operand].step == step:
                 node.depth = max(node.depth, nodes[operand].depth + 1)
@@ -268,8 +280,11 @@ def _emit(
     frontier: Ints,
 ) -> tuple[int, int]:
     """Turn edges into nodes. A lone edge of weight ±1 is an alias, and equal nodes merge."""
-    old, new, rows = frontier[0], frontier[1], frontier[2]
-    old[0], nodes[0].step = 1, -1
+    old = frontier[0]
+    new = frontier[1]
+    rows = frontier[2]
+    old[0] = 1
+    nodes[0].step = -1
     for t in range(steps.shape[1] - 1):
         for target in range(steps[1, t + 1]):
             new[target] = 0
@@ -286,10 +301,12 @@ def _emit(
                     nodes, index, t, int64(rows[target]), int64(new[target]), row, value
                 )
                 row = ONE
-            new[target], rows[target] = value, row
+            new[target] = value
+            rows[target] = row
         for target in range(steps[1, t + 1]):
             if new[target] and rows[target] != ONE:
-                row, value = int64(rows[target]), int64(new[target])
+                row = int64(rows[target])
+                value = int64(new[target])
                 new[target] = _combine(nodes, index, t, row, value, int64(0), int64(0))
         old, new = new, old
     return nodes[0].twin + 1, old[0] if steps[1, steps.shape[1] - 1] else 0
@@ -313,7 +330,9 @@ def _mark_twins(nodes: Array, result: int, index: Ints) -> None:
             and node.a % 2 == 0
             and node.b == node.a + 1
         ):
-            a, b = int64(node.a), int64(node.b)
+            a = int64(node.a)
+            b = int64(node.b)
             twin = index[_find(nodes, index, a, int64(node.j), b, int64(node.i), int64(-1))]
             if twin and nodes[twin].twin == SINGLE:
-                node.twin, nodes[twin].twin = twin, DEAD
+                node.twin = twin
+                nodes[twin].twin = DEAD

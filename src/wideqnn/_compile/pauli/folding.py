@@ -35,12 +35,15 @@ def fold(tape: Tape) -> Folded:
     lengths = tape.segments["stop"] - tape.segments["start"]
     results = (lengths * np.array([2, 1, 0])[tape.segments["kind"]]).sum()
     most = 2 * int(results) + len(tape.instructions) + 2
-    sums, nodes = np.zeros(results + 1, SUM), np.zeros(results + 2, NODE)
-    chains, children = np.zeros((2, most, 2), np.int32), np.zeros((2, most, 2), np.int32)
+    sums = np.zeros(results + 1, SUM)
+    nodes = np.zeros(results + 2, NODE)
+    chains = np.zeros((2, most, 2), np.int32)
+    children = np.zeros((2, most, 2), np.int32)
     varies = np.repeat(
         np.concatenate([[False] * (OWN // 2), tape.slots["source"] == Source.INPUT]), 2
     )
-    held, counts = np.zeros((tape.registers + 2, 4), np.int64), np.ones(3, np.int64)
+    held = np.zeros((tape.registers + 2, 4), np.int64)
+    counts = np.ones(3, np.int64)
     _fold(
         tape.segments,
         tape.instructions,
@@ -75,7 +78,8 @@ def _multiply_out(chain: Ints, rows: Floats, constants: Floats) -> None:
     for tile in range(len(rows)):
         constants[tile, 0, 0] = 1.0
         for index in range(1, len(chain)):
-            parent, row = constants[tile, chain[index, 0]], rows[tile, chain[index, 1]]
+            parent = constants[tile, chain[index, 0]]
+            row = rows[tile, chain[index, 1]]
             constants[tile, index, 0] = parent[0] * row[0]
             constants[tile, index, 1] = parent[0] * row[1] + parent[1] * row[0]
 
@@ -86,14 +90,17 @@ def _scaled(
 ) -> tuple[int, int, int, int]:
     """A register's meaning times a coefficient row. A row's uses are consecutive, so it is enough
     for each parent to remember its last two children."""
-    node, constant, product = held[_NODE], held[_CONSTANT], held[_PRODUCT]
+    node = held[_NODE]
+    constant = held[_CONSTANT]
+    product = held[_PRODUCT]
     if row != ONE:
         chains, children, counts = interned
         which, parent = (1, product) if varies[row] else (0, constant)
         child = int64(children[which, parent, row & 1])
         if child == 0 or chains[which, child, 1] != row:
             child = children[which, parent, row & 1] = counts[which]
-            chains[which, child, 0], chains[which, child, 1] = parent, row
+            chains[which, child, 0] = parent
+            chains[which, child, 1] = row
             counts[which] += 1
         constant, product = (constant, child) if varies[row] else (child, product)
     return node, constant, product, sign * held[_SIGN]
@@ -103,15 +110,20 @@ def _scaled(
 def _add(
     u: tuple[int, ...], v: tuple[int, ...], counts: Ints, nodes: Array, sums: Array, out: Ints
 ) -> None:
-    node, instruction = nodes[counts[2]], sums[counts[2] - 1]
-    node.i, node.j, node.twin = u[_NODE], v[_NODE], SINGLE
-    instruction.a, instruction.p = u[_CONSTANT], u[_PRODUCT] * LANES
-    instruction.b, instruction.q, instruction.sign = (
-        v[_CONSTANT],
-        v[_PRODUCT] * LANES,
-        u[_SIGN] * v[_SIGN],
-    )
-    out[_NODE], out[_CONSTANT], out[_PRODUCT], out[_SIGN] = counts[2], 0, 0, u[_SIGN]
+    node = nodes[counts[2]]
+    instruction = sums[counts[2] - 1]
+    node.i = u[_NODE]
+    node.j = v[_NODE]
+    node.twin = SINGLE
+    instruction.a = u[_CONSTANT]
+    instruction.p = u[_PRODUCT] * LANES
+    instruction.b = v[_CONSTANT]
+    instruction.q = v[_PRODUCT] * LANES
+    instruction.sign = u[_SIGN] * v[_SIGN]
+    out[_NODE] = counts[2]
+    out[_CONSTANT] = 0
+    out[_PRODUCT] = 0
+    out[_SIGN] = u[_SIGN]
     counts[2] += 1
 
 
@@ -126,23 +138,25 @@ def _fold(
     nodes: Array,
     sums: Array,
 ) -> None:
-    counts, plus = interned[2], int64(1)
+    counts = interned[2]
+    plus = int64(1)
     held[0, _SIGN] = 1
     for segment in segments:
-        a, b, sign = (
-            int64(segment.a // LANES),
-            int64(segment.b // LANES),
-            int64(segment.sign),
-        )
+        a = int64(segment.a // LANES)
+        b = int64(segment.b // LANES)
+        sign = int64(segment.sign)
         for op in instructions[segment.start : segment.stop]:
-            i, j, k = held[op.i // LANES], held[op.j // LANES], held[op.k // LANES]
+            i = held[op.i // LANES]
+            j = held[op.j // LANES]
+            k = held[op.k // LANES]
             u = _scaled(i, a, plus, varies, interned)
             if segment.kind == SCALE:
                 k[_NODE], k[_CONSTANT], k[_PRODUCT], k[_SIGN] = u
             elif segment.kind == MIX:
                 _add(u, _scaled(j, b, sign, varies, interned), counts, nodes, sums, k)
             elif segment.kind == ROTATE:
-                v, w = _scaled(j, b, plus, varies, interned), _scaled(j, a, plus, varies, interned)
+                v = _scaled(j, b, plus, varies, interned)
+                w = _scaled(j, a, plus, varies, interned)
                 _add(
                     w,
                     _scaled(i, b, -plus, varies, interned),

@@ -39,17 +39,18 @@ def build_network(shape: Array, sequence: Ints, upward: bool) -> TensorNetwork:
     wire = pieces["wire"][down]
     legs[down, 0] = 1 + np.arange(count) + np.cumsum(np.diff(wire, prepend=wire[0]) > 0)
     legs[:, 1] = legs[:, 0] + 1
-    is_top, is_bottom = np.empty(count, bool), np.empty(count, bool)
-    is_top[down], is_bottom[down] = np.diff(wire, prepend=-1) > 0, np.diff(wire, append=1 << 30) > 0
+    is_top = np.empty(count, bool)
+    is_bottom = np.empty(count, bool)
+    is_top[down] = np.diff(wire, prepend=-1) > 0
+    is_bottom[down] = np.diff(wire, append=1 << 30) > 0
 
     along, chain_starts = group_by(pieces["op"] * 4 + pieces["side"])
-    first, last = np.zeros(count, bool), np.zeros(count, bool)
+    first = np.zeros(count, bool)
+    last = np.zeros(count, bool)
     first[along[chain_starts[:-1]]] = last[along[chain_starts[1:] - 1]] = True
     bond = legs.max() + 1 + np.arange(count)
-    legs[along, 2], legs[along, 3] = (
-        np.where(first[along], 0, bond - 1),
-        np.where(last[along], 0, bond),
-    )
+    legs[along, 2] = np.where(first[along], 0, bond - 1)
+    legs[along, 3] = np.where(last[along], 0, bond)
 
     # A weight's own wire takes the choices from its rotation's last piece on a qubit.
     on_weight_wire = pieces["wire"] > num_wires
@@ -73,10 +74,8 @@ def build_network(shape: Array, sequence: Ints, upward: bool) -> TensorNetwork:
     distinct_roles = np.transpose(np.unravel_index(codes, _ROLE_SIZES)).tolist()
     tensors = [tensor(Role(*role)) for role in distinct_roles]
     slots = np.array([max(entries[:, 4].max() - OWN, -2) // 2 + 1 for entries in tensors])
-    table_starts, entries = (
-        starts_of([len(entries) for entries in tensors]),
-        np.concatenate(tensors),
-    )
+    table_starts = starts_of([len(entries) for entries in tensors])
+    entries = np.concatenate(tensors)
     _narrow(
         legs,
         domains,
@@ -99,8 +98,10 @@ def _with_sides(pieces: Array, height: Ints, doubled: bool, upward: bool) -> tup
         return pieces, height
     twice = (pieces["kind"] < Kind.TERM) & (pieces["source"] != Source.NONE)
     left = starts_of(1 + twice)[:-1][twice]
-    pieces, height = np.repeat(pieces, 1 + twice), np.repeat(2 * height, 1 + twice)
-    pieces["side"][left], pieces["side"][left + 1] = Side.LEFT, Side.RIGHT
+    pieces = np.repeat(pieces, 1 + twice)
+    height = np.repeat(2 * height, 1 + twice)
+    pieces["side"][left] = Side.LEFT
+    pieces["side"][left + 1] = Side.RIGHT
     height[left if upward else left + 1] += 1
     return pieces, height
 
@@ -108,10 +109,8 @@ def _with_sides(pieces: Array, height: Ints, doubled: bool, upward: bool) -> tup
 def _with_auxiliaries(pieces: Array, height: Ints, num_wires: int) -> tuple[Array, Ints]:
     """Put a piece on the flag wire before each term, and on its weight's wire after each rotation
     that shares one. These wires run in the order of absorption."""
-    terms, linked = (
-        np.flatnonzero(pieces["kind"] == Kind.TERM),
-        np.flatnonzero(pieces["link"] >= 0)[::-1],
-    )
+    terms = np.flatnonzero(pieces["kind"] == Kind.TERM)
+    linked = np.flatnonzero(pieces["link"] >= 0)[::-1]
     before = terms[np.unique(pieces["op"][terms], return_index=True)[1]]
     after = linked[np.unique(pieces["op"][linked], return_index=True)[1]]
     extra = pieces[np.concatenate([before, after])]
@@ -134,32 +133,43 @@ def _narrow(
     seen_at: Ints,
 ) -> None:
     """Drop each label that no entry at one end of its leg supports, until none is left to drop."""
-    count, clock, settled = len(legs), 1, False
+    count = len(legs)
+    clock = 1
+    settled = False
     one = np.uint64(1)
     while not settled:
         settled = True
         for visit in range(2 * count):
             t = visit if visit < count else 2 * count - 1 - visit
-            a, b, c, d = legs[t, 0], legs[t, 1], legs[t, 2], legs[t, 3]
+            a = legs[t, 0]
+            b = legs[t, 1]
+            c = legs[t, 2]
+            d = legs[t, 3]
             if max(changed_at[a], changed_at[b], changed_at[c], changed_at[d]) < seen_at[t]:
                 continue
             found_a = found_b = found_c = found_d = np.uint64(0)
             for e in range(starts[tables[t]], starts[tables[t] + 1]):
-                bit_a, bit_b = one << np.uint64(entries[e, 0]), one << np.uint64(entries[e, 1])
-                bit_c, bit_d = one << np.uint64(entries[e, 2]), one << np.uint64(entries[e, 3])
+                bit_a = one << np.uint64(entries[e, 0])
+                bit_b = one << np.uint64(entries[e, 1])
+                bit_c = one << np.uint64(entries[e, 2])
+                bit_d = one << np.uint64(entries[e, 3])
                 if (
                     domains[a] & bit_a
                     and domains[b] & bit_b
                     and domains[c] & bit_c
                     and domains[d] & bit_d
                 ):
-                    found_a, found_b = found_a | bit_a, found_b | bit_b
-                    found_c, found_d = found_c | bit_c, found_d | bit_d
+                    found_a = found_a | bit_a
+                    found_b = found_b | bit_b
+                    found_c = found_c | bit_c
+                    found_d = found_d | bit_d
             if not found_a:
                 domains[0] = 0  # the whole network vanishes
                 return
             for leg, found in ((a, found_a), (b, found_b), (c, found_c), (d, found_d)):
                 if domains[leg] != found:
-                    domains[leg], changed_at[leg], settled = found, clock, False
+                    domains[leg] = found
+                    changed_at[leg] = clock
+                    settled = False
             clock += 1
             seen_at[t] = clock

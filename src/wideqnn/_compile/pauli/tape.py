@@ -80,16 +80,17 @@ def make_tape(network: TensorNetwork, contraction: Contraction, order: str) -> T
     )
 
     segments = np.zeros(len(leaders), SEGMENT)
-    segments["kind"], segments["sign"] = kinds[schedule[starts[:-1]]], leaders["sign"]
-    segments["start"], segments["stop"] = starts[:-1], starts[1:]
-    a, b = row_of[leaders["a"]], row_of[leaders["b"]]
+    segments["kind"] = kinds[schedule[starts[:-1]]]
+    segments["sign"] = leaders["sign"]
+    segments["start"] = starts[:-1]
+    segments["stop"] = starts[1:]
+    a = row_of[leaders["a"]]
+    b = row_of[leaders["b"]]
     slot = (np.where(a >= OWN, a, b) - OWN) // 2
     varies = (slot >= 0) & (slot < differentiated)
-    segments["a"], segments["b"], segments["slot"] = (
-        a * LANES,
-        b * LANES,
-        np.where(varies, slot, FIXED),
-    )
+    segments["a"] = a * LANES
+    segments["b"] = b * LANES
+    segments["slot"] = np.where(varies, slot, FIXED)
     saved = int((np.diff(starts) * (1 + (segments["kind"] == ROTATE)))[varies].sum())
 
     result = max(abs(contraction.result) - 1, 0)
@@ -148,19 +149,26 @@ def _allocate(
     for time in range(len(schedule)):
         last_use[nodes[schedule[time]].i] = last_use[nodes[schedule[time]].j] = time
     last_use[result] = len(schedule)
-    count, spare = 1, 0
+    count = 1
+    spare = 0
     for time in range(len(schedule)):
-        node, instruction = nodes[schedule[time]], instructions[time]
-        instruction.i, instruction.j = register[node.i] * LANES, register[node.j] * LANES
+        node = nodes[schedule[time]]
+        instruction = instructions[time]
+        instruction.i = register[node.i] * LANES
+        instruction.j = register[node.j] * LANES
         for operand in (node.j, node.i):
             if operand >= 0 and last_use[operand] == time:
-                free[spare], last_use[operand] = register[operand], -1
+                free[spare] = register[operand]
+                last_use[operand] = -1
                 spare += 1
         for output in (int64(schedule[time]), int64(node.twin)):
             if output >= 0:
                 if spare == 0:
-                    free[0], spare, count = count, 1, count + 1
+                    free[0] = count
+                    spare = 1
+                    count = count + 1
                 spare -= 1
                 register[output] = free[spare]
-        instruction.k, instruction.l = register[schedule[time]] * LANES, register[node.twin] * LANES
+        instruction.k = register[schedule[time]] * LANES
+        instruction.l = register[node.twin] * LANES
     return count

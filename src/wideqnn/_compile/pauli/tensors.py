@@ -18,8 +18,12 @@ from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.cones import Side
 
 # Coefficients. Those from OWN on are the numbers of the operation's own factors, two a factor.
-ONE, HALF, QUARTER, OWN = 0, 2, 3, 4
-COS, SIN = OWN, OWN + 1
+ONE = 0
+HALF = 2
+QUARTER = 3
+OWN = 4
+COS = OWN
+SIN = OWN + 1
 FIXED_ROWS = (1.0, 0.0, 0.5, 0.25)
 
 AUXILIARY = 6  # in place of a Pauli: the piece on a tile's flag wire, or on a weight's wire
@@ -125,22 +129,24 @@ def _one_copy(role: Role) -> list[Entry]:
 
 def _term(role: Role) -> Iterator[Entry]:
     """The bond says whether this term is the one placed; the flag wire, whether any has been."""
-    on_left, on_right = role.side & Side.LEFT, role.side & Side.RIGHT
+    on_left = role.side & Side.LEFT
+    on_right = role.side & Side.RIGHT
     both = role.side == Side.BOTH
     if role.pauli == AUXILIARY:
-        placed, coefficient = [(1, 1)], (SIN if both else COS) if role.has_factor else ONE
+        placed = [(1, 1)]
+        coefficient = (SIN if both else COS) if role.has_factor else ONE
     elif role.pauli >= PROJECTOR:
-        placed, coefficient = (
-            [(0, 1), (_Z, (-1) ** (role.pauli - PROJECTOR))],
-            QUARTER if both else HALF,
-        )
+        placed = [(0, 1), (_Z, (-1) ** (role.pauli - PROJECTOR))]
+        coefficient = QUARTER if both else HALF
     else:
-        placed, coefficient = [(role.pauli, 1)], ONE
+        placed = [(role.pauli, 1)]
+        coefficient = ONE
     for left, right in product(range(4), repeat=2):
         label = left + 4 * right
         yield Entry(label, label)
         if not (on_left and left) and not (on_right and right):
-            lefts, rights = placed if on_left else [(left, 1)], placed if on_right else [(right, 1)]
+            lefts = placed if on_left else [(left, 1)]
+            rights = placed if on_right else [(right, 1)]
             for (a, a_sign), (b, b_sign) in product(lefts, rights):
                 yield Entry(
                     label, a + 4 * b, 1 - role.first, 1 - role.last, coefficient, a_sign * b_sign
@@ -167,7 +173,8 @@ def _weight_wire(role: Role) -> Iterator[Entry]:
     ):
         sines = (left_choice == _CHOICES[SIN]) + (right_choice == _CHOICES[SIN])
         flip = (-1) ** sines if role.kind == Kind.NEGATED_JOINT_AVERAGE else 1
-        above, before = left + count * right, left_choice + 4 * right_choice
+        above = left + count * right
+        before = left_choice + 4 * right_choice
         for (a, a_sign), (b, b_sign) in product(
             _times(left, left_choice), _times(right, right_choice)
         ):
@@ -176,7 +183,8 @@ def _weight_wire(role: Role) -> Iterator[Entry]:
 
 
 def _two_copies(role: Role) -> Iterator[Entry]:
-    entries, idle = _one_copy(role), [Entry(label, label) for label in range(4)]
+    entries = _one_copy(role)
+    idle = [Entry(label, label) for label in range(4)]
     lefts, rights = (entries if role.side & side else idle for side in (Side.LEFT, Side.RIGHT))
     for left, right in product(lefts, rights):
         legs = [a + 4 * b for a, b in zip(left[:4], right[:4], strict=True)]
@@ -186,7 +194,8 @@ def _two_copies(role: Role) -> Iterator[Entry]:
         elif role.kind == Kind.AVERAGE:
             coefficient = _moment(*choices)
         elif role.kind != Kind.FULL_AVERAGE:
-            legs[3], coefficient = choices[0] + 4 * choices[1], ONE
+            legs[3] = choices[0] + 4 * choices[1]
+            coefficient = ONE
         elif choices[0] == choices[1]:  # E cos² = E sin²: one coefficient lets equal nodes merge
             coefficient = _moment(1, 1) if choices[0] else ONE
         else:
