@@ -18,12 +18,11 @@ import numpy as np
 
 SHARED_BYTES = 232_448  # an H100's
 transfers = Counter()  # bytes, "up" and "down"
-launches = Counter()
 
 
 # Each is in CuPy 14 under the same name.
 _FUNCTIONS = set(
-    "array_equal concatenate einsum moveaxis norm ones_like repeat swapaxes "
+    "array_equal concatenate einsum inv moveaxis norm ones_like repeat swapaxes "
     "where zeros_like".split()
 )
 _METHODS = set("all any conj copy max repeat reshape sum take transpose view".split())
@@ -36,22 +35,36 @@ _CUDA = """
 #define __device__
 #define __constant__ static const
 #define __shared__ static
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __clz __builtin_clz
+#define __popc __builtin_popcount
 #define __popcll __builtin_popcountll
 #define sincos __builtin_sincos
 #define sqrt __builtin_sqrt
 #define fabs __builtin_fabs
-static struct { unsigned x; } threadIdx, blockIdx, gridDim;
+static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
 static ucontext_t scheduler, fibers[1024];
 static char stacks[1024][1 << 14];
 static void (*body)(), **at, *dynamic_shared;
 static unsigned finished;
+static char turns[1024];
 static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
+static double __shfl_down_sync(unsigned, double value, unsigned gap) {  // for the whole block
+    static double given[2][1024];
+    double* row = given[turns[threadIdx.x] ^= 1];
+    row[threadIdx.x] = value;
+    __syncthreads();
+    return threadIdx.x % 32 + gap < 32 ? row[threadIdx.x + gap] : value;
+}
 static void fiber() { body(); finished++; }
 
 static int run_grid(unsigned blocks, unsigned threads, unsigned shared, bool barriers) {
-    dynamic_shared = realloc(dynamic_shared, shared + 1), gridDim.x = blocks;
+    dynamic_shared = realloc(dynamic_shared, shared + 1), gridDim.x = blocks, blockDim.x = threads;
     for (blockIdx.x = blocks; blockIdx.x--;) {
-        memset(dynamic_shared, 255, shared), finished = 0;
+        memset(dynamic_shared, 255, shared), memset(turns, 0, sizeof turns), finished = 0;
         for (unsigned n = 0; n < threads; n++) {
             if (!barriers) { threadIdx.x = n, fiber(); continue; }
             getcontext(&fibers[n]);
@@ -91,9 +104,11 @@ class ndarray:
     def __init__(self, array):
         self.array = array
 
-    def get(self):
+    def get(self, out=None):
         transfers["down"] += self.array.nbytes
-        return self.array.copy()
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        out[...] = self.array
+        return out
 
     def __getattr__(self, name):
         if name in _METHODS:
@@ -165,16 +180,20 @@ def get_default_memory_pool():
 
 
 cuda = SimpleNamespace(
+    alloc_pinned_memory=bytearray,
     runtime=SimpleNamespace(getDeviceCount=lambda: 1),
     Device=lambda: SimpleNamespace(
-        mem_info=(1 << 28, 1 << 28), attributes={"MaxSharedMemoryPerBlockOptin": SHARED_BYTES}
+        mem_info=(1 << 28, 1 << 28),
+        attributes={"MaxSharedMemoryPerBlockOptin": SHARED_BYTES, "MultiProcessorCount": 1},
     ),
 )
 
 
 def _parameters(source, name):
     """Each parameter's C type, with a star if it is a pointer."""
-    text = re.search(rf"void {name}\((.*?)\) {{", source, re.DOTALL)[1]
+    text = re.search(rf"__global__ void (?:\S+\([\d, ]+\) )?{name}\((.*?)\) {{", source, re.DOTALL)[
+        1
+    ]
     for macro, body in re.findall(r"#define (\w+) (.*)", source.replace("\\\n", "")):
         text = re.sub(rf"\b{macro}\b", body, text)
     return [own.replace("const ", "").split()[0] for own in text.split(",")]
@@ -183,7 +202,7 @@ def _parameters(source, name):
 @cache
 def _library(source):
     code = re.sub(r"extern __shared__ (\w+) (\w+)\[\];", r"auto \2 = (\1*)dynamic_shared;", source)
-    for name in re.findall(r"__global__ void (\w+)", source):
+    for name in re.findall(r"__global__ void (?:\S+\([\d, ]+\) )?(\w+)", source):
         given = (f"*({kind}*)at[{n}]" for n, kind in enumerate(_parameters(source, name)))
         code += (
             f'extern "C" int launch_{name}(int blocks, int threads, int shared, void** given) {{'
@@ -204,6 +223,7 @@ class RawKernel:
 
     def __call__(self, grid, block, arguments, shared_mem=0):
         assert 0 < grid[0] < 2**31
+        assert block[0] <= 1024
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= SHARED_BYTES
         cells = []
         for kind, value in zip(self.parameters, arguments, strict=True):
@@ -211,7 +231,6 @@ class RawKernel:
             assert value.dtype == _DTYPES.get(kind.rstrip("*"), value.dtype), (kind, value.dtype)
             cells.append(np.array(value.array.ctypes.data if kind.endswith("*") else value))
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        launches[self.name] += 1
         launch = getattr(_library(self.source), f"launch_{self.name}")
         assert launch(grid[0], block[0], shared_mem, addresses) == 0, (
             "threads left before a barrier"

@@ -5,6 +5,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 
 import emulated_cupy as emulator
 import numpy as np
@@ -13,9 +15,11 @@ from reference import assert_close, random_averaged_case, random_case
 from test_differential import check_derivatives
 
 import wideqnn as wq
-from wideqnn._backends.cuda import runtime, tapes
-from wideqnn._backends.cuda.evaluator import CudaEvaluator
+from wideqnn._backends.cuda import backend, grid, interpreter, pauli, runtime
+from wideqnn._backends.cuda.printing import print_graphs
 from wideqnn._cli.app import main
+from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._models.model import function_of
 from wideqnn.estimators import InfiniteWidthRegressor, MixtureRegressor, QNNRegressor
 
 RNG = np.random.default_rng(0)
@@ -37,11 +41,42 @@ def gpu(monkeypatch):
         monkeypatch.setitem(sys.modules, "cupy", emulator)
     yield
     runtime.cupy.cache_clear()
+    backend._shared_backend.cache_clear()
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """How often each kernel is launched, on a GPU as on the emulator."""
+    counts, launch = Counter(), runtime.Kernel.__call__
+
+    def counted(kernel, *arguments, **options):
+        counts[kernel.name] += 1
+        launch(kernel, *arguments, **options)
+
+    monkeypatch.setattr(runtime.Kernel, "__call__", counted)
+    return counts
+
+
+def limit_shared_memory(monkeypatch, size):
+    """As on a smaller GPU, so that small circuits take the paths of large ones."""
+    small = runtime.hardware()._replace(shared_bytes=size)
+    for module in (interpreter, grid):
+        monkeypatch.setattr(module, "hardware", lambda: small)
+
+
+def use_blocks_of(monkeypatch, bits):
+    costs = backend.cuda_backend().costs
+    smaller = replace(costs, dense=replace(costs.dense, block_bits=bits))
+    monkeypatch.setattr(backend.cuda_backend(), "costs", smaller)
+
+
+def evaluator_of(model):
+    return function_of(model).computation.evaluator
 
 
 @pytest.fixture
 def interpreted(monkeypatch):
-    monkeypatch.setattr(tapes, "LONGEST_PRINTED", -1)
+    monkeypatch.setattr(pauli, "LONGEST_PRINTED", -1)
 
 
 def brickwork(qubits=12, **options):
@@ -76,40 +111,61 @@ def test_random_circuits(seed, strategy, interpreted):
     check_random(seed, strategy, noisy=seed % 2)
 
 
-def test_a_wide_network_in_several_batches():
+def test_a_wide_network_in_several_batches(monkeypatch, launches):
     net = brickwork(70)
     assert_agrees(net)
+    monkeypatch.setattr(backend, "_MOST_BATCH_DOUBLES", 3000)
     on_gpu, theta = net.on("cuda"), net.init(1, size=2)
-    assert on_gpu.plan() == net.plan()
-    on_gpu._core.evaluator._batch_limits = 1, 1
+    assert on_gpu.plan().seconds < net.plan().seconds / 10
+    launches.clear()
     assert_close(on_gpu.jacobian(theta, X), net.jacobian(theta, X))
+    assert launches["printed"] > 4
     assert_close(on_gpu.loss_and_gradient(theta, X, Y)[1], net.loss_and_gradient(theta, X, Y)[1])
     assert_close(on_gpu.empirical_ntk(theta, X, X[:3]), net.empirical_ntk(theta, X, X[:3]))
 
 
-@pytest.mark.parametrize(("qubits", "kernel"), [(12, "in_shared"), (15, "in_global")])
-def test_large_states(qubits, kernel):
+@pytest.mark.parametrize(("qubits", "kernel"), [(11, "in_shared"), (15, "backward_pass")])
+def test_large_states(qubits, kernel, launches):
     circuit, each = wq.Circuit(qubits, 2, qubits), np.arange(qubits)
     circuit.ry(circuit.inputs[each % 2], each)
     circuit.cx(each[:-1], each[1:])
     circuit.rx(circuit.weights[:3], [0, 5, qubits - 1])
     net = wq.Network(circuit, {f"X0 Y5 Z{qubits - 1}": 1.0, "Z5": 0.5}, strategy=DENSE)
-    emulator.launches.clear()
     theta = net.init(0)
     assert_close(net.on("cuda").jacobian(theta, X[:2]), net.jacobian(theta, X[:2]))
-    assert HAS_GPU or emulator.launches[kernel]
+    assert launches[kernel]
 
 
 @pytest.mark.parametrize("p", [0.9, 1.0])
-@pytest.mark.parametrize("shared_bytes", [0, emulator.SHARED_BYTES])
-def test_noise_too_strong_to_undo(p, shared_bytes, monkeypatch):
-    monkeypatch.setattr(emulator, "SHARED_BYTES", shared_bytes)
-    circuit = wq.Circuit(2, 2, 8)
+@pytest.mark.parametrize(("block_bits", "kernel"), [(5, "backward_pass"), (11, "in_shared")])
+def test_noise_too_strong_to_undo(p, block_bits, kernel, monkeypatch, launches):
+    use_blocks_of(monkeypatch, block_bits)
+    circuit = wq.Circuit(3, 2, 8)
     for layer in range(4):
         circuit.ry(circuit.weights[2 * layer : 2 * layer + 2] + circuit.inputs, [0, 1])
-        circuit.cx(0, 1)
+        circuit.cx([0, 1], [1, 2])
         circuit.amplitude_damp(p, layer % 2)
     assert_agrees(wq.Network(circuit, strategy=DENSE), X[:2], members=2)
+    assert launches[kernel]
+
+
+@pytest.mark.parametrize("seed", range(30, 38))
+def test_random_circuits_in_passes(seed, monkeypatch):
+    use_blocks_of(monkeypatch, 4)
+    case = random_case(seed, noisy=seed % 2, most_qubits=4 if seed % 2 else 7, most_gates=25)
+    net, theta = case.network(strategy=DENSE), RNG.normal(size=case.weights)
+    values, jacobian = net.on("cuda").value_and_jacobian(theta, X[:2])
+    assert_close(values, case.values(theta, X[:2]))
+    assert_close(jacobian, net.jacobian(theta, X[:2]))
+
+
+@pytest.mark.parametrize("shared_bytes", [0, 30_000])
+def test_workers_share_a_long_tape(shared_bytes, monkeypatch, launches):
+    limit_shared_memory(monkeypatch, shared_bytes)
+    net = wq.Network(wq.circuits.brickwork(20, 8, 2), {"Z3": 1.0, "X4": 0.5})
+    assert_agrees(net, X[:3], members=1)
+    assert launches["interpret"]
+    assert not launches["printed"]
 
 
 def test_amplitude_encoding_and_bad_angles():
@@ -124,7 +180,11 @@ def test_amplitude_encoding_and_bad_angles():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_exact_kernels(seed):
+def test_exact_kernels(seed, monkeypatch):
+    if seed in (2, 3):
+        limit_shared_memory(monkeypatch, 0)
+    if seed == 4:  # the kernels are too large for the GPU, and go in parts
+        monkeypatch.setattr(backend.cuda_backend(), "has_room", lambda size: size < 20_000)
     net = random_averaged_case(seed, noisy=seed % 2).network() if seed else brickwork(40)
     for rows in [(X,), (X[:5], X[3:22])]:
         found, expected = (own.kernels(*rows, method="exact") for own in (net.on("cuda"), net))
@@ -147,7 +207,9 @@ MODELS = {
 def test_training_stays_on_the_device(name, interpreted, tmp_path):
     model = MODELS[name]()
     assert name != "factored" or model.is_factored(16)
-    assert name != "shared" or model._core.summing_evaluator is not model._core.evaluator
+    assert name != "shared" or function_of(model).computation.summing_evaluator is not evaluator_of(
+        model
+    )
     assert_agrees(model, X[:16])
     on_gpu, theta = model.on("cuda"), model.init(0, size=2)
     y, loss = (Y > 0, "softmax") if model.num_outputs > 1 else (Y > 0, "logistic")
@@ -201,28 +263,28 @@ def test_estimators_and_their_files(kind, interpreted, tmp_path):
         assert_close(estimator.predict(X[:3]), expected.predict(X[:3]), 1e-7)
 
 
-def test_command_line(interpreted, tmp_path, monkeypatch, capsys):
+def test_command_line(interpreted, launches, tmp_path, monkeypatch, capsys):
     np.savetxt(table := tmp_path / "data.csv", np.column_stack([X, X[:, 0]]), delimiter=",")
     scores = []
     for device in ("cpu", "cuda"):
-        emulator.launches.clear()
         arguments = ["train", str(table), "--out", str(tmp_path / "model"), "--model", "infinite"]
         monkeypatch.setattr(sys, "argv", ["wideqnn", *arguments, "--json", "--device", device])
         with pytest.raises(SystemExit, match="0"):
             main()
         scores.append(json.loads(capsys.readouterr().out)["test_r2"])
     assert_close(*scores, 1e-7)
-    assert HAS_GPU or emulator.launches["grid"]
+    assert launches["grid"]
 
 
 def test_a_wrong_result_is_never_returned(monkeypatch, interpreted):
-    run = CudaEvaluator._execute
+    run = Evaluator._execute
 
     def faulty(self, batch, *arguments):
         run(self, batch, *arguments)
-        batch.buffer[:] *= 1.001
+        if self.backend.name == "cuda":
+            batch.buffer[:] *= 1.001
 
-    monkeypatch.setattr(CudaEvaluator, "_execute", faulty)
+    monkeypatch.setattr(Evaluator, "_execute", faulty)
     net = brickwork().on("cuda")
     for call in (net, net, net.jacobian, lambda *at: net.vjp(*at, Y)):
         with pytest.raises(RuntimeError, match="differs from the CPU's"):
@@ -259,9 +321,11 @@ def test_the_cuda_compiler_accepts_every_kernel(tmp_path):
         for value in vars(module).values()
         if isinstance(value, runtime.Kernel)
     }
-    kernels.add(brickwork().on("cuda")._core.evaluator._executors[0]._kernels[True].source)
-    assert len(kernels) == 7
+    graphs = [group.recipe for group in evaluator_of(brickwork(strategy=PAULI)).groups]
+    kernels.add(runtime.Kernel("printed", print_graphs(graphs, True)).source)
+    assert len(kernels) == 10
     # Each has its own macros, and one file saves most of the compiler's start-up.
-    parts = (f"namespace n{index} {{{source}}}" for index, source in enumerate(kernels))
+    sources = [source.replace('extern "C"', "") for source in kernels]
+    parts = (f"namespace n{index} {{{source}}}" for index, source in enumerate(sources))
     (tmp_path / "all.cu").write_text("\n".join(parts))
     subprocess.run(["nvcc", "-w", "-arch=sm_90", "-cubin", "all.cu"], cwd=tmp_path, check=True)

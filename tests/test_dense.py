@@ -16,6 +16,7 @@ from reference import (
 from test_values import check
 
 import wideqnn as wq
+from wideqnn._models.model import function_of
 
 DENSE = wq.Strategy(engine="dense", tile_size=100)
 OBSERVABLES = [None, {"X0 Y5 Z7": 0.5, "Y6": 1.0}, wq.Projector("011", [1, 7, 3])]
@@ -180,9 +181,9 @@ def test_observables_that_share_a_state(seed, monkeypatch):
         own = random_observable(rng, case.qubits)
         case.observable += own if isinstance(own, list) else [own]
     net = case.network(norm=3.0)
-    monkeypatch.setattr(net._core.evaluator, "seconds", 1.0)
+    monkeypatch.setattr(function_of(net).computation.evaluator, "seconds", 1.0)
     monkeypatch.setattr("wideqnn._evaluate.shared._BATCH_AMPLITUDES", 1)
-    assert type(net._core.summing_evaluator).__name__ == "SharedState"
+    assert type(function_of(net).computation.summing_evaluator).__name__ == "SharedState"
     theta, X = rng.normal(size=(3, 3)), rng.normal(size=(1 + 18 * (seed % 2), 2))
     values, jacobian = net.value_and_jacobian(theta, X)
     assert_close(net(theta[1], X[:2]), case.values(theta[1], X[:2]) / 3)

@@ -2,6 +2,7 @@
 
 import sys
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,12 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Ints = Array  # of any width, which NumPy's stubs cannot follow through indexing
 
+# A copy into pinned memory is several times faster. The system cannot swap such memory, so only
+# this much of it is lent out at a time.
+_FEWEST_PINNED_BYTES = 1 << 20
+_MOST_PINNED_BYTES = 1 << 30
+_pinned: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
 
 def namespace(array: Array) -> Any:
     """NumPy, or CuPy for an array on the GPU. NumPy's functions defer to it, but for making arrays."""
@@ -18,7 +25,17 @@ def namespace(array: Array) -> Any:
 
 
 def on_host(array: Any) -> Any:
-    return array.get() if hasattr(array, "get") else array
+    """An array on the GPU as NumPy's. Anything else as it is."""
+    if not hasattr(array, "get"):
+        return array
+    if array.nbytes < _FEWEST_PINNED_BYTES or not array.flags.c_contiguous:
+        return array.get()
+    if array.nbytes + sum(each.nbytes for each in _pinned.values()) > _MOST_PINNED_BYTES:
+        return array.get()
+    memory = namespace(array).cuda.alloc_pinned_memory(array.nbytes)
+    flat = np.frombuffer(memory, array.dtype, array.size)
+    _pinned[id(flat)] = flat
+    return array.get(out=flat.reshape(array.shape))
 
 
 def moved_like(other: Array, array: Array) -> Any:

@@ -1,40 +1,68 @@
-"""Numba's options, in one place."""
+"""Numba's options, and all that the library uses of Numba's private parts.
+
+`cache=True` would do, but for three things that have no public switch: a damaged cache or a full
+disk makes it raise, it sets up the whole compiler before it loads cached code, and it cannot say
+that it is about to compile. So `_Cache` takes its place. pyproject.toml bounds Numba's version for
+that reason, and tests/test_environment.py checks each of the three.
+"""
 
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, event
+from numba.core import caching
 from numba.core.runtime import rtsys
 
 # Widens a value inside compiled code, so that a helper is compiled for one signature only.
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
-class _OptionalCache(caching.FunctionCache):
-    """A full disk or an unreadable cache costs a compilation, where Numba's own would raise."""
+@cache
+def _announce_compiling(how_often: str) -> None:
+    print(f"wideqnn: compiling its inner loops, {how_often}.", file=sys.stderr)
+
+
+class _Cache(caching.FunctionCache):
+    """A cache that cannot be read or written costs a compilation, and nothing more."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba's own first sets up all of its compiler, for 0.2 s. Cached code needs only the runtime.
-        rtsys.initialize(context)
-        with suppress(OSError):
-            return self._load_overload(signature, context)
+        rtsys.initialize(context)  # cached code needs only the runtime, which saves 0.2 s
+        try:
+            loaded = self._load_overload(signature, context)
+        except Exception:  # whatever a damaged file makes pickle raise
+            self._forget()
+            loaded = None
+        if loaded is None:
+            _announce_compiling("once for this install")
+        return loaded
 
     def save_overload(self, *arguments: Any) -> None:
         try:
             super().save_overload(*arguments)
-        except OSError:
-            with suppress(OSError):  # the index is written first, and may now name an older file
-                self.flush()
+        except Exception:  # the index is written first, and may now name an older file
+            self._forget()
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            self.flush()
+
+
+class _NoCache(caching.NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compiling("on every run until NUMBA_CACHE_DIR names a writable folder")
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # there is no writable folder
-        dispatcher._cache = _OptionalCache(function)  # as cache=True does
+    try:
+        store = _Cache(function)
+    except RuntimeError:  # there is no writable folder
+        store = _NoCache()
+    dispatcher._cache = store
     return dispatcher
 
 
@@ -53,26 +81,3 @@ def inlined(function: Callable[..., Any]) -> Any:
     options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(forceinline=True, **options, **wrappers)(function)
-
-
-class _CompileNotice(event.Listener):
-    """Says once why the first run is slow."""
-
-    given = False
-
-    def on_start(self, started: Any) -> None:
-        dispatcher = started.data["dispatcher"]
-        if not self.given and dispatcher.py_func.__module__.startswith("wideqnn."):
-            self.given = True
-            when = (
-                "once for this install"
-                if dispatcher.stats.cache_path
-                else "on every run until NUMBA_CACHE_DIR names a writable folder"
-            )
-            print(f"wideqnn: compiling its inner loops, {when}.", file=sys.stderr)
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())

@@ -34,7 +34,10 @@ PIECE = np.dtype(
 )
 _CHUNK = 1 << 20  # pieces walked between returns to Python
 _SAMPLES = 4
-_I, _Z, _ALL = 1, 4, 15  # sets of labels
+# Sets of Pauli labels, with one bit for each label.
+_I = 0b0001
+_Z = 0b0100
+_ALL = 0b1111
 
 
 class Tiles(NamedTuple):
@@ -47,6 +50,10 @@ class Tiles(NamedTuple):
     @classmethod
     def single(cls, terms: Ints, side: Side) -> "Tiles":
         return cls(np.arange(len(terms) + 1), terms, np.full(len(terms), side, np.uint8))
+
+    @classmethod
+    def whole(cls, terms: Ints, side: Side) -> "Tiles":
+        return cls(np.array([0, len(terms)]), terms, np.full(len(terms), side, np.uint8))
 
     @property
     def size(self) -> int:
@@ -279,8 +286,8 @@ def _walk(
     starts = circuit[1]
     wires = circuit[2]
     paulis = circuit[3]
-    (sources, links) = marks
-    (tile_starts, tile_terms, tile_sides) = tiles
+    sources, links = marks
+    tile_starts, tile_terms, tile_sides = tiles
     by_wire, by_piece, link_number = scratch
     # Numbers and list positions are stored plus one, so that zero means none.
     labels = by_wire[0]

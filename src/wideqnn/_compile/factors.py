@@ -3,18 +3,13 @@
 Each distinct factor is computed once, outside the engines, for as few points as it varies over.
 """
 
-import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, distinct, moved_like, starts_of
-from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.trigonometry import SECONDS_PER_ANGLE, fill_trigonometry
-from wideqnn._backends.cpu.vector import LANES
-from wideqnn._checks import unit_vectors
+from wideqnn._arrays import Array, Floats, Ints, distinct, starts_of
 from wideqnn._circuit.expressions import CONSTANT
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
@@ -33,15 +28,6 @@ class Source(IntEnum):
     NONE = 4
 
 
-class Table(NamedTuple):
-    """Factor f of source s at index i is `pairs[:, base[s] + f * extent[s] + i]`."""
-
-    pairs: Floats  # the first numbers, then from `half` on the second ones
-    half: int
-    base: Ints
-    extent: Ints
-
-
 class Encoding(NamedTuple):
     """A start state that varies with the inputs: one factor (real, imaginary) an amplitude."""
 
@@ -52,6 +38,8 @@ class Encoding(NamedTuple):
 
 @dataclass(frozen=True)
 class Factors:
+    """A program's distinct factors. A back end fills a table of their values for each batch."""
+
     bounds: tuple[int, ...]  # where each source's factors begin
     rows: Ints  # of each varying factor: its weight, or its row of a formula
     scales: Floats
@@ -62,67 +50,16 @@ class Factors:
     encodings: list[Encoding]  # their factors end those of Source.INPUT
 
     def doubles(self, members: int, rows: int) -> int:
-        """The memory that `table` works in."""
+        """The memory in which their table is filled."""
         counts = np.diff(self.bounds).tolist()
         mixed = 2 * counts[1] + 6 * self.mixed.num_rows
         inputs = 2 * counts[2] + self.inputs.num_rows
         return members * (2 * counts[0] + rows * mixed) + rows * inputs
 
-    def table(
-        self, theta: Floats, X: Floats, partials: Floats | None = None, name: str = "table"
-    ) -> Table:
-        """Every factor for the given members and inputs, in this thread's scratch."""
-        bounds = self.bounds
-        extent = (len(theta), len(theta) * len(X), len(X), 1)
-        fixed = self.constants.shape[1]
-        base = [0, 0, 0, -bounds[Source.CONSTANT]]
-        half = fixed
-        for source in range(Source.CONSTANT):
-            base[source] = half - bounds[source] * extent[source]
-            half += (bounds[source + 1] - bounds[source]) * extent[source]
-        half += LANES  # the idle lanes of a last, partial block read on into this padding
-        pairs = self._scratch(name, 2 * half)
-        both = pairs[: 2 * half].reshape(2, half)
-        both[:, :fixed] = self.constants
-        both[:, -LANES:] = math.sqrt(0.5)
-        table = Table(pairs, half, np.array(base), np.array(extent))
-        if bounds[1] > bounds[0]:
-            self._fill(table, Source.WEIGHT, theta.T)
-        if bounds[2] > bounds[1]:
-            self._fill(table, Source.MIXED, self.mixed.evaluate(theta, X, partials))
-        if bounds[3] > bounds[2]:
-            values = self.inputs.evaluate(theta[:1], X)
-            self._fill(table, Source.INPUT, values)
-            for first, terms, normalize in self.encodings:
-                nodes, scales, offsets = (
-                    moved_like(values, terms[field]) for field in ("node", "scale", "offset")
-                )
-                parts = values[nodes] * scales[..., None] + offsets[..., None]
-                start = base[Source.INPUT] + first * len(X)
-                both[:, start : start + parts[0].size] = unit_vectors(
-                    parts.reshape(-1, len(X)), normalize
-                ).reshape(2, -1)
-        return table
-
-    def _scratch(self, name: str, size: int) -> Floats:
-        return threads.scratch(name, size)
-
-    def _angles_of(self, source: Source) -> tuple[int, int]:
+    def angles_of(self, source: Source) -> tuple[int, int]:
         """The first of a source's factors, and how many are a cosine and a sine."""
         first = self.bounds[source]
         return first, min(self.bounds[source + 1], len(self.rows)) - first
-
-    def _fill(self, table: Table, source: Source, values: Floats) -> None:
-        first, count = self._angles_of(source)
-        base = int(table.base[source])
-        if not values.flags.carray:  # compiled loops expect them contiguous and writable
-            values = values.copy()
-
-        def work(start: int, stop: int) -> None:
-            arrays = (values, self.rows, self.scales, self.offsets, table.pairs)
-            fill_trigonometry(*arrays, base, table.half, first + start, first + stop)
-
-        threads.split(work, count, count * values.shape[1] * SECONDS_PER_ANGLE)
 
 
 def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tuple[Factors, Ints]:
@@ -177,13 +114,12 @@ def find_factors(ops: Ops, circuit: FrozenCircuit, dependence: Dependence) -> tu
     rows[is_input], *amplitude_rows = np.split(
         inputs.root_rows, starts_of(list(map(len, roots)))[1:-1]
     )
-    for terms, own in zip(encoded.values(), amplitude_rows, strict=True):
-        terms["node"] = own.reshape(terms.shape)
+    for terms, encoded_rows in zip(encoded.values(), amplitude_rows, strict=True):
+        terms["node"] = encoded_rows.reshape(terms.shape)
     scales = angles["scale"].copy()
     offsets = angles["offset"].copy()
-    return Factors(
-        (*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings
-    ), of_op
+    factors = Factors((*bounds, count), rows, scales, offsets, constants, mixed, inputs, encodings)
+    return factors, of_op
 
 
 def _start_states(

@@ -1,5 +1,7 @@
 """The expression graph: what each node depends on, its values, and its derivatives."""
 
+import copy
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from wideqnn._jit import compiled
 ON_WEIGHTS = 1
 ON_INPUTS = 2
 _MANY = 1 << 20
+Carry = Callable[[Ints, Floats, Floats, int], None]
 
 
 class Dependence(NamedTuple):
@@ -102,6 +105,16 @@ class Formula:
             for start, stop in pairwise(starts)
         ]
         self.num_rows = len(used) + 1
+        self._carry: Carry = carry_adjoints
+
+    def moved(self, place: Callable[[Array], Array], carry: Carry) -> "Formula":
+        """This formula for a back end, with its arrays there and that back end's `carry_adjoints`."""
+        formula = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(formula, name, place(value))
+        formula._carry = carry
+        return formula
 
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:
         """Every row at every (member, input) pair. Fills `partials[side, derived node, point]`."""
@@ -137,7 +150,7 @@ class Formula:
         self, partials: Floats, adjoints: Floats, by_inputs: bool = False
     ) -> tuple[Floats, Floats]:
         """Carry `adjoints[point, output, row]` down to the rows of `weights` and of `inputs`."""
-        self._carry(partials, adjoints)
+        self._carry(self._operand_rows, partials, adjoints, len(self.leaves))
         wanted = adjoints[..., : len(self.leaves if by_inputs else self.weights)]
         if not np.isfinite(wanted).all():
             raise InputError(
@@ -146,12 +159,12 @@ class Formula:
             )
         return wanted[..., : len(self.weights)], wanted[..., len(self.weights) :]
 
-    def _carry(self, partials: Floats, adjoints: Floats) -> None:
-        _pull_back(self._operand_rows, partials, adjoints, len(self.leaves))
-
 
 @compiled
-def _pull_back(operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int) -> None:
+def carry_adjoints(
+    operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int
+) -> None:
+    """Add each derived node's adjoint to its operands', from the last node to the first."""
     for point in range(adjoints.shape[0]):
         for output in range(adjoints.shape[1]):
             for node in range(len(operand_rows) - 1, -1, -1):

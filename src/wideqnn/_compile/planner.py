@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Ints, group_by
 from wideqnn._budget import Budget
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
+from wideqnn._compile.costs import Costs
+from wideqnn._compile.engine import Recipe
 from wideqnn._compile.program import Program
 from wideqnn._compile.recipes import Recipes
 from wideqnn._compile.strategy import Strategy
@@ -21,7 +23,8 @@ _PATIENCE = 2  # sizes of tile tried beyond the best
 class Group(NamedTuple):
     """Tiles of one shape."""
 
-    recipe: Any  # a Tape or a DenseRecipe
+    recipe: Recipe
+    cost: float  # of one tile, in operations
     labels: Ints  # of each tile: what its value adds to
     ops: Ints  # (tiles, slots): the operation behind each slot
     counts: Ints  # how many equal tiles each stands for
@@ -29,6 +32,7 @@ class Group(NamedTuple):
     terms: int
 
     def factors(self, program: Program) -> Ints:
+        """The factor behind each slot of each tile, (tiles, slots)."""
         return program.factor[self.ops] + self.recipe.slots["part"]
 
     def take(self, tiles: Ints) -> "Group":
@@ -38,14 +42,21 @@ class Group(NamedTuple):
 
 
 class Planner:
+    """Groups a program's terms into tiles, and finds each tile's recipe, for one back end's costs."""
+
     def __init__(
-        self, program: Program, budget: Budget, strategy: Strategy, links: Ints | None = None
+        self,
+        program: Program,
+        budget: Budget,
+        strategy: Strategy,
+        costs: Costs,
+        links: Ints | None = None,
     ) -> None:
         self.program = program
         self.budget = budget
         self._strategy = strategy
         self.walker = Walker(program.ops, program.num_wires, program.source, links)
-        self._recipes = Recipes(self.walker.shapes, budget, strategy)
+        self._recipes = Recipes(self.walker.shapes, budget, strategy, costs)
 
     def plan(self) -> list[Group]:
         """Groups for every term of the program, labelled with their observables."""
@@ -65,8 +76,7 @@ class Planner:
     def best_tiles(self, terms: Ints, side: Side) -> tuple[Tiles, float]:
         """The cheapest tiling found, and its estimated cost."""
         program = self.program
-        everything = Tiles(np.array([0, len(terms)]), terms, np.full(len(terms), side, np.uint8))
-        _, _, acting, _, _ = next(self.walker.walk(everything))
+        _, _, acting, _, _ = next(self.walker.walk(Tiles.whole(terms, side)))
         tilings = growing_tiles(program, terms, side, acting[acting < program.terms[0]])
         whole = tiles_by(program, terms, side, np.zeros(program.num_wires, int))
         if (size := self._strategy.tile_size) is not None:
@@ -87,7 +97,9 @@ class Planner:
                 best = tiles
                 least = cost
                 misses = 0
-            elif math.isinf(least) or (misses := misses + 1) > _PATIENCE - (best is not whole):
+                continue
+            misses += 1
+            if math.isinf(least) or misses > _PATIENCE - (best is not whole):
                 break
         if math.isinf(least):
             raise self._recipes.refusal(self.walker.cones(best.sample()).shapes, len(terms))
@@ -100,8 +112,8 @@ class Planner:
         total = 0.0
         shares = np.diff(sample.starts) / len(tiles.terms)
         for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
-            recipe = self._recipes.find(shape, limit * min(2 * share, 1))
-            total += recipe.cost / share / sample.size if recipe else math.inf
+            found = self._recipes.find(shape, limit * min(2 * share, 1))
+            total += found.cost / share / sample.size if found else math.inf
             if total > limit:
                 return math.inf
         return total
@@ -116,13 +128,14 @@ class Planner:
         for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
             shape = cones.shapes[chosen[0]]
             one = tiles.take(chosen[:1])
-            if recipe := self._recipes.find(shape):
+            if found := self._recipes.find(shape):
+                recipe, cost = found
                 if recipe.sign:
                     qubits = int(self.walker.shapes[shape]["wire"][-1]) + 1
                     ops = cones.ops_of(chosen, recipe.slots["op"])
                     counts = np.ones(len(chosen), int)
                     groups.append(
-                        Group(recipe, labels[chosen], ops, counts, qubits, len(one.terms))
+                        Group(recipe, cost, labels[chosen], ops, counts, qubits, len(one.terms))
                     )
             elif len(one.terms) > 1 and (one.sides == one.sides[0]).all():
                 singles = Tiles.single(tiles.take(chosen).terms, Side(one.sides[0]))
@@ -134,4 +147,4 @@ class Planner:
 
 
 def cost_of(groups: Sequence[Group]) -> float:
-    return sum(group.recipe.cost * len(group.labels) for group in groups)
+    return sum(group.cost * len(group.labels) for group in groups)

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._backends.cpu.batch import Batch, Placement
+from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import DenseExecutor
+from wideqnn._backends.protocol import Placement
+from wideqnn._backends.tables import TableFiller
 from wideqnn._compile.cones import Side, Tiles, Walker
-from wideqnn._compile.dense.recipe import compile_dense, estimate_dense
+from wideqnn._compile.dense.engine import estimate_dense
+from wideqnn._compile.dense.recipe import compile_dense
 from wideqnn._compile.program import Program
 
+_ROWS_AT_A_TIME = 256
 _MOST_MEMORY = 32 * 2**16  # a state of 16 qubits, or a density matrix of 8
 
 
@@ -21,10 +26,11 @@ class Outcomes:
     """
 
     def __init__(self, program: Program, shape: Ints, ops: Ints) -> None:
-        recipe = compile_dense(shape)
-        self._program = program
+        recipe = compile_dense(shape, COSTS.dense, False)
+        factors = program.factor[ops[None, recipe.slots["op"]]]
+        self._tables = TableFiller(program.factors, CPU_BACKEND)
         self._executor = DenseExecutor(
-            Placement(recipe, program.factor[ops[None, recipe.slots["op"]]], 0, 0)
+            Placement(recipe, recipe.cost, factors, 0, 0), program.factors
         )
         projectors = recipe.term_factors[:-1]
         states = np.arange(1 << recipe.bits // (1 + recipe.is_density))
@@ -36,15 +42,15 @@ class Outcomes:
     def if_small(cls, program: Program) -> "Outcomes | None":
         walker = Walker(program.ops, program.num_wires, program.source)
         cones = walker.cones(Tiles.single(program.terms, Side.LEFT))
-        small = estimate_dense(walker.shapes[0]).memory <= _MOST_MEMORY
+        small = estimate_dense(walker.shapes[0], COSTS.dense).memory <= _MOST_MEMORY
         return cls(program, walker.shapes[0], cones.ops) if small else None
 
     def probabilities(self, theta: Floats, X: Floats) -> Iterator[Floats]:
-        """Of each basis state, for each member and input in turn."""
+        """The probability of each basis state, for each member and input in turn."""
         for member in theta:
-            for start in range(0, len(X), 256):
-                rows = X[start : start + 256]
-                table = self._program.factors.table(member[None], rows)
-                batch = Batch.allocate(1, len(rows), 0)
+            for start in range(0, len(X), _ROWS_AT_A_TIME):
+                rows = X[start : start + _ROWS_AT_A_TIME]
+                table = self._tables.fill(member[None], rows)
+                batch = CPU_BACKEND.batch(1, len(rows), 0)
                 for point in range(len(rows)):
                     yield self._executor.probabilities(batch, table, point)

@@ -8,12 +8,11 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, moved_like, namespace
 from wideqnn._circuit.observables import Observables, Term
+from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.cotangent import Cotangent
-from wideqnn._evaluate.evaluator import spans
 from wideqnn._evaluate.states import NO_STARTS, States
 
 _BATCH_AMPLITUDES = 1 << 16  # which the second-level cache holds
-_SECONDS_PER_FLIP, _SECONDS_PER_COLUMN = 5e-9, 1e-10  # for each amplitude
 # A factor's entry in the row of a qubit's 0 and 1. That of Y is to be multiplied by i.
 _ENTRIES = {"X": (1, 1), "Y": (-1, 1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
 
@@ -40,8 +39,10 @@ class SharedState:
             mask = sum(1 << qubit for letter, qubit in factors if letter in "XY")
             key = mask, term.letters.count("Y") % 4
             self._terms.setdefault(key, {}).setdefault(output, []).append(term)
+        costs = states.backend.costs
         each = sum(
-            _SECONDS_PER_FLIP + _SECONDS_PER_COLUMN * len(own) for own in self._terms.values()
+            costs.seconds_per_flip + costs.seconds_per_output * len(by_output)
+            for by_output in self._terms.values()
         )
         self.seconds = 1.3 * states.seconds + each * 2**qubits  # the forward pass runs twice
 
@@ -57,7 +58,9 @@ class SharedState:
         values = self._allocate(theta, X)
         gradient = np.zeros_like(theta)
         for members, rows, states in self._batches(theta, X, values, scale):
-            weights = self._states.placed(cotangent(values[members, rows], members, rows)) * scale
+            weights = (
+                self._states.backend.place(cotangent(values[members, rows], members, rows)) * scale
+            )
             adjoints = np.zeros_like(states)
             for flip in self._flips:
                 adjoints += (weights[..., flip.outputs] @ flip.entries.T) * _flipped(states, flip)
@@ -74,9 +77,9 @@ class SharedState:
     def _batches(
         self, theta: Floats, X: Floats, values: Floats, scale: float
     ) -> Iterator[tuple[slice, slice, Array]]:
-        points = max(_BATCH_AMPLITUDES >> self._qubits, self._states.fewest_points)
+        points = max(_BATCH_AMPLITUDES >> self._qubits, self._states.backend.fewest_points)
         for members, rows in spans(len(theta), len(X), points):
-            states = self._states.states(self._states.placed(theta[members]), X[rows])
+            states = self._states.states(self._states.backend.place(theta[members]), X[rows])
             block = namespace(states).zeros((*states.shape[:2], self._outputs))
             for flip in self._flips:
                 other = _flipped(states, flip)
@@ -88,17 +91,17 @@ class SharedState:
     @cached_property
     def _flips(self) -> list[_Flip]:
         index = np.arange(1 << self._qubits)
-        placed = self._states.placed
+        placed = self._states.backend.place
         flips = []
         for (mask, turns), by_output in self._terms.items():
             entries = np.zeros((len(index), len(by_output)))
             for column, terms in zip(entries.T, by_output.values(), strict=True):
                 for coefficient, letters, qubits in terms:
                     factors = zip(letters, qubits, strict=True)
-                    own = [
+                    entries_of_qubits = [
                         np.take(_ENTRIES[letter], index >> qubit & 1) for letter, qubit in factors
                     ]
-                    column += coefficient * np.prod(own, axis=0)
+                    column += coefficient * np.prod(entries_of_qubits, axis=0)
             partners = placed(index ^ mask) if mask else None
             outputs = np.array(list(by_output))
             flips.append(_Flip(partners, 1j**turns, placed(outputs), placed(entries)))

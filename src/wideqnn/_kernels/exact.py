@@ -12,15 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, distinct, joined, owners_of, starts_of
-from wideqnn._backends.cpu.grid import Grid, mirror
+from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.protocol import Backend
 from wideqnn._budget import Budget
 from wideqnn._compile.cones import Cones, Side, Tiles
+from wideqnn._compile.grid import plan_grid
 from wideqnn._compile.planner import Group, Planner, cost_of
 from wideqnn._compile.program import Program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._compile.tiling import tiles_by
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._evaluate.grid import KernelGrid
 from wideqnn._kernels.averaging import Averaged
 from wideqnn._kernels.result import Kernels
 
@@ -48,20 +51,25 @@ class ExactMoments:
     """Results are for the bare observables, times `scale`, with an axis for the outputs."""
 
     def __init__(
-        self, averaged: Averaged, budget: Budget, strategy: Strategy, grid: type[Grid]
+        self, averaged: Averaged, budget: Budget, strategy: Strategy, backend: Backend
     ) -> None:
-        self._grid_type = grid
+        self._backend = backend
         self._averaged = averaged
         self._program = averaged.program
         self._budget = budget
         self._outputs = averaged.program.num_outputs
-        self._planner = Planner(
-            averaged.program, budget, replace(strategy, engine="pauli"), averaged.links
-        )
+        # Means and variances are computed on the CPU, so its costs choose the tiles.
+        strategy = replace(strategy, engine="pauli")
+        self._planner = Planner(self._program, budget, strategy, CPU_BACKEND.costs, averaged.links)
 
     def prepare(self, doubled: bool) -> None:
         """Compile now, so that a refusal comes now."""
         _ = (self._pairs, self._unit_means) if doubled else self._mean_groups
+
+    @property
+    def entry_seconds(self) -> float:
+        """Roughly what one entry of the kernels takes on one core."""
+        return self._second_moment.seconds
 
     @property
     def has_mean(self) -> bool:
@@ -101,14 +109,17 @@ class ExactMoments:
             means2 = means if X2 is None else self._unit_means[0].values(_NO_WEIGHTS, X2, scale)[0]
             for (a, b), (left, coupling, right) in self._couplings.items():
                 covariance[:, a, :, b] -= (means[:, left] @ coupling) @ means2[:, right].T
-        if X2 is None:
-            for kernel in (covariance, ntk):
-                mirror(kernel.reshape(len(X) * self._outputs, len(X) * self._outputs))
+            if X2 is None:
+                square = covariance.reshape(len(X) * self._outputs, len(X) * self._outputs)
+                CPU_BACKEND.mirror(square)
+                # Where a variance is below the rounding error of the means, it may come out negative.
+                np.fill_diagonal(square, np.maximum(square.diagonal(), 0))
         return Kernels.without_error(ntk, covariance)
 
     @cached_property
-    def _grid(self) -> Grid:
-        return self._grid_type(self._program, self._counted_pairs)
+    def _grid(self) -> KernelGrid:
+        plan = plan_grid(self._program, self._counted_pairs)
+        return KernelGrid(plan, self._program.factors, self._backend)
 
     @cached_property
     def _mean_groups(self) -> list[Group]:
@@ -207,7 +218,9 @@ class ExactMoments:
         _, class_of, outputs = self._unit_means
         left = class_of[self._pairs.left]
         right = class_of[self._pairs.right]
-        left, right = left[(left >= 0) & (right >= 0)], right[(left >= 0) & (right >= 0)]
+        both_have_means = (left >= 0) & (right >= 0)
+        left = left[both_have_means]
+        right = right[both_have_means]
         if not len(left):
             return {}
         from scipy.sparse import csr_array
@@ -270,11 +283,11 @@ class ExactMoments:
         return _Pairs(self._products(units, left, right), units, left, right)
 
     def _pairs_of_terms(self, units: _Units, left: Ints, right: Ints) -> _Pairs:
-        own = left == right
-        groups = self._products(units, left[~own], right[~own])
-        if own.any():
+        is_square = left == right
+        groups = self._products(units, left[~is_square], right[~is_square])
+        if is_square.any():
             groups += self._squares(
-                units.tiles.terms[left[own]], len(np.unique(units.cones.shapes))
+                units.tiles.terms[left[is_square]], len(np.unique(units.cones.shapes))
             )
         return _Pairs(groups, units, left, right)
 

@@ -1,4 +1,4 @@
-"""What a circuit, its observables and its law determine, worked out once and on demand."""
+"""What follows from a circuit, its observables and its `init`, worked out once and on demand."""
 
 from functools import cached_property
 from typing import Any
@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.batch import SECONDS_PER_OPERATION
-from wideqnn._backends.cpu.vector import LANES
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
-from wideqnn._compile.dense.schedule import BLOCK_BITS
+from wideqnn._circuit.packing import with_differentiable_states
 from wideqnn._compile.periods import weight_periods
 from wideqnn._compile.planner import Planner
 from wideqnn._compile.program import Program, make_program
@@ -20,6 +18,7 @@ from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.shared import SharedState
+from wideqnn._evaluate.states import MOST_STATE_QUBITS
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling
@@ -43,8 +42,12 @@ class Computation:
         strategy: Strategy,
         device: Device = CPU,
     ) -> None:
-        self.circuit, self.observables, self.init = circuit, observables, init
-        self.budget, self.strategy, self.device = budget, strategy, device
+        self.circuit = circuit
+        self.observables = observables
+        self.init = init
+        self.budget = budget
+        self.strategy = strategy
+        self.device = device
         self._refusals: dict[bool, InputError | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,7 +60,7 @@ class Computation:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return self.device.evaluator.plan(self.program, self.budget, self.strategy)
+        return Evaluator.plan(self.program, self.budget, self.strategy, self.device.backend)
 
     @cached_property
     def summing_evaluator(self) -> Evaluator | SharedState:
@@ -65,7 +68,7 @@ class Computation:
         circuit = self.circuit
         if (
             len(np.unique(self.observables.outputs)) < 2
-            or circuit.num_qubits > BLOCK_BITS
+            or circuit.num_qubits > MOST_STATE_QUBITS
             or self.strategy.engine == "pauli"
             or any(gate.is_channel for gate in circuit.definitions)
         ):
@@ -73,17 +76,18 @@ class Computation:
         states = self.device.states(circuit, self.budget)
         shared = SharedState(states, self.observables, circuit.num_qubits)
         # Planning every cone can take far longer than using the shared state.
-        limit = 2 * shared.seconds * LANES / SECONDS_PER_OPERATION
-        if Planner(self.program, self.budget, self.strategy).surely_exceeds(limit):
+        costs = self.device.backend.costs
+        limit = 2 * shared.seconds / costs.seconds_per_operation
+        if Planner(self.program, self.budget, self.strategy, costs).surely_exceeds(limit):
             return shared
         return shared if shared.seconds < self.evaluator.seconds else self.evaluator
 
     @cached_property
     def input_evaluator(self) -> Evaluator:
         """One that differentiates by the inputs as well."""
-        return self.device.evaluator.plan(
-            make_program(self.circuit, self.observables, by_inputs=True), self.budget, self.strategy
-        )
+        circuit = with_differentiable_states(self.circuit)
+        program = make_program(circuit, self.observables, by_inputs=True)
+        return Evaluator.plan(program, self.budget, self.strategy, self.device.backend)
 
     @cached_property
     def shots(self) -> Shots:
@@ -105,7 +109,7 @@ class Computation:
         if np.isnan(periods).any():
             raise InputError(
                 f"The weight {self.circuit.name_of(int(np.argmax(np.isnan(periods))))} has no "
-                "period, so there is no default law for it. Give the network an init, such as "
+                "period, so there is no default distribution for it. Give the network an init, such as "
                 "init=wq.Normal(0, 1) or init=wq.Uniform(0, 1)."
             )
         return Uniform(0.0, periods)
@@ -122,7 +126,7 @@ class Computation:
             average(self.program, self.circuit, self.law),
             self.budget,
             self.strategy,
-            self.device.grid,
+            self.device.backend,
         )
 
     def moments(
@@ -141,6 +145,10 @@ class Computation:
 
     def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
         return self._exact.ntk_diagonal(X, scale)
+
+    def kernel_entry_seconds(self) -> float:
+        """Roughly what one entry of the exact kernels takes."""
+        return self._exact.entry_seconds
 
     def has_mean(self) -> bool:
         return self._exact.has_mean

@@ -1,28 +1,39 @@
 """Where a network is computed."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from wideqnn._backends.cpu.grid import Grid
+from wideqnn._arrays import Array
+from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.protocol import Backend
+from wideqnn._budget import Budget
+from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import InputError
-from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.states import States
 
 
-class Device(NamedTuple):
-    name: str
-    evaluator: type[Evaluator]
-    states: type[States]
-    grid: type[Grid]
+@dataclass(frozen=True)
+class Device:
+    """A back end, as models see it. It is pickled by its name."""
 
-    def place(self, array: Any) -> Any:
+    backend: Backend
+
+    @property
+    def name(self) -> str:
+        return self.backend.name
+
+    def place(self, array: Array) -> Any:
         """The array, moved to this device."""
-        return self.evaluator.placed(array)
+        return self.backend.place(array)
+
+    def states(self, circuit: FrozenCircuit, budget: Budget) -> States:
+        return States(circuit, budget, self.backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_device, (self.name,)
 
 
-CPU = Device("cpu", Evaluator, States, Grid)
+CPU = Device(CPU_BACKEND)
 
 
 def find_device(name: str) -> Device:
@@ -30,10 +41,6 @@ def find_device(name: str) -> Device:
         return CPU
     if name != "cuda":
         raise InputError(f'The device must be "cpu" or "cuda", not {name!r:.80}.')
-    from wideqnn._backends.cuda.evaluator import CudaEvaluator
-    from wideqnn._backends.cuda.grid import CudaGrid
-    from wideqnn._backends.cuda.runtime import cupy
-    from wideqnn._backends.cuda.states import CudaStates
+    from wideqnn._backends.cuda.backend import cuda_backend
 
-    cupy()
-    return Device("cuda", CudaEvaluator, CudaStates, CudaGrid)
+    return Device(cuda_backend())

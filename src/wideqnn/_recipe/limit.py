@@ -66,7 +66,7 @@ def why_too_narrow(problem: Problem) -> str:
 
 
 def kernel_seconds(problem: Problem, entries: float) -> float:
-    return entries * function_of(problem.network).computation._exact._second_moment.seconds
+    return entries * function_of(problem.network).computation.kernel_entry_seconds()
 
 
 def search_rows(problem: Problem) -> Ints:

@@ -4,7 +4,8 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu.dense_gates import HALF, Point, lane_signs, row_of
-from wideqnn._backends.cpu.vector import LANES, load, load_flipped, load_twice, parity, splat, store
+from wideqnn._backends.cpu.vector import LANES, load, load_flipped, load_twice, splat, store
+from wideqnn._compile.bits import parity
 from wideqnn._compile.dense.frame import QUARTER_TURN, UNIT
 from wideqnn._jit import hot, inlined, int64
 
@@ -29,7 +30,7 @@ def halve_angles(rows: Floats, count: int) -> None:
 
 @inlined
 def place_of(index: int) -> int:
-    """Of an element's real part."""
+    """Where an amplitude's real part is stored. Its imaginary part is HALF further on."""
     return 2 * index - (index & 7)
 
 
@@ -51,8 +52,8 @@ def prepare(
     state: Floats,
 ) -> None:
     """Write the start state of `count` points, from lane `first` on, into a cleared state."""
-    (pairs, half, base, extent) = table
-    (factors, sources) = tile
+    pairs, half, base, extent = table
+    factors, sources = tile
     support = 0
     for part in preparations:
         support |= ((1 << part.bits) - 1) << part.shift
@@ -116,15 +117,15 @@ def observe(
     clear(adjoint, start, stop)
     for index in range(len(groups)):
         group = groups[index]
-        own = weights[index * kept : index * kept + (stop - start) * HALF]
+        group_weights = weights[index * kept : index * kept + (stop - start) * HALF]
         if not known:
-            _weigh(factors[group.start : group.stop], point, start * HALF, own, scratch)
+            _weigh(factors[group.start : group.stop], point, start * HALF, group_weights, scratch)
         x = group.x << point[2]
         signs = lane_signs(0, group.imaginary)
         flip = x & 7 | group.imaginary << 3
         for h in range(start, stop):
             image = (
-                load_twice(own, (h - start) * HALF)
+                load_twice(group_weights, (h - start) * HALF)
                 * signs
                 * load_flipped(state, (h ^ x >> 3) * LANES, flip)
             )
@@ -146,7 +147,7 @@ def observe_density(
     scratch: Floats,
 ) -> float:
     """Add O's entries to a cleared adjoint, and return Tr Oρ."""
-    (groups, factors) = observable
+    groups, factors = observable
     value = 0.0
     for group in groups:
         _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)

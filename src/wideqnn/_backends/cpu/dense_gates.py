@@ -15,33 +15,19 @@ from wideqnn._backends.cpu.vector import (
     load,
     load_flipped,
     load_twice,
-    lowest_bit,
-    parity,
     splat,
     store,
     store_flipped,
     times_i,
 )
-from wideqnn._compile.pauli.tensors import OWN
+from wideqnn._compile.bits import lowest_bit, parity
+from wideqnn._compile.dense.records import DIAGONAL, MOST_DIAGONALS, ROTATION
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._jit import hot, inlined, int64
 
-ROTATION, DIAGONAL, CHANNEL = range(3)
 HALF = LANES // 2
-POINT_LANE_BITS = 7  # up to here 8 states and their adjoints fit the first-level cache
-MOST_DIAGONALS = 6
 TABLE_SIZE = (2 << MOST_DIAGONALS) * LANES + 64  # of the scratch for one gate's coefficients
 
-# `count` records form one unit: a group of diagonal rotations, or a channel's three masks. A unit
-# acts on the lowest `level` bits. x and z are in the block's coordinates, the whole ones in the state's.
-GATE = np.dtype(
-    [(name, np.int64) for name in ("kind", "count", "level", "x", "z", "whole_x", "whole_z")]
-    + [("imaginary", np.int64), ("sign", np.float64), ("slot", np.int64), ("varies", np.int64)]
-)
-PREPARATION = np.dtype([(name, np.int64) for name in ("shift", "bits", "slot", "conjugate")])
-TERM_GROUP = np.dtype([(name, np.int64) for name in ("x", "imaginary", "start", "stop")])
-FACTOR = np.dtype(
-    [("z", np.int64), ("a", np.float64), ("b", np.float64), ("slot", np.int64), ("last", np.int64)]
-)
 _SIGNS = np.array(
     [(-1.0) ** (mask & lane).bit_count() for mask in range(LANES) for lane in range(LANES)]
 )
@@ -50,9 +36,14 @@ _SIGNS = np.array(
 Point = tuple[Floats, int, int]
 
 
+def new_steps() -> Ints:
+    """Room for `_index_steps`."""
+    return np.empty(64, np.int64)
+
+
 @inlined
 def row_of(slot: int) -> int:
-    return (OWN + 2 * slot) * LANES
+    return (FIRST_SLOT_ROW + 2 * slot) * LANES
 
 
 @inlined
@@ -248,13 +239,16 @@ def _channel(
     for n in range(count):
         h = n + (n & ~low)
         index = parity(h & ket) | parity(h & bra) << 1 | parity(h & phase) << 2
-        own = 2 * index * LANES
-        other = 2 * (index ^ 3) * LANES
+        here_row = 2 * index * LANES
+        there_row = 2 * (index ^ 3) * LANES
         u = load(matrix, h * LANES)
         v = load_flipped(matrix, (h ^ x) * LANES, flip)
-        store(matrix, h * LANES, load(table, own) * u + load(table, own + LANES) * v)
+        store(matrix, h * LANES, load(table, here_row) * u + load(table, here_row + LANES) * v)
         store_flipped(
-            matrix, (h ^ x) * LANES, flip, load(table, other) * v + load(table, other + LANES) * u
+            matrix,
+            (h ^ x) * LANES,
+            flip,
+            load(table, there_row) * v + load(table, there_row + LANES) * u,
         )
 
 

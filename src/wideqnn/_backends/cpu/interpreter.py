@@ -1,26 +1,23 @@
-"""Runs tapes on vectors of LANES points, forward and in reverse.
-
-The derivative of a slot's first row is minus its second, and that of its second is its first, as
-for (cos, sin). The fixed row ONE has a zero beside it, so the same rule holds there.
-"""
+"""Runs tapes on vectors of LANES points, forward and in reverse."""
 
 import numpy as np
 
 from wideqnn._arrays import Array, Floats
+from wideqnn._backends.cpu.tape import MIX, NO_SLOT, ROTATE
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
-from wideqnn._compile.pauli.tape import FIXED, MIX, ROTATE
-from wideqnn._compile.pauli.tensors import FIXED_ROWS, OWN
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
 from wideqnn._jit import hot, inlined
 
 
 @inlined
 def set_fixed_rows(rows: Floats) -> None:
-    for row in range(OWN):
+    for row in range(FIRST_SLOT_ROW):
         store(rows, row * LANES, splat(FIXED_ROWS[row]))
 
 
 @inlined
 def _slope(rows: Floats, row: int) -> Floats:
+    """A coefficient row's derivative, by the rule that `Graph` states."""
     return load(rows, row ^ LANES) * splat(1.0 if row & LANES else -1.0)
 
 
@@ -35,7 +32,7 @@ def forward(
         segment = segments[index]
         a = load(rows, segment.a)
         b = load(rows, segment.b) * splat(segment.sign)
-        varies = save and segment.slot != FIXED
+        varies = save and segment.slot != NO_SLOT
         if segment.kind == ROTATE:
             for n in range(segment.start, segment.stop):
                 op = instructions[n]
@@ -91,7 +88,7 @@ def reverse(
         segment = segments[index]
         a = load(rows, segment.a)
         b = load(rows, segment.b) * splat(segment.sign)
-        varies = segment.slot != FIXED
+        varies = segment.slot != NO_SLOT
         slope = zero
         count = segment.stop - segment.start
         if segment.kind == ROTATE:

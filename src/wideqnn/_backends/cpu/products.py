@@ -4,9 +4,9 @@ import numpy as np
 
 from wideqnn._arrays import Floats, on_host
 from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.costs import SECONDS_PER_MATRIX_PRODUCT
 
 _SIDE = 256
-_SECONDS_PER_PRODUCT = 3e-11
 
 
 def inner_products(left: Floats, right: Floats) -> Floats:
@@ -23,15 +23,15 @@ def inner_products(left: Floats, right: Floats) -> Floats:
 
     def work(start: int, stop: int) -> None:
         for square, part in (divmod(index, parts) for index in range(start, stop)):
-            (rows, columns) = squares[square]
-            own = slice(part, None, parts)
-            block = left[own, rows] @ right[own, columns].transpose(0, 2, 1)
-            result[own, rows, columns] = block
+            rows, columns = squares[square]
+            members = slice(part, None, parts)
+            block = left[members, rows] @ right[members, columns].transpose(0, 2, 1)
+            result[members, rows, columns] = block
             if left is right and rows != columns:
-                result[own, columns, rows] = block.transpose(0, 2, 1)
+                result[members, columns, rows] = block.transpose(0, 2, 1)
 
     with threads.serial_blas():
         threads.split(
-            work, len(squares) * parts, _SECONDS_PER_PRODUCT * result.size * left.shape[2]
+            work, len(squares) * parts, SECONDS_PER_MATRIX_PRODUCT * result.size * left.shape[2]
         )
     return result

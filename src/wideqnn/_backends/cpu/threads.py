@@ -16,9 +16,9 @@ import numba
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.costs import SHORTEST_TASK_SECONDS
 from wideqnn._checks import whole_number
 
-_SHORTEST_TASK = 1.5e-4  # seconds; waking a thread for less does not pay
 _TASKS_PER_THREAD = 4
 _KEPT_DOUBLES = 2**27  # larger scratch is returned to the system after use
 _ALIGNMENT = 64
@@ -30,13 +30,28 @@ _blas_users: list[Any] = []
 
 
 def set_threads(threads: int) -> None:
-    """Set how many threads compute. The default is NUMBA_NUM_THREADS, or else every core."""
+    """Set how many threads compute.
+
+    The default is the environment's NUMBA_NUM_THREADS, or else every core. Values and derivatives
+    are the same, bit for bit, on any number of threads.
+
+    Parameters
+    ----------
+    threads : int
+        The number of threads, at least 1. It holds for the whole process.
+    """
     global _count
     _count = whole_number(threads, "threads", minimum=1)
 
 
 def get_threads() -> int:
-    """How many threads compute."""
+    """Tell how many threads compute.
+
+    Returns
+    -------
+    int
+        The number that `set_threads` set, or else the default.
+    """
     return _count
 
 
@@ -51,7 +66,7 @@ if hasattr(os, "register_at_fork"):  # a forked child inherits the pool but not 
 
 def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
-    tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / _SHORTEST_TASK))
+    tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / SHORTEST_TASK_SECONDS))
     if tasks < 2 or _count == 1:
         work(0, size)
         return

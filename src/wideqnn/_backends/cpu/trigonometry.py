@@ -5,8 +5,6 @@ import math
 from wideqnn._arrays import Floats, Ints
 from wideqnn._jit import hot, inlined
 
-SECONDS_PER_ANGLE = 1.5e-9
-
 # π/2 in three parts of 33 bits, whose products with quadrants below 2^20 are exact (Cody and Waite).
 _HIGH = 1.5707963267341256
 _MIDDLE = 6.077100506303966e-11

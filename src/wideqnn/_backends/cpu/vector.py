@@ -104,26 +104,6 @@ _define(operator.mul, "fmul")
 
 
 @intrinsic
-def parity(_: Any, bits: Any) -> Any:
-    """1 if an odd number of bits are set, else 0."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.and_(builder.ctpop(arguments[0]), arguments[0].type(1))
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic
-def lowest_bit(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), generate
-
-
-@intrinsic
 def load_twice(_: Any, array: Any, offset: Any) -> Any:
     """Half a vector from memory, in both halves."""
 

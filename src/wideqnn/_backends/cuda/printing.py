@@ -1,30 +1,34 @@
-"""A tape as straight-line CUDA C, for one thread at one tile and point.
+"""Graphs as straight-line CUDA C, for one thread at one tile and point.
 
 Node n is vn, and its adjoint gn. The reverse pass computes each stretch of nodes again, as wn, from
 coefficients that it reads again: to keep them all would overflow the registers into slow memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from wideqnn._backends.cpu.vector import LANES
-from wideqnn._backends.cuda.factors import READ_TABLE
-from wideqnn._compile.pauli.tape import FIXED, MIX, ROTATE, Tape
-from wideqnn._compile.pauli.tensors import FIXED_ROWS, OWN
+from wideqnn._backends.cuda.tables import READ_TABLE
+from wideqnn._compile.pauli.graph import FIXED, Graph
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
 
 _STRETCH = 96  # nodes
-_HEAD = """
-extern "C" __global__ void tape(TABLE, const int* factors, Int tiles, double* buffer, Int value_row,
-        Int derivative_row) {
-    if (THREAD >= tiles * points) return;
-    Int tile = THREAD / points, point = THREAD % points;
+# Each row of `tiles` has a tile's graph, its first factor, and its rows of the buffer.
+_KERNEL = """
+extern "C" __global__ void printed(TABLE, const Int* tiles, Int count, const int* all_factors,
+        double* buffer) {{
+    if (THREAD >= count * points) return;
+    const Int* tile = tiles + THREAD / points * 4;
+    Int point = THREAD % points;
     Reader read = READER(point);
-    factors += tile * SLOTS;
-    double* slopes = buffer + (derivative_row + tile * DIFFERENTIATED) * points + point;
+    const int* factors = all_factors + tile[1];
+    double *value = buffer + tile[2] * points + point, *slopes = buffer + tile[3] * points + point;
+    switch (tile[0]) {{
+{cases}    }}
+}}
 """
 
 
-class _Term(NamedTuple):
+class _Product(NamedTuple):
     """sign · coefficient row · node."""
 
     sign: int
@@ -32,96 +36,78 @@ class _Term(NamedTuple):
     node: int
 
 
-_Statements = Iterator[tuple[list[_Term], str]]  # each after the terms whose rows it reads
+_Statements = Iterator[tuple[list[_Product], str]]  # each with the products whose rows it reads
 
 
-def print_tape(tape: Tape, derivatives: bool) -> str:
-    """The source of a kernel `tape`. The compiler allocates the registers."""
-    nodes, slots, result = _unrolled(tape)
-    lines = ["const double v0 = 1;"]
-    lines += _with_coefficients(tape, "c", _forward(nodes, range(1, len(nodes)), "c", "v"))
-    lines.append(f"buffer[(value_row + tile) * points + point] = {tape.sign} * v{result};")
+def print_graphs(graphs: Sequence[Graph], derivatives: bool) -> str:
+    """The source of a kernel `printed`. The compiler allocates the registers."""
+    cases = ""
+    for index, graph in enumerate(graphs):
+        body = "".join(f"        {line}\n" for line in _lines(graph, derivatives))
+        cases += f"    case {index}: {{\n{body}    }} break;\n"
+    return READ_TABLE + _KERNEL.format(cases=cases)
+
+
+def _lines(graph: Graph, derivatives: bool) -> Iterator[str]:
+    nodes: list[list[_Product]] = [[]]
+    for a, i, b, j, sign, _ in graph.nodes[1:].tolist():
+        nodes.append([_Product(1, a, i)] if j < 0 else [_Product(1, a, i), _Product(sign, b, j)])
+    yield "const double v0 = 1;"
+    yield from _with_coefficients(graph, "c", _forward(nodes, range(1, len(nodes)), "c", "v"))
+    yield f"*value = {graph.sign} * v{graph.result};"
     if derivatives:
-        lines += _with_coefficients(tape, "d", _reverse(tape, nodes, slots, result))
-    head = _HEAD.replace("SLOTS", str(len(tape.slots)))
-    head = head.replace("DIFFERENTIATED", str(tape.differentiated))
-    return READ_TABLE + head + "".join(f"    {line}\n" for line in lines) + "}\n"
+        yield from _with_coefficients(graph, "d", _reverse(graph, nodes))
 
 
-def _unrolled(tape: Tape) -> tuple[list[list[_Term]], list[int], int]:
-    """Each node's terms and slot, and the result's node. Node 0 is the number 1."""
-    nodes: list[list[_Term]] = [[]]
-    slots = [FIXED]
-    held = {0: 0}
-    for kind, start, stop, a, b, slot, sign in tape.segments.tolist():
-        a = a // LANES
-        b = b // LANES
-        sign = int(sign)
-        for first, second, i, j in tape.instructions[start:stop].tolist():
-            results = {first: [_Term(1, a, held[i])]}
-            if kind in (MIX, ROTATE):
-                results[first].append(_Term(sign, b, held[j]))
-            if kind == ROTATE:
-                results[second] = [_Term(1, a, held[j]), _Term(-sign, b, held[i])]
-            for register, terms in results.items():
-                held[register] = len(nodes)
-                nodes.append(terms)
-                slots.append(slot)
-    return nodes, slots, held[tape.result]
-
-
-def _forward(nodes: list[list[_Term]], stretch: range, rows: str, name: str) -> _Statements:
+def _forward(nodes: list[list[_Product]], stretch: range, rows: str, name: str) -> _Statements:
     for node in stretch:
         yield nodes[node], f"const double {name}{node} = {_sum(nodes[node], rows, name, stretch)};"
 
 
-def _reverse(tape: Tape, nodes: list[list[_Term]], slots: list[int], result: int) -> _Statements:
-    users: list[list[_Term]] = [[] for _ in nodes]
+def _reverse(graph: Graph, nodes: list[list[_Product]]) -> _Statements:
+    slots = graph.slots_of(graph.nodes).tolist()
+    users: list[list[_Product]] = [[] for _ in nodes]
     first_of = {slot: node for node, slot in reversed(list(enumerate(slots)))}
-    yield [], " ".join(f"double s{slot} = 0;" for slot in range(tape.differentiated))
+    yield [], " ".join(f"double s{slot} = 0;" for slot in range(graph.differentiated))
     for stop in range(len(nodes), 1, -_STRETCH):
         stretch = range(max(stop - _STRETCH, 1), stop)
         yield from _forward(nodes, stretch, "d", "w")
         for node in reversed(stretch):
-            adjoint = (
-                tape.sign if node == result else _sum(users[node], "d", "g", range(len(nodes)))
-            )
+            from_users = _sum(users[node], "d", "g", range(len(nodes)))
+            adjoint = graph.sign if node == graph.result else from_users
             yield users[node], f"const double g{node} = {adjoint};"
-            for term in nodes[node]:
-                users[term.node].append(term._replace(node=node))
+            for product in nodes[node]:
+                users[product.node].append(product._replace(node=node))
             if (slot := slots[node]) != FIXED:
-                # The derivative of a pair's first row is minus its second, and of its second its first.
-                turned = [
-                    _Term(sign if row & 1 else -sign, row ^ 1, own)
-                    for sign, row, own in nodes[node]
-                    if row >= OWN
+                derivative = [
+                    _Product(sign if row & 1 else -sign, row ^ 1, operand)
+                    for sign, row, operand in nodes[node]
+                    if row >= FIRST_SLOT_ROW
                 ]
-                yield turned, f"s{slot} += g{node} * ({_sum(turned, 'd', 'w', stretch)});"
+                yield derivative, f"s{slot} += g{node} * ({_sum(derivative, 'd', 'w', stretch)});"
                 if first_of[slot] == node:
                     yield [], f"slopes[{slot} * points] = s{slot};"
-    for slot in sorted(set(range(tape.differentiated)) - set(first_of)):
+    for slot in sorted(set(range(graph.differentiated)) - set(first_of)):
         yield [], f"slopes[{slot} * points] = 0;"
 
 
-def _sum(terms: list[_Term], rows: str, name: str, named: range) -> str:
+def _sum(products: list[_Product], rows: str, name: str, named: range) -> str:
     """Nodes outside `named` are those of the forward pass."""
-    return (
-        " ".join(
-            f"{'+' if sign > 0 else '-'} {f'{rows}{row}' if row >= OWN else FIXED_ROWS[row]}"
-            f" * {name if node in named else 'v'}{node}"
-            for sign, row, node in terms
-        )
-        or "0"
-    )
+    parts = []
+    for sign, row, node in products:
+        coefficient = f"{rows}{row}" if row >= FIRST_SLOT_ROW else FIXED_ROWS[row]
+        operand = f"{name if node in named else 'v'}{node}"
+        parts.append(f"{'+' if sign > 0 else '-'} {coefficient} * {operand}")
+    return " ".join(parts) or "0"
 
 
-def _with_coefficients(tape: Tape, name: str, statements: _Statements) -> Iterator[str]:
+def _with_coefficients(graph: Graph, name: str, statements: _Statements) -> Iterator[str]:
     """The statements, with each coefficient read just before its first use."""
-    known = set(range(OWN))
-    sources = tape.slots["source"].tolist()
-    for terms, statement in statements:
-        for row in sorted({term.row for term in terms} - known):
-            slot, part = divmod(row - OWN, 2)
+    known = set(range(FIRST_SLOT_ROW))
+    sources = graph.slots["source"].tolist()
+    for products, statement in statements:
+        for row in sorted({product.row for product in products} - known):
+            slot, part = divmod(row - FIRST_SLOT_ROW, 2)
             yield f"const double {name}{row} = read({sources[slot]}, factors[{slot}], {part});"
             known.add(row)
         yield statement

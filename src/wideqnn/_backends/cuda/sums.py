@@ -2,15 +2,15 @@
 
 import math
 
-from wideqnn._arrays import Floats, Ints
-from wideqnn._backends.cpu.batch import Batch, Sums
+from wideqnn._arrays import Floats
 from wideqnn._backends.cuda.runtime import BLOCK, Kernel, constants, cupy, upload
+from wideqnn._backends.protocol import Batch, RowSums
 
 _SIDE = 32  # a block sums this many targets at this many points
 
 _COLLECT = Kernel(
     "collect",
-    constants(SIDE=_SIDE)
+    constants(SIDE=_SIDE, EACH=_SIDE * _SIDE // BLOCK)
     + """
 extern "C" __global__ void collect(const Int* targets, const Int* starts, const unsigned* rows,
         const double* rates, const unsigned* outputs, Int size, const double* buffer, Int points,
@@ -19,15 +19,26 @@ extern "C" __global__ void collect(const Int* targets, const Int* starts, const 
     __shared__ double square[SIDE][SIDE + 1];
     Int across = (points + SIDE - 1) / SIDE, lane = threadIdx.x % SIDE;
     Int first_point = blockIdx.x % across * SIDE, first_target = blockIdx.x / across * SIDE;
-    for (Int line = threadIdx.x / SIDE; line < SIDE; line += BLOCK / SIDE) {
-        Int target = first_target + line, point = first_point + lane;
-        if (target >= size || point >= points) continue;
-        double sum = 0;
-        for (Int item = starts[target]; item < starts[target + 1]; item++)
-            sum += rates[item] * buffer[rows[item] * points + point]
-                * (weighted ? cotangent[point * weighted + outputs[item]] : 1.0);
-        square[line][lane] = scale * sum;
+    // A thread takes its targets side by side, so that their loads are in flight together.
+    Int point = min(first_point + lane, points - 1), item[EACH], stop[EACH], most = 0;
+    double sum[EACH];
+    #pragma unroll
+    for (int n = 0; n < EACH; n++) {
+        Int target = first_target + threadIdx.x / SIDE * EACH + n;
+        item[n] = starts[min(target, size)], stop[n] = starts[min(target + 1, size)], sum[n] = 0;
+        most = max(most, stop[n] - item[n]);
     }
+    for (Int round = 0; round < most; round++) {
+        #pragma unroll
+        for (int n = 0; n < EACH; n++) {
+            Int at = min(item[n] + round, starts[size] - 1);
+            double term = rates[at] * buffer[rows[at] * points + point]
+                * (weighted ? cotangent[point * weighted + outputs[at]] : 1.0);
+            sum[n] += item[n] + round < stop[n] ? term : 0;
+        }
+    }
+    #pragma unroll
+    for (int n = 0; n < EACH; n++) square[threadIdx.x / SIDE * EACH + n][lane] = scale * sum[n];
     __syncthreads();
     for (Int line = threadIdx.x / SIDE; line < SIDE; line += BLOCK / SIDE) {
         Int target = first_target + lane, point = first_point + line;
@@ -39,12 +50,12 @@ extern "C" __global__ void collect(const Int* targets, const Int* starts, const 
 )
 
 
-class CudaSums(Sums):
+class CudaCollector:
     """No sum is atomic, so a result is the same on every run."""
 
-    def __init__(self, targets: Ints, rows: Ints, rates: Floats | Ints, outputs: Ints) -> None:
-        super().__init__(targets, rows, rates, outputs)
-        self._targets, *self._items = map(upload, self._arrays)
+    def __init__(self, sums: RowSums) -> None:
+        self.size = len(sums.targets)
+        self._targets, *self._items = map(upload, sums)
 
     def collect(
         self,
@@ -54,7 +65,7 @@ class CudaSums(Sums):
         cotangent: Floats | None = None,
         per_member: bool = False,
     ) -> None:
-        points = batch.members * batch.inputs
+        points = batch.points
         xp = cupy()
         targets = xp.arange(self.size, dtype="int64") if per_member else self._targets
         by_point = xp.empty((points, self.size)) if per_member else out
@@ -65,6 +76,5 @@ class CudaSums(Sums):
             *(*weights, float(scale), by_point, by_point.shape[1]),
         )
         if per_member:
-            out[:, self._targets] += by_point.reshape(batch.members, batch.inputs, self.size).sum(
-                axis=1
-            )
+            by_member = by_point.reshape(batch.members, batch.inputs, self.size)
+            out[:, self._targets] += by_member.sum(axis=1)

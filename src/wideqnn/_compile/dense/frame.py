@@ -50,22 +50,22 @@ class Channel(NamedTuple):
     damps: bool
 
 
-class Term(NamedTuple):
+class FramedTerm(NamedTuple):
     pauli: Pauli
     projectors: list[Pauli]  # each stands for (1 + P) / 2
     op: int
 
 
-class Preparation(NamedTuple):
+class StartState(NamedTuple):
     bits: list[int]
     op: int
 
 
 class FramedCircuit(NamedTuple):
     qubits: int
-    preparations: list[Preparation]
+    preparations: list[StartState]
     gates: list[Rotation | Channel]
-    terms: list[Term]
+    terms: list[FramedTerm]
     frame: "Frame"  # at the end
 
 
@@ -104,7 +104,7 @@ def frame_circuit(shape: Array) -> FramedCircuit:
         if kind == Kind.PREPARE:
             # Its pieces' Paulis number its qubits.
             circuit.preparations.append(
-                Preparation([w for w, _ in sorted(pieces, key=lambda p: p[1])], op)
+                StartState([w for w, _ in sorted(pieces, key=lambda p: p[1])], op)
             )
         elif kind == Kind.CONTROL:
             first = frame.image(pieces[:1])
@@ -121,7 +121,9 @@ def frame_circuit(shape: Array) -> FramedCircuit:
                 if p >= PROJECTOR
             ]
             pauli = frame.image([piece for piece in pieces if piece[1] < PROJECTOR])
-            circuit.terms.append(Term(pauli, projectors, UNIT if source == Source.NONE else op))
+            circuit.terms.append(
+                FramedTerm(pauli, projectors, UNIT if source == Source.NONE else op)
+            )
         else:
             axis = frame.image(pieces)
             axis = axis.negated() if kind == Kind.THREE_QUARTER_TURN else axis

@@ -1,4 +1,4 @@
-"""The order of a dense circuit's gates, and its passes over cache-sized blocks.
+"""The order of a dense circuit's gates, and its passes over blocks that fit in fast memory.
 
 A gate pairs amplitude i with i XOR x. The gates of a pass have their masks x in one small linear
 space, so each coset of that space is a block that they never leave.
@@ -7,15 +7,15 @@ space, so each coset of that space is a block that they never leave.
 import numpy as np
 
 from wideqnn._arrays import Ints
-from wideqnn._backends.cpu.vector import parity
+from wideqnn._compile.bits import parity
 from wideqnn._jit import hot, inlined
 
-BLOCK_BITS = 14  # a block and its adjoint take 512 kB
-_RUN_BITS = 6  # always in the space, so that blocks are copied in runs of 1 kB
 _WINDOW = 384  # how far ahead gates are looked for
 
 
-def schedule(masks: Ints, generators: Ints, support: int) -> tuple[Ints, Ints, Ints]:
+def schedule(
+    masks: Ints, generators: Ints, support: int, block_bits: int, run_bits: int
+) -> tuple[Ints, Ints, Ints]:
     """(order, where each pass starts in it, each pass's basis).
 
     `generators[gate]` holds up to four (x, z) Paulis; two gates may swap if these all commute.
@@ -25,10 +25,12 @@ def schedule(masks: Ints, generators: Ints, support: int) -> tuple[Ints, Ints, I
     order, starts, waits = np.zeros((3, count + 2), np.int64)
     bases = (
         np.zeros((count + 1, 64), np.int64)
-        if masks.max(initial=0) >> BLOCK_BITS
+        if masks.max(initial=0) >> block_bits
         else np.zeros((1, 64), np.int64)
     )
-    passes = _schedule(masks, generators, support, order, starts, bases, waits)
+    passes = _schedule(
+        masks, generators, support, block_bits, run_bits, order, starts, bases, waits
+    )
     return order[:count], starts[: passes + 1], bases[:passes]
 
 
@@ -58,7 +60,15 @@ def _remainder(basis: Ints, mask: int) -> int:
 
 @hot
 def _schedule(
-    masks: Ints, generators: Ints, support: int, order: Ints, starts: Ints, bases: Ints, waits: Ints
+    masks: Ints,
+    generators: Ints,
+    support: int,
+    block_bits: int,
+    run_bits: int,
+    order: Ints,
+    starts: Ints,
+    bases: Ints,
+    waits: Ints,
 ) -> int:
     """Greedily take, among the gates that are ready: one that costs no new dimension; else every
     diagonal one, so that they merge; else one that does. `waits` is -1 for a gate that is done."""
@@ -67,8 +77,8 @@ def _schedule(
     first = 0
     seen = 0
     passes = 1
-    size = BLOCK_BITS
-    for bit in range(BLOCK_BITS):
+    size = block_bits
+    for bit in range(block_bits):
         bases[0, bit] = 1 << bit
     merging = False
     while done < count:
@@ -86,7 +96,7 @@ def _schedule(
                 if masks[gate] == 0:
                     rank = 0 if merging else 3
                 elif _remainder(basis, masks[gate]):
-                    rank = 2 if size < BLOCK_BITS else 5
+                    rank = 2 if size < block_bits else 5
                 else:
                     rank = 4 if masks[gate] & ~support and passes == 1 else 1
                 if rank < best_rank:
@@ -94,8 +104,8 @@ def _schedule(
                     best_rank = rank
         if best_rank == 5:
             starts[passes] = done
-            size = _RUN_BITS
-            for bit in range(_RUN_BITS):
+            size = run_bits
+            for bit in range(run_bits):
                 bases[passes, bit] = 1 << bit
             passes += 1
             continue

@@ -10,7 +10,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Ints
 from wideqnn._compile.pauli.network import TensorNetwork
-from wideqnn._compile.pauli.tensors import ONE, OWN
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, ONE
 from wideqnn._jit import compiled, hot, inlined, int64
 
 # Node 0 is the constant 1. A node with j = -1 is a * v[i] alone. `a` and `b` are coefficient rows.
@@ -294,7 +294,7 @@ def _emit(
                 continue
             value = int64(old[edges[n].source] * entries[edges[n].entry, 5])
             row = int64(entries[edges[n].entry, 4])
-            if row >= OWN:
+            if row >= FIRST_SLOT_ROW:
                 row += 2 * first_slots[t]
             if new[target]:
                 value = _combine(
@@ -326,7 +326,7 @@ def _mark_twins(nodes: Array, result: int, index: Ints) -> None:
         if (
             node.twin == SINGLE
             and node.sign > 0
-            and node.a >= OWN
+            and node.a >= FIRST_SLOT_ROW
             and node.a % 2 == 0
             and node.b == node.a + 1
         ):

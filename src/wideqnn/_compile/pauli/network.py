@@ -8,7 +8,7 @@ from wideqnn._arrays import Array, Ints, group_by, starts_of
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.cones import Side
 from wideqnn._compile.factors import Source
-from wideqnn._compile.pauli.tensors import AUXILIARY, OWN, Role, tensor
+from wideqnn._compile.pauli.tensors import AUXILIARY, FIRST_SLOT_ROW, Role, tensor
 from wideqnn._jit import hot
 
 _ANY = np.uint64(2**64 - 1)
@@ -73,7 +73,9 @@ def build_network(shape: Array, sequence: Ints, upward: bool) -> TensorNetwork:
     codes, tables = np.unique(np.ravel_multi_index(roles, _ROLE_SIZES), return_inverse=True)
     distinct_roles = np.transpose(np.unravel_index(codes, _ROLE_SIZES)).tolist()
     tensors = [tensor(Role(*role)) for role in distinct_roles]
-    slots = np.array([max(entries[:, 4].max() - OWN, -2) // 2 + 1 for entries in tensors])
+    slots = np.array(
+        [max(entries[:, 4].max() - FIRST_SLOT_ROW, -2) // 2 + 1 for entries in tensors]
+    )
     table_starts = starts_of([len(entries) for entries in tensors])
     entries = np.concatenate(tensors)
     _narrow(

@@ -17,13 +17,14 @@ from wideqnn._circuit.gates import LETTERS, MATRICES, Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.cones import Side
 
-# Coefficients. Those from OWN on are the numbers of the operation's own factors, two a factor.
+# Coefficients. Those from FIRST_SLOT_ROW on are the numbers of the operation's own factors, two a factor.
 ONE = 0
+ZERO = 1
 HALF = 2
 QUARTER = 3
-OWN = 4
-COS = OWN
-SIN = OWN + 1
+FIRST_SLOT_ROW = 4
+COS = FIRST_SLOT_ROW
+SIN = FIRST_SLOT_ROW + 1
 FIXED_ROWS = (1.0, 0.0, 0.5, 0.25)
 
 AUXILIARY = 6  # in place of a Pauli: the piece on a tile's flag wire, or on a weight's wire
@@ -162,7 +163,7 @@ def _times(monomial: int, choice: int) -> list[tuple[int, int]]:
 
 def _moment(left: int, right: int) -> int:
     """The coefficient that is the average of two monomials' product."""
-    return OWN + 2 * (left * len(MONOMIALS) + right) if left or right else ONE
+    return FIRST_SLOT_ROW + 2 * (left * len(MONOMIALS) + right) if left or right else ONE
 
 
 def _weight_wire(role: Role) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""Runs every tile that has a tape, on a batch of points."""
+"""Runs every tile of the Pauli engine on a batch of points."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,13 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, starts_of
 from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.batch import (
-    SECONDS_PER_OPERATION,
-    Batch,
-    Placement,
-    gather,
-    lane_indices,
-)
+from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_TAPE
 from wideqnn._backends.cpu.interpreter import forward, reverse, set_fixed_rows
+from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.tape import tape_of
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
-from wideqnn._compile.factors import Table
+from wideqnn._backends.protocol import Batch, Placement, Table
+from wideqnn._compile.pauli.graph import Graph
 from wideqnn._jit import hot, int64
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
@@ -32,17 +29,21 @@ GROUP = np.dtype(
 
 
 class TapeExecutor:
+    """One call of compiled code runs all the placements, however many shapes they have."""
+
     def __init__(self, placements: Sequence[Placement]) -> None:
-        tapes = [placement.recipe for placement in placements]
+        graphs: list[Graph] = [placement.recipe for placement in placements]
+        tapes = [tape_of(graph) for graph in graphs]
         groups = np.zeros(len(tapes), GROUP)
-        groups["tiles"], groups["slots"] = np.transpose(
-            [place.factors.shape for place in placements]
-        )
+        for owners, fields in (
+            (placements, ("tiles", "value_row", "derivative_row")),
+            (graphs, ("differentiated", "sign")),
+            (tapes, ("registers", "result")),
+        ):
+            for field in fields:
+                groups[field] = [getattr(owner, field) for owner in owners]
+        groups["slots"] = [len(graph.slots) for graph in graphs]
         groups["segments"] = [len(tape.segments) for tape in tapes]
-        for field in ("differentiated", "registers", "result", "sign"):
-            groups[field] = [getattr(tape, field) for tape in tapes]
-        for field in ("value_row", "derivative_row"):
-            groups[field] = [getattr(placement, field) for placement in placements]
         for field, counts in (
             ("first_tile", groups["tiles"]),
             ("first_factor", groups["tiles"] * groups["slots"]),
@@ -53,40 +54,33 @@ class TapeExecutor:
             groups[field] = starts_of(counts)[:-1]
         self._plan = (
             groups,
-            np.concatenate([placement.factors.ravel() for placement in placements]).astype(
-                np.int32
-            ),
-            np.concatenate([tape.slots["source"] for tape in tapes]),
+            np.concatenate([placement.factors.ravel() for placement in placements], dtype=np.int32),
+            np.concatenate([graph.slots["source"] for graph in graphs]),
             np.concatenate([tape.segments for tape in tapes]),
             np.concatenate([tape.instructions for tape in tapes]),
         )
         self._tiles = int(groups["tiles"].sum())
-        self._sizes = np.max([tape.scratch_vectors for tape in tapes], axis=0).tolist()
-        self.seconds = SECONDS_PER_OPERATION * sum(
-            p.recipe.cost * len(p.factors) for p in placements
-        )
+        self._doubles = {
+            "rows": LANES * max(graph.num_rows for graph in graphs),
+            "values": LANES * max(tape.registers for tape in tapes),
+            "slopes": LANES * max(graph.differentiated + 1 for graph in graphs),
+            "saved": LANES * max(tape.saved for tape in tapes),
+        }
+        self.scratch_bytes = 8 * sum(self._doubles.values())
+        cost = sum(placement.cost * placement.tiles for placement in placements)
+        self._seconds = COSTS.seconds_per_operation * cost
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
-        def work(start: int, stop: int) -> None:
-            names = ("rows", "values", "slopes", "saved")
-            sizes = self._sizes if derivatives else [*self._sizes[:3], 0]
-            scratch = tuple(
-                threads.scratch(name, size * LANES) for name, size in zip(names, sizes, strict=True)
-            )
-            lanes = np.empty((4, LANES + 1), np.int64)
-            _run(
-                self._plan,
-                tuple(table),
-                tuple(batch),
-                scratch,
-                lanes,
-                derivatives,
-                self._tiles,
-                start,
-                stop,
-            )
+        doubles = self._doubles if derivatives else self._doubles | {"saved": 0}
+        given = (self._plan, tuple(table), tuple(batch), derivatives, self._tiles)
 
-        seconds = self.seconds * batch.blocks * batch.width / LANES * (1 if derivatives else 0.4)
+        def work(start: int, stop: int) -> None:
+            scratch = tuple(threads.scratch(name, size) for name, size in doubles.items())
+            _run(*given, scratch, new_lanes(), start, stop)
+
+        seconds = self._seconds * batch.blocks * batch.width
+        if not derivatives:
+            seconds *= VALUE_SHARE_OF_TAPE
         threads.split(work, batch.blocks * self._tiles, seconds)
 
 
@@ -111,10 +105,10 @@ def _run(
     plan: tuple[Array, ...],
     table: tuple[Floats, int, Ints, Ints],
     batch: tuple[Floats, int, int, int, int],
-    scratch: tuple[Floats, ...],
-    lanes: Ints,
     derivatives: bool,
     num_tiles: int,
+    scratch: tuple[Floats, ...],
+    lanes: Ints,
     start: int,
     stop: int,
 ) -> None:

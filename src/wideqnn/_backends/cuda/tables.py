@@ -2,13 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
-from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.batch import Batch
-from wideqnn._backends.cuda.runtime import Kernel, constants, cupy, upload
-from wideqnn._compile.factors import Factors, Source, Table
-from wideqnn._compile.formulas import Formula
+from wideqnn._arrays import Floats, Ints
+from wideqnn._backends.cuda.runtime import Kernel, constants, upload
+from wideqnn._backends.protocol import Angles, Batch, Table
+from wideqnn._compile.factors import Source
 
 # For kernels that read a table. TABLE declares what `table_arguments` gives.
 READ_TABLE = (
@@ -53,11 +50,11 @@ _PULL_BACK = Kernel(
 extern "C" __global__ void pull_back(const Int* operand_rows, const double* partials,
         double* adjoints, Int first_derived, Int nodes, Int points, Int outputs, Int rows) {
     if (THREAD >= points * outputs) return;
-    double* own = adjoints + THREAD * rows;
+    double* line = adjoints + THREAD * rows;
     for (Int node = nodes - 1; node >= 0; node--) {
-        double adjoint = own[first_derived + node];
+        double adjoint = line[first_derived + node];
         for (Int side = 0; side < 2 && adjoint != 0; side++)
-            own[operand_rows[2 * node + side]] +=
+            line[operand_rows[2 * node + side]] +=
                 adjoint * partials[(side * nodes + node) * points + THREAD / outputs];
     }
 }
@@ -66,34 +63,19 @@ extern "C" __global__ void pull_back(const Int* operand_rows, const double* part
 
 
 def table_arguments(table: Table, batch: Batch) -> tuple[Any, ...]:
-    return table.pairs, table.half, *table.base, batch.inputs, batch.members * batch.inputs
+    return table.pairs, table.half, *table.base, batch.inputs, batch.points
 
 
-class CudaFormula(Formula):
-    def __init__(self, formula: Formula) -> None:
-        for name, value in vars(formula).items():
-            setattr(self, name, upload(value) if isinstance(value, np.ndarray) else value)
-
-    def _carry(self, partials: Floats, adjoints: Floats) -> None:
-        points, outputs, rows = adjoints.shape
-        sizes = (len(self.leaves), self.num_derived, points, outputs, rows)
-        _PULL_BACK(points * outputs, self._operand_rows, partials, adjoints, *sizes)
+def fill_angles(angles: Angles, table: Table, source: Source, values: Floats) -> None:
+    rows, scales, offsets, first, count = angles
+    extent = values.shape[1]
+    arrays = (upload(values), rows, scales, offsets, table.pairs)
+    _TRIGONOMETRY(count * extent, *arrays, table.base[source], table.half, first, count, extent)
 
 
-class CudaFactors(Factors):
-    @classmethod
-    def of(cls, factors: Factors) -> "CudaFactors":
-        arrays = (factors.rows.astype(np.int64), factors.scales, factors.offsets, factors.constants)
-        rows, scales, offsets, fixed = map(upload, arrays)
-        mixed = CudaFormula(factors.mixed)
-        inputs = CudaFormula(factors.inputs)
-        return cls(factors.bounds, rows, scales, offsets, fixed, mixed, inputs, factors.encodings)
-
-    def _scratch(self, name: str, size: int) -> Floats:
-        return cupy().empty(size)
-
-    def _fill(self, table: Table, source: Source, values: Floats) -> None:
-        first, count = self._angles_of(source)
-        arrays = (upload(values), self.rows, self.scales, self.offsets, table.pairs)
-        extent = values.shape[1]
-        _TRIGONOMETRY(count * extent, *arrays, table.base[source], table.half, first, count, extent)
+def carry_adjoints(
+    operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int
+) -> None:
+    points, outputs, rows = adjoints.shape
+    sizes = (first_derived, len(operand_rows), points, outputs, rows)
+    _PULL_BACK(points * outputs, operand_rows, partials, adjoints, *sizes)

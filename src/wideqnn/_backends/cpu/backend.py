@@ -1,0 +1,78 @@
+"""The CPU as a `Backend`."""
+
+import math
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.costs import COSTS, SECONDS_PER_ANGLE
+from wideqnn._backends.cpu.dense import DenseExecutor
+from wideqnn._backends.cpu.grid import CpuGrid, mirror
+from wideqnn._backends.cpu.pauli import TapeExecutor
+from wideqnn._backends.cpu.states import CpuStates
+from wideqnn._backends.cpu.sums import CpuCollector
+from wideqnn._backends.cpu.trigonometry import fill_trigonometry
+from wideqnn._backends.cpu.vector import LANES
+from wideqnn._backends.protocol import Angles, Backend, Batch, Table
+from wideqnn._compile.factors import Source
+from wideqnn._compile.formulas import carry_adjoints
+
+_BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
+
+
+class CpuBackend:
+    name = "cpu"
+    xp = np
+    costs = COSTS
+    lanes = LANES
+    fewest_points = LANES
+
+    def __init__(self) -> None:
+        self.executors = {
+            "pauli": lambda placements, _: [TapeExecutor(placements)],
+            "dense": lambda placements, factors: [
+                DenseExecutor(each, factors) for each in placements
+            ],
+        }
+
+    place = staticmethod(np.asarray)
+    scratch = staticmethod(threads.scratch)
+    carry_adjoints = staticmethod(carry_adjoints)
+    collector = staticmethod(CpuCollector)
+    state_executor = staticmethod(CpuStates)
+    grid_executor = staticmethod(CpuGrid)
+    mirror = staticmethod(mirror)
+
+    def has_room(self, size: float) -> bool:
+        return True
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def batch_doubles(self) -> int:
+        return _BATCH_DOUBLES
+
+    def batch(self, members: int, inputs: int, height: int) -> Batch:
+        """With few points a block is narrow, and several tiles share a vector's lanes."""
+        points = members * inputs
+        width = points if points <= LANES // 2 else LANES
+        size = -(-points // width) * width * height
+        buffer = threads.scratch("buffer", size + LANES)
+        # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
+        buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
+        return Batch(buffer, members, inputs, width, height)
+
+    def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
+        rows, scales, offsets, first, count = angles
+        if not values.flags.carray:  # compiled loops expect them contiguous and writable
+            values = values.copy()
+        given = (values, rows, scales, offsets, table.pairs, int(table.base[source]), table.half)
+
+        def work(start: int, stop: int) -> None:
+            fill_trigonometry(*given, first + start, first + stop)
+
+        threads.split(work, count, count * values.shape[1] * SECONDS_PER_ANGLE)
+
+
+CPU_BACKEND: Backend = CpuBackend()

@@ -1,0 +1,33 @@
+"""What work costs on one core of a processor with wide vectors. benchmarks/planner.py checks these."""
+
+from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts
+
+COSTS = Costs(
+    seconds_per_operation=2.5e-9 / 16,
+    tape=TapeCosts(twin=0.4, segment=1.2, slot=1.0, tile=8.0),
+    dense=DenseCosts(
+        rotation=2.0,
+        diagonal=2.6,
+        channel=4.0,
+        copy=6.0,
+        term_factor=0.5,
+        gate=50.0,
+        small_gate=10.0,
+        call=1e5,
+        small_bits=7,  # up to here 8 states and their adjoints fit the first-level cache
+        block_bits=14,  # a block and its adjoint take 512 kB
+        run_bits=6,  # 1 kB
+    ),
+    seconds_per_flip=5e-9,
+    seconds_per_output=1e-10,
+    seconds_per_kernel_sum=1.5e-10,
+    seconds_per_kernel_product=4e-11,
+)
+
+# These decide only how work is shared among threads.
+SECONDS_PER_ANGLE = 1.5e-9
+SECONDS_PER_ROW = 6e-9  # of the buffer, to collect it for one block of points
+SECONDS_PER_MATRIX_PRODUCT = 3e-11  # for each multiply-add
+SHORTEST_TASK_SECONDS = 1.5e-4  # waking a thread for less does not pay
+VALUE_SHARE_OF_TAPE = 0.4  # of the time, when no derivatives are wanted
+VALUE_SHARE_OF_DENSE = 0.3

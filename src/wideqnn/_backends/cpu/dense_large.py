@@ -1,0 +1,107 @@
+"""Density matrices, and states too large for the cache, run a pass at a time."""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.dense_ends import clear, observe, observe_density, prepare
+from wideqnn._backends.cpu.dense_gates import HALF, TABLE_SIZE, Point, new_steps, sweep
+from wideqnn._backends.cpu.vector import LANES
+from wideqnn._compile.dense.passes import Pass
+from wideqnn._compile.dense.recipe import DenseRecipe
+from wideqnn._compile.dense.records import VECTOR_BITS
+
+_CHUNKS = 32  # of a pass; fixed, so that sums do not depend on the number of threads
+_NO_ADJOINT = np.empty(0)
+
+
+class LargeRun:
+    """One tile at one point. Threads share each pass if `seconds`, the whole run's time, is not 0."""
+
+    def __init__(
+        self, recipe: DenseRecipe, point: Point, start: tuple[object, ...], seconds: float
+    ) -> None:
+        self._recipe = recipe
+        self._point = point
+        self._start = start  # what `prepare` needs
+        self._vectors = 1 << max(recipe.bits - VECTOR_BITS, 0)
+        self._block_vectors = 1 << (recipe.block_bits - VECTOR_BITS)
+        self._state = threads.scratch("state", self._vectors * LANES)
+        self._adjoint = threads.scratch("adjoint", self._vectors * LANES)
+        self._chunks = min(max(self._vectors // self._block_vectors // 2, 1), _CHUNKS)
+        self._slopes = np.zeros((self._chunks, recipe.differentiated * LANES))
+        self._pass_seconds = seconds / (len(recipe.passes) + 2) / 2
+
+    def value(self) -> float:
+        """The expectation value. The observable's image is left as the adjoint."""
+        recipe = self._recipe
+        self._evolve(len(recipe.gates))
+        given = ((recipe.term_groups, recipe.term_factors), self._point)
+        arrays = (self._state, self._adjoint)
+        if recipe.is_density:
+            self._clear(self._adjoint)
+            qubits = recipe.bits // 2
+            scratch = threads.scratch("gate table", TABLE_SIZE)
+            return float(observe_density(*given, qubits, *arrays, np.empty(1 << qubits), scratch))
+        size = self._block_vectors
+        values = np.empty(self._vectors // size)
+
+        def work(start: int, stop: int) -> None:
+            weights = threads.scratch("weights", size * HALF)
+            scratch = threads.scratch("gate table", TABLE_SIZE)
+            for strip in range(start, stop):
+                observe(
+                    *given, strip * size, (strip + 1) * size, *arrays, weights, 0, False, scratch
+                )
+                values[strip] = scratch[:LANES].sum()
+
+        threads.split(work, len(values), self._pass_seconds)
+        return float(values.sum())
+
+    def probabilities(self) -> Floats:
+        self._evolve(len(self._recipe.gates))
+        parts = self._state[: self._vectors * LANES].reshape(-1, 2, HALF)
+        bits = self._recipe.bits
+        if not self._recipe.is_density:
+            return np.square(parts).sum(axis=1).ravel()[: 1 << bits]
+        diagonal = np.arange(1 << bits // 2) * ((1 << bits // 2) + 1)
+        return np.maximum(parts[diagonal // HALF, 0, diagonal % HALF], 0)
+
+    def derivatives(self, stretches: list[tuple[int, int]]) -> Floats:
+        """After `value`, run the state backward beside the adjoint, over `backward_stretches`."""
+        for index, (start, stop) in enumerate(stretches):
+            if index:
+                self._evolve(stop)
+            self._sweep(start, stop, backward=True)
+        return self._slopes.reshape(self._chunks, -1, LANES).sum(axis=(0, 2))
+
+    def _clear(self, array: Floats) -> None:
+        seconds = self._pass_seconds / 8
+        threads.split(lambda start, stop: clear(array, start, stop), self._vectors, seconds)
+
+    def _evolve(self, stop: int) -> None:
+        self._clear(self._state)
+        prepare(self._recipe.preparations, *self._start, 1, 0, self._state)
+        self._sweep(0, stop, backward=False)
+
+    def _sweep(self, start: int, stop: int, backward: bool) -> None:
+        for each in self._recipe.passes[:: -1 if backward else 1]:
+            if len(gates := self._recipe.gates[max(each.start, start) : min(each.stop, stop)]):
+                self._pass(gates, each, backward)
+
+    def _pass(self, gates: Array, blocks: Pass, backward: bool) -> None:
+        count = 1 << blocks.cosets.bit_count()
+        given = (gates, self._point, blocks.offsets, blocks.cosets)
+        whole = (self._state, self._adjoint)
+        doubles = self._block_vectors * LANES
+
+        def work(start: int, stop: int) -> None:
+            adjoint = threads.scratch("adjoint block", doubles) if backward else _NO_ADJOINT
+            block = (threads.scratch("block", doubles), adjoint)
+            scratch = (threads.scratch("gate table", TABLE_SIZE), new_steps())
+            for chunk in range(start, stop):
+                first = chunk * count // self._chunks
+                last = (chunk + 1) * count // self._chunks
+                sweep(*given, first, last, whole, block, self._slopes[chunk], *scratch)
+
+        threads.split(work, self._chunks, self._pass_seconds)

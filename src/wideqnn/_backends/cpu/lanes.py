@@ -1,0 +1,77 @@
+"""Points in the lanes of vectors: which point each lane has, and the coefficients that it reads."""
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints
+from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
+from wideqnn._jit import hot
+
+_SAME, _CONSECUTIVE, _SCATTERED = range(3)
+
+
+def new_lanes() -> Ints:
+    """Room for `lane_indices`."""
+    return np.empty((4, LANES + 1), np.int64)
+
+
+@hot
+def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints) -> int:
+    """Fill `lanes[source, lane]`: each lane's member, point, input and 0, and in the last
+    column how these run. Return the number of lanes in use."""
+    point = block * width
+    count = min(width, members * inputs - point)
+    member = point // inputs
+    row = point % inputs
+    for lane in range(width):
+        lanes[0, lane] = member
+        lanes[1, lane] = point
+        lanes[2, lane] = row
+        lanes[3, lane] = 0
+        if lane + 1 < count:
+            point = point + 1
+            row = row + 1
+            if row == inputs:
+                member = member + 1
+                row = 0
+    for source in range(4):
+        same = consecutive = True
+        for lane in range(1, count):
+            same &= lanes[source, lane] == lanes[source, 0]
+            consecutive &= lanes[source, lane] == lanes[source, 0] + lane
+        lanes[source, LANES] = _SAME if same else _CONSECUTIVE if consecutive else _SCATTERED
+    return count
+
+
+@hot
+def gather(
+    table: tuple[Floats, int, Ints, Ints],
+    factors: Ints,
+    sources: Ints,
+    lanes: Ints,
+    width: int,
+    tiles: int,
+    rows: Floats,
+) -> None:
+    """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
+    pairs, half, base, extent = table
+    slots = len(sources)
+    for slot in range(slots):
+        source = np.uint64(sources[slot])
+        row = (FIRST_SLOT_ROW + 2 * slot) * LANES
+        if tiles > 1 or lanes[source, LANES] == _SCATTERED:
+            for tile in range(LANES // width):
+                start = base[source] + factors[min(tile, tiles - 1) * slots + slot] * extent[source]
+                for lane in range(width):
+                    place = np.uint64(start + lanes[source, lane])
+                    target = np.uint64(row + tile * width + lane)
+                    rows[target] = pairs[place]
+                    rows[target + np.uint64(LANES)] = pairs[place + np.uint64(half)]
+            continue
+        start = base[source] + factors[slot] * extent[source] + lanes[source, 0]
+        if lanes[source, LANES] == _SAME:
+            store(rows, row, splat(pairs[start]))
+            store(rows, row + LANES, splat(pairs[start + half]))
+        else:
+            store(rows, row, load(pairs, start))
+            store(rows, row + LANES, load(pairs, start + half))

@@ -1,0 +1,114 @@
+"""Whole states of a small circuit, in the standard basis."""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
+from wideqnn._backends.cpu.dense_ends import clear, place_of, prepare
+from wideqnn._backends.cpu.dense_gates import HALF, apply_gates, new_steps
+from wideqnn._backends.cpu.dense_small import (
+    lane_layout,
+    load_coefficients,
+    reduce_lanes,
+    scratch_sizes,
+)
+from wideqnn._backends.cpu.lanes import new_lanes
+from wideqnn._backends.protocol import Batch, Placement, Table
+from wideqnn._compile.dense.basis import StoredBasis
+from wideqnn._compile.dense.recipe import DenseRecipe
+from wideqnn._compile.factors import Factors
+from wideqnn._jit import hot, int64
+
+
+class CpuStates:
+    """For a recipe of one block."""
+
+    def __init__(self, placement: Placement, factors: Factors, basis: StoredBasis) -> None:
+        self._recipe: DenseRecipe = placement.recipe
+        self._tile = (placement.factors[0].astype(np.int32), self._recipe.slots["source"].copy())
+        self._basis = tuple(basis)
+        self._seconds = COSTS.seconds_per_operation * placement.cost
+
+    def run(
+        self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
+    ) -> None:
+        recipe = self._recipe
+        pad, vectors = lane_layout(recipe, batch)
+        sizes = scratch_sizes(recipe, vectors)
+        circuit = (recipe.gates, recipe.preparations)
+        layout = (pad, vectors, recipe.angles, recipe.differentiated)
+        ends = (np.ascontiguousarray(starts), exchanged)
+        given = (circuit, self._tile, tuple(table), tuple(batch), layout, self._basis, ends)
+
+        def work(start: int, stop: int) -> None:
+            scratch = tuple(threads.scratch(name, size) for name, size in sizes.items())
+            _run(*given, derivatives, scratch, (new_lanes(), new_steps()), start, stop)
+
+        seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
+        threads.split(work, -(-batch.points // (1 << pad)), seconds)
+
+
+@hot
+def _run(
+    circuit: tuple[Array, Array],
+    tile: tuple[Ints, Ints],
+    table: tuple[Floats, int, Ints, Ints],
+    batch: tuple[Floats, int, int, int, int],
+    layout: tuple[int, ...],
+    basis: tuple[Ints, Ints, Array],
+    ends: tuple[Array, Array],
+    backward: bool,
+    scratch: tuple[Floats, ...],
+    indices: tuple[Ints, Ints],
+    start: int,
+    stop: int,
+) -> None:
+    gates, preparations = circuit
+    pad, vectors, angles, differentiated = layout
+    at_start, at_end, phases = basis
+    starts, exchanged = ends
+    lanes, steps = indices
+    state, adjoint, rows, slopes, gate_table = scratch
+    buffer, members, inputs, width, height = batch
+    zero = int64(0)
+    for run in range(start, stop):
+        block, lane = divmod(run << pad, width)
+        if run == start or lane == 0:
+            load_coefficients(table, batch, tile[0], tile[1], block, angles, lanes, rows)
+        count = min(1 << pad, members * inputs - (run << pad))
+        point = (rows, lane, pad)
+        clear(state, zero, vectors)
+        prepare(preparations, table, tile, lanes, lane, count, pad, state)
+        for offset in range(count if len(starts) else 0):
+            for index, amplitude in enumerate(starts[lanes[2, lane + offset]]):
+                place = place_of((at_start[index] << pad) + offset)
+                state[place] = amplitude.real
+                state[place + HALF] = amplitude.imag
+        apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)
+        clear(adjoint, zero, vectors if backward else zero)
+        for offset in range(count):
+            amplitudes = exchanged[(run << pad) + offset]
+            for index in range(len(at_end)):
+                place = place_of((at_end[index] << pad) + offset)
+                if backward:
+                    amplitude = amplitudes[index] * phases[index]
+                    adjoint[place] = amplitude.real
+                    adjoint[place + HALF] = amplitude.imag
+                else:
+                    amplitudes[index] = (
+                        complex(state[place], state[place + HALF]) * phases[index].conjugate()
+                    )
+            buffer[block * height * width + lane + offset] = 0.0
+        if backward:
+            clear(slopes, zero, differentiated)
+            apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)
+            reduce_lanes(
+                slopes,
+                differentiated,
+                pad,
+                count,
+                buffer,
+                (block * height + 1) * width + lane,
+                width,
+            )

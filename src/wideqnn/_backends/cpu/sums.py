@@ -1,0 +1,84 @@
+"""Sums of a batch's rows."""
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.costs import SECONDS_PER_ROW
+from wideqnn._backends.cpu.lanes import lane_indices, new_lanes
+from wideqnn._backends.cpu.vector import LANES, load, splat, store, total
+from wideqnn._backends.protocol import Batch, RowSums
+from wideqnn._jit import hot
+
+_STRIP = 64  # targets that are summed at a time, and then written out lane by lane
+_NO_COTANGENT = np.empty((0, 0))
+
+
+class CpuCollector:
+    def __init__(self, sums: RowSums) -> None:
+        self.size = len(sums.targets)
+        self._sums = tuple(sums)
+        self._seconds = SECONDS_PER_ROW * len(sums.rows)
+
+    def collect(
+        self,
+        batch: Batch,
+        out: Floats,
+        scale: float,
+        cotangent: Floats | None = None,
+        per_member: bool = False,
+    ) -> None:
+        weights = _NO_COTANGENT if cotangent is None else cotangent
+        given = (self._sums, tuple(batch), weights, scale, per_member, out)
+
+        def work(start: int, stop: int) -> None:
+            strip = threads.scratch("strip", (_STRIP + weights.shape[1]) * LANES)
+            _collect(*given, strip, new_lanes(), start, stop)
+
+        threads.split(work, self.size, self._seconds * batch.blocks)
+
+
+@hot
+def _collect(
+    sums: tuple[Ints, Ints, Ints, Floats, Ints],
+    batch: tuple[Floats, int, int, int, int],
+    cotangent: Floats,
+    scale: float,
+    per_member: bool,
+    out: Floats,
+    strip: Floats,
+    lanes: Ints,
+    start: int,
+    stop: int,
+) -> None:
+    targets, starts, rows, rates, outputs = sums
+    buffer, members, inputs, width, height = batch
+    weights = strip[_STRIP * LANES :]
+    for block in range((members * inputs + width - 1) // width):
+        count = lane_indices(members, inputs, block, width, lanes)
+        for output in range(cotangent.shape[1]):
+            store(weights, output * LANES, splat(0.0))
+            for lane in range(count):
+                weights[output * LANES + lane] = cotangent[block * width + lane, output]
+        for first in range(start, stop, _STRIP):
+            size = min(_STRIP, stop - first)
+            for index in range(size):
+                result = splat(0.0)
+                for item in range(
+                    np.uint64(starts[first + index]), np.uint64(starts[first + index + 1])
+                ):
+                    row = load(buffer, (block * height + rows[item]) * width)
+                    if cotangent.shape[1]:
+                        row = row * load(weights, outputs[item] * LANES)
+                    result = result + splat(rates[item]) * row
+                store(strip, index * LANES, result * splat(scale))
+            if per_member and lanes[0, 0] == lanes[0, count - 1]:
+                for index in range(size):
+                    out[lanes[0, 0], targets[first + index]] += total(load(strip, index * LANES))
+                continue
+            for lane in range(count):
+                line = out[lanes[0 if per_member else 1, lane]]
+                for index in range(size):
+                    target = np.uint64(targets[np.uint64(first + index)])
+                    value = strip[np.uint64(index * LANES + lane)]
+                    line[target] = line[target] + value if per_member else value

@@ -1,0 +1,63 @@
+"""An NVIDIA GPU as a `Backend`."""
+
+from functools import cache
+
+from wideqnn._arrays import Floats
+from wideqnn._backends.cuda import runtime
+from wideqnn._backends.cuda.costs import gpu_costs
+from wideqnn._backends.cuda.dense import CudaDense
+from wideqnn._backends.cuda.grid import CudaGrid, mirror
+from wideqnn._backends.cuda.pauli import graph_executors
+from wideqnn._backends.cuda.states import CudaStates
+from wideqnn._backends.cuda.sums import CudaCollector
+from wideqnn._backends.cuda.tables import carry_adjoints, fill_angles
+from wideqnn._backends.protocol import Backend, Batch
+
+_MOST_BATCH_DOUBLES = 1 << 28
+
+
+class CudaBackend:
+    """A batch is one block, so its buffer is laid out as [row, point]."""
+
+    name = "cuda"
+    lanes = 1
+    fewest_points = 1024
+
+    def __init__(self) -> None:
+        self.xp = runtime.cupy()
+        self.costs = gpu_costs(runtime.hardware().shared_bytes)
+        self.executors = {
+            "pauli": lambda placements, _: graph_executors(placements),
+            "dense": lambda placements, factors: [CudaDense(each, factors) for each in placements],
+        }
+
+    place = staticmethod(runtime.upload)
+    has_room = staticmethod(runtime.has_room)
+    free_bytes = staticmethod(runtime.free_bytes)
+    fill_angles = staticmethod(fill_angles)
+    carry_adjoints = staticmethod(carry_adjoints)
+    collector = staticmethod(CudaCollector)
+    state_executor = staticmethod(CudaStates)
+    grid_executor = staticmethod(CudaGrid)
+    mirror = staticmethod(mirror)
+
+    def scratch(self, name: str, size: int) -> Floats:
+        return self.xp.empty(size)
+
+    def batch_doubles(self) -> int:
+        return min(_MOST_BATCH_DOUBLES, runtime.free_bytes() // 64)
+
+    def batch(self, members: int, inputs: int, height: int) -> Batch:
+        points = members * inputs
+        return Batch(self.xp.empty(height * points), members, inputs, points, height)
+
+
+def cuda_backend() -> Backend:
+    """It raises an error that says what is missing, if there is no CuPy or no GPU."""
+    runtime.cupy()
+    return _shared_backend()
+
+
+@cache
+def _shared_backend() -> Backend:
+    return CudaBackend()

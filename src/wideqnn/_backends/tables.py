@@ -1,0 +1,86 @@
+"""Tables of factors, filled by any back end."""
+
+import math
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._backends.protocol import Angles, Backend, Table
+from wideqnn._checks import unit_vectors
+from wideqnn._compile.factors import Factors, Source
+
+
+class TableFiller:
+    """Computes a program's factors, each for as few points as it varies over."""
+
+    def __init__(self, factors: Factors, backend: Backend) -> None:
+        place = backend.place
+        self._backend = backend
+        self._bounds = factors.bounds
+        self._constants = place(factors.constants)
+        arrays = (
+            place(factors.rows.astype(np.int64)),
+            place(factors.scales),
+            place(factors.offsets),
+        )
+        self._angles = [
+            Angles(*arrays, *factors.angles_of(source))
+            for source in (Source.WEIGHT, Source.MIXED, Source.INPUT)
+        ]
+        self._encodings = [
+            (first, normalize, *(place(terms[field]) for field in ("node", "scale", "offset")))
+            for first, terms, normalize in factors.encodings
+        ]
+        self._inputs = factors.inputs.moved(place, backend.carry_adjoints)
+        self.mixed = factors.mixed.moved(place, backend.carry_adjoints)
+
+    def fill(
+        self, theta: Floats, X: Floats, partials: Floats | None = None, name: str = "table"
+    ) -> Table:
+        """Every factor for these members and inputs, in the back end's scratch of this name.
+
+        `partials` gets the derivatives that `mixed.pull_back` needs.
+        """
+        bounds = self._bounds
+        fill_angles = self._backend.fill_angles
+        table = self._empty_table(len(theta), len(X), name)
+        if bounds[1] > bounds[0]:
+            fill_angles(self._angles[0], table, Source.WEIGHT, theta.T)
+        if bounds[2] > bounds[1]:
+            values = self.mixed.evaluate(theta, X, partials)
+            fill_angles(self._angles[1], table, Source.MIXED, values)
+        if bounds[3] > bounds[2]:
+            values = self._inputs.evaluate(theta[:1], X)
+            fill_angles(self._angles[2], table, Source.INPUT, values)
+            if self._encodings:
+                self._fill_amplitudes(table, values)
+        return table
+
+    def _empty_table(self, members: int, inputs: int, name: str) -> Table:
+        """It has only the constants, which come first."""
+        bounds = self._bounds
+        lanes = self._backend.lanes
+        extent = (members, members * inputs, inputs, 1)
+        fixed = self._constants.shape[1]
+        base = [0, 0, 0, -bounds[Source.CONSTANT]]
+        half = fixed
+        for source in range(Source.CONSTANT):
+            base[source] = half - bounds[source] * extent[source]
+            half += (bounds[source + 1] - bounds[source]) * extent[source]
+        half += lanes  # the idle lanes of a last, partial block read on into this padding
+        pairs = self._backend.scratch(name, 2 * half)
+        both = pairs[: 2 * half].reshape(2, half)
+        if fixed:
+            both[:, :fixed] = self._constants
+        if lanes > 1:
+            both[:, -lanes:] = math.sqrt(0.5)
+        return Table(pairs, half, np.array(base), np.array(extent))
+
+    def _fill_amplitudes(self, table: Table, values: Floats) -> None:
+        inputs = values.shape[1]
+        both = table.pairs[: 2 * table.half].reshape(2, table.half)
+        for first, normalize, nodes, scales, offsets in self._encodings:
+            parts = values[nodes] * scales[..., None] + offsets[..., None]
+            amplitudes = unit_vectors(parts.reshape(-1, inputs), normalize).reshape(2, -1)
+            start = int(table.base[Source.INPUT]) + first * inputs
+            both[:, start : start + amplitudes.shape[1]] = amplitudes

@@ -1,0 +1,60 @@
+"""One bounded store of compiled shapes, shared by all networks.
+
+Only pure functions of a shape go in. So a network gets the same recipes, and the same bits in its
+results, whatever was planned before it.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from wideqnn._arrays import Array
+
+MOST_BYTES = 1 << 27
+_BYTES_PER_ENTRY = 2000  # of Python objects, beside the arrays
+Compiler = TypeVar("Compiler", bound=Callable[..., Any])
+
+
+class ShapeCache:
+    """When it is full, it drops what has gone unused for longest."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self.nbytes = 0
+
+    def __call__(self, compiler: Compiler) -> Compiler:
+        """Remember `compiler(shape, *options)`. A large result must tell its `nbytes`."""
+
+        @wraps(compiler)
+        def remembered(shape: Array, *options: Hashable) -> Any:
+            key = (compiler, shape.tobytes(), options)
+            with self._lock:
+                if key in self._entries:
+                    self._entries.move_to_end(key)
+                    return self._entries[key][0]
+            result = compiler(shape, *options)
+            self._add(key, result, shape.nbytes + getattr(result, "nbytes", 0) + _BYTES_PER_ENTRY)
+            return result
+
+        return cast(Compiler, remembered)
+
+    def _add(self, key: Hashable, result: Any, size: int) -> None:
+        with self._lock:
+            if size > MOST_BYTES or key in self._entries:
+                return
+            self._entries[key] = (result, size)
+            self.nbytes += size
+            while self.nbytes > MOST_BYTES:
+                _, (_, dropped) = self._entries.popitem(last=False)
+                self.nbytes -= dropped
+
+
+by_shape = ShapeCache()

@@ -1,0 +1,53 @@
+"""The form of a back end's cost table, which is all that the planner knows of the hardware."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class TapeCosts:
+    """What a graph of the Pauli engine costs, beside one operation for each node."""
+
+    twin: float  # for a node that completes a plane rotation, in place of a whole operation
+    segment: float
+    slot: float
+    tile: float
+    longest_short: float = float("inf")  # in nodes
+    long_factor: float = 1.0  # by which a graph that is longer than that is slower
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseCosts:
+    """What a dense state costs, and the blocks in which the back end works on it."""
+
+    # For each amplitude:
+    rotation: float
+    diagonal: float  # a whole group of diagonal rotations
+    channel: float
+    copy: float  # of a block into fast memory and back
+    term_factor: float
+    # Whatever the state's size:
+    gate: float
+    small_gate: float  # on a state of at most `small_bits`, of which several run side by side
+    call: float  # for each pass that is started from Python
+
+    small_bits: int
+    block_bits: int  # a block and its adjoint fit in fast memory
+    run_bits: int  # the low bits that every block holds, so that it is copied in long runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    """One back end's costs. Those not named in seconds count operations.
+
+    An operation is one node of a graph, a·u + b·v, at one point and with its derivative.
+    """
+
+    seconds_per_operation: float
+    tape: TapeCosts
+    dense: DenseCosts
+    # For each amplitude, to read many observables from one state:
+    seconds_per_flip: float
+    seconds_per_output: float
+    # For each pair of rows of an exact kernel:
+    seconds_per_kernel_sum: float
+    seconds_per_kernel_product: float
