@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,9 +16,12 @@ from reference import assert_close, random_case
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
+from wideqnn._files import atomic_write
 
 SAMPLE = Path(__file__).parent / "samples" / "version-1.wqnn"
-THETA, X = np.array([0.4, -0.9, 1.3]), np.array([[0.3, -0.7]])
+KINDS = sorted(SAMPLE.parent.glob("kinds-*.wqnn"))
+THETA = np.array([0.4, -0.9, 1.3])
+X = np.array([[0.3, -0.7]])
 
 
 def again(obj, tmp_path):
@@ -50,17 +54,97 @@ def test_version_one_opens_whole():
     assert stored["copies"].network.infinite_width().num_qubits > 4
 
 
-@pytest.mark.parametrize("name", ["InfiniteWidthClassifier", "QNNRegressor", "MixtureClassifier"])
-def test_an_estimator_predicts_the_same_in_a_new_process(name, tmp_path):
+def assert_gives_its_values(stored):
+    """`tests/samples/make.py` says what the sample holds."""
+    objects = stored["objects"]
+    values = stored["values"]
+    assert_close(wq.Network(objects["circuit"])(stored["theta"], stored["X"]), values["circuit"])
+    assert_close(objects["forecast"].predict(stored["X"] / 2).mean, values["forecast"], 1e-8)
+    for name in ("listed", "noisy", "copies", "mixture"):
+        assert_close(objects[name](objects[name].init(0), stored["X"]), values[name])
+    frame = pd.DataFrame(stored["inside"], columns=["b", "same", "a"])
+    estimators = {name: own for name, own in objects.items() if hasattr(own, "fit")}
+    assert {type(own).__name__ for own in estimators.values()} >= set(wq.estimators.__all__)
+    for name, estimator in estimators.items():
+        rows = stored["inside"] if name == "command" else frame[["a", "b", "same"]]
+        if hasattr(estimator, "classes_"):
+            assert estimator.predict(rows).tolist() == values[f"{name} labels"].tolist()
+            assert_close(estimator.decision_function(rows), values[f"{name} scores"], 1e-8)
+            assert_close(estimator.predict_proba(rows), values[name], 1e-8)
+        else:
+            np.testing.assert_allclose(estimator.predict(rows), values[name], 1e-8, 1e-8)
+
+
+@pytest.mark.parametrize("path", KINDS, ids=lambda path: path.stem)
+def test_every_kind_of_every_version_opens_whole_and_can_be_saved_again(path, tmp_path):
+    stored = wq.load(path)
+    assert_gives_its_values(stored)
+    assert_gives_its_values(again(stored, tmp_path))
+    assert stored["objects"]["command"].table_places_ == [1, 2, 3, 4]
+    assert stored["objects"]["listed"].budget.memory == 1e8
+    assert stored["objects"]["listed"].weight_names == ["u", "v"]
+
+
+def test_version_one_saturates_where_its_file_holds_the_training_rows():
+    stored = wq.load(KINDS[0])
+    training = pd.DataFrame(stored["training"], columns=["b", "same", "a"])
+    far = 5 * (training - training.mean()) + training.mean()
+    clipped = far.clip(training.min(), training.max(), axis=1)
+    for name in ("named", "two targets", "infinite"):
+        assert_close(
+            stored["objects"][name].outputs(far), stored["objects"][name].outputs(clipped), 1e-9
+        )
+
+
+def test_a_forecast_keeps_its_columns(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (9, 2)), columns=["age", "mass"])
+    forecast = wq.Forecast(wq.Network(wq.circuits.brickwork(8, 2, 2)), frame, frame["age"])
+    swapped = frame[["mass", "age"]]
+    assert_close(again(forecast, tmp_path).predict(swapped).mean, forecast.predict(frame).mean)
+
+
+def test_a_channel_on_two_qubits(tmp_path):
+    circuit = wq.circuits.brickwork(2, 1, 2)
+    circuit.kraus([0.9**0.5 * np.eye(4), 0.1**0.5 * np.kron([[0, 1], [1, 0]], np.eye(2))], [0, 1])
+    net = wq.Network(circuit)
+    assert_close(again(net, tmp_path)(THETA[:2], X), net(THETA[:2], X))
+
+
+def test_an_estimator_keeps_its_coding_and_drops_what_is_code(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"size": rng.normal(size=30), "colour": rng.choice(list("rgb"), 30)})
+    model = wq.estimators.QNNClassifier(
+        lambda inputs: wq.circuits.brickwork(8, 2, inputs),
+        input_scale=0.3,
+        optimizer=wq.Adam(0.1, 5),
+        random_state=np.random.RandomState(0),
+        class_weight={0: 1, 1: 2},
+    ).fit(frame, (frame["colour"] == "r") * 1)
+    model.scratch_ = object()  # Only the fields that the class lists are stored.
+    loaded = again(model, tmp_path)
+    new = pd.DataFrame({"colour": ["g", None, "pink"], "size": [np.nan, 40.0, 0.1]})
+    with pytest.warns(wq.DataWarning):
+        assert_close(loaded.predict_proba(new), model.predict_proba(new))
+    assert (loaded.random_state, loaded.class_weight) == (None, {0: 1, 1: 2})
+
+
+def test_estimators_predict_the_same_in_a_new_process(tmp_path):
     rows, y = load_iris(return_X_y=True)
-    model = getattr(wq.estimators, name)(input_scale=0.3).fit(rows[::3], y[::3])
-    wq.save(model, tmp_path / "model")
-    method = "predict" if name.endswith("Regressor") else "predict_proba"
-    code = f"import sys, wideqnn; print(wideqnn.load(sys.argv[1]).{method}({rows[1::20].tolist()}).tolist())"
+    names = ["InfiniteWidthClassifier", "QNNRegressor", "MixtureClassifier"]
+    models = [
+        getattr(wq.estimators, name)(input_scale=0.3).fit(rows[::3], y[::3]) for name in names
+    ]
+    wq.save(models, tmp_path / "model")
+    code = (
+        "import sys, wideqnn; "
+        f"print([getattr(model, 'predict_proba', model.predict)({rows[1::20].tolist()}).tolist() "
+        "for model in wideqnn.load(sys.argv[1])])"
+    )
     printed = subprocess.run(
         [sys.executable, "-c", code, tmp_path / "model"], capture_output=True, check=True
     ).stdout
-    assert_close(json.loads(printed), getattr(model, method)(rows[1::20]), 1e-12)
+    for values, model in zip(json.loads(printed), models, strict=True):
+        assert_close(values, getattr(model, "predict_proba", model.predict)(rows[1::20]), 1e-12)
 
 
 def rewritten(path, change=lambda manifest: None, compression=zipfile.ZIP_STORED, members=()):
@@ -193,3 +277,19 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         wq.save({"theta": 2 * THETA}, tmp_path / "model")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert_close(wq.load(tmp_path / "model")["theta"], THETA)
+
+
+def test_a_save_removes_what_a_killed_one_left_but_not_what_a_live_one_writes(tmp_path):
+    code = (
+        "import os, sys; from wideqnn._files import atomic_write\n"
+        "with atomic_write(sys.argv[1]) as file: os._exit(9)"
+    )
+    path = tmp_path / "model[1]"
+    (tmp_path / "notes.partial").write_text("mine")
+    subprocess.run([sys.executable, "-c", code, path], check=False)
+    assert len(list(tmp_path.iterdir())) == 2
+    with atomic_write(path) as live:
+        wq.save({"theta": THETA}, path)
+        live.write(b"the later one")
+    assert sorted(own.name for own in tmp_path.iterdir()) == ["model[1]", "notes.partial"]
+    assert path.read_bytes() == b"the later one"

@@ -25,9 +25,9 @@ _ENTITY = (
     "row|record|sample|case|subject|patient|participant|respondent|serial|instance|obs|observation|"
     "customer|client|user|passenger|student|employee|order|invoice|account|item|entry|line|sl|sr"
 )
-_COUNTER = "id|index|key|no|nr|num|number|code|codenumber|names?|#"
+_COUNTER = "id|index|key|no|nr|num|number|code|codenumber|#"
 _IDENTIFIER_NAMES = re.compile(
-    rf"({_ENTITY})?({_COUNTER})|{_ENTITY}|sno|unnamed[0-9]+|(index)?level0"
+    rf"({_ENTITY})?({_COUNTER})|{_ENTITY}|sno|rownames?|unnamed[0-9]+|(index)?level0"
 )
 
 

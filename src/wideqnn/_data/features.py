@@ -283,7 +283,7 @@ def _check_labels(labels: list[Any], known: list[Any], needed: list[Any]) -> Non
 
 
 def _name_columns(names: list[Any]) -> str:
-    return f"the column{'s' * (len(names) > 1)} {listed(names)}"
+    return f"column{'s' * (len(names) > 1)} {listed(names)}"
 
 
 def _left_out(columns: list[Column]) -> list[str]:

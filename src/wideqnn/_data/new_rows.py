@@ -37,19 +37,26 @@ def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]
     features = model.features_
     used = [index for index, column in enumerate(features.columns) if column.is_used]
     names = [features.columns[index].name for index in used]
+    inputs = features.circuit_inputs or []
     table = open_table(data, layout.reading, [str(name) for name in names if features.names])
     if table.is_sparse:
         table.add_zero_columns(features.names or ())
     if features.names is not None and table.header is not None:
         columns = [table.find(str(name), by_number=False) for name in names]
+    elif features.is_numeric and _has_any(table, inputs):  # The circuit names its inputs.
+        columns = [table.find(name, by_number=False) for name in inputs]
     else:
         columns = _by_position(table, model, layout)
         columns = [columns[index] for index in used]
     are_numbers = [features.columns[index].kind == "number" for index in used]
     table.settle_decimal(np.compress(are_numbers, columns).tolist())
-    if None in names:  # The model was fitted to an array, but the circuit may name its inputs.
-        names = [table.labels[column] for column in columns]
+    if None in names:  # The model was fitted to an array, so messages name the table's columns.
+        names = [column + 1 for column in columns]
     return typed_frame(table, columns, names, are_numbers), table.notes
+
+
+def _has_any(table: Table, names: list[str]) -> bool:
+    return not set(map(str.casefold, names)).isdisjoint(map(str.casefold, table.header or ()))
 
 
 def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 
 from wideqnn._arrays import Floats, Ints
 
 _SLOPES = (1e-3, 1e3)
-_PRIOR_WEIGHTS = (-1.0, 2.0)
+_PRIOR_WEIGHTS = (-2.0, 2.0)
+_CHANCE_GAIN = 2.0  # Chance alone seldom raises the log-likelihood by more.
+_TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,27 +35,29 @@ class Calibration:
         `shares` is each class's share of all the training rows; the held-out ones may lack a class.
         """
         outputs = _for_each_class(outputs)
-        is_class = classes[:, None] == np.arange(len(shares))
-        weights = np.ones(len(classes)) if weights is None else weights / weights.mean()
-        # Each class that was held out counts as much as it does among all the rows.
-        held = weights @ is_class
-        weights = weights * len(classes) * shares[classes] / np.maximum(held[classes], 1e-300)
-        # One more row of each class is imagined, so that few rows never give certainty
-        # (Platt, "Probabilistic outputs for support vector machines", 1999).
-        doubts = 1 / (len(classes) + 1)
-        wanted = weights[:, None] * ((1 - doubts) * is_class + doubts * shares)
-        log_shares = np.log(np.maximum(shares, 1e-300))
+        wanted, held_count = _weighted_labels(classes, shares, weights)
+        log_shares = np.log(np.maximum(shares, _TINY))
         log_shares -= log_shares.mean()
 
         def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
-            logarithms = log_softmax(point[0] * outputs + point[1] * log_shares, axis=1)
-            excess = weights[:, None] * np.exp(logarithms) - wanted
+            slope, prior_weight = point
+            logarithms = log_softmax(slope * outputs + prior_weight * log_shares, axis=1)
+            excess = wanted.sum(axis=1, keepdims=True) * np.exp(logarithms) - wanted
             gradient = [np.sum(excess * outputs), np.sum(excess * log_shares)]
             return -np.sum(wanted * logarithms), np.array(gradient)
 
-        bounds = [_SLOPES, _PRIOR_WEIGHTS]
-        slope, prior_weight = minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=bounds).x
-        return cls(float(slope), prior_weight * log_shares / slope)
+        def best(*bounds: tuple[float, float]) -> Floats:
+            return minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=bounds).x
+
+        if held_count < 2:  # Nothing tells where classes part, so the network's own choice stands.
+            return cls(float(best(_SLOPES, (0.0, 0.0))[0]), np.zeros(len(shares)))
+        # A few rows of a rare class can line up by chance, so the slope is scaled down by the
+        # probability that the outputs tell anything at all.
+        point = best(_SLOPES, _PRIOR_WEIGHTS)
+        gain = loss_and_gradient(np.array([0.0, 1.0]))[0] - loss_and_gradient(point)[0]
+        slope = max(float(point[0] * expit(2 * (gain - _CHANCE_GAIN))), _SLOPES[0])
+        prior_weight = best((slope, slope), _PRIOR_WEIGHTS)[1]
+        return cls(slope, prior_weight * log_shares / slope)
 
     def scores(self, outputs: Floats) -> Floats:
         """For outputs (…, columns), a score (…, classes) that is largest for the likeliest class."""
@@ -62,6 +66,24 @@ class Calibration:
     def probabilities(self, outputs: Floats) -> Floats:
         """For outputs (…, columns), each class's probability, (…, classes)."""
         return softmax(self.slope * self.scores(outputs), axis=-1)
+
+
+def _weighted_labels(classes: Ints, shares: Floats, weights: Floats | None) -> tuple[Floats, int]:
+    """How much each row counts for each class, (m, classes), and how many classes the rows have.
+
+    Each class gets its share of the total. That of a class with no row is spread over all rows.
+    """
+    count = len(classes)
+    labels = (classes[:, None] == np.arange(len(shares))).astype(float)
+    labels *= 1.0 if weights is None else weights[:, None]
+    is_held = labels.any(axis=0)
+    labels[:, ~is_held] = 1
+    labels *= count * shares / labels.sum(axis=0)
+    # One more row of unknown class is imagined, so that few rows never give certainty
+    # (after Platt, "Probabilistic outputs for support vector machines", 1999).
+    return (count * labels + labels.sum(axis=1, keepdims=True) * shares) / (
+        count + 1
+    ), is_held.sum()
 
 
 def _for_each_class(outputs: Floats) -> Floats:

@@ -25,10 +25,18 @@ def from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
     fitted = dict(fields["fitted"])
     fitted["features_"] = _features(fitted)
     if "classes_" in fitted:
-        fitted["target_"] = Classes(fitted["classes_"])
+        labels = fitted["classes_"]
+        # The command stored whole numbers as floats, and printed them without the point.
+        if (
+            "table_places_" in fitted
+            and labels.dtype.kind == "f"
+            and (np.abs(labels) < 2**53).all()
+        ):
+            labels = labels.astype(int)
+        fitted["target_"] = Classes(labels)
         # Version 1 took the outputs for ±1 plus Gaussian noise of the validated variance.
         slope = 2 / max(fitted["noise_"], _LEAST_NOISE)
-        fitted["calibration_"] = Calibration(slope, np.zeros(len(fitted["classes_"])))
+        fitted["calibration_"] = Calibration(slope, np.zeros(len(labels)))
     else:
         mean = real_array(fitted["target_mean_"], "target_mean_")
         fitted["target_"] = Quantities(mean, real_array(fitted["target_std_"], "target_std_"))
