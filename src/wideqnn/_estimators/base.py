@@ -26,8 +26,7 @@ from wideqnn._estimators.weights import (
 )
 from wideqnn._models.network import Network
 from wideqnn._recipe.limit import HeldOut
-from wideqnn._recipe.problem import Problem
-from wideqnn._recipe.scores import classes_of
+from wideqnn._recipe.problem import Problem, classes_of
 
 _BLOCK_ROWS = 2048  # Predictions are made in blocks, so that their memory does not grow with X.
 

@@ -53,7 +53,7 @@ input_scale : float, optional
     The factor on the standardised features. By default it is 0.5, or 0.7 / √features for the
     default expert.
 optimizer : an optimiser, optional
-    By default it is Adam, stopped where a held-out fifth of the rows fares best.""",
+    By default it is Adam, stopped where held-out rows fare best.""",
     "class_weight": """\
 class_weight : dict or "balanced", optional
     A factor on the loss of each class, by label. "balanced" makes all classes weigh alike. The

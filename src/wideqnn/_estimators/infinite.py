@@ -16,7 +16,7 @@ from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._models.network import Network
 from wideqnn._recipe.inputs import InputMap, circuit_inputs, propose_maps
-from wideqnn._recipe.limit import HeldOut, held_out_by_forecast, search_by_forecast, validated_rows
+from wideqnn._recipe.limit import HeldOut, held_out_outputs, search_by_forecast, validated_rows
 from wideqnn.circuits import brickwork
 
 
@@ -76,7 +76,7 @@ class _InfiniteWidth(Estimator):
         if forecast.rank < len(rows) * forecast.network.num_outputs:
             rows = validated_rows(problem)
             forecast = problem.take(rows)._replace(network=forecast.network).forecast()
-        return held_out_by_forecast(forecast, rows, self.time_, single=False)
+        return HeldOut(rows, held_out_outputs(forecast, self.time_, single=False))
 
     def _gaussian(self, X: Floats) -> Gaussian:
         inputs = circuit_inputs(X, self.input_map_, self.input_scale_)

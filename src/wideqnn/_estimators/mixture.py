@@ -10,16 +10,17 @@ from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import Projector
-from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._data.preparation import CircuitLike
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
 from wideqnn._estimators.docstrings import documented
 from wideqnn._estimators.weights import ClassWeight
+from wideqnn._forecast.stopping import FOLDS
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.model import shapes_of
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import network_outputs
 from wideqnn._recipe.limit import HeldOut
+from wideqnn._recipe.pilot import split_into_folds
 from wideqnn._recipe.problem import Problem
 from wideqnn._training.optimizers import Adam, Optimizer
 from wideqnn._training.record import Run
@@ -30,6 +31,7 @@ _BATCH = 128
 _MOST_STEPS = 1000
 _RECORD_EVERY = 10
 _FEWEST_VALIDATED = 50  # rows, for the held-out fifth to choose when to stop
+_ENOUGH_HELD_OUT = 200  # rows, to calibrate probabilities
 _EXPERT_QUBITS = 6
 _EXPERT_LAYERS = 3
 
@@ -109,17 +111,27 @@ class _Mixture(Estimator):
         return 0.7 / math.sqrt(inputs) if self.circuit is None else 0.5
 
     def _validate(self, problem: Problem, seed: int, stops_early: bool) -> tuple[int, HeldOut]:
-        """Train without a fifth of the rows. Return the best or last step, and the outputs then."""
-        ranks = shuffled_ranks(problem.X, np.random.default_rng(0))
-        is_held = ranks < (ranks.max() + 1) / 5
-        held = problem.take(np.flatnonzero(is_held))
-        kept = held if is_held.all() else problem.take(np.flatnonzero(~is_held))
-        run = self._train(kept, seed, record=held.X)
-        assert run.predictions is not None
-        outputs = np.moveaxis(run.predictions, 0, 2).reshape(len(run.recorded), *held.targets.shape)
-        errors = np.average(np.square(outputs - held.targets).mean(axis=2), 1, held.weights)
-        best = errors.argmin() if stops_early else -1
-        return int(run.recorded[best]), HeldOut(np.flatnonzero(is_held), outputs[best])
+        """Train without a fifth of the rows, and again until enough rows have been held out.
+
+        It returns the best or the last step, and the held-out outputs then.
+        """
+        rows = len(problem.X)
+        folds = min(math.ceil(_ENOUGH_HELD_OUT * FOLDS / rows), FOLDS)
+        folds = folds if self.task == "classification" else 1
+        splits = split_into_folds(problem, rows, folds)
+        recorded = []
+        for kept, held in splits:
+            run = self._train(problem.take(kept), seed, record=problem.X[held])
+            assert run.predictions is not None
+            by_step = np.moveaxis(run.predictions, 0, 2)
+            recorded.append(by_step.reshape(len(run.recorded), len(held), -1))
+        # An optimiser that chooses its own steps leaves only the ends of its runs to compare.
+        outputs = np.hstack([record if stops_early else record[-1:] for record in recorded])
+        held_rows = np.concatenate([held for _, held in splits])
+        held_out = problem.take(held_rows)
+        squares = np.square(outputs - held_out.targets).mean(axis=2)
+        best = int(np.average(squares, axis=1, weights=held_out.weights).argmin())
+        return int(run.recorded[best]), HeldOut(held_rows, outputs[best])
 
     def _train(self, problem: Problem, seed: int, record: Floats | None = None) -> Run:
         y = problem.targets

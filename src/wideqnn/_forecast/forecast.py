@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import in_order, positive_number, real_array, whole_number
+from wideqnn._checks import column_names, in_order, positive_number, real_array, whole_number
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._forecast.factors import Factors, FullFactors, Projection
@@ -120,7 +120,7 @@ class Forecast:
         self.network = model.network if isinstance(model, Copies) else model
         self._function = function = function_of(self.network)
         self._shapes = shapes_of(model)
-        self._columns = list(getattr(X, "columns", ()) if columns is None else columns)
+        self._columns = column_names(X) if columns is None else list(columns)
         self.X = X = self._shapes.read_inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows. A forecast needs at least one training row.")

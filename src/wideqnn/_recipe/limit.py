@@ -39,6 +39,7 @@ class Forecasted(NamedTuple):
     scale: float
     time: float
     error: float
+    mistakes: float
     effort: float
     least_error: float  # at any time, whether or not real training could follow that far
     forecast: Forecast | None
@@ -93,7 +94,10 @@ def judge_by_forecast(
     error = validation.error_at(time) / problem.variance
     least_error = float(validation.errors.min()) / problem.variance
     steps = time / forecast.max_learning_rate
-    return Forecasted(input_map, scale, time, error, steps, least_error, forecast)
+    mistakes = error
+    if problem.has_classes:
+        mistakes = problem.mistakes(held_out_outputs(forecast, time, single=reachable), error)
+    return Forecasted(input_map, scale, time, error, mistakes, steps, least_error, forecast)
 
 
 def search_by_forecast(
@@ -114,12 +118,12 @@ def search_by_forecast(
     return best, search.results
 
 
-def held_out_by_forecast(forecast: Forecast, rows: Ints, time: float, single: bool) -> HeldOut:
+def held_out_outputs(forecast: Forecast, time: float, single: bool) -> Floats:
     """With `single`, the outputs scatter about the mean as those of one network would."""
     mean = forecast.held_out_mean(time)
-    if single:
-        variance = forecast.validation.error_at(time) - np.average(
-            np.square(mean - forecast.y).mean(axis=1), weights=forecast.arguments()["sample_weight"]
-        )
-        mean = np.random.default_rng(0).normal(mean, math.sqrt(max(variance, 0)))
-    return HeldOut(rows, mean)
+    if not single:
+        return mean
+    weights = forecast.arguments()["sample_weight"]
+    squared_bias = np.average(np.square(mean - forecast.y).mean(axis=1), weights=weights)
+    variance = max(forecast.validation.error_at(time) - squared_bias, 0)
+    return np.random.default_rng(0).normal(mean, math.sqrt(variance))

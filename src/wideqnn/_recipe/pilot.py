@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import log_softmax
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._errors import DivergedError
 from wideqnn._forecast.stopping import FOLDS, Validation
 from wideqnn._models.model import function_of
@@ -48,6 +47,7 @@ class Piloted(NamedTuple):
     scale: float
     time: float  # η·t or η·steps, on `rows` rows
     error: float
+    mistakes: float
     effort: float  # the steps to that time
     rows: int
     held_out: HeldOut
@@ -94,7 +94,7 @@ class Pilots:
         affordable_steps = allowed / method.step_seconds(problem, rows)
         folds = int(np.clip(affordable_steps / fewest_steps, 1, FOLDS))
         self._steps = int(np.clip(affordable_steps / folds, fewest_steps, most_steps))
-        self._folds = _split(problem.X, rows, folds)
+        self._folds = split_into_folds(problem, rows, folds)
         self.are_too_costly = self._steps / affordable_steps * allowed > _TOO_COSTLY
 
     def search(self, maps: Sequence[InputMap], starts: Sequence[Place]) -> Piloted:
@@ -130,14 +130,17 @@ class Pilots:
             axis=1,
         )
         held_rows = np.concatenate([held for _, held in self._folds])
-        validation = Validation(times, _errors(outputs, problem.take(held_rows), parts[0].loss))
+        held_out = problem.take(held_rows)
+        validation = Validation(times, _errors(outputs, held_out, parts[0].loss))
         best = int(np.searchsorted(times, validation.earliest_good_time(NEGLIGIBLE_ERROR)))
         steps = float(np.median([record.at(times[[best]])[1] for record in everyone]))
+        error = float(validation.errors[best])
         return Piloted(
             input_map,
             scale,
             float(times[best]),
-            float(validation.errors[best]),
+            error,
+            held_out.mistakes(outputs[best], error),
             steps,
             len(self._folds[0][0]),
             HeldOut(held_rows, outputs[best]),
@@ -194,23 +197,24 @@ class Pilots:
         return _Record(times, counts, outputs, steps >= self._steps)
 
 
-def _split(X: Floats, rows: int, folds: int) -> list[tuple[Ints, Ints]]:
-    """For each fold, about this many rows to train on, and others to hold out."""
-    rng = np.random.default_rng(0)
-    ranks = shuffled_ranks(X, rng)
-    groups = int(ranks.max()) + 1
-    if groups < 2:
-        return [(np.arange(len(X)), np.arange(len(X)))]
+def split_into_folds(problem: Problem, rows: int, folds: int) -> list[tuple[Ints, Ints]]:
+    """For each fold, up to this many rows to train on, and others to hold out."""
+    places = problem.shuffled_places()
+    everything = np.arange(len(places))
     # Rows that the budget keeps from being trained on are held out instead.
-    held_share = max(min(1 - rows / len(X), 1 / folds), 1 / FOLDS)
-    size = math.ceil(min(held_share * groups, groups - 1))
+    share = max(min(1 - rows / len(places), 1 / folds), 1 / FOLDS)
+    fold_of = (places / share + 1e-9).astype(int)
     splits = []
-    for start in range(0, min(folds * size, groups), size):
-        is_held = (start <= ranks) & (ranks < start + size)
-        kept = rng.permutation(np.flatnonzero(~is_held))[:rows]
-        held = rng.permutation(np.flatnonzero(is_held))[:_MOST_HELD_ROWS]
-        splits.append((np.sort(kept), np.sort(held)))
-    return splits
+    for fold in np.unique(fold_of[fold_of < folds]):
+        if (fold_of != fold).any():
+            kept = _evenly(everything[fold_of != fold], places, rows)
+            splits.append((kept, _evenly(everything[fold_of == fold], places, _MOST_HELD_ROWS)))
+    return splits or [(everything, everything)]  # All the rows may be copies of one.
+
+
+def _evenly(rows: Ints, places: Floats, count: int) -> Ints:
+    """At most this many of the rows, with each class's share of them."""
+    return np.sort(rows[np.argsort(places[rows], kind="stable")[:count]])
 
 
 def _errors(outputs: Floats, rows: Problem, loss: LossLike) -> Floats:

@@ -4,20 +4,26 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._errors import UntrainableError
+from wideqnn._data.duplicates import shuffled_ranks
+from wideqnn._errors import InputError, Remedy, TooCostlyError, UnsupportedError, UntrainableError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.copies import Copies
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
 from wideqnn._recipe.inputs import InputMap, circuit_inputs
 
+_KEEP_INPUTS = Remedy(
+    "rescale", "If the features are fit for the circuit as they are, pass {}.", "rescale=False"
+)
 _DRAWS = 128
 _FEWEST_DRAWS = 16
 _DRAWN_ROWS = 16
 _DRAWING_SECONDS = 0.1
 _NEGLIGIBLE_MEAN = 0.3  # in standard deviations
+_SHARPNESSES = np.geomspace(0.5, 16, 11)[:, None, None]
 _KERNEL_ROWS = 200
 _KERNEL_DOUBLES = 1 << 24
 
@@ -67,6 +73,36 @@ class Problem(NamedTuple):
         """A random choice of at most this many, in their order, and the same at every call."""
         return np.sort(np.random.default_rng(0).permutation(len(self.X))[:count])
 
+    def shuffled_places(self) -> Floats:
+        """For each row a random place in [0, 1), to cut folds from. Copies of a row share theirs.
+
+        Each class is spread evenly, so that every stretch has its share of a rare one.
+        """
+        ranks = shuffled_ranks(self.X, np.random.default_rng(0))
+        _, originals = np.unique(ranks, return_index=True)
+        classes = classes_of(self.targets[originals]) if self.has_classes else 0 * originals
+        places = np.empty(len(originals))
+        for label in np.unique(classes):
+            count = np.count_nonzero(classes == label)
+            places[classes == label] = (np.arange(count) + 0.5) / count
+        return np.argsort(np.argsort(places, kind="stable"))[ranks] / len(originals)
+
+    def mistakes(self, outputs: Floats, error: float) -> float:
+        """How bad these held-out outputs (n, columns) are, given their `error` by the loss.
+
+        A line that parts two classes perfectly still has a large squared error. So for classes, half
+        of the measure is the Brier score of the outputs at their best sharpness.
+        """
+        if not self.has_classes:
+            return error
+        if outputs.shape[1] == 1:
+            chances = expit(_SHARPNESSES * outputs)
+        else:
+            chances = softmax(_SHARPNESSES * outputs, axis=2)
+        squares = np.square(2 * chances - 1 - self.targets).mean(axis=2)
+        sharpened = np.average(squares, axis=1, weights=self.weights).min() / self.variance
+        return (error + min(float(sharpened), error)) / 2
+
     def scaled(self, input_map: InputMap | None, scale: float) -> "Problem":
         return self._replace(X=circuit_inputs(self.X, input_map, scale))
 
@@ -75,7 +111,14 @@ class Problem(NamedTuple):
         function = function_of(self.network).changed(is_centered=False)
         if self.X.size:  # A circuit that is undefined for the outermost rows says so now.
             outermost = self.X[[self.X.min(axis=1).argmin(), self.X.max(axis=1).argmax()]]
-            function.values(function.draw(np.random.default_rng(0), 1), outermost)
+            theta = function.draw(np.random.default_rng(0), 1)
+            try:
+                function.values(theta, outermost)
+            except (TooCostlyError, UnsupportedError):
+                raise
+            except InputError as error:
+                span = f"The inputs range from {self.X.min():.3g} to {self.X.max():.3g}."
+                raise InputError(f"{error.problem} {span}", _KEEP_INPUTS) from None
         if for_forecast:
             return self._replace(network=self.network.centered().normalized(self.X))
         return self._replace(network=_normalized_by_draws(self))
@@ -98,6 +141,11 @@ class Problem(NamedTuple):
             largest = max(largest, np.linalg.eigvalsh(jacobian @ jacobian.T)[-1])
         total = len(self.X) if self.weights is None else self.weights.sum()
         return float(np.square(roots).sum() / total / largest)
+
+
+def classes_of(targets: Floats) -> Ints:
+    """The class numbers behind columns of ±1."""
+    return targets.argmax(axis=1) if targets.shape[1] > 1 else (targets[:, 0] > 0).astype(int)
 
 
 def _normalized_by_draws(problem: Problem) -> Network:

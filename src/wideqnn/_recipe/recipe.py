@@ -26,7 +26,7 @@ from wideqnn._recipe.limit import (
     Forecasted,
     HeldOut,
     can_forecast,
-    held_out_by_forecast,
+    held_out_outputs,
     judge_by_forecast,
     search_by_forecast,
     validated_rows,
@@ -223,7 +223,7 @@ def choose_recipe(
 
 def _starts(best: Place, results: dict[Place, Forecasted]) -> list[Place]:
     """The forecast's best place, and its best for each other map."""
-    by_error = sorted(results, key=lambda place: results[place].error, reverse=True)
+    by_error = sorted(results, key=lambda place: results[place].mistakes, reverse=True)
     for_each_map = {place.map_number: place for place in by_error}
     return [best, *(place for number, place in for_each_map.items() if number != best.map_number)]
 
@@ -248,7 +248,7 @@ def _by_forecast(problem: Problem, method: Method, choice: Forecasted) -> Recipe
         _USUAL_LARGE_STEPS,
         choice.error,
         Validation(times, errors / problem.variance),
-        held_out_by_forecast(forecast, rows, choice.time, single=True),
+        HeldOut(rows, held_out_outputs(forecast, choice.time, single=True)),
         verdict=forecast.verdict_at(choice.time),
         made_forecast=forecast if len(rows) == len(problem.X) else None,
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._recipe.problem import Problem
+from wideqnn._arrays import Floats, Ints
+from wideqnn._recipe.problem import Problem, classes_of
 
 MOST_BASELINE_ROWS = 10_000  # A support vector machine takes n² time or more.
 _STANDARD_ERRORS = 2.0  # by which a score must pass the constant's, to count as better
@@ -156,11 +156,6 @@ class Accuracy(Scorer):
         labels = np.arange(self._count)
         confusion = confusion_matrix(self._classes, self._predictions(outputs[0]), labels=labels)
         return ClassScores(float(balanced), float(np.mean(areas)), confusion)
-
-
-def classes_of(targets: Floats) -> Array:
-    """The class numbers behind columns of ±1."""
-    return targets.argmax(axis=1) if targets.shape[1] > 1 else (targets[:, 0] > 0).astype(int)
 
 
 def _majority_of(training: Problem) -> int:

@@ -23,8 +23,8 @@ _MAP_MARGIN_FOR_CLASSES = 0.15  # A closer fit to ±1 need not bring more right 
 
 class Judged(Protocol):
     @property
-    def error(self) -> float:
-        """The held-out error, as a share of the best constant's."""
+    def mistakes(self) -> float:
+        """What is minimised: the held-out `Problem.mistakes`, as a share of a constant's."""
 
     @property
     def effort(self) -> float:
@@ -95,7 +95,7 @@ class Search(Generic[Result]):
                 self._failures[place] = error
 
     def _best(self) -> Place:
-        errors = {place: result.error for place, result in self.results.items()}
+        errors = {place: result.mistakes for place, result in self.results.items()}
         plain = {place: error for place, error in errors.items() if not place.map_number}
         if plain:
             least = min(plain.values())
