@@ -104,6 +104,10 @@ class Executor(Protocol):
         """Fill its tiles' rows of values and, if asked, of derivatives."""
 
 
+# For each engine, a function from all its placements to the executors that run them.
+Executors = Mapping[str, Callable[[Sequence[Placement], Factors], Sequence[Executor]]]
+
+
 class Collector(Protocol):
     """Adds up the `RowSums` that it was made for."""
 
@@ -164,8 +168,7 @@ class Backend(Protocol):
     costs: Costs
     lanes: int  # a batch's points come in multiples of this, where they can
     fewest_points: int  # in a batch that keeps the hardware busy
-    # For each engine, a function from all its placements to the executors that run them.
-    executors: Mapping[str, Callable[[Sequence[Placement], Factors], Sequence[Executor]]]
+    executors: Executors
 
     def place(self, array: Array) -> Array:
         """The array, moved here."""

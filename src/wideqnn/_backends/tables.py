@@ -28,7 +28,7 @@ class TableFiller:
             for source in (Source.WEIGHT, Source.MIXED, Source.INPUT)
         ]
         self._encodings = [
-            (first, normalize, *(place(terms[field]) for field in ("node", "scale", "offset")))
+            (first, normalize, [place(terms[field]) for field in ("node", "scale", "offset")])
             for first, terms, normalize in factors.encodings
         ]
         self._inputs = factors.inputs.moved(place, backend.carry_adjoints)
@@ -79,7 +79,7 @@ class TableFiller:
     def _fill_amplitudes(self, table: Table, values: Floats) -> None:
         inputs = values.shape[1]
         both = table.pairs[: 2 * table.half].reshape(2, table.half)
-        for first, normalize, nodes, scales, offsets in self._encodings:
+        for first, normalize, (nodes, scales, offsets) in self._encodings:
             parts = values[nodes] * scales[..., None] + offsets[..., None]
             amplitudes = unit_vectors(parts.reshape(-1, inputs), normalize).reshape(2, -1)
             start = int(table.base[Source.INPUT]) + first * inputs

@@ -72,7 +72,8 @@ class Evaluator:
     def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
         if self._check is None:
             return self.values_by(self._execute, theta, X, scale)
-        values = self.values_by(self._execute, *map(self.backend.place, (theta, X)), scale)
+        place = self.backend.place
+        values = self.values_by(self._execute, place(theta), place(X), scale)
         if values.size:
             self._check.once(
                 "values",

@@ -1,6 +1,7 @@
 """The CPU as a `Backend`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from wideqnn._backends.cpu.states import CpuStates
 from wideqnn._backends.cpu.sums import CpuCollector
 from wideqnn._backends.cpu.trigonometry import fill_trigonometry
 from wideqnn._backends.cpu.vector import LANES
-from wideqnn._backends.protocol import Angles, Backend, Batch, Table
+from wideqnn._backends.protocol import Angles, Backend, Batch, Executors, Table
 from wideqnn._compile.factors import Source
 from wideqnn._compile.formulas import carry_adjoints
 
@@ -23,13 +24,13 @@ _BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
 
 class CpuBackend:
     name = "cpu"
-    xp = np
+    xp: Any = np
     costs = COSTS
     lanes = LANES
     fewest_points = LANES
 
     def __init__(self) -> None:
-        self.executors = {
+        self.executors: Executors = {
             "pauli": lambda placements, _: [TapeExecutor(placements)],
             "dense": lambda placements, factors: [
                 DenseExecutor(each, factors) for each in placements

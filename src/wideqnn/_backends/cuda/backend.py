@@ -11,7 +11,7 @@ from wideqnn._backends.cuda.pauli import graph_executors
 from wideqnn._backends.cuda.states import CudaStates
 from wideqnn._backends.cuda.sums import CudaCollector
 from wideqnn._backends.cuda.tables import carry_adjoints, fill_angles
-from wideqnn._backends.protocol import Backend, Batch
+from wideqnn._backends.protocol import Backend, Batch, Executors
 
 _MOST_BATCH_DOUBLES = 1 << 28
 
@@ -26,7 +26,7 @@ class CudaBackend:
     def __init__(self) -> None:
         self.xp = runtime.cupy()
         self.costs = gpu_costs(runtime.hardware().shared_bytes)
-        self.executors = {
+        self.executors: Executors = {
             "pauli": lambda placements, _: graph_executors(placements),
             "dense": lambda placements, factors: [CudaDense(each, factors) for each in placements],
         }
