@@ -44,6 +44,7 @@ def kill_at(step, path, **changes):
         ({"optimizer": wq.GradientDescent(0.01, 9, momentum=0.5), "record_weights": True}, 0),
         ({"shots": 50, "theta": THETA[0], "frozen": [1]}, 0),
         ({"X": fresh_rows, "y": None}, 0),
+        ({"optimizer": wq.GaussNewton(1.0), "sample_weight": np.arange(7), "record": X}, 0),
         ({"optimizer": wq.GradientFlow(0.5, steps=10), "record": X}, 1e-7),
         ({"optimizer": wq.GradientFlow(math.inf), "X": X[:1], "y": Y[:1]}, 1e-7),
     ],
@@ -72,8 +73,10 @@ def test_a_resumed_run_equals_an_unbroken_one(changes, tolerance, step, tmp_path
         ({"seed": 1}, "seed"),
         ({"shots": 10}, "shots"),
         ({"record": X}, "record"),
-        ({"y": -Y}, "model, y"),
-        ({"frozen": [0]}, "model, y, loss or frozen"),
+        ({"y": -Y}, "y"),
+        ({"frozen": [0]}, "frozen"),
+        ({"sample_weight": np.arange(7)}, "sample_weight"),
+        ({"loss": lambda f, y: 0.5 * np.sum((f - y) ** 2)}, ".*loss"),
         ({"model": NET.normalized(X)}, "model"),
     ],
 )
@@ -92,6 +95,36 @@ def test_any_other_file_is_refused_and_kept(content, tmp_path):
     with pytest.raises(wq.InputError, match="not a checkpoint"):
         train(checkpoint=path)
     assert path.read_bytes() == content
+
+
+def test_runs_that_start_alike_are_told_apart(tmp_path):
+    """At zero weights, the second weight has no gradient and a gate on it has no effect."""
+
+    def call(extra=False, **options):
+        circuit = wq.Circuit(1, 0, 2)
+        circuit.rx(circuit.weights[0], 0)
+        circuit.rz(circuit.weights[1] * (1 + extra), 0)
+        net, path = wq.Network(circuit, {"X0": 1, "Y0": 1}), tmp_path / "run.npz"
+        options = {"loss": lambda f, y: f.sum()} | options
+        return wq.train(net, None, None, [0, 0], wq.Adam(0.1, 3), checkpoint=path, **options)
+
+    call()
+    for changes, cause in [
+        ({"frozen": [1]}, "frozen"),
+        ({"extra": True}, "model"),
+        ({"loss": lambda f, y: f.sum() + f.sum() ** 3}, "loss"),
+    ]:
+        with pytest.raises(wq.InputError, match=f"another {cause}"):
+            call(**changes)
+    assert call(frozen=[]).status == "finished"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"), [({"seed": 1}, "seed"), ({"y": -Y}, "model, y, loss or frozen")]
+)
+def test_format_version_1_is_told_apart_as_it_was(changes, cause, tmp_path):
+    with pytest.raises(wq.InputError, match=f"another {cause}"):
+        train(checkpoint=shutil.copy(SAMPLE, tmp_path), **changes)
 
 
 def test_format_version_1_resumes(tmp_path):

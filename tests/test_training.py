@@ -8,7 +8,7 @@ import pytest
 from reference import Case, assert_close, differentiate
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp, softmax
 from test_kernels import correlated_ring
 
 import wideqnn as wq
@@ -296,3 +296,28 @@ def test_long_work_shows_progress(capsys, monkeypatch):
 def test_bad_arguments(call, message):
     with pytest.raises(wq.InputError, match=message):
         call(wide(4), wide(4).init(0))
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "time", "derivative"),
+    [
+        ("squared", np.eye(3)[CLASSES], 300, lambda f, y: f - y),
+        ("logistic", np.eye(3)[CLASSES], 30, lambda f, y: expit(f) - y),
+        ("softmax", np.eye(3)[CLASSES], 30, lambda f, y: softmax(f, axis=1) - y),
+        ("value", None, 0.3, lambda f, y: np.ones_like(f)),
+        (lambda f, y: (np.sum(f**4) / 4e6, f**3 / 1e6), None, 1e5, lambda f, y: f**3 / 1e6),
+    ],
+)
+def test_the_flow_meets_its_tolerance_on_held_out_rows(loss, y, time, derivative, monkeypatch):
+    monkeypatch.setattr("wideqnn._training.flow._IMPLICIT_GRADIENTS", -math.inf)
+    model, rows = wq.Copies(wide(4, 2), 3), X / 4
+    theta = model.init(0)
+
+    def velocity(_, weights):
+        return -model.vjp(weights, rows, derivative(model(weights, rows), y))
+
+    exact = solve_ivp(velocity, (0, time), theta, "LSODA", rtol=1e-11, atol=1e-12).y[:, -1]
+    for tolerance in (1e-4, 1e-7):
+        flow = wq.GradientFlow(time, steps=2, tolerance=tolerance)
+        run = wq.train(model, rows, y, theta, flow, loss=loss)
+        assert np.abs(model(run.theta, X_TEST) - model(exact, X_TEST)).max() < 10 * tolerance

@@ -13,7 +13,7 @@ from wideqnn._models.network import Network
 from wideqnn._theory.bounds import bounds
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.optimizers import GradientDescent
-from wideqnn._training.record import Run
+from wideqnn._training.record import Run, job_of
 
 
 class CouplingBound(NamedTuple):
@@ -55,16 +55,18 @@ def coupling_bound(
         raise InputError(
             "The forecast covers gradient flow, and gradient descent without momentum."
         )
-    job = run._job
+    job = job_of(run)
     if (
         getattr(optimizer, "batch_size", None)
         or callable(job.X)
         or job.shots
+        or job.sample_weight is not None
         or job.frozen is not None
         or job.loss != "squared"
     ):
         raise InputError(
-            "The forecast covers the squared loss on all the rows, with no shots and no frozen weights."
+            "The forecast covers the squared loss on all the rows, with no shots, no sample_weight "
+            "and no frozen weights."
         )
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")

@@ -1,25 +1,31 @@
 """A run's state in a file, so that a killed run resumes."""
 
-import hashlib
 import json
-import os
-import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, on_host
+from wideqnn._arrays import Ints, on_host
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 from wideqnn._files import atomic_write
+from wideqnn._training.identity import Identity
 from wideqnn._training.objective import Objective
 from wideqnn._training.record import Recorder
 
-_VERSION = 1
+_VERSION = 2
 _MEMORY = "optimizer "
-_SAME = 1e-9  # another processor rounds otherwise
+
+
+class _Mark(NamedTuple):
+    """What is needed to go on after a step, besides the record."""
+
+    steps: int
+    rng_state: Any
+    waiting: Ints
+    memory: dict[str, Any]
 
 
 class Checkpoint:
@@ -27,51 +33,46 @@ class Checkpoint:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Path,
         seconds: float,
-        settings: dict[str, Any],
-        start: Floats,
+        identity: Identity,
         objective: Objective,
         recorder: Recorder,
         memory: dict[str, Any],
     ) -> None:
-        self._path, self._seconds = Path(path), positive_number(seconds, "checkpoint_seconds")
-        self._objective, self._recorder, self._memory = objective, recorder, memory
-        with np.printoptions(threshold=sys.maxsize, precision=17):
-            texts = {name: repr(value).encode() for name, value in settings.items()}
-        self._settings = {
-            name: hashlib.sha256(text).hexdigest()
-            for name, text in (
-                texts | {"theta": start.tobytes(), "X": objective.rows.X.tobytes()}
-            ).items()
-        }
-        # The model, targets and loss may be any code, so they are known by what they compute.
-        loss, gradient = objective.gradient(start, objective.rows, exact=True)
-        self._probes = {"first loss": loss, "first gradient": gradient[0]}
-        self._marked: tuple[int, Any, Any, dict[str, Any]] | None = None
-        self._due = 0.0  # at once, so that a bad path shows before any work is at stake
-        if self._path.exists():
+        self._path = path
+        self._seconds = positive_number(seconds, "checkpoint_seconds")
+        self._identity = identity
+        self._objective = objective
+        self._recorder = recorder
+        self._memory = memory
+        self._marked: _Mark | None = None
+        self._due = 0.0  # The first write is at once, so that a bad path shows before any work.
+        if path.exists():
             self._resume()
 
     def mark(self) -> None:
         """Note the state between two steps, and write it if that is due."""
-        rng, waiting = self._objective.rng.bit_generator.state, self._objective.waiting
-        self._marked = len(self._recorder.steps), rng, waiting, dict(self._memory)
+        self._marked = _Mark(
+            len(self._recorder.steps),
+            self._objective.rng.bit_generator.state,
+            self._objective.waiting,
+            dict(self._memory),
+        )
         if time.monotonic() >= self._due:
             self.write()
 
     def write(self) -> None:
-        """The last marked state, since an interrupt may have left the next one half made."""
-        if self._marked is None or self._marked[0] != len(self._recorder.steps):
+        """Write the last marked state, since an interrupt may have left the next one half made."""
+        mark = self._marked
+        if mark is None or mark.steps != len(self._recorder.steps):
             return
-        _, rng, waiting, memory = self._marked
-        header = {"version": _VERSION, "settings": self._settings, "rng": rng}
-        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": waiting}
-        arrays |= self._probes | self._recorder.as_arrays()
+        header = {"version": _VERSION, "settings": self._identity.settings, "rng": mark.rng_state}
+        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": mark.waiting}
+        arrays |= self._identity.probes | self._recorder.as_arrays()
+        arrays |= {_MEMORY + name: on_host(array) for name, array in mark.memory.items()}
         with atomic_write(self._path) as file:
-            np.savez(
-                file, **arrays, **{_MEMORY + name: on_host(own) for name, own in memory.items()}
-            )
+            np.savez(file, **arrays)
         self._due = time.monotonic() + self._seconds
 
     def _resume(self) -> None:
@@ -80,34 +81,29 @@ class Checkpoint:
                 arrays = dict(np.load(file, allow_pickle=False))
             header = json.loads(str(arrays["header"]))
             is_newer = header["version"] > _VERSION
-        except Exception as error:  # whatever a damaged file makes a parser raise
-            raise InputError(
-                f"{self._path} is damaged, or is not a checkpoint: {str(error)[:200]}. Choose "
-                "another file."
-            ) from None
+        except Exception as error:  # A damaged file can make a parser raise anything.
+            raise self._damaged(error) from None
         if is_newer:
             raise InputError(f"{self._path} is from a newer wideqnn. Upgrade wideqnn.")
-        changed = [name for name, own in self._settings.items() if header["settings"][name] != own]
-        if not changed and not all(_agree(arrays[name], own) for name, own in self._probes.items()):
-            changed = ["model, y, loss or frozen"]
+        try:
+            changed = self._identity.differences(header, arrays)
+            if not changed:
+                self._objective.rng.bit_generator.state = header["rng"]
+                self._objective.waiting = arrays["waiting"]
+                self._recorder.restore(arrays)
+        except (LookupError, TypeError) as error:
+            raise self._damaged(error) from None
         if changed:
             raise InputError(
                 f"{self._path} belongs to a run with another {' and '.join(changed)}. Choose "
                 "another file."
             )
-        self._objective.rng.bit_generator.state, self._objective.waiting = (
-            header["rng"],
-            arrays["waiting"],
-        )
-        self._recorder.restore(arrays)
-        self._memory.update(
-            {
-                name.removeprefix(_MEMORY): own
-                for name, own in arrays.items()
-                if name.startswith(_MEMORY)
-            }
-        )
+        for name, array in arrays.items():
+            if name.startswith(_MEMORY):
+                self._memory[name.removeprefix(_MEMORY)] = array
 
-
-def _agree(first: Floats, second: Floats) -> bool:
-    return bool(np.abs(first - second).max(initial=0) <= _SAME * np.abs(second).max(initial=0))
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self._path} is damaged, or is not a checkpoint: {str(error)[:200]}. Choose "
+            "another file."
+        )

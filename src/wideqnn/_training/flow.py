@@ -1,50 +1,74 @@
-"""Gradient flow, by SciPy's adaptive solvers."""
+"""Gradient flow to a tolerance, by adaptive solvers."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._budget import Budget
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
+from wideqnn._training.bdf import MOST_ORDER, Point, ShiftedSolver, StiffSolver
 from wideqnn._training.losses import ConvexLoss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer, State
-from wideqnn._training.schedules import read_lengths, read_report_times
+from wideqnn._training.quadratic import Linearisation, Problem, kept_doubles, transposed
+from wideqnn._training.schedules import read_report_times
 
 _EXPLICIT_GRADIENTS = 12  # for each step
-_IMPLICIT_GRADIENTS, _IMPLICIT_JACOBIANS = 1200, 60  # for a whole run, typically
+_IMPLICIT_GRADIENTS = 1200  # for a whole run, typically
+_IMPLICIT_JACOBIANS = 60  # likewise
 _STABILITY_BOUND = 3.0  # step × curvature from which it is stability that limits DOP853's step
 _PATIENCE = 8  # steps between checks for stiffness, which can set in as the weights move
 _MOST_JACOBIAN_DOUBLES = 1 << 26
 _DOUBLINGS = 50  # of the time, on the way to infinity
+_PROBED_ROWS = 8
 
 
 @dataclass(frozen=True)
 class GradientFlow(Optimizer):
-    """dθ/dt = −∇loss up to `time`, which is η·t (Melchor Hernandez et al., 2.32).
+    """The flow dθ/dt = −∇loss, solved to a tolerance (Melchor Hernandez et al., 2.32).
 
-    The run is reported at `steps` equal intervals, or at each time if `time` is a list. With
-    `math.inf` it is reported at doubling times until the loss stops changing. `tolerance` is about
-    the error allowed in the model's values at each of the solver's own steps.
+    It takes any loss. Where an error of a few percent will do, `GaussNewton` is far faster.
+
+    Parameters
+    ----------
+    time : float or sequence of float
+        Where the flow ends. It is the paper's η·t, and equals learning rate × steps of gradient
+        descent. A list gives the times at which to report the run. With `math.inf`, the run is
+        reported at doubling times until the loss stops changing.
+    steps : int
+        For one finite time, the number of equal intervals at which the run is reported.
+    tolerance : float
+        About the error allowed in the model's values at each of the solver's own steps.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> net = wq.Network(wq.circuits.brickwork(50, 2, 1))
+    >>> flow = wq.GradientFlow([0.01, 0.1])
+    >>> wq.train(net, [[0.0], [1.0]], [1.0, -1.0], net.init(seed=0), flow).times
+    array([0.  , 0.01, 0.1 ])
     """
 
-    time: Any
+    time: float | Sequence[float] | Floats
     _: KW_ONLY
     steps: int = 100
     tolerance: float = 1e-9
 
     def __post_init__(self) -> None:
         read_report_times(self.time)
-        whole_number(self.steps, "steps", minimum=1)
+        steps = min(whole_number(self.steps, "steps", minimum=1), 1e200)
+        Budget().check_memory(200.0 * steps, "The reports", "Use fewer steps")
         positive_number(self.tolerance, "tolerance")
 
-    def _times(self, curvature: float) -> Floats:
+    def _report_times(self, curvature: float) -> Floats:
         """Those after the start."""
-        times = read_lengths(self.time, "time")
+        times = read_report_times(self.time)
         if times.ndim:
             return times[times > 0]
         if np.isinf(times):
@@ -53,7 +77,10 @@ class GradientFlow(Optimizer):
 
     @property
     def _last_step(self) -> int | None:
-        return None if np.isinf(self.time).any() else len(self._times(1))
+        return None if np.isinf(self.time).any() else len(self._report_times(1))
+
+    def _ending_at(self, step: int, time: float) -> Optimizer:
+        return replace(self, time=[time])
 
     def _states(
         self,
@@ -70,23 +97,27 @@ class GradientFlow(Optimizer):
         if not done:
             done = [State(0, 0.0, theta, objective.value(theta))]
             yield done[0]
-        curvature = max(float(objective.curvature(theta).max()), 1e-12)
-        first, (begun, since, theta, loss) = done[0].loss, done[-1]
-        if not len(times := self._times(curvature)[begun:]) or memory.get("settled"):
+        curvature = max(float(objective.curvature(theta).max(initial=0)), 1e-12)
+        first_loss = done[0].loss
+        last_done, since, theta, loss = done[-1]
+        times = self._report_times(curvature)[last_done:]
+        if not len(times) or memory.get("settled"):
             return
         path = _Path(objective, theta, times[-1] - since, curvature, self.tolerance)
-        for step, time in enumerate(times.tolist(), start=begun + 1):
+        is_endless = self._last_step is None
+        for step, time in enumerate(times.tolist(), start=last_done + 1):
             moved = path.at(time - since)
-            before, loss = loss, objective.value(moved)
-            limit = self.tolerance**2 * np.abs(first) + 1e-14 * np.abs(loss)
-            memory["settled"] = self._last_step is None and (np.abs(before - loss) <= limit).all()
+            loss_before = loss
+            loss = objective.value(moved)
+            limit = self.tolerance**2 * np.abs(first_loss) + 1e-14 * np.abs(loss)
+            memory["settled"] = is_endless and (np.abs(loss_before - loss) <= limit).all()
             yield State(step, time, moved, loss)
             if memory["settled"]:
                 return
 
 
 class _Path:
-    """Starts with an explicit solver, and changes to an implicit one if the flow turns stiff.
+    """It starts with an explicit solver, and changes to an implicit one if the flow turns stiff.
 
     It integrates the move from the start, which in a wide network is tiny beside theta.
     """
@@ -96,21 +127,34 @@ class _Path:
     ) -> None:
         from scipy.integrate import DOP853
 
-        self._objective, self._theta, self._end, self._steps = objective, theta, end, 0
-        self._accuracy = {
-            "rtol": tolerance,
-            "atol": tolerance / math.sqrt(theta.shape[1] * max(curvature, 1) + 1),
-        }
-        self._solver: Any = DOP853(self._velocity, 0.0, np.zeros(theta.size), end, **self._accuracy)
+        self._objective = objective
+        self._theta = theta
+        self._end = end
+        self._steps = 0
+        self._rtol = max(tolerance, 1e-13)  # SciPy's solver warns of a smaller one.
+        # A value's error is its gradient times the weights' error. A flat loss hides that gradient.
+        amplification = max(curvature, self._squared_gradient(), 1)
+        self._atol = tolerance / math.sqrt(theta.shape[1] * amplification + 1)
+        start = np.zeros(theta.size)
+        self._solver: Any = DOP853(
+            self._velocity, 0.0, start, end, rtol=self._rtol, atol=self._atol
+        )
         self._curve: Any = None
-        values = objective.rows.offset.size
-        self._may_change = theta.size * values <= _MOST_JACOBIAN_DOUBLES
-        side = min(values, theta.shape[1])
-        jacobian = theta.size * values * (8e-9 + 6e-11 * side) + 2e-10 * len(theta) * side**3
-        extra = _IMPLICIT_JACOBIANS * jacobian / objective.gradient_seconds(len(theta))
-        self._break_even = (
-            _IMPLICIT_GRADIENTS + extra
-        ) / _EXPLICIT_GRADIENTS  # in steps still to go
+        size = theta.size * objective.rows.offset.size
+        self._may_change = isinstance(objective.loss, ConvexLoss) and size <= min(
+            _MOST_JACOBIAN_DOUBLES, kept_doubles(objective.function)
+        )
+        self._history: deque[Point] = deque(maxlen=(MOST_ORDER + 2) * self._may_change)
+
+    def _squared_gradient(self) -> float:
+        """The largest ‖∇f‖² of the first member on a few rows."""
+        X = self._objective.rows.X
+        function = self._objective.function.for_members(slice(1))
+        size = function.num_outputs * function.num_weights
+        if not len(self._theta) or size * _PROBED_ROWS > kept_doubles(function):
+            return 0.0
+        jacobian = function.jacobian(self._theta[:1], X[:: -(-len(X) // _PROBED_ROWS)])[1]
+        return float(np.square(jacobian).sum(axis=3).max())
 
     def at(self, time: float) -> Floats:
         """The weights at a time that is no earlier than the last one asked for."""
@@ -121,7 +165,9 @@ class _Path:
                 raise InputError(
                     f"Gradient flow failed at time {self._solver.t:.3g}: {failure} Raise the tolerance."
                 )
-            self._steps, self._curve = self._steps + 1, None
+            self._history.append(Point(self._solver.t, self._solver.y))
+            self._steps += 1
+            self._curve = None
         if time == self._solver.t:
             return self._weights(self._solver.y)
         self._curve = self._curve or self._solver.dense_output()
@@ -133,65 +179,43 @@ class _Path:
     def _velocity(self, _: float, move: Floats) -> Floats:
         return -self._objective.gradient(self._weights(move), self._objective.rows)[1].ravel()
 
+    def _break_even_steps(self) -> float:
+        """The number of explicit steps that cost as much as finishing with the implicit solver."""
+        members, weights = self._theta.shape
+        values = self._objective.rows.offset.size
+        side = min(values, weights)
+        jacobian_seconds = members * (weights * values * (8e-9 + 6e-11 * side) + 2e-10 * side**3)
+        extra = _IMPLICIT_JACOBIANS * jacobian_seconds / self._objective.gradient_seconds(members)
+        return (_IMPLICIT_GRADIENTS + extra) / _EXPLICIT_GRADIENTS
+
     def _change_if_stiff(self) -> None:
-        from scipy.integrate import BDF
-        from scipy.sparse import csc_array
+        step = self._solver.step_size
+        if self._end - self._solver.t < self._break_even_steps() * step:
+            return
+        curvature = self._objective.curvature(self._weights(self._solver.y)).max()
+        if step * curvature >= _STABILITY_BOUND:
+            self._may_change = False
+            self._solver = StiffSolver(
+                self._velocity, self._linearise, self._history, self._end, self._rtol, self._atol
+            )
 
-        time, move, step = self._solver.t, self._solver.y, self._solver.step_size
-        if self._end - time < self._break_even * step:
-            return
-        if step * self._objective.curvature(self._weights(move)).max() < _STABILITY_BOUND:
-            return
-        self._may_change = False
-        if (factor := _factor(self._objective, self._weights(move))) is None:
-            return
-        nothing = csc_array((move.size, move.size))
-        self._solver = solver = BDF(
-            self._velocity, time, move, self._end, jac=nothing, **self._accuracy
+    def _linearise(self, move: Floats) -> ShiftedSolver:
+        """The Jacobian of the velocity is taken as −AᵀA, the Gauss-Newton matrix of each member."""
+        problem = Problem.of(self._objective, self._objective.rows)
+        theta = self._weights(move)
+        factor = Linearisation(problem, theta, problem.values(theta)).whole()
+        is_wide = factor.shape[1] <= factor.shape[2]
+        eigenvalues, vectors = np.linalg.eigh(
+            factor @ transposed(factor) if is_wide else transposed(factor) @ factor
         )
-        solver.D[2:] = 0  # SciPy reads these rows before it sets them, and stray bits can warn
-        # BDF would factor a P × P matrix. It gets one of low rank instead, through its own hooks.
-        solver.J, solver.I = _LowRank(factor), 1.0
-        solver.jac = lambda _, move: _LowRank(_factor(self._objective, self._weights(move)))
-        solver.lu, solver.solve_lu = (lambda matrix: matrix), _LowRank.solve
-
-
-def _factor(objective: Objective, theta: Floats) -> Floats | None:
-    if not isinstance(objective.loss, ConvexLoss):
-        return None
-    rows = objective.rows
-    f, jacobian = objective.function.jacobian(theta, rows.X)
-    weighted = objective.loss.hessian_root(f + rows.offset).times(jacobian)
-    if rows.weights is not None:
-        weighted *= np.sqrt(rows.weights)[..., None]
-    weighted = weighted.reshape(len(theta), -1, theta.shape[1])
-    return weighted if objective.frozen is None else weighted * ~objective.frozen
-
-
-class _LowRank:
-    """−AᵀA for each member, in the one form that BDF asks of a Jacobian J: solving with 1 − c·J."""
-
-    __array_ufunc__ = None  # so that NumPy's scalars defer to __rmul__
-
-    def __init__(self, factor: Any) -> None:
-        """AᵀA = RᵀR, where the rows R are orthogonal and their squared lengths the eigenvalues."""
-        transposed, is_wide = factor.transpose(0, 2, 1), factor.shape[1] <= factor.shape[2]
-        values, vectors = np.linalg.eigh(factor @ transposed if is_wide else transposed @ factor)
-        self._eigenvalues, self._step, axes = (
-            np.maximum(values, 0)[..., None],
-            0.0,
-            vectors.transpose(0, 2, 1),
+        eigenvalues = np.maximum(eigenvalues, 0)[..., None]
+        # AᵀA = RᵀR, where the rows of R are orthogonal and their squared lengths the eigenvalues.
+        rows = (
+            transposed(vectors) @ factor if is_wide else np.sqrt(eigenvalues) * transposed(vectors)
         )
-        self._rows = axes @ factor if is_wide else np.sqrt(self._eigenvalues) * axes
 
-    def __rmul__(self, step: float) -> "_LowRank":
-        self._step = step
-        return self
+        def solve(shift: float, right: Floats) -> Floats:
+            along = rows @ right.reshape(len(rows), -1, 1) / (shift + eigenvalues)
+            return (right - (transposed(along) @ rows).ravel()) / shift
 
-    def __rsub__(self, _: float) -> "_LowRank":
-        return self
-
-    def solve(self, right: Floats) -> Floats:
-        along = self._rows @ right.reshape(len(self._rows), -1, 1)
-        damped = along * (self._step / (1 + self._step * self._eigenvalues))
-        return right - (damped.transpose(0, 2, 1) @ self._rows).ravel()
+        return solve

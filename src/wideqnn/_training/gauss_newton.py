@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class GaussNewton(Optimizer):
     time: float | Sequence[float] | Floats
     _: KW_ONLY
     tolerance: float = 0.2
-    max_steps: int = field(default=1000, repr=False)
+    max_steps: int = 1000
 
     def __post_init__(self) -> None:
         read_report_times(self.time)
@@ -79,6 +79,9 @@ class GaussNewton(Optimizer):
     def _last_step(self) -> int | None:
         times = read_report_times(self.time)
         return int(np.count_nonzero(times)) if times.ndim else None
+
+    def _ending_at(self, step: int, time: float) -> Optimizer:
+        return replace(self, time=time)
 
     def _states(
         self,
@@ -127,18 +130,13 @@ def _separate_copies(function: Function, loss: Loss) -> CopiesFunction | None:
 
 
 def _problem_of(objective: Objective, members: int) -> Problem:
-    function = objective.function
-    assert isinstance(objective.loss, ConvexLoss)
-    rows = objective.placed_rows
-    rows = rows._replace(offset=rows.offset[None])
-    trainable = None if objective.frozen is None else 1.0 * ~objective.frozen[None]
-    if copies := _separate_copies(function, objective.loss):
-        function = copies.network
-        y = copies.by_copy(rows.y.repeat(members // len(rows.y), axis=0))
-        rows = rows._replace(y=y, offset=rows.offset[..., :1])
-        trainable = None if trainable is None else copies.split(trainable.repeat(members, axis=0))
-    trainable = None if trainable is None else objective.placed(trainable)
-    return Problem(function, objective.loss, rows, trainable)
+    problem = Problem.of(objective, objective.placed_rows)
+    if (copies := _separate_copies(problem.function, problem.loss)) is None:
+        return problem
+    _, loss, rows, trainable = problem
+    y = copies.by_copy(rows.y.repeat(members // len(rows.y), axis=0))
+    trainable = None if trainable is None else copies.split(trainable.repeat(members, axis=0))
+    return Problem(copies.network, loss, rows._replace(y=y, offset=rows.offset[..., :1]), trainable)
 
 
 def _norms(vectors: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,10 +11,12 @@ import numpy as np
 
 from wideqnn._arrays import Bools, Floats, on_host
 from wideqnn._backends.cpu.threads import serial_blas
-from wideqnn._errors import DivergedError, InputError, UnfinishedWarning
+from wideqnn._errors import DivergedError, InputError, UnfinishedWarning, UnsupportedError
 from wideqnn._models.model import Model, function_of
+from wideqnn._models.shapes import Shapes
 from wideqnn._progress import task
 from wideqnn._training.checkpoint import Checkpoint
+from wideqnn._training.identity import Identity
 from wideqnn._training.losses import read_loss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import (
@@ -21,17 +24,19 @@ from wideqnn._training.optimizers import (
     Optimizer,
     State,
     Unfinished,
+    ending_at,
     last_step_of,
     states_of,
 )
-from wideqnn._training.record import Recorder, Recording, Run
+from wideqnn._training.record import Recorder, Recording, Run, Status
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """What decides a run, as `train` has checked and copied it."""
 
     model: Model
+    shapes: Shapes  # the model's, with the column names of X
     X: Any
     y: Any
     start: Floats  # (S, P)
@@ -45,71 +50,101 @@ class Job:
     guard: bool
     recording: Recording
 
-    def run(
-        self,
-        callback: Callable[[State], Any] | None = None,
-        checkpoint: tuple[Path, float] | None = None,
-    ) -> Run:
-        recorder, members = Recorder(self.model, self.recording), len(self.start)
-        objective = Objective(
+    def objective(self) -> Objective:
+        return Objective(
             function_of(self.model),
             self.X,
             self.y,
-            None if self.single else members,
-            read_loss(self.loss, function_of(self.model).shapes),
+            None if self.single else len(self.start),
+            read_loss(self.loss, self.shapes),
+            shapes=self.shapes,
             sample_weight=self.sample_weight,
             frozen=self.frozen,
             shots=self.shots,
             rng=np.random.default_rng(self.seed),
         )
+
+    def run(
+        self,
+        callback: Callable[[State], Any] | None = None,
+        checkpoint: tuple[Path, float] | None = None,
+    ) -> Run:
+        objective = self.objective()
+        recording = self.recording
+        if recording.X is not None:  # Only now are the column names of fresh rows known.
+            recording = recording._replace(X=objective.shapes.read_inputs(recording.X, "record"))
+        recorder = Recorder(function_of(self.model), recording)
         memory: dict[str, Any] = {}
         saved = None
         if checkpoint:
-            settings = {name: getattr(self, name) for name in ("optimizer", "shots", "seed")}
-            settings["record"] = recorder.settings
-            saved = Checkpoint(*checkpoint, settings, self.start, objective, recorder, memory)
+            identity = Identity(objective, self.optimizer, self.start, self.seed, recording)
+            saved = Checkpoint(*checkpoint, identity, objective, recorder, memory)
         done = recorder.steps.copy()
-        status, failure, length = "finished", None, last_step_of(self.optimizer)
+        last_step = last_step_of(self.optimizer)
+        status: Status = "finished"
         try:
             with task("Training") as report, serial_blas():
-                for state in states_of(
-                    self.optimizer, objective, self.start, self.guard, done, memory
-                ):
+                states = states_of(self.optimizer, objective, self.start, self.guard, done, memory)
+                for state in states:
                     recorder.add(state)
                     if saved:
                         saved.mark()
-                    report(state.step / (length or state.step + 10))
+                    report(state.step / (last_step or state.step + 10))
                     if callback and callback(self._as_seen(state)):
                         status = "stopped"
                         break
         except Diverged as diverged:
             if not recorder.steps:
                 raise InputError("The loss is not finite at the initial weights.") from None
-            status, failure = "diverged", diverged
+            message, learning_rate = diverged.args
+            raise DivergedError(
+                message, learning_rate, self._result(recorder, "diverged")
+            ) from None
         except Unfinished as reason:
             status = "unfinished"
             message = f"Training stopped short, at the time {recorder.steps[-1].time:.3g}. {reason}"
-            warnings.warn(message, UnfinishedWarning, stacklevel=3)
         except KeyboardInterrupt:
             if not recorder.steps:
                 raise
             status = "interrupted"
             message = f"Training was interrupted after step {recorder.steps[-1].step}."
-            warnings.warn(message, stacklevel=3)
-        if saved and not failure:
+        if saved:
             saved.write()
-        record = recorder.result(self.start, self.single)
-        run = Run(*record, status, self.model, self.optimizer, _X=objective.rows.X, _job=self)
-        if failure:
-            raise DivergedError(failure.args[0], failure.args[1], run)
-        return run
+        if status in ("unfinished", "interrupted"):
+            category = UnfinishedWarning if status == "unfinished" else UserWarning
+            warnings.warn(message, category, stacklevel=3)
+        return self._result(recorder, status)
 
-    def repeat(self, model: Model, steps: int) -> Run:
-        """The same training without noise, for another model."""
-        job = replace(self, model=model, shots=None, guard=False, recording=Recording())
-        return job.run(lambda state: state.step == steps)
+    def repeat(self, model: Model, run: Run) -> Run:
+        """The same training as far as that run got, without noise, for another model."""
+        optimizer = ending_at(self.optimizer, len(run.times) - 1, float(run.times[-1]))
+        return replace(
+            self, model=model, optimizer=optimizer, shots=None, guard=False, recording=Recording()
+        ).run()
+
+    def _result(self, recorder: Recorder, status: Status) -> Run:
+        arrays = recorder.result(self.start, self.single)
+        return Run(**arrays, status=status, model=self.model, optimizer=self.optimizer, _job=self)
 
     def _as_seen(self, state: State) -> State:
         theta = on_host(state.theta)[0 if self.single else slice(None)]
         theta.flags.writeable = False
         return state._replace(theta=theta, loss=state.loss[0] if self.single else state.loss)
+
+    def without_local_code(self) -> "Job":
+        """The job without those of the user's functions that cannot be pickled, such as lambdas."""
+        job = self
+        for name in ("X", "loss"):
+            if callable(code := getattr(self, name)):
+                try:
+                    pickle.dumps(code)
+                except (pickle.PicklingError, AttributeError, TypeError):
+                    job = replace(job, **{name: _lost_function})  # type: ignore[arg-type]
+        return job
+
+
+def _lost_function(*_: Any) -> None:
+    raise UnsupportedError(
+        "This run was pickled or copied without its function for the loss or the rows, which was "
+        "a lambda or a local function. Define that function at the top level of a module."
+    )

@@ -9,6 +9,7 @@ from wideqnn._arrays import Bools, Floats, Ints, moved_like, on_host
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._models.function import Function
+from wideqnn._models.shapes import Shapes
 from wideqnn._training.losses import Loss
 
 _POWER_STEPS = 12
@@ -47,6 +48,7 @@ class Objective:
         members: int | None,
         loss: Loss,
         *,
+        shapes: Shapes,
         sample_weight: Floats | None,
         frozen: Bools | None,
         shots: int | None,
@@ -60,9 +62,15 @@ class Objective:
         self._whole_function = function
         self._members = members
         self._draw_rows = X if callable(X) else None
-        self.rows = self._read(*X(rng)) if callable(X) else self._read(X, y)
+        first_X, first_y = X(rng) if callable(X) else (X, y)
+        self.shapes = shapes.named_like(first_X)
+        self.rows = self._read(first_X, first_y)
         if sample_weight is not None:
             self.rows = self.rows._replace(weights=sample_weight[:, None])
+
+    @property
+    def draws_rows(self) -> bool:
+        return self._draw_rows is not None
 
     @property
     def is_fixed(self) -> bool:
@@ -82,7 +90,7 @@ class Objective:
         return Rows(self.placed(rows.X), self.placed(rows.y), self.placed(rows.offset), weights)
 
     def _read(self, X: Any, y: Any) -> Rows:
-        shapes = self._whole_function.shapes
+        shapes = self.shapes
         X = shapes.read_inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows, so there is nothing to train on.")

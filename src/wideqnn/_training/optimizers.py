@@ -3,7 +3,7 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ class Optimizer(ABC):
     def _last_step(self) -> int | None:
         """The last step's number, if it is known."""
 
+    def _ending_at(self, step: int, time: float) -> "Optimizer":
+        """The optimiser that ends where a run of this one got to. This suits one that has `steps`."""
+        return replace(self, steps=step)  # type: ignore[type-var]
+
     @abstractmethod
     def _states(
         self,
@@ -56,6 +60,11 @@ class Optimizer(ABC):
 def last_step_of(optimizer: Optimizer) -> int | None:
     """The last step's number, if it is known in advance."""
     return optimizer._last_step
+
+
+def ending_at(optimizer: Optimizer, step: int, time: float) -> Optimizer:
+    """See `Optimizer._ending_at`."""
+    return optimizer._ending_at(step, time)
 
 
 def states_of(

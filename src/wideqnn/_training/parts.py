@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._cluster import as_finished
-from wideqnn._errors import InputError
-from wideqnn._models.model import shapes_of
+from wideqnn._errors import InputError, TooCostlyError
 from wideqnn._progress import task
 from wideqnn._training.job import Job
 from wideqnn._training.record import Run
@@ -17,7 +16,7 @@ _BY_MEMBER = ("theta", "initial_theta", "loss", "predictions", "weights")
 
 
 def train_in_parts(job: Job, client: Any) -> Run:
-    y_by_member = not callable(job.loss) and np.ndim(job.y) > len(shapes_of(job.model).of_values(0))
+    y_by_member = not callable(job.loss) and np.ndim(job.y) > len(job.shapes.of_values(0))
     if y_by_member and len(job.y) != len(job.start):
         raise InputError(f"y has shape {np.shape(job.y)}, but theta has {len(job.start)} members.")
     calls = {}
@@ -30,6 +29,8 @@ def train_in_parts(job: Job, client: Any) -> Run:
     runs = {}
     with task("Training") as report:
         for index, run in as_finished(calls, client):
+            if run.status == "unfinished":
+                raise TooCostlyError("A part of the ensemble ran out of steps. Raise max_steps.")
             runs[index] = run.completed()
             report(len(runs) / len(calls))
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, namespace
+from wideqnn._arrays import Floats, Ints, moved_like, namespace
 from wideqnn._backends.cpu.products import inner_products
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._training.losses import ConvexLoss, HessianRoot
-from wideqnn._training.objective import Rows
+from wideqnn._training.objective import Objective, Rows
 
 _MOST_KEPT_DOUBLES = 1 << 29  # of the Jacobian, whatever the budget
 _BLOCK_DOUBLES = 1 << 24  # in a block of a Jacobian that is not kept
@@ -31,6 +31,15 @@ class Problem(NamedTuple):
     loss: ConvexLoss
     rows: Rows  # The offset may differ between members here: it is (S or 1, rows, C).
     trainable: Floats | None  # (S or 1, P), zero for a frozen weight and else one
+
+    @classmethod
+    def of(cls, objective: Objective, rows: Rows) -> "Problem":
+        """The objective's problem on the host or on the device, wherever these rows are."""
+        assert isinstance(objective.loss, ConvexLoss)
+        frozen = objective.frozen
+        trainable = None if frozen is None else moved_like(rows.X, 1.0 * ~frozen[None])
+        rows = rows._replace(offset=rows.offset[None])
+        return cls(objective.function, objective.loss, rows, trainable)
 
     def for_members(self, members: Ints) -> "Problem":
         def chosen(array: Floats) -> Floats:
@@ -98,6 +107,10 @@ class Linearisation:
         """u for these values, with R held fixed, (S, rows·C)."""
         derivative = self._problem.loss.derivative(values, self._problem.rows.y)
         return (self._row_scale * derivative / self._plain_root.diagonal).reshape(len(values), -1)
+
+    def whole(self) -> Floats:
+        """A, (S, rows·C, P)."""
+        return self._block(slice(None)) if self._kept is None else self._kept
 
     def pull_back(self, residual: Floats) -> Floats:
         """Aᵀu, (S, P)."""

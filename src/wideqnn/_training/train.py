@@ -5,99 +5,151 @@ import sys
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Bools, Floats
-from wideqnn._checks import random_generator, real_array, whole_number
+from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
 from wideqnn._errors import InputError
 from wideqnn._models.model import Model, shapes_of
 from wideqnn._progress import is_shown, show_progress
 from wideqnn._training.job import Job
+from wideqnn._training.losses import LossFunction, LossName
 from wideqnn._training.optimizers import Optimizer, State, last_step_of
 from wideqnn._training.parts import train_in_parts
 from wideqnn._training.record import Recording, Run
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+FreshRows = Callable[[np.random.Generator], tuple[ArrayLike, ArrayLike | None]]
+
 
 def train(
     model: Model,
-    X: Any,
-    y: Any,
-    theta: Any,
+    X: ArrayLike | FreshRows | None,
+    y: ArrayLike | None,
+    theta: ArrayLike,
     optimizer: Optimizer,
     *,
-    loss: Any = None,
-    sample_weight: Any = None,
-    frozen: Any = None,
+    loss: LossName | LossFunction | None = None,
+    sample_weight: ArrayLike | None = None,
+    frozen: ArrayLike | slice | None = None,
     shots: int | None = None,
-    seed: Any = None,
-    record: Any = None,
+    seed: Seed = None,
+    record: ArrayLike | None = None,
     record_weights: bool = False,
     record_every: int = 1,
-    callback: Callable[[State], Any] | None = None,
+    callback: Callable[[State], object] | None = None,
     progress: bool | None = None,
     guard: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 60.0,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> Run:
-    """Train one model, theta (P,), or an ensemble, theta (S, P). theta itself is left unchanged.
-
-    loss: "squared" (½‖f − y‖², the default), "logistic", "softmax", or "value", which minimises
-        the values and is the default when y is None. Or a function of one model's values and y
-        that returns the loss, or (loss, derivative). All are sums over rows.
-    X: may be a function that takes a NumPy generator and returns fresh (X, y) for each step.
-    frozen: the weights to hold still, as indices, a slice or a mask.
-    shots: estimate values from shots, and gradients by the parameter-shift rule.
-    seed: for mini-batches, fresh rows and shots. By default it is fresh, or 0 with a checkpoint.
-    record: rows on which to record predictions, at every `record_every`-th step and the last.
-    callback: gets a `State` at the start and after each step; a true result stops the run.
-    progress: show a bar on long runs. By default, if standard error is a terminal.
-    guard: raise `DivergedError`, which carries the run and a stable rate, if the loss diverges.
-    checkpoint: a file that is written every `checkpoint_seconds` and at the end. The same call
-        resumes from it, and a different one is refused.
-    client: a Dask client, on whose cluster an ensemble is trained in parts.
+    """Train one model, or an ensemble of them.
 
     Ctrl-C ends the run with a warning, and returns it as far as it got.
+
+    Parameters
+    ----------
+    model : Model
+        A `Network`, `Copies`, `Mixture` or linearised model.
+    X : array_like of shape (n, d), callable or None
+        The training rows, or a function that takes a NumPy generator and returns fresh (X, y) for
+        each step. It may be None if the model has no inputs.
+    y : array_like of shape (n,), or None
+        The targets. They are shaped like one model's values, or like the ensemble's to give each
+        member its own.
+    theta : array_like of shape (P,) or (S, P)
+        The initial weights. They are left unchanged.
+    optimizer : Optimizer
+        Such as `GaussNewton`, `GradientFlow`, `GradientDescent` or `Adam`.
+    loss : {"squared", "logistic", "softmax", "value"} or callable, optional
+        Every loss is a sum over rows. The default is "squared", ½‖f − y‖², or, if y is None,
+        "value", which minimises the values themselves. A function takes one model's values and y,
+        and returns the loss, or (loss, derivative), which is faster.
+    sample_weight : array_like of shape (n,), optional
+        Each row's loss is multiplied by its weight. It needs fixed rows and a named loss.
+    frozen : indices, slice or boolean mask, optional
+        The weights to hold still.
+    shots : int, optional
+        Estimate the values from this many shots, and gradients by the parameter-shift rule.
+    seed : int or numpy.random.Generator, optional
+        For mini-batches, fresh rows and shots. By default it is fresh, or 0 with a checkpoint.
+    record : array_like of shape (n2, d), optional
+        Rows on which to record predictions along the way.
+    record_weights : bool
+        Whether to record the weights along the way.
+    record_every : int
+        Records are made at each multiple of this many steps, and at the last step.
+    callback : callable, optional
+        It gets a `State` at the start and after each step. A true result stops the run.
+    progress : bool, optional
+        Whether to show a bar on long runs. By default it shows if standard error is a terminal.
+    guard : bool
+        Whether to raise `DivergedError` if the loss diverges. It carries the run and a stable rate.
+    checkpoint : path, optional
+        A file that keeps the run. The same call resumes from it, and a different one is refused.
+    checkpoint_seconds : float
+        The time between writes of that file. It is also written at the end.
+    client : distributed.Client, optional
+        An ensemble is then trained in parts on its Dask cluster.
+
+    Returns
+    -------
+    Run
+        The trained weights, the losses along the way, and the records.
+
+    Examples
+    --------
+    >>> import numpy as np, wideqnn as wq
+    >>> X = np.linspace(-1, 1, 20)[:, None]
+    >>> net = wq.Network(wq.circuits.brickwork(100, 4, 1)).normalized(X)
+    >>> run = wq.train(net, X, X[:, 0] ** 2, net.init(seed=0), wq.Adam(0.01, steps=100))
+    >>> run.theta.shape, bool(run.loss[-1] < run.loss[0] / 100)
+    ((400,), True)
     """
     if not isinstance(model, Model) or not isinstance(optimizer, Optimizer):
         raise InputError(
-            "The call is train(model, X, y, theta, optimizer), with wq.GradientDescent, wq.Adam or "
-            f"wq.GradientFlow; it got a {type(model).__name__} and a {type(optimizer).__name__}."
+            "The call is train(model, X, y, theta, optimizer), with an optimiser such as wq.Adam or "
+            f"wq.GaussNewton; it got a {type(model).__name__} and a {type(optimizer).__name__}."
         )
     start, single = shapes_of(model).read_weights(theta)
     generator = random_generator(0 if seed is None and checkpoint is not None else seed)
-    recording = Recording(
-        None if record is None else shapes_of(model).read_inputs(record, "record").copy(),
-        record_weights,
-        whole_number(record_every, "record_every", minimum=1),
-    )
-    X = X if callable(X) else shapes_of(model).read_inputs(X).copy()
+    run_seed = int(generator.integers(1 << 62))
+    shapes = shapes_of(model).named_like(X)
+    rows = X if callable(X) else shapes.read_inputs(X).copy()
     job = Job(
-        model,
-        X,
-        deepcopy(y),
-        start.copy(),
-        single,
-        optimizer,
-        loss or ("value" if y is None and not callable(X) else "squared"),
-        _read_sample_weight(sample_weight, X, loss),
-        _frozen_mask(frozen, model.num_weights),
-        None if shots is None else whole_number(shots, "shots", 1),
-        int(generator.integers(1 << 62)),
-        guard,
-        recording,
+        model=model,
+        shapes=shapes,
+        X=rows,
+        y=deepcopy(y),
+        start=start.copy(),
+        single=single,
+        optimizer=optimizer,
+        loss=loss or ("value" if y is None and not callable(X) else "squared"),
+        sample_weight=_read_sample_weight(sample_weight, rows, loss),
+        frozen=_read_frozen(frozen, model.num_weights),
+        shots=None if shots is None else read_shots(shots),
+        seed=run_seed,
+        guard=guard,
+        recording=Recording(
+            deepcopy(record),
+            bool(record_weights),
+            whole_number(record_every, "record_every", minimum=1),
+        ),
     )
     with show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress):
         if client is None:
-            return job.run(
-                callback, None if checkpoint is None else (Path(checkpoint), checkpoint_seconds)
-            )
+            file = None if checkpoint is None else (Path(checkpoint), checkpoint_seconds)
+            return job.run(callback, file)
         if single or callback or checkpoint or last_step_of(optimizer) is None:
             raise InputError(
                 "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
-                "callback or checkpoint."
+                "callback or checkpoint. GaussNewton needs its time as a list."
             )
         return train_in_parts(job, client)
 
@@ -118,7 +170,7 @@ def _read_sample_weight(sample_weight: Any, X: Any, loss: Any) -> Floats | None:
     return weights.copy()
 
 
-def _frozen_mask(frozen: Any, weights: int) -> Bools | None:
+def _read_frozen(frozen: Any, weights: int) -> Bools | None:
     if frozen is None:
         return None
     mask = np.zeros(weights, bool)
