@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris
 from test_kernels import correlated_ring
 
 import wideqnn as wq
+from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._models.network_function import NetworkFunction
 
 X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
@@ -148,3 +149,52 @@ def test_the_spread_of_the_loss_matches_samples():
         axis=(1, 2)
     )
     assert forecast.loss_std(0.05) == pytest.approx(losses.std(), rel=0.03)
+
+
+def test_the_advised_input_scale_helps_real_training():
+    def real_error(rows):
+        net = ring(100).normalized(rows)
+        time = wq.Forecast(net, rows[:60], Y[:60]).best_time
+        run = wq.train(net, rows[:60], Y[:60], net.init(0), wq.GaussNewton(time))
+        return np.mean((net(run.theta, rows[60:]) - Y[60:]) ** 2)
+
+    finding = wq.diagnose(ring(100), 16 * X[:60], Y[:60])["input scale"]
+    assert real_error(finding.value * 16 * X) < real_error(16 * X) / 4
+
+
+def test_a_scale_that_only_the_limit_could_use_is_not_advised():
+    rows = 0.56 * np.random.default_rng(0).normal(size=(100, 40))
+    net, y = ring(200, 2, 40), rows[:, 0] / 0.56
+    assert wq.Forecast(net.normalized(rows), rows / 16, y).validation.errors.min() < 0.05
+    diagnosis = wq.diagnose(net, rows, y)
+    assert diagnosis["input scale"].value > 0.3
+    assert "Feed only x[0]" in diagnosis["reach"].remedy
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended", "remedy"),
+    [
+        (
+            lambda c, x, q, k: c.rx(x[(q + k) % 2], q),
+            lambda c, x, q, k: c.rx(x[(q + k) % 2] + 1, q),
+            "Add a constant",
+        ),
+        (
+            lambda c, x, q, _: c.ry(x[0] + x[1], q),
+            lambda c, x, q, _: (c.ry(x[0], q), c.rx(x[1] + 1, q)),
+            "a gate of its own",
+        ),
+        (
+            lambda c, x, q, _: c.ry(x[0], q),
+            lambda c, x, q, _: (c.ry(x[0], q), c.rx(x[1] + 1, q)),
+            "Give each a gate",
+        ),
+    ],
+)
+def test_the_remedies_for_blind_circuits_work(broken, mended, remedy):
+    before, after = (
+        [found for found in input_findings(built(encode), X, np.arange(80)) if found.fired]
+        for encode in (broken, mended)
+    )
+    assert remedy in before[0].remedy
+    assert after == []

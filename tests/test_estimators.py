@@ -1,11 +1,14 @@
 import pickle
 
+import numpy as np
 import pytest
 from reference import assert_close
+from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import wideqnn as wq
@@ -85,3 +88,33 @@ def test_a_users_circuit_in_a_searched_pipeline(family):
         *load_wine(return_X_y=True)
     )
     assert search.best_params_ == {f"{name}__input_scale": 0.4}
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [InfiniteWidthClassifier(qubits=64), QNNClassifier(qubits=64), MixtureClassifier(**SHORT)],
+)
+def test_class_weights_find_a_rare_class_and_equal_sample_weights(estimator):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 2))
+    y = np.where(X[:, 0] + rng.normal(size=600) > 1.9, "rare", "common")
+    estimator = clone(estimator).set_params(input_scale=0.3)
+    plain, balanced = (
+        clone(estimator).set_params(class_weight=weights).fit(X[:120], y[:120]).predict(X[120:])
+        for weights in (None, "balanced")
+    )
+    is_rare = y[120:] == "rare"
+    assert np.mean(balanced[is_rare] == "rare") > 0.25 + np.mean(plain[is_rare] == "rare")
+    by_rows = estimator.fit(X[:120], y[:120], compute_sample_weight("balanced", y[:120]))
+    assert np.array_equal(by_rows.predict(X[120:]), balanced)
+    with pytest.raises(wq.InputError, match="'Rare', which is not a class"):
+        estimator.set_params(class_weight={"Rare": 3}).fit(X, y)
+
+
+@pytest.mark.parametrize("family", [InfiniteWidthRegressor, QNNRegressor, MixtureRegressor])
+def test_rows_of_little_weight_are_not_learned(family):
+    X = np.random.default_rng(0).normal(size=(60, 1))
+    is_wrong = np.arange(60) % 2 == 0
+    options = SHORT if family is MixtureRegressor else SMALL
+    y, weights = np.where(is_wrong, -X[:, 0], X[:, 0]), np.where(is_wrong, 1e-3, 1.0)
+    assert family(**options).fit(X, y, weights).score(X[~is_wrong], y[~is_wrong]) > 0.9

@@ -1,14 +1,19 @@
 """The forecast against a matrix exponential, explicit steps, and real training."""
 
 import math
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from reference import assert_close
 from scipy.linalg import expm
 from test_kernels import correlated_ring
 
 import wideqnn as wq
+from wideqnn._forecast.verdict import Check
 
 RNG = np.random.default_rng(0)
 X, X_TEST = RNG.normal(size=(7, 2)), RNG.normal(size=(4, 2))
@@ -177,3 +182,106 @@ def test_copies_are_independent_networks_side_by_side():
         copies.loss_and_gradient(theta, X, y)[1], np.einsum("snc,sncp->sp", values - y, expected)
     )
     assert_close(copies.gradient_variance(X)[:, 1, 3:6], net.gradient_variance(X))
+
+
+def test_idle_qubits_count_for_nothing():
+    def verdict(qubits):
+        circuit = wq.Circuit(qubits, 2, 8)
+        for layer, weights in enumerate(circuit.weights.reshape(4, 2)):
+            (circuit.rx if layer % 2 else circuit.ry)(2 * weights + circuit.inputs, [0, 1])
+            circuit.cz(0, 1)
+        return wq.Forecast(wq.Network(circuit).centered().normalized(X), X, X[:, 0]).verdict
+
+    assert not verdict(127)
+    assert verdict(127).checks[0].value == pytest.approx(verdict(2).checks[0].value)
+
+
+def test_the_count_of_terms_is_that_of_independent_qubits():
+    circuit = wq.Circuit(200, 2, 200)
+    circuit.ry(circuit.weights + circuit.inputs[np.arange(200) % 2], range(200))
+    assert 130 < wq.Forecast(wq.Network(circuit), X, X[:, 0]).verdict.checks[0].value < 300
+
+
+def test_the_few_angles_that_learn_are_not_hidden_by_the_many():
+    rows = 0.4 * np.random.default_rng(0).normal(size=(100, 30))
+    y = rows[:, 0] / 0.4
+    net = wq.Network(wq.circuits.brickwork(300, 2, 30)).normalized(rows)
+    forecast = wq.Forecast(net, rows, y)
+    assert [check.name for check in forecast.verdict.checks if not check.passed] == ["move"]
+    # Early on, the real network follows the forecast, and its angles move as far as predicted.
+    time = 3 * forecast.max_learning_rate
+    run = wq.train(net, rows, y, net.init(0, size=4), wq.GaussNewton(time))
+    angles = 2 * (run.theta - run.initial_theta)
+    real = np.sqrt(np.sum(angles**4) / np.sum(angles**2))
+    assert forecast.angle_move(time) == pytest.approx(real, rel=0.25)
+    assert real > 2.5 * angles.std()
+
+
+def test_real_training_outranks_the_rules_in_both_directions():
+    def verdict(*results):
+        return wq.Verdict(tuple(Check(name, passed, 0.0, name) for name, passed in results))
+
+    assert verdict(("trial", True), ("cones", False)).trusted
+    assert verdict(("trial", False), ("cones", True)).reasons == ("trial",)
+    assert not verdict(("small trial", True), ("move", False))
+
+
+def test_a_narrow_network_is_distrusted_without_sampling_its_kernels(monkeypatch):
+    circuit = wq.Circuit(2, 2, 2)
+    circuit.ry(circuit.weights * circuit.inputs, [0, 1])
+    monkeypatch.setattr("wideqnn._kernels.sampled.SampledMoments.kernels", None)
+    assert not wq.Forecast(wq.Network(circuit, init=wq.Uniform(0, 1)), X, X[:, 0]).verdict
+
+
+def test_a_prediction_pickles_with_its_covariance():
+    g = Linear("copies").forecast.predict(X_TEST, time=0.1)
+    assert_close(pickle.loads(pickle.dumps(g)).covariance, g.covariance)
+
+
+@pytest.mark.parametrize("rank", [None, 6])
+def test_many_rows_are_predicted_within_a_small_budget(rank):
+    rows = np.random.default_rng(1).normal(size=(9000, 2))
+    circuit = wq.circuits.brickwork(8, 2, 2)
+    small, large = (
+        wq.Forecast(wq.Network(circuit, budget=budget), X, X[:, 0], rank=rank).predict(rows, 0.1)
+        for budget in (wq.Budget(memory=1e6), None)
+    )
+    for name in ("mean", "std", "kernel_error"):
+        assert_close(getattr(small, name), getattr(large, name))
+
+
+def test_columns_are_matched_by_name_in_every_call_and_after_saving(tmp_path):
+    frame = pd.DataFrame(X, columns=["age", "mass"])
+    net = wq.Network(wq.circuits.brickwork(8, 2, 2))
+    wq.save(wq.Forecast(net, frame, X[:, 0]), tmp_path / "forecast")
+    forecast, swapped, theta = wq.load(tmp_path / "forecast"), frame[["mass", "age"]], net.init(0)
+    assert_close(forecast.predict(swapped, 0.1).mean, forecast.predict(X, 0.1).mean)
+    assert_close(forecast.follow(theta, swapped, 0.1), forecast.follow(theta, X, 0.1))
+    assert_close(forecast.influence(swapped, 0.1), forecast.influence(X, 0.1))
+    with pytest.raises(wq.InputError, match="only in part"):
+        forecast.predict(frame.rename(columns={"age": "Age"}))
+
+
+@given(st.sampled_from(list(MODELS)), st.lists(st.integers(1, 3), min_size=7, max_size=7))
+def test_a_weight_counts_as_repeating_the_row(name, counts):
+    model, rows = MODELS[name]()
+    counts = counts[: len(rows)]
+    y = np.random.default_rng(0).normal(size=model.mean(rows).shape)
+    weighted = wq.Forecast(model, rows, y, sample_weight=counts)
+    repeated = wq.Forecast(model, rows.repeat(counts, axis=0), y.repeat(counts, axis=0))
+    assert_close(weighted.predict(X_TEST, 0.3).mean, repeated.predict(X_TEST, 0.3).mean, 1e-8)
+    assert_close(weighted.predict(X_TEST, 0.3).std, repeated.predict(X_TEST, 0.3).std, 1e-7)
+    assert_close(weighted.loss(0.3), repeated.loss(0.3), 1e-8)
+    theta = model.init(0)
+    assert_close(weighted.follow(theta, X_TEST, 0.3), repeated.follow(theta, X_TEST, 0.3), 1e-8)
+
+
+def test_held_out_means_come_from_forecasts_without_the_row():
+    linear = Linear("with a mean")
+    rows, y, weights = linear.X[:5], linear.y[:5], np.arange(1.0, 6)
+    forecast = wq.Forecast(linear.model, rows, y, sample_weight=weights)
+    time = forecast.validation.times[30]
+    for row, mean in enumerate(forecast.held_out_mean(time)):
+        kept = np.arange(5) != row
+        without = wq.Forecast(linear.model, rows[kept], y[kept], sample_weight=weights[kept])
+        assert_close(mean, without.predict(rows[[row]], time).mean[0])

@@ -137,6 +137,7 @@ def assess(
         random_state=seed,
     )
     fitting = begin_fit(estimator, rows, labels, None)
+    estimator.circuit = fitting.problem.network  # A function might not pickle.
     test = fitting.prepared.rows(X_test, y_test)
     warn_of(test.notes)
     if not len(test.X):

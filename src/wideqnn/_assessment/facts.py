@@ -97,7 +97,7 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
     rate = _plain_rate(recipe, answer)
     limit = recipe.forecast.max_learning_rate if has_forecast else 2 * rate
     time = final_time(optimizer)
-    steps = getattr(optimizer, "steps", None)
+    steps = None if isinstance(optimizer, GaussNewton) else getattr(optimizer, "steps", None)
     if steps is not None:
         rate = getattr(optimizer, "learning_rate", math.nan)
         rate = math.nan if callable(rate) else rate  # A schedule has no one rate.
@@ -147,11 +147,11 @@ def _input_facts(recipe: Recipe, estimator: Estimator) -> Facts:
     names = estimator.features_.input_names
     if names is not None and sorted(names) == sorted(recipe.network.input_names):
         names = recipe.network.input_names  # The inputs are then in the circuit's order.
-    read = [index if names is None else names[index] for index in input_map.columns.tolist()]
+    labels = names or list(range(len(input_map.columns)))
     return {
         "decorrelated": input_map.mixing is not None,
-        "selected_features": input_map.selected and sorted(set(read)),
-        "input_columns": read,
+        "selected_features": input_map.selected and [labels[k] for k in input_map.selected],
+        "input_columns": [labels[k] for k in input_map.columns],
     }
 
 

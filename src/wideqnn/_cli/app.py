@@ -187,3 +187,6 @@ def main() -> None:
     except InputError as error:
         print(error.worded({"memory": "--memory GB", "rescale": "--no-rescale"}), file=sys.stderr)
         sys.exit(2)
+    except MemoryError:  # Budgets limit each array, and cannot see the process's total.
+        print("The memory ran out. Use fewer qubits, layers or rows.", file=sys.stderr)
+        sys.exit(2)

@@ -322,7 +322,7 @@ def begin_fit(
     if isinstance(estimator, Classifier):
         assert isinstance(prepared.target, Classes)
         weights = with_class_weights(weights, estimator.class_weight, prepared.target, train.y)
-    network = prepared.network or estimator._default_network(train.X.shape[1])
+    network = prepared.network or estimator._default_network(train.X.shape[1])  # noqa: SLF001
     if estimator.device != "cpu":  # A network that is on the GPU already stays there.
         network = network.on(estimator.device)
     estimator.features_ = prepared.features

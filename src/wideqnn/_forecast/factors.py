@@ -70,11 +70,6 @@ class FullFactors(Factors):
         sampling: Sampling,
     ) -> None:
         size = len(residual)
-        network.budget.check_memory(
-            8.0 * _MATRICES * size**2,
-            f"A forecast of full rank from {len(X):,} rows",
-            "Use fewer rows",
-        )
         kernels = network.kernels(X, None, method, sampling._replace(parts=True))
         self._network = network
         self._X = X
@@ -89,6 +84,14 @@ class FullFactors(Factors):
         del kernels, weights  # The eigendecomposition needs the room.
         self.spectrum = Spectrum(self._ntk)
         self.modes = self.spectrum.vectors.T @ self._residual
+
+    @staticmethod
+    def check_memory(network: NetworkFunction, rows: int) -> None:
+        network.budget.check_memory(
+            8.0 * _MATRICES * (rows * network.num_outputs) ** 2,
+            f"A forecast of full rank from {rows:,} rows",
+            "Use fewer rows",
+        )
 
     @cached_property
     def mode_covariance(self) -> Floats:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,7 +32,7 @@ from wideqnn._models.copies import Copies
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 from wideqnn._progress import task
-from wideqnn._training.schedules import Schedule, describe_rate, read_schedule
+from wideqnn._training.schedules import Schedule, Spectrum, describe_rate, read_schedule
 
 MOST_FULL_RANK = 3000
 LOW_RANK = 2000
@@ -135,28 +135,22 @@ class Forecast:
             self._root_weights = np.sqrt(self._weights).repeat(function.num_outputs)
         self._options = {"method": method, "rtol": rtol, "seed": seed, "rank": rank}
         self._method = method
-        sampling = read_sampling(rtol, seed)
-        self._mean = function.mean(X, method, sampling).value.reshape(size, 1)
-
-        is_exact = method != "sample" and function.has_exact_kernels
+        self._sampling = read_sampling(rtol, seed)
+        self._is_exact = method != "sample" and function.has_exact_kernels
+        if method not in get_args(AveragingMethod):
+            raise InputError(f'method must be "auto", "exact" or "sample", not {method!r:.80}.')
         if rank is None:
-            rank = LOW_RANK if size > MOST_FULL_RANK and is_exact else size
+            rank = LOW_RANK if size > MOST_FULL_RANK and self._is_exact else size
         self.rank = min(whole_number(rank, "rank", minimum=1), size)
-        training = (function, X, self._targets - self._mean, self._root_weights)
-        self._factors: Factors
         if self.rank == size:
-            self._factors = FullFactors(*training, method, sampling)
-        elif is_exact:
-            self._factors = LowRankFactors(*training, self.rank, sampling)
-        else:
+            FullFactors.check_memory(function, len(X))
+        elif not self._is_exact:
             raise UnsupportedError(
                 "A low rank needs exact kernels. Leave rank out, and use fewer rows."
             )
-        self._spectrum = self._factors.spectrum
-        if not self._spectrum.largest > 0:
-            raise UntrainableError(
-                "No weight changes the network on these rows, so it cannot be trained."
-            )
+        # Sampled kernels are slow, and wait for their first use: a verdict may not need them.
+        if self._is_exact or method == "exact":
+            _ = self._factors
         self._last_rows: _TestRows | None = None
         self._moves: dict[float, float] = {}
 
@@ -207,22 +201,25 @@ class Forecast:
     @cached_property
     def verdict(self) -> Verdict:
         """Whether the limit holds for this network up to `best_time`, and why."""
-        return self.verdict_at(self.best_time)
+        return self.verdict_at(None)
 
-    def verdict_at(self, time: float) -> Verdict:
+    def verdict_at(self, time: float | None) -> Verdict:
         """Judge whether the limit holds for this network up to some training time.
 
         Parameters
         ----------
-        time : float
-            The training time η·t.
+        time : float or None
+            The training time η·t. None stands for `best_time`.
 
         Returns
         -------
         Verdict
-            The rules of thumb, without any real training.
+            The rules of thumb, without any real training. If the network is too narrow and its
+            kernels would have to be sampled, that is the only check.
         """
-        return Verdict((*self._checks_of_the_start, check_move(self.angle_move(time))))
+        if not (self._terms_check.passed or self._is_exact):
+            return Verdict((self._terms_check,))
+        return Verdict((self._terms_check, self._mean_check, check_move(self.angle_move(time))))
 
     def angle_move(self, time: float | None = None) -> float:
         """How far the angles that do the learning move, if the kernel stays frozen.
@@ -464,6 +461,28 @@ class Forecast:
     def _read_inputs(self, X: ArrayLike | None) -> Floats:
         return self._shapes.read_inputs(in_order(X, self._columns))
 
+    @cached_property
+    def _mean(self) -> Floats:
+        return self._function.mean(self.X, self._method, self._sampling).value.reshape(-1, 1)
+
+    @cached_property
+    def _factors(self) -> Factors:
+        training = (self._function, self.X, self._targets - self._mean, self._root_weights)
+        factors: Factors
+        if self.rank == len(self._targets):
+            factors = FullFactors(*training, self._method, self._sampling)
+        else:
+            factors = LowRankFactors(*training, self.rank, self._sampling)
+        if not factors.spectrum.largest > 0:
+            raise UntrainableError(
+                "No weight changes the network on these rows, so it cannot be trained."
+            )
+        return factors
+
+    @property
+    def _spectrum(self) -> Spectrum:
+        return self._factors.spectrum
+
     def _full_factors(self) -> FullFactors:
         if not isinstance(self._factors, FullFactors):
             raise UnsupportedError(
@@ -472,12 +491,15 @@ class Forecast:
         return self._factors
 
     @cached_property
-    def _checks_of_the_start(self) -> tuple[Check, Check]:
-        terms = check_terms(independent_terms(self._function, self.X))
+    def _terms_check(self) -> Check:
+        return check_terms(independent_terms(self._function, self.X))
+
+    @cached_property
+    def _mean_check(self) -> Check:
         if not self._mean.any():
-            return terms, check_mean(self._mean, np.ones(1))
+            return check_mean(self._mean, np.ones(1))
         variance = self._function.variance(self.X, self._method, self._factors.sampling)
-        return terms, check_mean(self._mean, variance.value)
+        return check_mean(self._mean, variance.value)
 
     @cached_property
     def _mode_variances(self) -> Floats:

@@ -83,10 +83,13 @@ class Pilots:
         self._seconds = 0.0
         self._candidates = 0
         allowed = _SECONDS / _USUAL_CANDIDATES
-        fewest_steps = _LARGE_STEPS[0] if method.takes_large_steps else _FEWEST_SMALL_STEPS
-        most_steps = _LARGE_STEPS[1] if method.takes_large_steps else method.max_steps
-        fewest_steps = method.given_steps or min(fewest_steps, method.max_steps)
-        most_steps = method.given_steps or min(most_steps, method.max_steps)
+        fewest_steps, most_steps = _FEWEST_SMALL_STEPS, method.max_steps
+        if method.takes_large_steps:
+            # The steps to a time vary between seeds, so the real training needs some to spare.
+            fewest_steps = _LARGE_STEPS[0]
+            most_steps = min(_LARGE_STEPS[1], math.ceil(method.max_steps / 3))
+        fewest_steps = method.given_steps or min(fewest_steps, most_steps)
+        most_steps = method.given_steps or most_steps
 
         rows = min(len(problem.X) - len(problem.X) // FOLDS, _ROWS[1])
         while rows > _ROWS[0] and fewest_steps * method.step_seconds(problem, rows) > 2 * allowed:

@@ -1,0 +1,218 @@
+"""The answer to "what would training give?", against training and scikit-learn's own scores."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_close
+from sklearn import metrics
+from sklearn.datasets import load_iris
+
+import wideqnn as wq
+from wideqnn._recipe.inputs import propose_maps
+from wideqnn._recipe.scores import R2, Accuracy
+from wideqnn.estimators import QNNClassifier, QNNRegressor
+
+RNG = np.random.default_rng(0)
+X, X_TEST = RNG.normal(size=(80, 3)), RNG.normal(size=(200, 3))
+Y, Y_TEST = (
+    np.tanh(rows @ [1, -1, 0.5]) + 0.2 * RNG.normal(size=len(rows)) for rows in (X, X_TEST)
+)
+DATA = (X, Y, X_TEST, Y_TEST)
+CLASSES = (X, Y > 0.4, X_TEST, Y_TEST > 0.4)
+
+
+def ring(qubits=100, layers=4):
+    return lambda features: wq.circuits.brickwork(qubits, layers, features)
+
+
+def reuploading(features):
+    circuit = wq.Circuit(3, features, 12)
+    for factors, angles in circuit.weights.reshape(2, 2, 3):
+        circuit.ry(factors * circuit.inputs + angles, range(3))
+        circuit.cz([0, 1], [1, 2])
+    return wq.Network(circuit, wq.Projector("000"), init=wq.Uniform(-2, 2))
+
+
+@pytest.fixture(scope="module")
+def wide():
+    return wq.assess(ring(), *DATA)
+
+
+def test_a_wide_network_keeps_its_forecast_with_any_seed(wide):
+    assert wide.verdict.trusted
+    assert wide.score == wide.trained_score == pytest.approx(wide.forecast_score, abs=0.02)
+    others = [QNNRegressor(ring(), random_state=seed).fit(X, Y) for seed in (0, 1)]
+    assert_close(others[0].predict(X_TEST), wide.estimator.predict(X_TEST))
+    assert others[0].score(X_TEST, Y_TEST) == pytest.approx(wide.trained_scores[0])
+    assert others[1].score(X_TEST, Y_TEST) == pytest.approx(wide.score, abs=3 * wide.spread)
+    assert others[1].optimizer_ == others[0].optimizer_
+    assert 0.5 < wide.spread / np.std(wide.trained_scores, ddof=1) < 2
+
+
+def test_every_interface_takes_the_same_recipe(wide):
+    facts = wide.to_dict()
+    row = wq.compare({"ring": ring()}, X, Y).loc["ring"]
+    assert (row["input_scale"], row["best_time"]) == (facts["input_scale"], facts["best_time"])
+    shuffled = QNNRegressor(ring()).fit(X[::-1], Y[::-1])
+    assert_close(shuffled.predict(X_TEST), wide.estimator.predict(X_TEST), 1e-6)
+
+
+def test_the_plain_steps_that_it_shows_reach_the_same_score(wide):
+    facts = wide.to_dict()
+    descent = wq.GradientDescent(facts["learning_rate"], facts["steps"])
+    plain = QNNRegressor(ring(), input_scale=facts["input_scale"], optimizer=descent).fit(X, Y)
+    assert plain.score(X_TEST, Y_TEST) == pytest.approx(wide.trained_scores[0], abs=0.01)
+
+
+def test_an_assessment_pickles_and_prints_its_answer_first(wide):
+    copy = pickle.loads(pickle.dumps(wide))
+    assert copy.to_dict() == wide.to_dict()
+    assert_close(copy.estimator.predict(X_TEST), wide.estimator.predict(X_TEST))
+    assert str(wide).startswith(f"Test R²        {wide.score:.3f} for one trained network")
+
+
+def test_a_narrow_circuit_is_answered_by_training_several_seeds(tmp_path):
+    answer = wq.assess(reuploading, *DATA)
+    assert answer.forecast_score is None
+    assert not answer.verdict
+    assert len(answer.trained_scores) >= 10
+    assert answer.score == pytest.approx(np.mean(answer.trained_scores))
+    assert answer.score > 0.6  # A projector is never negative, so this needs its mean taken off.
+    assert answer.spread >= np.std(answer.trained_scores, ddof=1) * 0.999
+    answer.to_html(tmp_path / "page.html")
+    assert "None was made" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_costly_training_checks_some_classes_and_is_finished_on_request():
+    rows, labels = load_iris(return_X_y=True)
+    data = (rows[::2], labels[::2], rows[1::2], labels[1::2])
+    whole = wq.assess(ring(), *data, input_scale=0.3)
+    one_class = whole._recipe.seconds / 2.5
+    part = wq.assess(ring(), *data, input_scale=0.3, time_budget=one_class)
+    assert part.trained_score is None
+    assert part.score == part.forecast_score == pytest.approx(whole.score, abs=0.02)
+    assert "Real training on 1 of the 3 copies" in str(part.verdict)
+    assert_close(part.estimator.theta_, whole.estimator.theta_)
+
+
+def test_without_time_for_training_it_says_so(wide):
+    answer = wq.assess(ring(), *DATA, time_budget=1e-6)
+    assert answer.score == wide.forecast_score
+    assert "No real networks were trained" in str(answer.verdict)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"optimizer": "adam", "batch_size": 16, "steps": 60},
+        {"optimizer": wq.Adam(0.03, 40), "loss": "logistic"},
+        {"loss": "softmax"},
+        {"steps": 50},
+    ],
+)
+def test_it_answers_for_the_training_that_is_asked_for(options):
+    answer = wq.assess(ring(32), *CLASSES, input_scale=0.4, time_budget=1, **options)
+    trained = QNNClassifier(ring(32), input_scale=0.4, **options).fit(*CLASSES[:2])
+    assert trained.score(*CLASSES[2:]) == answer.trained_scores[0] > 0.8
+    assert (answer.forecast_score is None) == (options != {"steps": 50})
+    if "loss" not in options:
+        assert len(trained.loss_curve_) == options["steps"] + 1 == answer.to_dict()["steps"] + 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"optimizer": "newton"}, "optimizer must be one of"),
+        ({"optimizer": wq.Adam(0.1, 5), "steps": 5}, "given by its name"),
+        ({"loss": "logistic"}, "is for classes"),
+        ({"X_test": X_TEST}, "both X_test and y_test"),
+        ({"X_test": X_TEST, "y_test": 0 * Y_TEST}, "R² is undefined"),
+        ({"learning_rate": 50.0, "input_scale": 0.3}, "diverges"),
+    ],
+)
+def test_a_bad_request_is_refused(options, message):
+    with pytest.raises(wq.InputError, match=message):
+        wq.assess(ring(), X, Y, **options)
+
+
+def test_a_model_that_finds_no_positive_is_called_that_first():
+    labels = np.random.default_rng(1).random(280) < 0.1
+    answer = wq.assess(ring(), X, labels[:80], X_TEST, labels[80:], time_budget=1)
+    assert answer.baselines["majority"] == pytest.approx(1 - labels[80:].mean())
+    assert answer.balanced_accuracy < 0.55
+    assert not answer.beats_baseline
+    assert str(answer).startswith("Warning        This model is no better than the baseline")
+    assert answer.diagnosis[0].name == "baseline"
+
+
+@pytest.mark.parametrize("kind", ["collinear", "two of forty"])
+def test_signals_that_plain_training_cannot_reach(kind, tmp_path):
+    rows = np.random.default_rng(2).normal(size=(320, 3 if kind == "collinear" else 40))
+    y = rows[:, 1].copy() if kind == "collinear" else rows[:, 7] * rows[:, 21]
+    if kind == "collinear":
+        rows[:, 1] = rows[:, 0] + 0.02 * y
+    frame = pd.DataFrame(rows).add_prefix("c")
+    answer = wq.assess(ring(128), frame[:120], y[:120], frame[120:], y[120:], time_budget=1)
+    assert answer.score > 0.8
+    assert answer.to_dict()["selected_features"] == (None if kind == "collinear" else ["c7", "c21"])
+    wq.save(answer.estimator, tmp_path / "model")
+    assert_close(wq.load(tmp_path / "model").predict(frame), answer.estimator.predict(frame))
+
+
+def test_noise_proposes_no_features():
+    rng = np.random.default_rng(0)
+    tables = [(rng.normal(size=(60, 25)), rng.normal(size=(60, 1))) for _ in range(40)]
+    assert sum(bool(propose_maps(*table)) for table in tables) <= 2
+
+
+def test_training_that_stops_short_says_so():
+    optimizer = wq.GaussNewton(1e6, max_steps=3)
+    with pytest.warns(wq.UnfinishedWarning):
+        answer = wq.assess(ring(), *DATA, optimizer, input_scale=0.3, time_budget=1)
+    assert "ran out of steps" in " ".join(str(answer).split())
+    with pytest.warns(wq.UnfinishedWarning, match="Raise max_steps"):
+        estimator = QNNRegressor(ring(), input_scale=0.1, max_steps=1).fit(X, Y)
+    assert estimator.time_ < estimator.optimizer_.time
+
+
+def test_an_encodings_domain_limits_the_scale_or_names_the_switch():
+    circuit = wq.Circuit(2, 1, 4)
+    circuit.ry(circuit.weights[:2] * np.arccos(circuit.inputs[0]) + circuit.weights[2:], [0, 1])
+    net = wq.Network(circuit, init=wq.Uniform(0, 3))
+    rows = np.linspace(-1, 1, 30)[:, None]
+    assert np.isfinite(QNNRegressor(net, max_steps=20).fit(rows, rows[:, 0]).predict([[9.0]]))
+    with pytest.raises(wq.InputError, match="rescale=False"):
+        QNNRegressor(net, input_scale=1.0).fit(rows, rows[:, 0])
+    as_given = QNNRegressor(net, rescale=False).fit(rows, rows[:, 0])
+    assert_close(as_given.outputs(rows)[:, 0], as_given.model_(as_given.theta_[0], rows))
+
+
+@given(st.integers(2, 4), st.integers(0, 1000))
+def test_scores_of_classes_are_scikit_learns(count, seed):
+    rng = np.random.default_rng(seed)
+    classes = rng.permutation(np.arange(30) % count)
+    outputs = rng.normal(size=(1, 30, count)) + np.eye(count)[classes]
+    scorer = Accuracy(np.empty((30, 0)), 2 * np.eye(count)[classes] - 1, lambda values: values)
+    predicted = outputs[0].argmax(axis=1)
+    balanced, auc, confusion = scorer.by_class(outputs)
+    assert scorer.scores(outputs) == pytest.approx(metrics.accuracy_score(classes, predicted))
+    assert balanced == pytest.approx(metrics.balanced_accuracy_score(classes, predicted))
+    assert np.array_equal(confusion, metrics.confusion_matrix(classes, predicted))
+    chances = np.exp(outputs[0]) / np.exp(outputs[0]).sum(axis=1, keepdims=True)
+    chances = chances if count > 2 else chances[:, 1]
+    assert auc == pytest.approx(metrics.roc_auc_score(classes, chances, multi_class="ovr"))
+
+
+def test_the_standard_error_of_r2_is_its_spread_over_test_sets():
+    rng = np.random.default_rng(0)
+    scores, errors = [], []
+    for targets, noise in rng.normal(size=(400, 2, 150, 1)):
+        scorer, outputs = R2(targets, targets), (0.8 * targets + 0.4 * noise)[None]
+        scores.append(scorer.scores(outputs).item())
+        errors.append(scorer.standard_error(outputs))
+    assert scores[-1] == pytest.approx(metrics.r2_score(targets, outputs[0]))
+    assert np.mean(errors) == pytest.approx(np.std(scores), rel=0.1)
