@@ -1,8 +1,8 @@
-"""Mutated observables, OpenQASM and model files must each give a result or an `InputError`.
+"""Mutated observables, OpenQASM, tables and model files must each give a result or an `InputError`.
 
 `python tests/test_fuzz.py qasm 0 10000` tries that range of seeds in a child process, within 2 GB
-and 10 s an input. The other kinds are `observable` and `model`, which is best run with
-NUMBA_BOUNDSCHECK=1. The suite tries the first few of each.
+and 10 s an input. The other kinds are `observable`, `table`, `arff` and `model`, which is best
+run with NUMBA_BOUNDSCHECK=1. The suite tries the first few of each.
 """
 
 import io
@@ -19,11 +19,16 @@ import zipfile
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import wideqnn as wq
+from wideqnn._data.dataset import Layout, load
+from wideqnn._data.new_rows import load_rows
+from wideqnn._data.preparation import prepare
 
 MOST_BYTES, MOST_SECONDS = 2 * 10**9, 10
 # A short text may rightly ask for millions of gates, so the reader is given a budget.
@@ -64,6 +69,30 @@ ODD_VALUES = [
     *[None, True, 0, -1, 1, 2, 3, 24, 1000, 10**6, 10**8, 10**12, 10**400, 0.5, 1e-300, 1e300],
     *[math.nan, math.inf, "", "a", "Z" * 40, [], [0], [[]], [24, True], {}],
 ]
+ODD_CELLS = [
+    *"? NA nan inf 1e999 -1e308 1e-320 1,5 1.000 007 -0 5% $3 $ % # #N/A True u U 2020-01-01".split(),
+    *'" \' "a" \'a { } {9 {0 @data \\ id label 1:2 ² ٣ . - e -9999'.split(),
+    *["", " ", "\t", "\n", "\r", "\0", "\ud800", "9" * 5000, "a b" * 3000, "1 000", "'" * 999],
+]
+ODD_COLUMNS = [
+    *[[0.5, 1.5, math.nan], [1.0, math.inf], [True, False], [True, False, None], [2**62, 1]],
+    *[[1e300, -1e300], [None], ["a", None], ["1", "2.5"], [[1], [2]], [{"a": 1}], [0.0, -0.0, 1]],
+    *[[pd.Timestamp(2020, 1, day) for day in (1, 2)], [pd.Timedelta(1), None], [b"a", b"b"]],
+]
+ODD_LAYOUTS = [
+    *[Layout(target="2"), Layout(target="1"), Layout(drop=["2", "3"]), Layout(keep=["1", "3"])],
+    *[Layout(task="classification", target="2"), Layout(task="regression"), Layout(decimal=",")],
+    *[Layout(header=True), Layout(header=False)],
+]
+ARFF_HEADER = """% A note
+@relation things
+@attribute id string
+@attribute 'the size' numeric
+@attribute price integer [0, 9]
+@attribute colour {r, 'g', "b"}
+@attribute label {u,v}
+@data
+"""
 ODD_ENTRIES = [0, -1, -2, 1, 2, 3, 5, 100, 2**31 - 1, 2**62, 0.5, 1e300, math.nan, math.inf]
 DTYPES = ["i1", "i4", ">i8", "u8", "f2", "f4", ">f8", "c16", "?", "U3", "M8[s]", object]
 
@@ -147,12 +176,17 @@ def model_files():
     ]
     stored = wq.load(Path(__file__).parent / "samples" / "version-1.wqnn")
     objects += [own for own in stored.values() if not isinstance(own, np.ndarray)]
+    frame = pd.DataFrame({"size": np.linspace(0, 1, 12), "colour": list("rgb") * 4})
+    small = wq.estimators.InfiniteWidthClassifier(qubits=4, layers=2, input_scale=0.3)
+    objects.append(small.fit(frame, frame["size"] > 0.3))
     files = []
     with tempfile.TemporaryDirectory() as folder:
         for own in objects:
             wq.save(own, Path(folder, "model"))
             with zipfile.ZipFile(Path(folder, "model")) as archive:
                 files.append({name: archive.read(name) for name in archive.namelist()})
+    with zipfile.ZipFile(Path(__file__).parent / "samples" / "version-1.wqnn") as archive:
+        files.append({name: archive.read(name) for name in archive.namelist()})
     return files
 
 
@@ -223,6 +257,8 @@ def model(rng, folder):
 
 
 def use(loaded):
+    if isinstance(loaded, dict):
+        return max(map(use, loaded.values()), key=len, default="loaded")
     if isinstance(loaded, wq.Circuit):
         return evaluate(wq.Network(loaded, "Z0", budget=BUDGET))
     if isinstance(loaded, wq.Model):
@@ -234,7 +270,85 @@ def use(loaded):
     return "evaluated"
 
 
-KINDS = {kind.__name__: kind for kind in (observable, qasm, model)}
+def table_cells(rng):
+    """A header and rows that are sound."""
+    rows = [["id", "size", "price", "colour", "label"]]
+    for row in range(rng.choice([5, 12, 30])):
+        size = rng.choice([f"{rng.gauss(0, 9):.2f}"] * 9 + ["?"])
+        rows.append([f"r{row}", size, str(rng.randrange(9)), rng.choice("rgb"), "uv"[row % 2]])
+    return rows
+
+
+def mutated_text(rng, rows, delimiter):
+    if rng.random() < 0.2:
+        column = rng.randrange(len(rows[0]))
+        cells = rng.choices(ODD_CELLS, k=rng.choice([1, 2, 3]))
+        rows = [[*row[:column], rng.choice(cells), *row[column + 1 :]] for row in rows]
+    if rng.random() < 0.3:
+        rows = spliced(rng, rows, [*rows, [], *([cell] for cell in ODD_CELLS)]) or [[]]
+    for _ in range(rng.choice([0, 1, 1, 3])):
+        place = rng.randrange(len(rows))
+        rows[place] = list(rows[place])
+        if rng.random() < 0.7 and rows[place]:
+            rows[place][rng.randrange(len(rows[place]))] = rng.choice(ODD_CELLS)
+        else:
+            rows[place] = spliced(rng, rows[place], ODD_CELLS)
+    return "\n".join(map(delimiter.join, rows))
+
+
+def use_table(rng, path, content):
+    """Read a table as the commands do, to train on, to test on and to predict."""
+    if rng.random() < 0.1:
+        content = bytes(spliced(rng, content, range(256)))
+    path.write_bytes(content)
+    layout = rng.choice([Layout()] * 6 + ODD_LAYOUTS)
+    train, test, _ = load(str(path), rng.choice([None, str(path)]), layout, seed=0)
+    rescale = rng.random() < 0.8
+    prepared = prepare(train.frame, train.y, task=train.task, keep=train.keep, rescale=rescale)
+    features = prepared.features
+    fitted = SimpleNamespace(
+        features_=features, target_=prepared.target, table_places_=train.places, keep=train.keep
+    )
+    new = load_rows(str(path), fitted, layout)[0]
+    features.notes_on_range(new)
+    for rows in (prepared.train, prepared.rows(test.frame, test.y)):
+        assert rows.X.shape == (len(rows.targets), features.num_inputs)
+        assert np.isfinite(rows.X).all()
+    assert np.isfinite(features(new)).all()
+    return "evaluated"
+
+
+def table(rng, folder):
+    rows = table_cells(rng)
+    suffix = rng.choice(["csv"] * 6 + ["xlsx", "parquet", "npz", "json"])
+    if suffix == "csv":
+        text = mutated_text(rng, rows[rng.randrange(2) :], rng.choice([*",,;\t| ", "  "]))
+        content = text.encode(rng.choice(["utf-8"] * 5 + ["utf-16"]), "surrogatepass")
+        return use_table(rng, folder / "table.csv", content)
+    frame = pd.DataFrame(rows[1:], columns=rows[0]).astype({"price": int})
+    odd = rng.choice(ODD_COLUMNS)
+    frame[rng.choice(rows[0])] = pd.Series([rng.choice(odd) for _ in rows[1:]])
+    file = io.BytesIO()
+    if suffix == "npz":
+        np.savez(file, X=frame[["price"]].to_numpy(), y=frame["label"].to_numpy())
+    else:
+        getattr(frame, "to_excel" if suffix == "xlsx" else f"to_{suffix}")(file)
+    return use_table(rng, folder / f"table.{suffix}", file.getvalue())
+
+
+def arff(rng, folder):
+    header = re.findall(r"\w+|\W", ARFF_HEADER)
+    if rng.random() < 0.4:
+        header = spliced(rng, header, header + ODD_CELLS)
+    rows = table_cells(rng)[1:]
+    if is_sparse := rng.random() < 0.3:
+        rows = [[f"{index} {cell}" for index, cell in enumerate(row)] for row in rows]
+    lines = mutated_text(rng, rows, ",").split("\n")
+    text = "".join(header) + "\n".join(f"{{{line}}}" if is_sparse else line for line in lines)
+    return use_table(rng, folder / "table.arff", text.encode(errors="surrogatepass"))
+
+
+KINDS = {kind.__name__: kind for kind in (observable, qasm, model, table, arff)}
 
 
 def run(kind, seed, folder):
@@ -247,7 +361,10 @@ def run(kind, seed, folder):
         return "refused"
 
 
-@pytest.mark.parametrize(("kind", "count"), [("observable", 150), ("qasm", 100), ("model", 80)])
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("observable", 150), ("qasm", 100), ("model", 80), ("table", 100), ("arff", 100)],
+)
 def test_a_slice(kind, count, tmp_path):
     outcomes = Counter(run(kind, seed, tmp_path) for seed in range(count))
     assert min(outcomes["evaluated"], outcomes["refused"]) >= count / 10

@@ -1,11 +1,17 @@
 """Tables as people save them."""
 
+import csv
+import gzip
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import wideqnn as wq
+from wideqnn._cli.predict import print_predictions
 from wideqnn._data.dataset import Layout, load
+from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor
 
 HEADER = ["größe", "b", "label"]
 ROWS = [[1.5, -2000.25, "né"], [2.25, 3.0, "oui"], [0.125, 1234.5, "né"], [4.0, 1e-05, "oui"]]
@@ -39,6 +45,18 @@ FORMS = {
         f"{'' if row == 0 else row},{line}\n" for row, line in enumerate(text().split())
     ),
     "numbered header": text(header=["0", "1", "2"]),
+    "header after #": "# Made in May\n# " + text(" "),
+    "header after #, in spaces": "# a b label\n" + text(header=None),
+    "comments": "# a, b, c\n" + text() + "# The end\n",
+    "aligned columns": text(" ", number=lambda value: f"{value:>12}"),
+    "tabs and spaces": text(" ", header=None).replace(" n", "\tn").replace(" o", " \to"),
+    "doubled tabs": text("\t").replace("\t3.0", "\t\t3.0"),
+    "total and footnote": text() + "Total,-762.75,\nSource: invented,,\n",
+    "two files joined": text().replace("0.125", ",".join(HEADER) + "\n0.125"),
+    "currency": text(number=lambda value: f"${value}".replace("$-", "-$")),
+    "decomposed letters": text().replace("é", "e\u0301", 1),
+    "arff": "@RELATION r\n@attribute 'a b' real\n@attribute b numeric % note\n"
+    "@attribute label {né,'oui'}\n@data\n% first\n" + text(header=None).replace("oui", '"oui"'),
 }
 
 
@@ -83,6 +101,24 @@ def test_a_target_by_name_or_number_and_dropped_columns(tmp_path):
         ("0,1,2\n1,1,0\n2,0,1\n3,1,1\n", {}, "--header or --no-header"),
         ("a,y\n1,0.5\n2,??\n3,0.7\n4,0.1\n", {}, r"line 3, column 2.*'\?\?'"),
         ("a,y\n", {}, "no rows"),
+        (text().replace("3.0,oui", '3.0,"oui'), {}, "line 3: a quote opens here"),
+        (text().replace(",oui", ',"oui'), {}, "line 3: a quote opens here"),
+        (text().replace("3.0,oui", '3.0,"oui').replace("5,oui", '5,oui"'), {}, "line 3: a quote"),
+        ("p\ty\n950\ta\n1.000\tb\n1.050\ta\n900\tb\n", {}, "'1.000'.* line 3.*--decimal"),
+        ("a,y\n5%,0\n7%,1\n0.08,0\n9%,1\n", {}, "line 4.*'0.08' is not in %"),
+        ("a,y\n1,1.1\n5,1.10\n3,1.2\n9,1.2\n", {}, "'1.10' differs from '1.1'.*--task"),
+        ("label,class,a\n0,1,2.5\n", {}, r"may be column 1 \('label'\) or column 2"),
+        (text(), {"keep": ["b"], "drop": ["2"]}, "Both --keep and --drop"),
+        (
+            "@relation r\n@attribute a real\n@attribute y {u,v}\n@data\n1,w",
+            {},
+            "line 5.*'w' is not among",
+        ),
+        (
+            "@relation r\n@attribute a real\n@attribute y {u,v}\n@data\n1,u,{5}",
+            {},
+            "line 5.*weight",
+        ),
         ("", {}, "empty"),
     ],
 )
@@ -163,3 +199,246 @@ def test_a_lone_word_in_a_code_page(tmp_path, name, encoding):
     assert "--encoding" in notes[0]
     with pytest.raises(wq.InputError, match="--encoding"):
         read(tmp_path, content.encode(encoding), encoding="utf-8")
+
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(size=(80, 3)).round(4), columns=list("abc"))
+LABELS = np.where(FRAME["a"] > 0, "yes", "no")
+
+
+def read_frame(tmp_path, frame, header=True, **layout):
+    return read(tmp_path, frame.to_csv(index=False, header=header), **layout)
+
+
+def test_an_identifier_is_left_out_unless_it_is_kept(tmp_path):
+    frame = FRAME.assign(row_id=RNG.permutation(900)[:80], y=LABELS)
+    train, _, notes = read_frame(tmp_path, frame)
+    assert (list(train.frame), train.ignored) == (["a", "b", "c"], ["row_id"])
+    assert "'row_id'" in notes[0]
+    assert "row_id" in read_frame(tmp_path, frame, keep=["row_id"])[0].frame
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        np.arange(80),
+        5000 - 10 * np.arange(80),
+        RNG.permutation(100)[:80],
+        RNG.integers(1, 99, 80).cumsum(),
+    ],
+    ids=["from zero", "falling", "shuffled", "with gaps"],
+)
+def test_any_other_running_number_stops_the_command(tmp_path, numbers):
+    frame = FRAME.assign(shot=numbers, y=LABELS)
+    with pytest.raises(wq.InputError, match=r"'shot'.*running number.*--drop 4.*--keep 4"):
+        read_frame(tmp_path, frame)
+    assert read_frame(tmp_path, frame, keep=["4"])[0].frame["shot"].tolist() == numbers.tolist()
+    assert "shot" not in read_frame(tmp_path, frame, drop=["4"])[0].frame
+
+
+@pytest.mark.parametrize(
+    ("names", "target"),
+    [
+        ("Label a b c", "Label"),
+        ("a b class_name c", "class_name"),
+        ("y x1 x2 x3", "y"),
+        ("x y z w", "w"),
+    ],
+)
+def test_a_column_named_like_a_target_is_the_target(tmp_path, names, target):
+    frame = FRAME.assign(d=FRAME["a"] ** 2).set_axis(names.split(), axis=1)
+    assert read_frame(tmp_path, frame)[0].target == target
+
+
+def test_a_first_column_that_looks_more_like_the_target_stops_the_command(tmp_path):
+    votes = pd.DataFrame(RNG.choice(list("yn?"), (80, 4)))
+    for features in (FRAME, votes):
+        with pytest.raises(wq.InputError, match="--target 1"):
+            read_frame(tmp_path, pd.concat([pd.Series(LABELS), features], axis=1), header=False)
+
+
+def test_many_whole_numbers_are_a_quantity_unless_they_look_like_codes(tmp_path):
+    frame = pd.concat([FRAME] * 2)
+    ages = RNG.normal(40, 9, 160).astype(int)
+    assert read_frame(tmp_path, frame.assign(age=ages))[0].task == "regression"
+    assert read_frame(tmp_path, frame.assign(label=np.arange(160) % 26))[0].task == "classification"
+    with pytest.raises(wq.InputError, match="--task"):
+        read_frame(tmp_path, frame.assign(letter=np.arange(160) % 26))
+
+
+@pytest.mark.parametrize(
+    "header", [[2017, 2018, 2019, 2020], [400.5, 412, 431, "kind"], [1, 2, 3, 4]]
+)
+def test_a_header_of_numbers_is_not_taken_for_a_row(tmp_path, header):
+    content = FRAME.assign(y=FRAME["a"] > 0).astype(float).to_csv(index=False, header=header)
+    with pytest.raises(wq.InputError, match=r"line 1.*--header or --no-header"):
+        read(tmp_path, content)
+    assert len(read(tmp_path, content, header=True)[0].y) == 80
+
+
+def test_a_first_row_whose_words_recur_is_data(tmp_path):
+    words = pd.DataFrame(RNG.choice(list("yn"), (20, 3)))
+    assert len(read_frame(tmp_path, words, header=False)[0].y) == 20
+    assert len(read_frame(tmp_path, words, header=["a", "b", "y"])[0].y) == 20
+
+
+def test_missing_cells_stay_missing_and_rows_with_no_label_are_counted(tmp_path):
+    content = "a\tb\ty\n1.5\t\tu\n?\tred\tv\nNA\tblue\tu\n4.5\tred\t\n5.5\tblue\tv\n6.5\tred\t?\n"
+    train, _, notes = read(tmp_path, content)
+    assert train.frame.isna().to_numpy().tolist() == [[0, 1], [1, 0], [1, 0], [0, 0]]
+    assert "2 rows" in notes[0]
+
+
+def test_a_quoted_cell_may_span_lines(tmp_path):
+    notes = [f'Row {row},\nsaid "so"' for row in range(80)]
+    train = read_frame(tmp_path, FRAME.assign(note=notes, y=LABELS))[0]
+    assert (train.X.tolist(), train.ignored) == (FRAME.to_numpy().tolist(), ["note"])
+
+
+def test_stray_words_are_an_error_that_names_five_places(tmp_path):
+    column = FRAME["a"].astype(object).where(FRAME.index % 10 > 0, "tbd")
+    with pytest.raises(
+        wq.InputError, match=r"line 2,.*line 12,.*line 22,.*line 32,.*line 42 and 3 more"
+    ):
+        read_frame(tmp_path, FRAME.assign(a=column, y=LABELS))
+
+
+@pytest.mark.parametrize("form", ["({})", "{} kg", "<{}"])
+def test_numbers_with_marks_are_not_left_out_as_free_text(tmp_path, form):
+    column = [form.format(-value) if value < 0.5 else value for value in FRAME["b"] - 3]
+    with pytest.raises(wq.InputError, match=r"'b'.*not a finite number"):
+        read_frame(tmp_path, FRAME.assign(b=column, y=LABELS))
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet"])
+def test_typed_cells_are_never_read_as_text(tmp_path, kind):
+    frame = pd.DataFrame(
+        {"a": [1.234, 2.345, 3.456, 950], "b": ["1,5"] * 4, "y": [True, False] * 2}
+    )
+    path = tmp_path / f"table.{kind}"
+    getattr(frame, "to_excel" if kind == "xlsx" else "to_parquet")(path, index=False)
+    for layout in (Layout(), Layout(decimal=",")):
+        train = load(str(path), str(path), layout, seed=0)[0]
+        assert train.X.tolist() == [[value, 1.5] for value in frame["a"]]
+        assert train.y.dtype == bool
+
+
+@pytest.mark.parametrize("name", ["table.json", "table.jsonl", "table.tsv.gz"])
+def test_json_and_compressed_text(tmp_path, name):
+    frame = FRAME.assign(y=LABELS)
+    content = frame.to_json(orient="records", lines=name.endswith("l")).encode()
+    if name.endswith("gz"):
+        content = gzip.compress(frame.to_csv(sep="\t", index=False).encode())
+    (path := tmp_path / name).write_bytes(content)
+    train = load(str(path), str(path), Layout(), seed=0)[0]
+    assert (train.X.tolist(), train.y.tolist()) == (FRAME.to_numpy().tolist(), LABELS.tolist())
+
+
+def test_sparse_arff_with_numerals_as_categories(tmp_path):
+    header = "@relation r\n@attribute a real\n@attribute b {3,1,2}\n@attribute y {u,v}\n@data\n"
+    train = read(tmp_path, header + "{0 1.5, 2 v}\n{1 2}\n{}\n{0 ?, 1 1, 2 'v'}\n")[0]
+    assert train.frame["a"].fillna(9).tolist() == [1.5, 0, 0, 9]
+    assert (train.frame["b"].tolist(), train.y.tolist()) == (list("3231"), list("vuuv"))
+
+
+@pytest.fixture
+def predict(tmp_path, capsys):
+    """Trains on one table as the command does, and gives what it predicts for another."""
+
+    def call(training, content, task=None, **layout):
+        train = read(tmp_path, training, task=task)[0]
+        family = InfiniteWidthRegressor if train.task == "regression" else InfiniteWidthClassifier
+        model = family(qubits=32, layers=2, input_scale=0.3, keep=train.keep)
+        model.fit(train.frame, train.y).table_places_ = train.places
+        wq.save(model, tmp_path / "model")
+        (tmp_path / "new.csv").write_text(content)
+        print_predictions(
+            tmp_path / "model", str(tmp_path / "new.csv"), Layout(**layout), True, "cpu"
+        )
+        printed = capsys.readouterr()
+        return json.loads(printed.out)["prediction"], printed.err
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("typed", "printed"),
+    [
+        (["00501", "02134"], ["00501", "02134"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["True", "False"], ["True", "False"]),
+        (["+1", "-1"], ["+1", "-1"]),
+        (["1", "-1"], [1, -1]),
+        (["0.5", "1.5"], [0.5, 1.5]),
+    ],
+)
+def test_labels_come_back_as_typed(predict, typed, printed):
+    training = FRAME.assign(y=np.where(LABELS == "yes", *typed)).to_csv(index=False)
+    labels = predict(training, "c,b,a\n0,0,1.5\n0,0,-1.5\n", task="classification")[0]
+    assert json.dumps(labels) == json.dumps(printed)
+
+
+@pytest.mark.parametrize("y", [LABELS, FRAME["a"] * 2], ids=["classes", "quantity"])
+@pytest.mark.parametrize("header", [True, False])
+def test_an_identifier_is_not_predicted_from(predict, y, header):
+    training = FRAME.assign(y=y).to_csv(index=False, header=False)
+    content = FRAME.rename_axis("id").to_csv(header=header)
+    with pytest.raises(wq.InputError, match="--drop 1"):
+        predict(training, content)
+    assert predict(training, content, drop=["1"])[0] == predict(training, training)[0]
+
+
+def test_predicting_says_what_it_filled_and_clipped(predict):
+    training = FRAME.assign(colour=np.where(LABELS == "yes", "red", "blue"), y=LABELS)
+    labels, said = predict(training.to_csv(index=False), "colour,a,b,c\nred,900,,0\npink,-2,0,0\n")
+    assert labels == ["yes", "no"]
+    for phrase in ("1 missing cell in column 'b'", "'pink'", "in column 'a'. The furthest was 900"):
+        assert phrase in said
+
+
+def random_table(rng):
+    """A frame of random kinds of column, and its text in a random dialect."""
+    rows = int(rng.choice([12, 25, 60]))
+    words = [
+        ["red", "dark blue", "green"],
+        ["y", "n"],
+        ["a,b", "c;d", "it's"],
+        ["#1", "#2", "5 cm"],
+    ]
+    kinds = [
+        lambda: rng.normal(0, 10.0 ** rng.integers(-2, 5), rows).round(rng.choice([1, 2, 6])),
+        lambda: rng.integers(0, rng.choice([2, 5, 10**4]), rows),
+        lambda: rng.permutation(np.resize(words[rng.integers(4)], rows)),
+    ]
+    frame = pd.DataFrame({f"x {k}": kinds[rng.integers(3)]() for k in range(rng.integers(1, 6))})
+    delimiter = str(rng.choice([*",,;\t| "]))
+    if rng.random() < 0.5:
+        frame = frame.convert_dtypes().mask(rng.random(frame.shape) < 0.1)
+    frame["kind"] = rng.permutation(
+        np.resize([["u", "v"], [0, 1], ["not so", "so"]][rng.integers(3)], rows)
+    )
+    content = frame.to_csv(
+        index=False,
+        sep=delimiter,
+        header=rng.random() < 0.5,
+        decimal="," if delimiter in ";\t" and rng.random() < 0.5 else ".",
+        na_rep=str(rng.choice(["?", "NA", "?" if delimiter == " " else ""])),
+        quoting=int(rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
+    )
+    return frame, content
+
+
+def is_read_back(tmp_path, seed):
+    """Whether the table is read at all. If it is, every cell must be right."""
+    frame, content = random_table(np.random.default_rng(seed))
+    try:
+        train = read(tmp_path, content, target=str(frame.shape[1]))[0]
+    except wq.InputError:
+        return False
+    found = train.frame.assign(kind=train.y).astype(object).fillna("missing")
+    assert found.to_numpy().tolist() == frame.astype(object).fillna("missing").to_numpy().tolist()
+    return True
+
+
+def test_random_tables_in_random_dialects(tmp_path):
+    assert sum(is_read_back(tmp_path, seed) for seed in range(60)) >= 57

@@ -41,7 +41,7 @@ class Features:
         if not any(column.is_used for column in columns):
             reasons = "".join(f" {note}" for note in _left_out(columns))
             raise InputError(f"X has no column that can be a feature.{reasons}")
-        inputs = cls(columns, np.empty(0), None)._read(X)
+        inputs = cls(columns, np.empty(0), None).read(X)
         is_indicator = np.array([c.kind == "category" for c in columns for _ in c.input_names])
         fill = _statistics(inputs, "median")
         # A missing category becomes the training share of each, which favours none of them.
@@ -112,7 +112,7 @@ class Features:
 
     def __call__(self, X: Any) -> Floats:
         """The inputs for these rows, (n, num_inputs), in the circuit's order."""
-        inputs = self._read(as_table(X))
+        inputs = self.read(as_table(X))
         inputs = np.where(np.isnan(inputs), self.fill, inputs)
         if self.scaling is not None:
             inputs = self.scaling(inputs)
@@ -129,7 +129,7 @@ class Features:
             return []
         notes = []
         missing = {}
-        counts = np.isnan(self._read(X)).sum(axis=0).tolist()
+        counts = np.isnan(self.read(X)).sum(axis=0).tolist()
         first_input = 0
         used = [column for column in self.columns if column.is_used]
         for column, place in zip(used, self._places(X), strict=True):
@@ -164,7 +164,7 @@ class Features:
         """`margin` is in widths of the training range."""
         if self.scaling is None:
             return []
-        inputs = self._read(X)
+        inputs = self.read(X)
         excess = np.fmax(self.scaling.low - inputs, inputs - self.scaling.high)
         widths = np.minimum(self.scaling.high - self.scaling.low, np.finfo(float).max)
         is_clipped = (excess > margin * widths) & np.isfinite(self.scaling.spread)
@@ -179,8 +179,8 @@ class Features:
         cells = counted(int(is_clipped.sum()), "cell")
         return [f"{opening.format(cells)} in {columns}. The furthest was {example:g}."]
 
-    def _read(self, X: Any) -> Floats:
-        """The inputs before filling and scaling."""
+    def read(self, X: Any) -> Floats:
+        """The inputs in the order of the columns, before they are filled and scaled."""
         if is_frame(X):
             used = [column for column in self.columns if column.is_used]
             places = self._places(X)
@@ -195,7 +195,7 @@ class Features:
 
             frame = pd.DataFrame(np.asarray(X, object))
             self._check_width(frame.shape[1])
-            return self._read(frame.set_axis([column.name for column in self.columns], axis=1))
+            return self.read(frame.set_axis([column.name for column in self.columns], axis=1))
         X = _matrix(X)
         self._check_width(X.shape[1])
         return X

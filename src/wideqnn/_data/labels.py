@@ -111,8 +111,9 @@ def _as_typed(texts: Array) -> Array:
         return texts.astype(np.int64)
     if all(map(_WHOLE_FLOAT.fullmatch, distinct)):
         return texts.astype(float)
-    if all(_SCIENTIFIC.fullmatch(text) and abs(float(text)) < 1e15 for text in distinct):
-        return _as_typed(np.array([canonical(float(text)) for text in texts], object))
+    if all(map(_SCIENTIFIC.fullmatch, distinct)):
+        plain = np.array([canonical(float(text)) for text in texts], object)
+        return plain.astype(np.int64) if all(map(_WHOLE.fullmatch, plain)) else plain
     return texts
 
 

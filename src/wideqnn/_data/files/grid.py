@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -70,24 +71,27 @@ def _has_number(row: Row) -> bool:
     return any(map(_is_number, row.cells))
 
 
+def _is_marked(row: Row) -> bool:
+    first = row.cells[0]
+    return isinstance(first, str) and first.startswith("#") and not is_missing(first)
+
+
 def _without_comments(source: str, rows: list[Row], notes: list[str]) -> tuple[list[Row], bool]:
     """The rows without lines that begin with #, and whether the last of those above is the header."""
-
-    def is_comment(row: Row) -> bool:
-        first = str(row.cells[0])
-        return first.startswith("#") and not is_missing(first)
-
-    plain = [row for row in rows if not is_comment(row)]
+    plain = [row for row in rows if not _is_marked(row)]
     if len(plain) == len(rows) or not plain:
         return rows, False
     width = _usual(len(row.cells) for row in plain)
     above = [row for row in rows if row.line < plain[0].line]
-    # A full line with numbers may be a row that begins with a code such as #12.
-    kept = [
+    # A line of the table's width may be a row that begins with a code such as #12.
+    coded = [
         row
         for row in rows
-        if not is_comment(row) or (_filled(row) == width and any(map(_is_number, row.cells[1:])))
+        if _is_marked(row) and len(row.cells) == width and row.cells[0][1:2].strip("# ")
     ]
+    if coded and coded[-1].line < plain[0].line:
+        coded = list(filter(_has_number, coded))
+    kept = sorted(plain + coded, key=lambda row: row.line)
     names = _commented_names(above[-1], width) if above and kept[0] is plain[0] else None
     has_names = names is not None and not _has_word_above_numbers(kept)
     if skipped := len(rows) - len(kept) - has_names:
@@ -110,13 +114,17 @@ def _without_remarks(source: str, rows: list[Row], notes: list[str]) -> list[Row
     usual = _usual(map(_filled, rows))
     if usual == 1:
         return rows
-    leads = Counter(next(cell for cell in row.cells if cell != "") for row in rows)
+
+    @cache
+    def counts_in(column: int) -> Counter[Any]:
+        return Counter(row.cells[column] for row in rows if column < len(row.cells))
 
     def is_remark(row: Row, most_cells: int) -> bool:
         """A short line of text. One that begins with a number or a category lacks cells."""
-        lead = next(cell for cell in row.cells if cell != "")
-        is_word = not _is_number(lead) and not is_missing(str(lead))
-        return _filled(row) <= most_cells and is_word and leads[lead] == 1
+        if _filled(row) > most_cells or _is_number(_lead(row)) or is_missing(_lead(row)):
+            return False
+        column = next(index for index, cell in enumerate(row.cells) if cell != "")
+        return counts_in(column)[row.cells[column]] == 1
 
     def is_summary(row: Row) -> bool:
         return is_remark(row, len(row.cells)) and bool(_SUMMARY.fullmatch(_lead(row)))

@@ -66,16 +66,23 @@ def split_rows(source: str, text: str) -> tuple[list[Row], str]:
 def _find_delimiter(lines: list[str]) -> str:
     # The last lines are data, whatever stands at the top.
     filled = [line for line in lines[-10 * _SNIFFED_LINES :] if line.strip(" \t,;|")]
-    filled = [line for line in filled if not line.startswith("#")] or filled
+    filled = [line for line in filled if not line.startswith(("# ", "##"))] or filled
     if not filled:
         return ","
     count = min(max(_SNIFFED_CHARACTERS // len(filled[-1]), 3), _SNIFFED_LINES)
     sample = [re.sub(" +", " ", line.strip(" "))[:_SNIFFED_CHARACTERS] for line in filled[-count:]]
-    dialect = clevercsv.Detector().detect("\n".join(sample), delimiters=_DELIMITERS)
-    delimiter = dialect.delimiter if dialect and dialect.delimiter else ","
+    delimiter = _detect(sample, _DELIMITERS)
+    if delimiter == " " and len(set(map(len, csv.reader(sample, delimiter=" ")))) > 1:
+        delimiter = _detect(sample, _DELIMITERS[:-1]) or " "  # The spaces may lie within cells.
+    delimiter = delimiter or ","
     if delimiter == "\t" and 2 * sum(map(_has_numbers_between_tabs, sample)) > len(sample):
         return " "
     return delimiter
+
+
+def _detect(lines: list[str], delimiters: list[str]) -> str:
+    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=delimiters)
+    return dialect.delimiter if dialect else ""
 
 
 def _find_quote(lines: list[str], delimiter: str) -> str:
