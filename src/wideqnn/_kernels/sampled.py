@@ -48,8 +48,12 @@ class SampledMoments:
     """It has the methods of `ExactMoments`, but each result comes with its standard error."""
 
     def __init__(self, evaluator: Evaluator, law: Law, budget: Budget, sampling: Sampling) -> None:
-        self._evaluator, self._law, self._budget, self._sampling = evaluator, law, budget, sampling
-        self._weights, self._outputs = evaluator.program.num_weights, evaluator.num_outputs
+        self._evaluator = evaluator
+        self._law = law
+        self._budget = budget
+        self._sampling = sampling
+        self._weights = evaluator.program.num_weights
+        self._outputs = evaluator.num_outputs
         self._gaussian_draws = max(math.ceil(2 / sampling.rtol**2), 256)  # for a variance
 
     def _draws(
@@ -117,7 +121,8 @@ class SampledMoments:
 
     def _more(self, drawn: int, error: Floats, diagonal: Floats) -> int:
         """How many more draws the tolerance calls for."""
-        largest, allowed = error.max(initial=0), self._sampling.rtol * diagonal.max(initial=0)
+        largest = error.max(initial=0)
+        allowed = self._sampling.rtol * diagonal.max(initial=0)
         if self._sampling.samples or largest <= allowed:
             return 0
         needed = drawn * (largest / allowed) ** 2
@@ -132,10 +137,14 @@ class SampledMoments:
     def _ntk(
         self, rows: Floats, left: slice, right: slice, scale: float
     ) -> tuple[Floats, Floats, int]:
-        size, pooled = len(rows) * self._outputs, min(-(-_GROUP_WEIGHTS // (self._weights + 1)), 16)
+        size = len(rows) * self._outputs
+        pooled = min(-(-_GROUP_WEIGHTS // (self._weights + 1)), 16)
         shape = (len(range(size)[left]), len(range(size)[right]))
         parts = np.zeros((PARTS if self._sampling.parts else 1, *shape))
-        squares, diagonal, rng, groups = np.zeros(shape), np.zeros(size), self._rng(), 0
+        squares = np.zeros(shape)
+        diagonal = np.zeros(size)
+        rng = self._rng()
+        groups = 0
         more = self._sampling.samples[0] // pooled if self._sampling.samples else _FIRST_GROUPS
         while more:
             for theta in self._draws(rng, more * pooled, size * self._weights, pooled):
@@ -158,12 +167,14 @@ class SampledMoments:
     def _covariance(
         self, rows: Floats, left: slice, right: slice, scale: float
     ) -> tuple[Floats, Floats, int]:
-        values, rng = np.empty((0, len(rows) * self._outputs)), self._rng()
+        values = np.empty((0, len(rows) * self._outputs))
+        rng = self._rng()
         more = self._sampling.samples[1] if self._sampling.samples else self._gaussian_draws // 2
         while more:
             fresh = self._values(rng, more, rows, scale).reshape(more, values.shape[1])
             values = np.concatenate([values, fresh])
-            count, centred = len(values), values - values.mean(axis=0)
+            count = len(values)
+            centred = values - values.mean(axis=0)
             covariance = centred[:, left].T @ centred[:, right] / (count - 1)
             squared = centred**2
             fourth = squared[:, left].T @ squared[:, right] / count

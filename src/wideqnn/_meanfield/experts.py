@@ -16,7 +16,8 @@ Backward = Callable[[Floats], tuple[Floats, Floats]]
 
 class Experts:
     def __init__(self, network: NetworkFunction, halves: Factorisation | None) -> None:
-        self.network, self.factored = network, None
+        self.network = network
+        self.factored = None
         if halves is not None and network.num_outputs == 1:
             self.factored = FactoredExperts.of(
                 halves, network.observables, network.circuit.num_qubits
@@ -40,7 +41,9 @@ class Experts:
         """Σ_j c_j φ(θ_j, x), (S, n, C)."""
         if self.factored is None or not self.is_factored(weights.shape[1], len(X)):
             return self._one_by_one(weights, coefficients, X)
-        factored, norm, offset = self.factored, self.network.norm, self.network.added_constant(X)
+        factored = self.factored
+        norm = self.network.norm
+        offset = self.network.added_constant(X)
         values, chi = factored.forward(weights, coefficients / norm, X)
 
         def backward(cotangent: Floats) -> tuple[Floats, Floats]:
@@ -55,7 +58,8 @@ class Experts:
         self, weights: Floats, coefficients: Floats, X: Floats
     ) -> tuple[Floats, Backward]:
         """The experts are an ensemble of the network, taken a chunk at a time."""
-        network, (members, experts, size) = self.network, weights.shape
+        network = self.network
+        (members, experts, size) = weights.shape
         step = max(_CHUNK_DOUBLES // (len(X) * network.num_outputs * members + 1), 1)
 
         def chunks() -> Iterator[tuple[slice, Floats, int]]:

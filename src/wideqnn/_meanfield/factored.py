@@ -24,14 +24,17 @@ class Factorisation:
     """The two halves of an expert's circuit."""
 
     def __init__(self, network: NetworkFunction, encodes: Bools) -> None:
-        circuit, budget, states = network.circuit, network.budget, network.device.states
+        circuit = network.circuit
+        budget = network.budget
+        states = network.device.states
         self.encoder = states(circuit.take(np.flatnonzero(encodes)), budget)
         undone = circuit.take(np.flatnonzero(~encodes)[::-1])
         self.undo = states(
             undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
         )
         self.place = network.device.place
-        self._no_weights, self._inputs = np.zeros((1, circuit.num_weights)), circuit.num_inputs
+        self._no_weights = np.zeros((1, circuit.num_weights))
+        self._inputs = circuit.num_inputs
         self._last: tuple[Floats, Array] | None = None
 
     @classmethod
@@ -45,7 +48,9 @@ class Factorisation:
             owners_of(circuit.parameter_starts()),
             dependence(circuit).on[circuit.parameters["node"]],
         )
-        encodes, earlier, starts = on & ON_INPUTS > 0, set[int](), circuit.qubit_starts().tolist()
+        encodes = on & ON_INPUTS > 0
+        earlier = set[int]()
+        starts = circuit.qubit_starts().tolist()
         for gate in reversed(
             range(len(on))
         ):  # whatever comes before an input belongs to the encoding
@@ -71,7 +76,8 @@ class FactoredExperts:
     """Weights are (S, E, P), and coefficients (S, E)."""
 
     def __init__(self, halves: Factorisation, eigenvalues: Floats, eigenvectors: Array) -> None:
-        self._halves, self._eigenvalues = halves, eigenvalues
+        self._halves = halves
+        self._eigenvalues = eigenvalues
         starts = np.ascontiguousarray(eigenvectors, complex)
         self._starts = halves.place(halves.rows_for(starts)), halves.place(starts)
 
@@ -114,10 +120,8 @@ class FactoredExperts:
         """Σ_j c_j φ_j (S, n), and the states χ (S, E·rank, 2^q) for `backward`."""
         members, experts, size = weights.shape
         chi = self._halves.undo.states(weights.reshape(members * experts, size), *self._starts)
-        chi, psi = (
-            chi.reshape(members, experts * chi.shape[1], chi.shape[2]),
-            self._halves.encoded(X),
-        )
+        chi = chi.reshape(members, experts * chi.shape[1], chi.shape[2])
+        psi = self._halves.encoded(X)
         return np.einsum(
             "snd,nd->sn", _apply(chi, self._masses(coefficients), psi).view(float), psi.view(float)
         ), chi
@@ -146,11 +150,9 @@ class FactoredExperts:
 
 def _apply(kets: Array, masses: Floats, states: Array) -> Array:
     """Σ_a mass_a |ket_a⟩⟨ket_a| on each state, in the cheaper order of products."""
-    bras, (count, size), others = (
-        np.swapaxes(kets.conj(), -1, -2),
-        kets.shape[-2:],
-        states.shape[-2],
-    )
+    bras = np.swapaxes(kets.conj(), -1, -2)
+    (count, size) = kets.shape[-2:]
+    others = states.shape[-2]
     if (count + others) * size < 2 * count * others:
         return states @ (bras @ (masses[..., None] * kets))
     return (states @ bras * masses[:, None]) @ kets

@@ -76,7 +76,8 @@ class Mixture(Model):
 
     def features(self, theta: Any, X: Any = None) -> Floats:
         """φ(x, θ_j), (experts, n)."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
+        (weights, single) = self._shapes.read_weights(theta)
+        X = self._shapes.read_inputs(X)
         features = self._function.features(weights, X).reshape(
             len(weights), self.experts, *self._shapes.of_values(len(X))
         )
@@ -84,7 +85,8 @@ class Mixture(Model):
 
     def potential(self, theta: Any, X: Any, y: Any) -> Floats:
         """F(θ_j), the mean over rows of y·φ_j (2.5), (experts,)."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
+        (weights, single) = self._shapes.read_weights(theta)
+        X = self._shapes.read_inputs(X)
         potential = np.einsum(
             "senc,nc->se",
             self._function.features(weights, X),
@@ -94,7 +96,8 @@ class Mixture(Model):
 
     def interaction(self, theta: Any, X: Any = None) -> Any:
         """K(θ_i, θ_j), the mean over rows of φ_i·φ_j (2.7), (experts, experts)."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
+        (weights, single) = self._shapes.read_weights(theta)
+        X = self._shapes.read_inputs(X)
         self.budget.check_memory(
             8.0 * len(weights) * self.experts**2, "The interaction", "Use fewer experts"
         )
@@ -104,7 +107,8 @@ class Mixture(Model):
 
     def particle_loss(self, theta: Any, X: Any, y: Any) -> Any:
         """The thesis's loss ℓ from F and K (2.8). It is ½‖f − y‖² over the number of rows."""
-        c, rows = self.particles(theta).c / self.experts, len(self._shapes.read_inputs(X))
+        c = self.particles(theta).c / self.experts
+        rows = len(self._shapes.read_inputs(X))
         pairs = np.einsum("...i,...ij,...j->...", c, self.interaction(theta, X), c)
         return (
             np.square(self._shapes.read_targets(y, rows)).sum() / (2 * rows)
@@ -119,7 +123,8 @@ class Mixture(Model):
     def spectrum(self, theta: Any, X: Any = None) -> Floats:
         """The eigenvalues of M as an operator on the rows, ascending: the rates at which 2.34 removes
         the residual. For the spectrum along a flow, pass its recorded `weights`."""
-        (weights, single), X = self._shapes.read_weights(theta), self._shapes.read_inputs(X)
+        (weights, single) = self._shapes.read_weights(theta)
+        X = self._shapes.read_inputs(X)
         size = len(X) * self.num_outputs
         values = np.linalg.eigvalsh(
             self.kernel(weights, X).reshape(len(weights), size, size) / len(X)

@@ -38,10 +38,8 @@ class MixtureFunction(Function):
     @cached_property
     def kinds(self) -> list[tuple[slice, Experts]]:
         """The experts that share each observable."""
-        halves, count = (
-            Factorisation.of(self.network),
-            len(self.networks),
-        )
+        halves = Factorisation.of(self.network)
+        count = len(self.networks)
         return [
             (slice(index, None, count), Experts(network, halves))
             for index, network in enumerate(self.networks)
@@ -57,10 +55,8 @@ class MixtureFunction(Function):
         """The results of `call(network, weights)` for every expert, each (S, experts, n, C, …)."""
         shapes = [(len(theta), self.experts, len(X), self.num_outputs, *size) for size in sizes]
         self.budget.check_memory(8.0 * sum(map(math.prod, shapes)), "The experts' values")
-        results, weights = (
-            [namespace(theta).empty(shape) for shape in shapes],
-            self.split(theta)[0],
-        )
+        results = [namespace(theta).empty(shape) for shape in shapes]
+        weights = self.split(theta)[0]
         for own, kind in self.kinds:
             chosen = weights[:, own]
             parts = call(
@@ -108,10 +104,8 @@ class MixtureFunction(Function):
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
-        gradient, of_inputs = (
-            super().pull_back(theta, X, cotangent, False)[0],
-            np.zeros((len(X), X.shape[1] * by_inputs)),
-        )
+        gradient = super().pull_back(theta, X, cotangent, False)[0]
+        of_inputs = np.zeros((len(X), X.shape[1] * by_inputs))
         weights, c = self.split(theta)
         for own, kind in self.kinds if by_inputs else ():
             each = (c[:, own, None, None] * cotangent[:, None] / self.experts).reshape(
@@ -136,10 +130,8 @@ class MixtureFunction(Function):
 
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         values, backwards = self._forward(theta, X)
-        weighted, gradient = (
-            cotangent(values, slice(None), slice(None)) / self.experts,
-            namespace(theta).empty(theta.shape),
-        )
+        weighted = cotangent(values, slice(None), slice(None)) / self.experts
+        gradient = namespace(theta).empty(theta.shape)
         by_weights, by_c = self.split(gradient)
         for (own, _), backward in zip(self.kinds, backwards, strict=True):
             by_weights[:, own], by_c[:, own] = backward(weighted)

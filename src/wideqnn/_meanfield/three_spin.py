@@ -31,7 +31,8 @@ class ThreeSpin:
         With `curve`, X lies on the thesis's half circle (3.2), at azimuth π/4. There the cubics span
         only four dimensions, so the task is far easier.
         """
-        rng, size = random_generator(seed), (whole_number(rows, "rows"), self.dimension)
+        rng = random_generator(seed)
+        size = (whole_number(rows, "rows"), self.dimension)
         if not curve:
             X = rng.standard_normal(size)
         elif self.dimension < 3:
@@ -39,7 +40,8 @@ class ThreeSpin:
                 f"The thesis's curve needs at least 3 dimensions, not {self.dimension}."
             )
         else:
-            X, polar = np.zeros(size), rng.uniform(0, np.pi, rows)
+            X = np.zeros(size)
+            polar = rng.uniform(0, np.pi, rows)
             X[:, 0] = X[:, 1] = np.sin(polar) / np.sqrt(2)
             X[:, 2] = np.cos(polar)
         X *= np.sqrt(self.dimension) / np.linalg.norm(X, axis=1, keepdims=True)

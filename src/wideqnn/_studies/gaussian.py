@@ -31,7 +31,9 @@ from wideqnn._training.linear import laziness
 from wideqnn._training.train import train
 from wideqnn.circuits import brickwork, lattice
 
-_FEATURES, _TRAINING_ROWS, _TEST_ROWS = 4, 4, 2
+_FEATURES = 4
+_TRAINING_ROWS = 4
+_TEST_ROWS = 2
 _STAGES = ("start", "early", "middle", "infinite")
 _E_FOLDS = 20  # of the slowest mode, which stands for infinite time
 _LAZY_MEMBERS = 32
@@ -106,10 +108,12 @@ def _initialisation(
 def _training(rng: np.random.Generator, family: str, qubits: int, members: int, seed: int) -> Rows:
     X, y, X_test = _task(seed)
     network, layers = _network(family, qubits, np.vstack([X, X_test]))
-    forecast, theta = Forecast(network, X, y), network.init(rng, size=members)
+    forecast = Forecast(network, X, y)
+    theta = network.init(rng, size=members)
     slowest, fastest = forecast.eigenvalues[[0, -1]]
     times = [0.0, 0.5 / fastest, 2 / slowest, _E_FOLDS / slowest]
-    flow, rows = GradientFlow(times, tolerance=1e-5), []
+    flow = GradientFlow(times, tolerance=1e-5)
+    rows = []
     run = train(network, X, y, theta, flow, record=X_test, progress=False).completed()
 
     def add(stage: str, quantity: str, value: float, stderr: float = math.nan) -> None:
@@ -124,7 +128,8 @@ def _training(rng: np.random.Generator, family: str, qubits: int, members: int, 
 
     assert run.predictions is not None
     for stage, time, values in zip(_STAGES, times, run.predictions.swapaxes(0, 1), strict=True):
-        g, followed = forecast.predict(X_test, time), forecast.follow(theta, X_test, time)
+        g = forecast.predict(X_test, time)
+        followed = forecast.follow(theta, X_test, time)
         one = wasserstein(values[:, 0], (g.mean[0], g.std[0] ** 2), seed=rng)
         joint = wasserstein(values, g, truncation=1.0, seed=rng)
         for name, distance in (("W1", one), ("W1 joint", joint)):
@@ -144,10 +149,8 @@ def _training(rng: np.random.Generator, family: str, qubits: int, members: int, 
         add("infinite", name.replace("_", " "), **mean_and_error(values))
     report = bounds(network, X, y, X_test, periodic=False)
     for name in _BOUNDS:
-        bound, stage = (
-            report[name],
-            "start" if "initialisation" in report[name].quantity else "infinite",
-        )
+        bound = report[name]
+        stage = "start" if "initialisation" in report[name].quantity else "infinite"
         add(stage, f"bound {name}", bound.value)
         rows[-1]["status"] = bound.status
         add(stage, f"trivial {name}", bound.trivial)
@@ -163,7 +166,8 @@ def _moment_gap(values: Floats, followed: Floats) -> tuple[float, float]:
     spread = followed.std(axis=0)
     squares = np.square(values - values.mean(axis=0)) - np.square(followed - followed.mean(axis=0))
     differences = np.stack([values - followed, squares / (values.std(axis=0) + spread)])
-    gap, noise = np.square(differences.mean(axis=1)), differences.var(axis=1, ddof=1) / len(values)
+    gap = np.square(differences.mean(axis=1))
+    noise = differences.var(axis=1, ddof=1) / len(values)
     return math.sqrt(gap.sum(axis=0).mean()), math.sqrt(noise.sum(axis=0).mean())
 
 

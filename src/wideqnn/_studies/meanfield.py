@@ -34,13 +34,18 @@ from wideqnn._training.optimizers import Adam
 from wideqnn._training.train import train
 from wideqnn.circuits import brickwork, thesis
 
-_THESIS_DIMENSION, _THESIS_ROWS, _THESIS_STEPS, _THESIS_RATE = 5, 48, 200, 0.01
+_THESIS_DIMENSION = 5
+_THESIS_ROWS = 48
+_THESIS_STEPS = 200
+_THESIS_RATE = 0.01
 _CURVE_WIDTH = 4  # of the thesis's figure 3.3
-_TIMES, _LATE_TIME = (1.0, 10.0, 100.0), 1000.0
+_TIMES = (1.0, 10.0, 100.0)
+_LATE_TIME = 1000.0
 _FEWEST_FITTED = 16  # experts; fewer steepen the fit at later times
 _ENCODING_SHARE = 0.5  # of the thesis's range of angles, at which the floor is a few per cent
 _SPHERE_ROWS = 1000
-_REGIME_ROWS, _REGIME_TIME = 24, 300.0
+_REGIME_ROWS = 24
+_REGIME_TIME = 300.0
 
 
 def study_meanfield(
@@ -71,7 +76,8 @@ def study_meanfield(
 def _chapter_three(rng: np.random.Generator, width: int, seeds: int, steps: int, seed: int) -> Rows:
     """The thesis leaves open the depth, observable, data and rate; docs/mean-field.md gives ours."""
     X, y = ThreeSpin(_THESIS_DIMENSION, seed).sample(_THESIS_ROWS, seed, curve=True)
-    circuit, reach = thesis(width, inputs=_THESIS_DIMENSION), 1 / math.sqrt(_THESIS_DIMENSION)
+    circuit = thesis(width, inputs=_THESIS_DIMENSION)
+    reach = 1 / math.sqrt(_THESIS_DIMENSION)
     linear = np.arange(circuit.num_weights) >= circuit.num_weights - width * (_THESIS_DIMENSION + 1)
     network = Network(
         circuit,
@@ -114,7 +120,8 @@ def _sphere(qubits: int, rows: int, seed: int) -> tuple[Floats, Floats]:
 
 
 def _expert(qubits: int) -> Network:
-    circuit, each = Circuit(qubits, qubits, 4 * qubits), np.arange(qubits)
+    circuit = Circuit(qubits, qubits, 4 * qubits)
+    each = np.arange(qubits)
     circuit.ry(2 * circuit.inputs, each)
     for layer, weights in enumerate(circuit.weights.reshape(4, qubits)):
         if layer:
@@ -126,14 +133,18 @@ def _expert(qubits: int) -> Network:
 def _scaling(
     rng: np.random.Generator, qubits: int, experts: int, seeds: int, end: float, seed: int
 ) -> Rows:
-    (X, y), mixture = _sphere(qubits, _SPHERE_ROWS, seed), Mixture(_expert(qubits), experts)
-    times, size = _TIMES if end in _TIMES else (end,), _SPHERE_ROWS
+    (X, y) = _sphere(qubits, _SPHERE_ROWS, seed)
+    mixture = Mixture(_expert(qubits), experts)
+    times = _TIMES if end in _TIMES else (end,)
+    size = _SPHERE_ROWS
     theta = mixture.init(rng, size=seeds)
     run = mixture.flow(X, y, theta, times, tolerance=1e-4, record=X, progress=False).completed()
-    floor, rows = encoding_floor(mixture.network, X, y) / size, []
+    floor = encoding_floor(mixture.network, X, y) / size
+    rows = []
     assert run.predictions is not None
     for index, time in enumerate(times, start=1):
-        values, losses = run.predictions[:, index], run.loss[:, index] / size
+        values = run.predictions[:, index]
+        losses = run.loss[:, index] / size
         spreads = np.square(values - values.mean(axis=0)).mean(axis=1) * seeds / (seeds - 1)
         place = {"experiment": "mixture", "qubits": qubits, "width": experts, "time": time}
         for quantity, each in (
@@ -148,13 +159,15 @@ def _scaling(
 
 def _regimes(rng: np.random.Generator, width: int, seed: int) -> Rows:
     """A mixture and a wide network learn the same rows, the network until its loss is as low."""
-    (X, y), mixture = _sphere(3, _REGIME_ROWS, seed), Mixture(_expert(3), width)
+    (X, y) = _sphere(3, _REGIME_ROWS, seed)
+    mixture = Mixture(_expert(3), width)
     run = mixture.flow(
         X, y, mixture.init(rng, size=4), [_REGIME_TIME], tolerance=1e-5, progress=False
     ).completed()
     before, after = (mixture.kernel(theta, X) for theta in (run.initial_theta, run.theta))
     drift = np.linalg.norm(after - before, axis=(1, 2)) / np.linalg.norm(before, axis=(1, 2))
-    network, goal = Network(brickwork(width, 4, 3)).normalized(X), run.loss[:, -1].mean()
+    network = Network(brickwork(width, 4, 3)).normalized(X)
+    goal = run.loss[:, -1].mean()
     flow = GradientFlow(np.geomspace(1e-3, 1e3, 61), tolerance=1e-5)
     wide = train(
         network,

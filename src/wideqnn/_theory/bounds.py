@@ -165,7 +165,8 @@ def bounds(
         )
         for name in CONDITIONS
     }
-    first, second = assumptions["2.42"], assumptions["2.43"]
+    first = assumptions["2.42"]
+    second = assumptions["2.43"]
     worse = max(first, second, key=lambda part: part.left / part.right if part.right else math.inf)
     width = first.width and second.width and max(first.width, second.width)
     assumptions["A4"] = worse._replace(
@@ -203,7 +204,8 @@ def _measure(
     truncation: float,
     epsilon: float,
 ) -> _Measured:
-    form, core = layer_form(network), function_of(network).computation
+    form = layer_form(network)
+    core = function_of(network).computation
     if refusal := function_of(network).why_kernels_are_sampled():
         raise type(refusal)(
             f"The bounds need exact kernels, and the paper's layer form: {form.gate_fault or refusal}."

@@ -44,7 +44,8 @@ def coupling_bound(
     must start from `model.init`. `initial` defaults to the best guarantee of `bounds`, or else the
     trivial bound.
     """
-    model, optimizer = forecast.model, run.optimizer
+    model = forecast.model
+    optimizer = run.optimizer
     if not isinstance(model, Network) or run.model is not model or run.theta.ndim != 2:
         raise InputError("The run must train an ensemble of the forecast's own Network.")
     if isinstance(optimizer, GradientFlow):
@@ -70,10 +71,8 @@ def coupling_bound(
         )
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")
-    X, limit = (
-        shapes_of(model).read_inputs(X_test, "X_test"),
-        positive_number(truncation, "truncation"),
-    )
+    X = shapes_of(model).read_inputs(X_test, "X_test")
+    limit = positive_number(truncation, "truncation")
     if initial is None:
         report = bounds(
             model,

@@ -18,7 +18,8 @@ from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 
 _MOST_PART_DOUBLES = 1 << 22
-_FEWEST_PARTS, _FEWEST_DRAWS = 8, 64
+_FEWEST_PARTS = 8
+_FEWEST_DRAWS = 64
 
 
 class CumulantDistance(NamedTuple):
@@ -38,10 +39,8 @@ def cumulant_distance(
         raise InputError(
             f"cumulant_distance needs a Network with one output, not {network!r:.100}."
         )
-    X, rng = (
-        shapes_of(network).read_inputs(None if x is None else np.reshape(x, (1, -1)), "x"),
-        random_generator(seed),
-    )
+    X = shapes_of(network).read_inputs(None if x is None else np.reshape(x, (1, -1)), "x")
+    rng = random_generator(seed)
     terms = function_of(network).by_term()
     cumulants = (
         _of_symmetric_terms
@@ -59,7 +58,8 @@ def cumulant_distance(
     for _ in range(max(samples // size, _FEWEST_PARTS)):
         values = np.ascontiguousarray(terms.values(terms.draw(rng, size), X)[:, 0].T)
         parts.append(cumulants(values))
-    whole, count = np.sum(parts, axis=0), len(parts)
+    whole = np.sum(parts, axis=0)
+    count = len(parts)
     if not whole[0] > 0:
         raise InputError("The network does not vary with its weights at this input.")
     without_each = [_edgeworth(*((whole - part) / (count - 1)))[0] for part in np.array(parts)]
@@ -96,7 +96,8 @@ def _local_increments(network: Network) -> Callable[[Floats], list[float]]:
 
 def _k_statistic(centred: Floats, order: int) -> float:
     """Fisher's unbiased cumulant of each row, summed over the rows."""
-    n, squares = centred.shape[1], centred * centred
+    n = centred.shape[1]
+    squares = centred * centred
     if order == 2:
         return float(squares.sum() / (n - 1))
     if order == 3:
@@ -109,7 +110,9 @@ def _k_statistic(centred: Floats, order: int) -> float:
 
 def _edgeworth(variance: float, third: float, fourth: float) -> tuple[float, float, float]:
     """σ ∫ |F - Φ|, which is 0.1613 σ|k₃| or 0.0629 σ|k₄| if the other vanishes."""
-    skewness, kurtosis, z = third / variance**1.5, fourth / variance**2, np.linspace(-8, 8, 4001)
+    skewness = third / variance**1.5
+    kurtosis = fourth / variance**2
+    z = np.linspace(-8, 8, 4001)
     series = np.polynomial.hermite_e.hermeval(
         z, [0, 0, skewness / 6, kurtosis / 24, 0, skewness**2 / 72]
     )

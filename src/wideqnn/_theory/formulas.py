@@ -148,7 +148,8 @@ def _root_condition(v: BoundInputs, delta: Any) -> Any:
 
 def training_rate(v: BoundInputs) -> Any:
     """λ̃ of 7.16, or NaN where (H) fails."""
-    (a, b), gap = _a_b(v, v.delta), v.ntk_min - _g(v, v.delta)
+    (a, b) = _a_b(v, v.delta)
+    gap = v.ntk_min - _g(v, v.delta)
     return (gap + sqrt(gap**2 - 4 * a * b)) / 2 if v.holds("H") else mpf("nan")
 
 
@@ -174,7 +175,8 @@ def _lemma_7_1(v: BoundInputs) -> Any:
 
 
 def _lemma_7_2_printed(v: BoundInputs) -> Any:
-    residual, spread = sqrt(v.n + v.Y**2), v.L * v.m * v.M**2
+    residual = sqrt(v.n + v.Y**2)
+    spread = v.L * v.m * v.M**2
     drift = 1 / v.ntk_min + 6 * sqrt(v.d * v.n) * spread / (v.ntk_min * v.N) ** 2
     initial = _stein_printed(v, v.d) + v.ntk_norm * _stein_printed(v, v.n) / v.ntk_min
     return initial + 2 / sqrt(v.N) * drift * residual + v.s * exp(-(v.N**3) / (256 * spread * v.d))
@@ -269,7 +271,9 @@ def _truncated(quantity: str, value: _Side, needs: tuple[str, ...], proved: bool
 
 _START = ("A1", "A2", "N ≥ 1", "K₀ invertible")
 _TRAINING = ("A1", "A2", "N ≥ 1", "A3", "one scale")
-_LAZY, _A4, _STRONG = (*_TRAINING, "7.2"), ("2.42", "2.43"), ("2.42", "H at δ = N^-½")
+_LAZY = (*_TRAINING, "7.2")
+_A4 = ("2.42", "2.43")
+_STRONG = ("2.42", "H at δ = N^-½")
 _B2 = ("K₀ invertible", "N^-½ < λ")
 _MOVE = ("the largest move of a weight", "weight")
 _GAP = ("the largest |f - f_lin|", "value")

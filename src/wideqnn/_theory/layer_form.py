@@ -30,9 +30,11 @@ class LayerForm(NamedTuple):
 
 def layer_form(network: Network) -> LayerForm:
     core = function_of(network).computation
-    program, observables = core.program, core.observables
+    program = core.program
+    observables = core.observables
     rotations = np.flatnonzero(program.source == Source.WEIGHT)
-    weights, scales = program.column[rotations], np.abs(program.rate[rotations])
+    weights = program.column[rotations]
+    scales = np.abs(program.rate[rotations])
     if not len(rotations) and not (program.source == Source.MIXED).any():
         raise InputError("No gate depends on a weight, so there is nothing to bound.")
 
@@ -76,22 +78,29 @@ def _count_layers(program: Program) -> int:
     """Place each operation as early as the form allows: in a layer, a qubit has one weight and then
     fixed gates with one partner. Idle weights fill the gaps, and a longer Pauli string becomes a
     ladder of two-qubit gates around a one-qubit rotation."""
-    ops, count = program.ops, len(program.ops.kinds) - len(program.term_outputs)
-    layer, partner = [0] * program.num_wires, [-1] * program.num_wires
-    starts, wires, sources = ops.starts.tolist(), ops.wires.tolist(), program.source.tolist()
+    ops = program.ops
+    count = len(program.ops.kinds) - len(program.term_outputs)
+    layer = [0] * program.num_wires
+    partner = [-1] * program.num_wires
+    starts = ops.starts.tolist()
+    wires = ops.wires.tolist()
+    sources = program.source.tolist()
 
     def pair(a: int, b: int) -> None:
         if not (partner[a] == b and partner[b] == a):
             layer[a] = layer[b] = max(layer[a] + (partner[a] >= 0), layer[b] + (partner[b] >= 0), 1)
-            partner[a], partner[b] = b, a
+            partner[a] = b
+            partner[b] = a
 
     for op in range(count):
-        own, weighted = wires[starts[op] : starts[op + 1]], sources[op] <= Source.MIXED
+        own = wires[starts[op] : starts[op + 1]]
+        weighted = sources[op] <= Source.MIXED
         ladder = list(pairwise(own))
         for a, b in ladder:
             pair(a, b)
         if weighted:
-            layer[own[-1]], partner[own[-1]] = layer[own[-1]] + 1, -1
+            layer[own[-1]] = layer[own[-1]] + 1
+            partner[own[-1]] = -1
         else:
             layer[own[-1]] = max(layer[own[-1]], 1)
         for a, b in reversed(ladder):

@@ -44,7 +44,10 @@ def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any
     widths = sorted(set(widths))
     if len(widths) < 3:
         raise InputError(f"A trend needs at least three different widths, not {widths}.")
-    covariances, ntks, first, second = [], [], [], []
+    covariances = []
+    ntks = []
+    first = []
+    second = []
     for width in widths:
         network = family(width)
         report = bounds(
@@ -53,10 +56,8 @@ def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any
             np.zeros(shapes_of(network).of_values(len(shapes_of(network).read_inputs(X)))),
             periodic=False,
         )
-        v, kernels = (
-            report.inputs,
-            function_of(network).kernels(shapes_of(network).read_inputs(X), None),
-        )
+        v = report.inputs
+        kernels = function_of(network).kernels(shapes_of(network).read_inputs(X), None)
         covariances.append(kernels.covariance / kernels.covariance.max())
         ntks.append(kernels.ntk / kernels.ntk.max())
         first.append(float(v.m * (v.M * v.Q) ** 2 / v.N**3))

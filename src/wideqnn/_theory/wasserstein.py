@@ -38,7 +38,8 @@ def wasserstein(
         raise InputError(
             f"samples has shape {points.shape}, but needs at least 2 rows of {len(mean)} values."
         )
-    points, rng = points.reshape(len(points), -1) - mean, random_generator(seed)
+    points = points.reshape(len(points), -1) - mean
+    rng = random_generator(seed)
     if truncation is None and len(mean) == 1:
         sigma = float(abs(root[0, 0]))
         value = (
@@ -68,7 +69,8 @@ def wasserstein(
 
 def gaussian_w2(first: Any, second: Any) -> float:
     """W₂ between two Gaussians (B.19), which bounds W₁ from above. Singular ones are fine."""
-    (mean, root), (other_mean, other_root) = _read_gaussian(first), _read_gaussian(second)
+    (mean, root) = _read_gaussian(first)
+    (other_mean, other_root) = _read_gaussian(second)
     if len(mean) != len(other_mean):
         raise InputError(f"The Gaussians have {len(mean)} and {len(other_mean)} dimensions.")
     # The best rotation of one root onto the other; unlike the traces, this does not cancel.
@@ -83,10 +85,8 @@ def _read_gaussian(gaussian: Any) -> tuple[Floats, Floats]:
     pair = (gaussian.mean, gaussian.covariance) if hasattr(gaussian, "covariance") else gaussian
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"Give a wq.Gaussian or a (mean, covariance) pair, not {gaussian!r:.80}.")
-    mean, covariance = (
-        real_array(pair[0], "The mean").ravel(),
-        real_array(pair[1], "The covariance"),
-    )
+    mean = real_array(pair[0], "The mean").ravel()
+    covariance = real_array(pair[1], "The covariance")
     if covariance.size != len(mean) ** 2 or not len(mean):
         raise InputError(
             f"A mean of {len(mean)} values does not fit a covariance of shape {covariance.shape}."

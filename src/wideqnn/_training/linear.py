@@ -58,13 +58,15 @@ class LinearFunction(Function):
         )
 
     def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        values, jacobian = self.values(theta, X), self.expansion(X)[1]
+        values = self.values(theta, X)
+        jacobian = self.expansion(X)[1]
         self.budget.check_memory(8.0 * values.size * self.num_weights, "The Jacobian")
         whole = np.broadcast_to(jacobian, (len(theta), *jacobian.shape[1:]))
         return values, whole.reshape(*values.shape, self.num_weights).copy()
 
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
-        values, jacobian = self.values(theta, X), self.expansion(X)[1]
+        values = self.values(theta, X)
+        jacobian = self.expansion(X)[1]
         weights = cotangent(values, slice(None), slice(None)).reshape(
             len(theta), 1, jacobian.shape[1]
         )

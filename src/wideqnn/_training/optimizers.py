@@ -111,12 +111,15 @@ class _Stepper(Optimizer):
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
-        start, first, limits = theta, done[0].loss if done else None, None
+        start = theta
+        first = done[0].loss if done else None
+        limits = None
         memory.update(
             {name: objective.placed(own) for name, own in ({"next": start} | memory).items()}
         )
         for step in range(len(done), self.steps + 1):
-            theta, rows = memory["next"], objective.batch(step, self.batch_size)
+            theta = memory["next"]
+            rows = objective.batch(step, self.batch_size)
             if step < self.steps:
                 loss, gradient = objective.gradient(theta, rows)
             if step == self.steps or (
@@ -137,10 +140,8 @@ class _Stepper(Optimizer):
         unstable = (loss > first) & (self.learning_rate > limits)
         failed = unstable | ~(loss < _BLOW_UP * np.maximum(np.abs(first), 1))
         if failed.any():
-            member, rate = (
-                np.argmax(failed),
-                min(limits.min() / 2, self.learning_rate / (2 if unstable.any() else 10)),
-            )
+            member = np.argmax(failed)
+            rate = min(limits.min() / 2, self.learning_rate / (2 if unstable.any() else 10))
             raise Diverged(
                 f"Training diverges at the learning rate {describe_rate(self.learning_rate, rows)}: by "
                 f"step {step} the loss rose from {first[member]:.3g} to {loss[member]:.3g}. "

@@ -42,7 +42,9 @@ class Spectrum:
     def progress(self, schedule: Schedule) -> tuple[Floats, Floats]:
         """For each length and eigenvalue λ: the share of the residual learned, 1 - exp(-tλ) or
         1 - (1 - ηλ)^steps, and that over λ, which is the paper's φ_t."""
-        lengths, rate, values = schedule.lengths[..., None], schedule.learning_rate, self.values
+        lengths = schedule.lengths[..., None]
+        rate = schedule.learning_rate
+        values = self.values
         time = lengths * (rate or 1)
         with np.errstate(all="ignore"):
             if rate is None:
