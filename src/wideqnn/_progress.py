@@ -13,7 +13,18 @@ _shown: ContextVar[bool] = ContextVar("progress", default=False)
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Within this block, work that lasts over a second shows its progress on standard error."""
+    """Within this block, work that lasts over a second shows its progress on standard error.
+
+    Parameters
+    ----------
+    shown : bool
+        False hides the progress instead.
+
+    Yields
+    ------
+    None
+        Use it in a `with` statement.
+    """
     token = _shown.set(shown)
     try:
         yield

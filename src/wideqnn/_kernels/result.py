@@ -22,9 +22,6 @@ class Average(NamedTuple):
     def is_exact(self) -> bool:
         return self.method == "exact"
 
-    def mean(self, axis: int) -> Floats:  # until _diagnosis has moved to function_of
-        return self.value.mean(axis=axis)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernels:

@@ -72,21 +72,23 @@ class Experts:
                 )
 
         values = namespace(X).zeros((members, len(X), network.num_outputs))
-        for own, theta, count in chunks():
+        for part, theta, count in chunks():
             features = network.values(theta, X).reshape(members, count, *values.shape[1:])
-            values += np.einsum("se,senc->snc", coefficients[:, own], features)
+            values += np.einsum("se,senc->snc", coefficients[:, part], features)
 
         def backward(cotangent: Floats) -> tuple[Floats, Floats]:
             by_weights, by_coefficients = (
-                namespace(X).empty(own.shape) for own in (weights, coefficients)
+                namespace(X).empty(array.shape) for array in (weights, coefficients)
             )
-            for own, theta, count in chunks():
+            for part, theta, count in chunks():
                 each = np.repeat(cotangent, count, axis=0)
                 features, gradient = network.gradient(theta, X, fixed(each))
-                by_weights[:, own] = (
-                    gradient.reshape(members, count, size) * coefficients[:, own, None]
+                by_weights[:, part] = (
+                    gradient.reshape(members, count, size) * coefficients[:, part, None]
                 )
-                by_coefficients[:, own] = (features * each).sum(axis=(1, 2)).reshape(members, count)
+                by_coefficients[:, part] = (
+                    (features * each).sum(axis=(1, 2)).reshape(members, count)
+                )
             return by_weights, by_coefficients
 
         return values, backward

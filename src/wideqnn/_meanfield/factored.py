@@ -9,7 +9,8 @@ from functools import reduce
 import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats, moved_like, owners_of
-from wideqnn._circuit.gates import MATRICES, Gate
+from wideqnn._circuit.combine import inverse_of
+from wideqnn._circuit.gates import MATRICES
 from wideqnn._circuit.observables import Observables
 from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
 from wideqnn._models.network_function import NetworkFunction
@@ -28,9 +29,13 @@ class Factorisation:
         budget = network.budget
         states = network.device.states
         self.encoder = states(circuit.take(np.flatnonzero(encodes)), budget)
-        undone = circuit.take(np.flatnonzero(~encodes)[::-1])
+        trained = circuit.take(np.flatnonzero(~encodes))
+        used, gates = np.unique(
+            trained.gates, return_inverse=True
+        )  # An encoding may have no inverse.
+        definitions = tuple(circuit.definitions[index] for index in used)
         self.undo = states(
-            undone._replace(definitions=tuple(map(_inverse, undone.definitions))), budget
+            inverse_of(trained._replace(definitions=definitions, gates=gates)), budget
         )
         self.place = network.device.place
         self._no_weights = np.zeros((1, circuit.num_weights))
@@ -156,9 +161,3 @@ def _apply(kets: Array, masses: Floats, states: Array) -> Array:
     if (count + others) * size < 2 * count * others:
         return states @ (bras @ (masses[..., None] * kets))
     return (states @ bras * masses[:, None]) @ kets
-
-
-def _inverse(gate: Gate) -> Gate:
-    return gate._replace(
-        steps=tuple(s._replace(scale=-s.scale, offset=-s.offset) for s in reversed(gate.steps))
-    )

@@ -1,10 +1,12 @@
 """A mixture of circuits, as a model and as a system of particles. Equations are Cohen's (2024)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
@@ -12,31 +14,51 @@ from wideqnn._circuit.observables import Projector, read_observables
 from wideqnn._errors import InputError
 from wideqnn._meanfield.mixture_function import MixtureFunction
 from wideqnn._models.model import Model, function_of
-from wideqnn._models.network import Network, as_network
+from wideqnn._models.network import DeviceName, Network, ObservableLike, as_network
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.optimizers import GradientDescent, Optimizer
 from wideqnn._training.record import Run
 from wideqnn._training.schedules import read_lengths
-from wideqnn._training.train import train
+from wideqnn._training.train import FreshRows, train
+
+_BYTES_PER_FACTOR = 200  # of a projector, with the network that measures it
 
 
 class Particles(NamedTuple):
-    """The empirical measure 2.16: an equal mass on each pair (θ_j, c_j)."""
+    """A mixture's weights as the empirical measure 2.16: an equal mass on each pair (θ_j, c_j).
 
-    theta: Floats  # (experts, P), after an ensemble's axis if there is one
-    c: Floats  # (experts,)
+    Parameters
+    ----------
+    theta : ndarray of shape (E, P)
+        Each expert's weights, after an ensemble's axis if there is one.
+    c : ndarray of shape (E,)
+        Each expert's coefficient.
+    """
+
+    theta: Floats
+    c: Floats
 
 
 class Mixture(Model):
-    """f = (1/experts) Σ_j c_j·net(θ_j, x) (2.2). theta is every θ_j in turn, then every c_j.
+    """A mixture of E small circuits, f = (1/E) Σ_j c_j·net(θ_j, x) (Cohen, 2.2).
 
-    `init` draws each θ_j from the network's law and each c_j from N(0, 1). By default all experts
-    measure the network's observable. With a list of `observables`, expert j measures number j,
-    cycling through them; "each" stands for the projectors on the basis states 0, 1, 2, …
+    theta has E·(P + 1) entries: every θ_j in turn, and then every c_j. `init` draws each θ_j from the
+    network's distribution and each c_j from N(0, 1). Where the inputs enter only before the weights,
+    each input and each expert is simulated once.
 
-    Where inputs enter only before the weights, each input and expert is simulated once.
+    Parameters
+    ----------
+    network : Network
+        The expert. It is kept as the attribute `network`.
+    experts : int
+        E. It is kept as the attribute `experts`.
+    observables : list or "each", optional
+        Expert j measures number j, cycling through the list. "each" stands for the projectors on the
+        basis states 0, 1, 2, … By default all experts measure the network's observable.
 
+    Examples
+    --------
     >>> import numpy as np, wideqnn as wq
     >>> expert = wq.Network(wq.circuits.thesis(3), wq.Projector("000"))
     >>> mixture = wq.Mixture(expert, experts=256)
@@ -46,7 +68,13 @@ class Mixture(Model):
 
     _function: MixtureFunction
 
-    def __init__(self, network: Network, experts: int, *, observables: Any = None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        experts: int,
+        *,
+        observables: Sequence[ObservableLike] | Literal["each"] | None = None,
+    ) -> None:
         if not isinstance(network, Network):
             raise InputError(f"Mixture needs a Network as its expert, not {network!r:.80}.")
         self.network = network
@@ -55,8 +83,19 @@ class Mixture(Model):
         networks = _expert_networks(expert, self.experts, observables)
         super().__init__(MixtureFunction(expert, self.experts, networks))
 
-    def on(self, device: str) -> "Mixture":
-        """This mixture, computed on "cpu" or "cuda"."""
+    def on(self, device: DeviceName) -> "Mixture":
+        """Move the computation to a device.
+
+        Parameters
+        ----------
+        device : {"cpu", "cuda"}
+            Where to compute.
+
+        Returns
+        -------
+        Mixture
+            The same function, computed there.
+        """
         network, *networks = (
             function_of(as_network(expert).on(device))
             for expert in (self._function.network, *self._function.networks)
@@ -64,18 +103,53 @@ class Mixture(Model):
         return as_mixture(MixtureFunction(network, self.experts, networks))
 
     def is_factored(self, rows: int) -> bool:
-        """Whether a call on this many rows simulates inputs and experts apart."""
+        """Say whether a call simulates the inputs and the experts apart, which is far faster.
+
+        Parameters
+        ----------
+        rows : int
+            The number of rows in the call.
+
+        Returns
+        -------
+        bool
+            Whether it does.
+        """
         return self._function.kinds[0][1].is_factored(
             math.ceil(self.experts / len(self._function.kinds)), rows
         )
 
-    def particles(self, theta: Any) -> Particles:
-        """theta as its particles."""
+    def particles(self, theta: ArrayLike) -> Particles:
+        """Split the weights into those of each expert and its coefficient.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+
+        Returns
+        -------
+        Particles
+            The pairs (θ_j, c_j).
+        """
         weights, single = self._shapes.read_weights(theta)
         return Particles(*(part[0] if single else part for part in self._function.split(weights)))
 
-    def features(self, theta: Any, X: Any = None) -> Floats:
-        """φ(x, θ_j), (experts, n)."""
+    def features(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Compute each expert's values.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (E, n)
+            φ(x, θ_j).
+        """
         (weights, single) = self._shapes.read_weights(theta)
         X = self._shapes.read_inputs(X)
         features = self._function.features(weights, X).reshape(
@@ -83,8 +157,23 @@ class Mixture(Model):
         )
         return features[0] if single else features
 
-    def potential(self, theta: Any, X: Any, y: Any) -> Floats:
-        """F(θ_j), the mean over rows of y·φ_j (2.5), (experts,)."""
+    def potential(self, theta: ArrayLike, X: ArrayLike | None, y: ArrayLike) -> Floats:
+        """Compute how well each expert agrees with the targets.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d)
+            The training rows.
+        y : array_like of shape (n,)
+            Their targets.
+
+        Returns
+        -------
+        ndarray of shape (E,)
+            F(θ_j), the mean over the rows of y·φ_j (2.5).
+        """
         (weights, single) = self._shapes.read_weights(theta)
         X = self._shapes.read_inputs(X)
         potential = np.einsum(
@@ -94,8 +183,21 @@ class Mixture(Model):
         ) / len(X)
         return potential[0] if single else potential
 
-    def interaction(self, theta: Any, X: Any = None) -> Any:
-        """K(θ_i, θ_j), the mean over rows of φ_i·φ_j (2.7), (experts, experts)."""
+    def interaction(self, theta: ArrayLike, X: ArrayLike | None = None) -> Any:
+        """Compute how well each pair of experts agrees.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (E, E)
+            K(θ_i, θ_j), the mean over the rows of φ_i·φ_j (2.7).
+        """
         (weights, single) = self._shapes.read_weights(theta)
         X = self._shapes.read_inputs(X)
         self.budget.check_memory(
@@ -105,8 +207,23 @@ class Mixture(Model):
         interaction = features @ features.transpose(0, 2, 1) / len(X)
         return interaction[0] if single else interaction
 
-    def particle_loss(self, theta: Any, X: Any, y: Any) -> Any:
-        """The thesis's loss ℓ from F and K (2.8). It is ½‖f − y‖² over the number of rows."""
+    def particle_loss(self, theta: ArrayLike, X: ArrayLike | None, y: ArrayLike) -> Any:
+        """Compute the thesis's loss from the potential and the interaction (2.8).
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d)
+            The training rows.
+        y : array_like of shape (n,)
+            Their targets.
+
+        Returns
+        -------
+        float
+            ℓ, which is ½‖f − y‖² over the number of rows.
+        """
         c = self.particles(theta).c / self.experts
         rows = len(self._shapes.read_inputs(X))
         pairs = np.einsum("...i,...ij,...j->...", c, self.interaction(theta, X), c)
@@ -116,13 +233,44 @@ class Mixture(Model):
             + pairs / 2
         )
 
-    def kernel(self, theta: Any, X: Any = None, X2: Any = None) -> Floats:
-        """M(x, x′), the mean over experts of c²∇φ·∇φ′ + φφ′ (2.33), (n, n2)."""
+    def kernel(
+        self, theta: ArrayLike, X: ArrayLike | None = None, X2: ArrayLike | None = None
+    ) -> Floats:
+        """Compute the kernel that drives the mean-field flow.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+        X2 : array_like of shape (n2, d), optional
+            The rows x′. By default they are X.
+
+        Returns
+        -------
+        ndarray of shape (n, n2)
+            M(x, x′), the mean over the experts of c²∇φ·∇φ′ + φφ′ (2.33).
+        """
         return self.experts * self.empirical_ntk(theta, X, X2)
 
-    def spectrum(self, theta: Any, X: Any = None) -> Floats:
-        """The eigenvalues of M as an operator on the rows, ascending: the rates at which 2.34 removes
-        the residual. For the spectrum along a flow, pass its recorded `weights`."""
+    def spectrum(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Compute the rates at which the flow removes the residual (2.34).
+
+        For the spectrum along a flow, pass its recorded `weights` as an ensemble.
+
+        Parameters
+        ----------
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The eigenvalues of M as an operator on the rows, in ascending order.
+        """
         (weights, single) = self._shapes.read_weights(theta)
         X = self._shapes.read_inputs(X)
         size = len(X) * self.num_outputs
@@ -133,20 +281,38 @@ class Mixture(Model):
 
     def flow(
         self,
-        X: Any,
-        y: Any,
-        theta: Any,
-        mean_field_time: Any,
+        X: ArrayLike | FreshRows | None,
+        y: ArrayLike | None,
+        theta: ArrayLike,
+        mean_field_time: float | Sequence[float] | Floats,
         *,
         step: float | None = None,
         tolerance: float = 1e-9,
         **options: Any,
     ) -> Run:
-        """The flow 2.15, of experts × ℓ. It is `train` with the time in the thesis's scale.
+        """Train by the flow 2.15, of E·ℓ. It is `train`, with the time in the thesis's scale.
 
-        `mean_field_time` may be a list of times to report. With `step` the flow takes Euler steps of
-        at most that length, and X may then be a function from a NumPy generator to fresh (X, y).
-        Further options go to `train`. The run's `times` are in this scale; its `loss` is still a sum.
+        Parameters
+        ----------
+        X : array_like of shape (n, d), or callable
+            The training rows. With `step`, it may be a function from a NumPy generator to fresh (X, y).
+        y : array_like of shape (n,), or None
+            Their targets.
+        theta : array_like of shape (E·(P + 1),) or (S, E·(P + 1))
+            The weights.
+        mean_field_time : float or sequence of float
+            Where the flow ends, or the times at which to report it.
+        step : float, optional
+            The flow then takes Euler steps of at most this length.
+        tolerance : float
+            Without `step`, that of `GradientFlow`.
+        **options
+            Further options of `train`.
+
+        Returns
+        -------
+        Run
+            Its `times` are in this scale. Its `loss` is still a sum over the rows.
         """
         times = read_lengths(mean_field_time, "mean_field_time")
         scale = self.experts / max(
@@ -188,6 +354,8 @@ def _expert_networks(
     qubits = network.circuit.num_qubits
     if isinstance(observables, str) and observables == "each":
         states = range(min(experts, 2**qubits))
+        size = _BYTES_PER_FACTOR * float(min(experts, 2**qubits, 10**100)) * (qubits + 10)
+        network.budget.check_memory(size, "The experts' observables", "Use fewer experts")
         observables = [Projector(f"{state:0{qubits}b}"[::-1]) for state in states]
     if (
         not isinstance(observables, list | tuple)

@@ -57,13 +57,13 @@ class MixtureFunction(Function):
         self.budget.check_memory(8.0 * sum(map(math.prod, shapes)), "The experts' values")
         results = [namespace(theta).empty(shape) for shape in shapes]
         weights = self.split(theta)[0]
-        for own, kind in self.kinds:
-            chosen = weights[:, own]
+        for served, kind in self.kinds:
+            chosen = weights[:, served]
             parts = call(
                 kind.network, chosen.reshape(len(theta) * chosen.shape[1], chosen.shape[2])
             )
             for result, part in zip(results, parts, strict=True):
-                result[:, own] = part.reshape(result[:, own].shape)
+                result[:, served] = part.reshape(result[:, served].shape)
         return results
 
     def features(self, theta: Floats, X: Floats) -> Floats:
@@ -81,12 +81,15 @@ class MixtureFunction(Function):
         return np.hstack([weights, rng.standard_normal((size, self.experts))])
 
     def gradient_seconds(self, rows: int) -> float:
-        return sum(kind.seconds(len(range(self.experts)[own]), rows) for own, kind in self.kinds)
+        return sum(
+            kind.seconds(len(range(self.experts)[served]), rows) for served, kind in self.kinds
+        )
 
     def _forward(self, theta: Floats, X: Floats) -> tuple[Floats, list[Backward]]:
         weights, c = self.split(theta)
         sums, backwards = zip(
-            *(kind.forward(weights[:, own], c[:, own], X) for own, kind in self.kinds), strict=True
+            *(kind.forward(weights[:, served], c[:, served], X) for served, kind in self.kinds),
+            strict=True,
         )
         return sum(sums[1:], sums[0]) / self.experts, list(backwards)
 
@@ -107,12 +110,12 @@ class MixtureFunction(Function):
         gradient = super().pull_back(theta, X, cotangent, False)[0]
         of_inputs = np.zeros((len(X), X.shape[1] * by_inputs))
         weights, c = self.split(theta)
-        for own, kind in self.kinds if by_inputs else ():
-            each = (c[:, own, None, None] * cotangent[:, None] / self.experts).reshape(
-                c[:, own].size, *cotangent.shape[1:]
+        for served, kind in self.kinds if by_inputs else ():
+            each = (c[:, served, None, None] * cotangent[:, None] / self.experts).reshape(
+                c[:, served].size, *cotangent.shape[1:]
             )
             of_inputs += kind.network.pull_back(
-                weights[:, own].reshape(len(each), weights.shape[2]), X, each, True
+                weights[:, served].reshape(len(each), weights.shape[2]), X, each, True
             )[1]
         return gradient, of_inputs
 
@@ -133,6 +136,6 @@ class MixtureFunction(Function):
         weighted = cotangent(values, slice(None), slice(None)) / self.experts
         gradient = namespace(theta).empty(theta.shape)
         by_weights, by_c = self.split(gradient)
-        for (own, _), backward in zip(self.kinds, backwards, strict=True):
-            by_weights[:, own], by_c[:, own] = backward(weighted)
+        for (served, _), backward in zip(self.kinds, backwards, strict=True):
+            by_weights[:, served], by_c[:, served] = backward(weighted)
         return values, gradient

@@ -37,7 +37,7 @@ def draw_sums(
     noise = np.sqrt(np.maximum(eigenvalues, 0)) * rng.standard_normal(variances.shape)
     scores = np.einsum("pij,pj->pi", axes, noise) / np.sqrt(variances + 1e-300)
     sums = np.empty(variances.shape)
-    for output in range(sums.shape[1]):
+    for output in range(covariance.shape[1]):
         chosen = np.flatnonzero(outputs == output)
         counts = _Counts([terms[index] for index in chosen], means[:, chosen], shots)
         sums[:, output] = counts.draw(shots * variances[:, output], scores[:, output], rng) / shots

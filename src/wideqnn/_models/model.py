@@ -10,11 +10,10 @@ from wideqnn._checks import Seed, random_generator, read_shots, whole_number
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._models.empirical import empirical_ntk, push_forward
 from wideqnn._models.function import Function
-from wideqnn._models.legacy import Legacy
 from wideqnn._models.shapes import Shapes
 
 
-class Model(Legacy):
+class Model:
     """A function f(theta, X): the base of `Network`, `Copies`, `Mixture` and `LinearModel`.
 
     Shapes are given for one model with one output. Arrays are float64.
@@ -273,7 +272,7 @@ class _HoldsFunction(Protocol[_Kind_co]):
 
 def function_of(model: _HoldsFunction[_Kind_co]) -> _Kind_co:
     """The object that computes a model on fixed shapes: a `NetworkFunction` for a `Network`."""
-    return model._function
+    return model._function  # noqa: SLF001
 
 
 def shapes_of(model: Model) -> Shapes:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from qiskit.providers import BackendV2
     from qiskit_aer.noise import NoiseModel
 
-DeviceName = Literal["cpu", "cuda"]
+DeviceName = Literal["cpu", "cuda"] | str  # Editors offer the two names, and any text is checked.
 ObservableLike = Mapping[str, float] | str | Projector | TermSum | None
 
 _BYTES_PER_QUBIT = 200  # for the default observable and the compiler's tables

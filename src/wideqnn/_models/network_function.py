@@ -69,7 +69,7 @@ class NetworkFunction(Function):
         function = copy.copy(self)
         function.norm = self.norm if norm is None else norm
         function.is_centered = self.is_centered if is_centered is None else is_centered
-        function._last_offset = None
+        function._last_offset = None  # noqa: SLF001
         return function
 
     def rebuilt(

@@ -26,7 +26,7 @@ def curves(
 ) -> None:
     """`value` against x on a logarithmic scale, one curve for each `by`, with error bars."""
     for key, group in table.groupby(by, sort=False):
-        own = group.groupby(x)[["value", "stderr"]].mean()
+        means = group.groupby(x)[["value", "stderr"]].mean()
         options = {
             "marker": "o",
             "markersize": 3.5,
@@ -34,7 +34,9 @@ def curves(
             "label": label.format(key),
             "color": _COLOURS.get(key),
         } | style
-        axis.errorbar(own.index, own["value"], own["stderr"].where(own["stderr"] > 0), **options)
+        axis.errorbar(
+            means.index, means["value"], means["stderr"].where(means["stderr"] > 0), **options
+        )
     axis.set(yscale="log", xlabel=x, title=title)
     if log_x:
         axis.set_xscale("log", base=2)

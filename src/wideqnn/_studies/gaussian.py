@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from wideqnn._training.linear import laziness
 from wideqnn._training.train import train
 from wideqnn.circuits import brickwork, lattice
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _FEATURES = 4
 _TRAINING_ROWS = 4
 _TEST_ROWS = 2
@@ -50,11 +53,29 @@ _UNFITTED = ("bound", "trivial", "floor", "W1 joint")
 
 
 def study_gaussian(
-    folder: str | os.PathLike[str], *, quick: bool = False, seed: int = 0, client: Any = None
+    folder: str | os.PathLike[str],
+    *,
+    quick: bool = False,
+    seed: int = 0,
+    client: "Client | None" = None,
 ) -> Study:
-    """Train ensembles over a range of widths, and write tables and plots into `folder`.
+    """Train ensembles over a range of widths, and measure how far they are from their forecast.
 
-    Run again on the same folder, it resumes. `quick` takes few, narrow networks. `client` is a Dask client.
+    Parameters
+    ----------
+    folder : path
+        Where the tables and plots are written. Run again on the same folder, the study resumes.
+    quick : bool
+        Whether to take fewer and narrower models.
+    seed : int
+        For the data and the initial weights.
+    client : distributed.Client, optional
+        The study's parts then run on its Dask cluster.
+
+    Returns
+    -------
+    Study
+        The measurements and the fitted exponents.
     """
     units = []
     for family, ensembles in _ENSEMBLES.items():

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,9 @@ from wideqnn._training.optimizers import Adam
 from wideqnn._training.train import train
 from wideqnn.circuits import brickwork, thesis
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 _THESIS_DIMENSION = 5
 _THESIS_ROWS = 48
 _THESIS_STEPS = 200
@@ -49,11 +52,29 @@ _REGIME_TIME = 300.0
 
 
 def study_meanfield(
-    folder: str | os.PathLike[str], *, quick: bool = False, seed: int = 0, client: Any = None
+    folder: str | os.PathLike[str],
+    *,
+    quick: bool = False,
+    seed: int = 0,
+    client: "Client | None" = None,
 ) -> Study:
-    """Run the thesis's experiment and the sound one, and write tables and plots into `folder`.
+    """Measure how a mixture's error falls with its experts, and repeat Cohen's chapter 3.
 
-    Run again on the same folder, it resumes. `quick` takes less of everything. `client` is a Dask client.
+    Parameters
+    ----------
+    folder : path
+        Where the tables and plots are written. Run again on the same folder, the study resumes.
+    quick : bool
+        Whether to take fewer and narrower models.
+    seed : int
+        For the data and the initial weights.
+    client : distributed.Client, optional
+        The study's parts then run on its Dask cluster.
+
+    Returns
+    -------
+    Study
+        The measurements and the fitted exponents.
     """
     units = [Unit(_chapter_three, (width, 1, _THESIS_STEPS, seed)) for width in range(1, 11)]
     for width in (1, 2, 4) if quick else (1, 2, 3, 4, 6, 8, 10, 12, 16):
@@ -102,8 +123,8 @@ def _chapter_three(rng: np.random.Generator, width: int, seeds: int, steps: int,
     # Adam's loss jitters on its plateau, and differs between seeds by orders of magnitude.
     final = errors[:, -1] if seeds == 1 else np.median(errors[:, -steps // 10 :], axis=1)
     rows = [
-        place | {"time": steps, "quantity": "final error", "seed": index, "value": own}
-        for index, own in enumerate(final)
+        place | {"time": steps, "quantity": "final error", "seed": index, "value": error}
+        for index, error in enumerate(final)
     ]
     if width == _CURVE_WIDTH:
         curve = np.median(errors, axis=0)

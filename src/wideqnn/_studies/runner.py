@@ -40,10 +40,18 @@ class Unit(NamedTuple):
 
 
 class Study(NamedTuple):
-    """Tidy tables: one measurement a row, and one fitted exponent a row."""
+    """A study's tables, which are also written to its folder.
 
-    results: Any
-    exponents: Any
+    Parameters
+    ----------
+    results : pandas.DataFrame
+        One measurement a row.
+    exponents : pandas.DataFrame
+        One fitted power of the width a row, with its 95% confidence interval.
+    """
+
+    results: pd.DataFrame
+    exponents: pd.DataFrame
 
 
 def run_units(folder: Path, settings: dict[str, Any], units: Sequence[Unit], client: Any) -> Any:

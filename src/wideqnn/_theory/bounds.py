@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
@@ -22,26 +23,52 @@ _SINGULAR = 1e-12  # of the largest eigenvalue
 
 
 class Assumption(NamedTuple):
-    """`left` and `right` are the two sides of `statement`, in the paper's units."""
+    """One assumption or condition of the paper, checked.
+
+    Parameters
+    ----------
+    holds : bool
+        Whether it holds.
+    statement : str
+        What it says, or why it fails.
+    left, right : float
+        The two sides of the statement, in the paper's units, if it is an inequality.
+    width : float or None
+        For a periodic circuit, the width from which it holds.
+    """
 
     holds: bool
     statement: str
     left: float = math.nan
     right: float = math.nan
-    width: float | None = None  # for a periodic circuit, the width from which it holds
+    width: float | None = None
 
 
 class Bound(NamedTuple):
-    """One bound, in the network's own units. `value` is the formula's, whether or not it applies."""
+    """One bound, in the network's own units.
+
+    Parameters
+    ----------
+    quantity : str
+        What is bounded.
+    value : float
+        The formula's value, whether or not it applies.
+    trivial : float
+        A bound that holds without any theorem.
+    failed : tuple of str
+        Its hypotheses that do not hold.
+    proved : bool
+        It is false for a printed form that the paper's proof does not give.
+    width : float or None
+        For a periodic circuit, the width from which it applies and beats `trivial`.
+    """
 
     quantity: str
     value: float
     trivial: float
-    failed: tuple[str, ...]  # its hypotheses that do not hold
-    proved: bool  # False for a printed form that the paper's proof does not give
-    width: (
-        float | None
-    )  # for a periodic circuit, the width from which it applies and beats `trivial`
+    failed: tuple[str, ...]
+    proved: bool
+    width: float | None
 
     @property
     def guarantee(self) -> float | None:
@@ -50,6 +77,7 @@ class Bound(NamedTuple):
 
     @property
     def status(self) -> str:
+        """In words, whether the bound applies and says anything."""
         if self.failed:
             return "does not apply: needs " + ", ".join(self.failed)
         if not self.proved:
@@ -59,8 +87,19 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Bounds:
-    """`assumptions` and `theorems` by name; `bounds[name]` looks in both. `inputs` has the paper's
-    quantities. `rate` is λ̃ of 7.16 for the network's own time, or NaN where it does not exist."""
+    """What `bounds` returns. `report[name]` looks up an assumption or a theorem.
+
+    Parameters
+    ----------
+    assumptions : dict
+        Each `Assumption`, by its name in the paper.
+    theorems : dict
+        Each `Bound`, by its name in the paper.
+    inputs : BoundInputs
+        The paper's quantities.
+    rate : float
+        λ̃ of 7.16 for the network's own time, or NaN where it does not exist.
+    """
 
     assumptions: dict[str, Assumption]
     theorems: dict[str, Bound]
@@ -72,13 +111,9 @@ class Bounds:
 
     def __repr__(self) -> str:
         def from_width(width: float | None) -> str:
-            return (
-                ""
-                if width is None
-                else f" (from {width:.0e} qubits)"
-                if width < math.inf
-                else " (at no width)"
-            )
+            if width is None:
+                return ""
+            return f" (from {width:.0e} qubits)" if width < math.inf else " (at no width)"
 
         lines = []
         for name, (holds, statement, left, right, width) in self.assumptions.items():
@@ -115,30 +150,60 @@ class _Measured(NamedTuple):
 
 def bounds(
     network: Network,
-    X: Any,
-    y: Any,
-    X_test: Any = None,
+    X: ArrayLike | None,
+    y: ArrayLike,
+    X_test: ArrayLike | None = None,
     delta: float = 0.1,
     truncation: float = 1.0,
     *,
     epsilon: float = 0.1,
     periodic: bool | None = None,
 ) -> Bounds:
-    """Evaluate the assumptions and theorems of Melchor Hernandez et al. for gradient flow on (X, y).
+    """Evaluate the assumptions and theorems of Melchor Hernandez et al. for gradient flow.
 
-    Distances are over the distinct rows of X and X_test together. Theorem 7.1 holds with
-    probability 1 − `delta`, `truncation` is s of 2.57, and `epsilon` is Theorem 7.2's deviation of
-    the NTK. Widths are given for the periodic ready-made circuits, or if `periodic=True` says that
-    this circuit repeats and is already wide. The kernels must be exact.
+    Distances are over the distinct rows of X and X_test together.
+
+    Parameters
+    ----------
+    network : Network
+        It must have one output and exact kernels.
+    X : array_like of shape (n, d)
+        The training rows.
+    y : array_like of shape (n,)
+        Their targets.
+    X_test : array_like of shape (n2, d), optional
+        Further rows.
+    delta : float
+        Theorem 7.1 holds with probability 1 − delta.
+    truncation : float
+        s of 2.57, at which the cost in the Wasserstein distance is capped.
+    epsilon : float
+        The deviation of the NTK in Theorem 7.2.
+    periodic : bool, optional
+        By default, widths are given for the periodic ready-made circuits. True gives them for a circuit
+        of your own that repeats and is already wide, and False gives none.
+
+    Returns
+    -------
+    Bounds
+        Each assumption and each bound.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> net = wq.Network(wq.circuits.brickwork(64, 2, 1))
+    >>> report = wq.bounds(net, [[0.0], [1.0]], [1.0, -1.0], periodic=False)
+    >>> report["A1"].holds, report["5.1"].status
+    (True, 'holds, but says nothing')
     """
     if not isinstance(network, Network) or network.num_outputs != 1:
         raise InputError(f"The theorems are for a Network with one output, not {network!r:.100}.")
     if not positive_number(delta, "delta") < 1:
         raise InputError(f"delta is a probability of failure, below 1, not {delta}.")
-    X = shapes_of(network).read_inputs(X)
+    X, test_rows = shapes_of(network).read_input_pair(X, X_test, "X_test")
     if not len(X):
         raise InputError("X has no rows. The theorems need at least one training row.")
-    rows = X if X_test is None else np.vstack([X, shapes_of(network).read_inputs(X_test, "X_test")])
+    rows = X if test_rows is None else np.vstack([X, test_rows])
     options = (
         X,
         shapes_of(network).read_targets(y, len(X)),
@@ -147,8 +212,8 @@ def bounds(
         positive_number(truncation, "truncation"),
         positive_number(epsilon, "epsilon"),
     )
-    own = _measure(network, *options)
-    limit = own if periodic else None
+    measured = _measure(network, *options)
+    limit = measured if periodic else None
     if periodic is None:
         with suppress(UnsupportedError):
             limit = _measure(network.infinite_width(), *options)
@@ -159,9 +224,12 @@ def bounds(
         possible = all(limit.facts[need].holds for need in needs if need in limit.facts)
         return limit.inputs.width_for(name) if possible else math.inf
 
-    assumptions = own.facts | {
+    assumptions = measured.facts | {
         name: Assumption(
-            own.inputs.holds(name), _STATEMENTS[name], *own.inputs.sides(name), width_for(name)
+            measured.inputs.holds(name),
+            _STATEMENTS[name],
+            *measured.inputs.sides(name),
+            width_for(name),
         )
         for name in CONDITIONS
     }
@@ -177,21 +245,21 @@ def bounds(
     theorems = {
         name: Bound(
             formula.quantity,
-            own.inputs.value(name) * own.units[formula.unit],
-            float(formula.trivial(own.inputs)) * own.units[formula.unit],
+            measured.inputs.value(name) * measured.units[formula.unit],
+            float(formula.trivial(measured.inputs)) * measured.units[formula.unit],
             tuple(need for need in formula.needs if not assumptions[need].holds),
             formula.proved,
             width_for(name, formula.needs),
         )
         for name, formula in FORMULAS.items()
     }
-    ordered = dict(
-        sorted(
-            assumptions.items(), key=lambda item: (item[0][0] != "A", item[0] * (item[0][0] == "A"))
-        )
-    )
+    numbered = sorted(name for name in assumptions if name.startswith("A"))
+    ordered = {name: assumptions[name] for name in numbered} | assumptions
     return Bounds(
-        ordered, theorems, own.inputs, float(training_rate(own.inputs)) * own.units["kernel"]
+        ordered,
+        theorems,
+        measured.inputs,
+        float(training_rate(measured.inputs)) * measured.units["kernel"],
     )
 
 
@@ -205,25 +273,27 @@ def _measure(
     epsilon: float,
 ) -> _Measured:
     form = layer_form(network)
-    core = function_of(network).computation
-    if refusal := function_of(network).why_kernels_are_sampled():
-        raise type(refusal)(
-            f"The bounds need exact kernels, and the paper's layer form: {form.gate_fault or refusal}."
+    function = function_of(network)
+    if (obstacle := function.why_kernels_are_sampled()) is not None:
+        reason = f"{form.gate_fault}." if form.gate_fault else obstacle.problem
+        raise type(obstacle)(
+            f"The bounds need exact kernels, and the paper's layer form: {reason}",
+            *obstacle.remedies,
         )
-    covariance = function_of(network).kernels(rows, None).covariance[:, 0, :, 0]
+    covariance = function.kernels(rows, None).covariance[:, 0, :, 0]
     if not covariance.max() > 0:
         raise InputError("The network does not vary with its weights on these rows.")
     value_unit = math.sqrt(covariance.diagonal().max())
     kernel_unit = (value_unit * form.angle_scale / 2) ** 2
     spectrum = np.linalg.eigvalsh(covariance) / value_unit**2
-    ntk = np.linalg.eigvalsh(function_of(network).kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
+    ntk = np.linalg.eigvalsh(function.kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
     least_ntk, least_covariance = (
-        own[0] * (own[0] > _SINGULAR * own[-1]) for own in (ntk, spectrum)
+        values[0] * (values[0] > _SINGULAR * values[-1]) for values in (ntk, spectrum)
     )
     mean = _largest_term_mean(network, form, rows)
-    offset = abs(core.observables.constants[0]) * (not function_of(network).is_centered)
+    offset = abs(function.observables.constants[0]) * (not function.is_centered)
     cones = LightCones(
-        core.circuit,
+        function.circuit,
         read_observables({f"Z{q}": 1 for q in form.measured}, network.num_qubits),
         network.budget,
     )
@@ -239,8 +309,7 @@ def _measure(
         n=len(X),
         d=len(rows),
         ntk_min=least_ntk,
-        ntk_norm=np.linalg.norm(function_of(network).kernels(rows, X).ntk[:, 0, :, 0], 2)
-        / kernel_unit,
+        ntk_norm=np.linalg.norm(function.kernels(rows, X).ntk[:, 0, :, 0], 2) / kernel_unit,
         covariance_min=least_covariance,
         covariance_norm=spectrum[-1],
         covariance_trace=spectrum.sum(),
@@ -257,15 +326,17 @@ def _measure(
         or ("the observable has a multiple of the identity" if offset else "")
     )
     positive = float(inputs.variance_min) > _SINGULAR
-    law_fault = form.law_fault or ("" if positive else "the variance is zero at some input")
+    distribution_fault = form.distribution_fault or (
+        "" if positive else "the variance is zero at some input"
+    )
     facts = {
         "A1": Assumption(
             not form_fault,
             form_fault or f"{form.layers} layers of the form 2.5, and a sum of one-qubit terms",
         ),
         "A2": Assumption(
-            not law_fault and mean <= _ZERO_MEAN,
-            law_fault or "uniform weights, and the largest |E f_k| is 0",
+            not distribution_fault and mean <= _ZERO_MEAN,
+            distribution_fault or "uniform weights, and the largest |E f_k| is 0",
             mean,
             0.0,
         ),

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
@@ -17,32 +18,65 @@ from wideqnn._training.record import Run, job_of
 
 
 class CouplingBound(NamedTuple):
-    """W₁ˢ ≤ mismatch + margin + amplification · initial, at the stated confidence."""
+    """A bound on the truncated W₁, which holds at the confidence that was asked for.
 
-    mismatch: float  # the mean of min(‖f_t − A_t f₀ − μ_t‖, s) over the ensemble
-    margin: float  # Hoeffding's allowance for that mean
-    amplification: float  # ‖A_t‖
-    initial: float  # a bound on W₁ at initialisation, over the training and test rows
+    Parameters
+    ----------
+    mismatch : float
+        The mean of min(‖f_t − A_t f₀ − μ_t‖, s) over the ensemble.
+    margin : float
+        Hoeffding's allowance for that mean.
+    amplification : float
+        ‖A_t‖.
+    initial : float
+        A bound on W₁ at initialisation, over the training and test rows.
+    """
+
+    mismatch: float
+    margin: float
+    amplification: float
+    initial: float
 
     @property
     def value(self) -> float:
+        """The bound: mismatch + margin + amplification · initial."""
         return self.mismatch + self.margin + self.amplification * self.initial
 
 
 def coupling_bound(
     forecast: Forecast,
     run: Run,
-    X_test: Any,
+    X_test: ArrayLike | None,
     truncation: float = 1.0,
     *,
     confidence: float = 0.95,
     initial: float | None = None,
 ) -> CouplingBound:
-    """Bound the truncated W₁ between a trained ensemble and the forecast, on X_test.
+    """Bound the truncated W₁ between a trained ensemble and its forecast, with no sampling floor.
 
-    Each member is coupled to where the forecast's dynamics take its own initial values, so the run
-    must start from `model.init`. `initial` defaults to the best guarantee of `bounds`, or else the
-    trivial bound.
+    Each member is coupled to where the forecast's dynamics take its own initial values.
+
+    Parameters
+    ----------
+    forecast : Forecast
+        A forecast of full rank for a `Network`.
+    run : Run
+        An ensemble of that network, trained from `init` on the forecast's rows, by `GradientFlow` or
+        plain `GradientDescent`.
+    X_test : array_like of shape (n2, d)
+        The rows on which the distance is taken.
+    truncation : float
+        s, at which the cost is capped.
+    confidence : float
+        The probability with which the bound holds.
+    initial : float, optional
+        Your own bound on W₁ at initialisation. By default it is the best guarantee of `bounds`, or else
+        the trivial bound.
+
+    Returns
+    -------
+    CouplingBound
+        The bound and its parts.
     """
     model = forecast.model
     optimizer = run.optimizer
@@ -71,7 +105,7 @@ def coupling_bound(
         )
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, not {confidence}.")
-    X = shapes_of(model).read_inputs(X_test, "X_test")
+    X = job.shapes.read_inputs(X_test, "X_test")
     limit = positive_number(truncation, "truncation")
     if initial is None:
         report = bounds(

@@ -7,12 +7,13 @@ as the width grows, while the distance itself sinks far below the floor of any s
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import random_generator, whole_number
+from wideqnn._checks import Seed, in_order, random_generator, whole_number
 from wideqnn._errors import InputError
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
@@ -23,7 +24,17 @@ _FEWEST_DRAWS = 64
 
 
 class CumulantDistance(NamedTuple):
-    """W₁ by the Edgeworth expansion, which holds while both standardised cumulants are small."""
+    """W₁ by the Edgeworth expansion, which holds while both standardised cumulants are small.
+
+    Parameters
+    ----------
+    value : float
+        The distance.
+    stderr : float
+        Its standard error.
+    skewness, excess_kurtosis : float
+        The standardised third and fourth cumulants.
+    """
 
     value: float
     stderr: float
@@ -32,14 +43,33 @@ class CumulantDistance(NamedTuple):
 
 
 def cumulant_distance(
-    network: Network, x: Any = None, *, samples: int = 20_000, seed: Any = 0
+    network: Network, x: ArrayLike | None = None, *, samples: int = 20_000, seed: Seed = 0
 ) -> CumulantDistance:
-    """W₁ between f(θ, x) over `init` and the Gaussian of its mean and variance, at one input x."""
+    """Estimate how far the value at one input is from a Gaussian, over the initial weights.
+
+    Parameters
+    ----------
+    network : Network
+        It must have one output.
+    x : array_like of shape (d,), optional
+        The input.
+    samples : int
+        How many networks to draw.
+    seed : int or numpy.random.Generator
+        For those draws.
+
+    Returns
+    -------
+    CumulantDistance
+        W₁ to the Gaussian of the same mean and variance.
+    """
     if not isinstance(network, Network) or network.num_outputs != 1:
         raise InputError(
             f"cumulant_distance needs a Network with one output, not {network!r:.100}."
         )
-    X = shapes_of(network).read_inputs(None if x is None else np.reshape(x, (1, -1)), "x")
+    X = shapes_of(network).read_inputs(
+        None if x is None else np.reshape(in_order(x, network.input_names), (1, -1)), "x"
+    )
     rng = random_generator(seed)
     terms = function_of(network).by_term()
     cumulants = (
@@ -88,7 +118,7 @@ def _local_increments(network: Network) -> Callable[[Floats], list[float]]:
         values = values - values.mean(axis=1, keepdims=True)
         before = enumerate((matrix @ values for matrix in earlier), start=2)
         return [
-            _k_statistic(own + values, order) - _k_statistic(own, order) for order, own in before
+            _k_statistic(sums + values, order) - _k_statistic(sums, order) for order, sums in before
         ]
 
     return cumulants

@@ -15,55 +15,144 @@ _LARGEST_EXPONENT = 150  # of the widths searched
 
 @dataclass(frozen=True, kw_only=True)
 class BoundInputs:
-    """All that the bounds depend on, with f normalised as in 2.20 and gates exp(-iθG)."""
+    """All that the bounds depend on, with f normalised as in 2.20 and gates exp(-iθG).
 
-    m: Any  # qubits
-    L: Any  # layers
-    M: Any  # the largest future cone
-    Q: Any  # the largest past cone
-    D: Any
-    D_tilde: Any
-    T: Any  # the sum over the dependency graph in the Barbour-Karoński-Ruciński expansion
-    N: Any  # N(m)
-    n: Any  # training inputs
-    d: Any  # all inputs
-    ntk_min: Any  # λmin K(X, X)
-    ntk_norm: Any  # ‖K(X̄, X)‖
-    covariance_min: Any  # λmin K̄₀
-    covariance_norm: Any
-    covariance_trace: Any
-    variance_min: Any
-    Y: Any  # ‖Y‖
-    delta: Any = 0.1
-    s: Any = 1.0
-    epsilon: Any = 0.1  # the deviation of the NTK in Theorem 7.2
-    spread: Any = 1.0  # the bound on |f_k - E f_k|: 1, or 2 where terms have means
+    The numbers are given by keyword, and kept as mpmath numbers.
+
+    Parameters
+    ----------
+    m : float
+        The number of qubits.
+    L : float
+        The number of layers.
+    M, Q : float
+        The sizes of the largest future and past light cones, |𝓜| and |𝓝|.
+    D, D_tilde : float
+        The degrees D and D̃ of the dependency graph.
+    T : float
+        The sum over the dependency graph in the expansion of Barbour, Karoński and Ruciński.
+    N : float
+        The norm N(m).
+    n, d : float
+        The numbers of training rows and of all rows.
+    ntk_min, ntk_norm : float
+        The NTK's least eigenvalue on the training rows, and its norm from those to all rows.
+    covariance_min, covariance_norm, covariance_trace, variance_min : float
+        The covariance's least and largest eigenvalues, trace and least diagonal entry, on all rows.
+    Y : float
+        The norm of the targets.
+    delta : float
+        The probability of failure.
+    s : float
+        The truncation of the Wasserstein distance.
+    epsilon : float
+        The deviation of the NTK in Theorem 7.2.
+    spread : float
+        The bound on |f_k − E f_k|: 1, or 2 where the terms have means.
+    """
+
+    m: mpf
+    L: mpf
+    M: mpf
+    Q: mpf
+    D: mpf
+    D_tilde: mpf
+    T: mpf
+    N: mpf
+    n: mpf
+    d: mpf
+    ntk_min: mpf
+    ntk_norm: mpf
+    covariance_min: mpf
+    covariance_norm: mpf
+    covariance_trace: mpf
+    variance_min: mpf
+    Y: mpf
+    delta: mpf = 0.1
+    s: mpf = 1.0
+    epsilon: mpf = 0.1
+    spread: mpf = 1.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
             object.__setattr__(self, field.name, mpf(getattr(self, field.name)))
 
-    def at_width(self, m: Any) -> "BoundInputs":
-        """The same periodic circuit on m qubits: N² and T grow in proportion."""
+    def at_width(self, m: float) -> "BoundInputs":
+        """Scale the inputs of a periodic circuit to another width.
+
+        Parameters
+        ----------
+        m : float
+            The number of qubits.
+
+        Returns
+        -------
+        BoundInputs
+            The inputs there. N² and T grow in proportion.
+        """
         growth = mpf(m) / self.m
         return replace(self, m=m, N=self.N * sqrt(growth), T=self.T * growth)
 
     def value(self, name: str) -> float:
-        """A bound of FORMULAS; infinite where it is undefined."""
+        """Evaluate a bound, in the paper's units.
+
+        Parameters
+        ----------
+        name : str
+            Its name, such as "5.1".
+
+        Returns
+        -------
+        float
+            The bound. It is infinite where it is undefined.
+        """
         return float(_defined(FORMULAS[name].value, self))
 
     def sides(self, name: str) -> tuple[float, float]:
-        """A condition of CONDITIONS, which holds if the first side is at most the second."""
+        """Evaluate the two sides of a numerical condition.
+
+        Parameters
+        ----------
+        name : str
+            Its name, such as "2.42".
+
+        Returns
+        -------
+        tuple of float
+            The sides. It holds if the first is at most the second.
+        """
         small, large = CONDITIONS[name]
         return float(_defined(small, self)), float(large(self))
 
     def holds(self, name: str) -> bool:
+        """Check a numerical condition.
+
+        Parameters
+        ----------
+        name : str
+            Its name, such as "2.42".
+
+        Returns
+        -------
+        bool
+            Whether it holds.
+        """
         small, large = CONDITIONS[name]
         return bool(_defined(small, self) <= large(self))
 
     def width_for(self, name: str) -> float:
-        """The width from which a condition holds, or a bound's conditions do and it beats the
-        trivial one. Infinite if there is none below 1e150."""
+        """Find the width from which a condition holds, or a bound applies and beats the trivial one.
+
+        Parameters
+        ----------
+        name : str
+            The name of the condition or the bound.
+
+        Returns
+        -------
+        float
+            The number of qubits. It is infinite if there is none below 1e150.
+        """
 
         def good(exponent: float) -> bool:
             wide = self.at_width(mpf(10) ** exponent)
@@ -80,9 +169,11 @@ class BoundInputs:
             high -= 3
         low = high - 3
         for _ in range(14):
-            low, high = (
-                (low, (low + high) / 2) if good((low + high) / 2) else ((low + high) / 2, high)
-            )
+            middle = (low + high) / 2
+            if good(middle):
+                high = middle
+            else:
+                low = middle
         return max(10.0**high, 1.0)
 
 
@@ -99,13 +190,13 @@ def _kappa(v: BoundInputs) -> Any:
 
 
 def _omega(d: Any, x: Any) -> Any:
-    """6.19."""
+    """The modulus ω of 6.19."""
     constant = 2**1.5 * (2 + 1 / d) * gamma((d + 1) / 2) / gamma(d / 2)
     return x * (constant - 2 * log(x)) if x <= 1 else constant
 
 
 def _stein_printed(v: BoundInputs, d: Any) -> Any:
-    """6.15, and 7.63 with d = n."""
+    """The printed bound 6.15, which with d = n is 7.63."""
     return (
         2 * _kappa(v) * d**1.5 * v.D * sqrt(v.D_tilde) + v.m * v.D * d * _omega(d, v.D / v.N)
     ) / v.N**2
@@ -125,19 +216,20 @@ def _theorem_5_1(v: BoundInputs) -> Any:
 
 
 def _g(v: BoundInputs, delta: Any) -> Any:
-    """7.13."""
+    """g of 7.13: how far the empirical NTK may be from the analytic one."""
     return 16 * v.n * sqrt(v.L * v.m) * v.M**2 * v.Q * sqrt(log(2 * v.n**2 / delta)) / v.N**2
 
 
 def _radius(v: BoundInputs, delta: Any) -> Any:
-    """7.1."""
+    """R of 7.1: a bound on the initial residual."""
     return v.Y + sqrt(2 * v.n / delta)
 
 
 def _a_b(v: BoundInputs, delta: Any) -> tuple[Any, Any]:
-    return 16 * v.n * v.L * v.m * v.M**2 * v.Q / v.N**2, 2 * sqrt(v.n) * _radius(
-        v, delta
-    ) * v.M / v.N
+    """The coefficients of the quadratic whose root is λ̃ (7.16)."""
+    a = 16 * v.n * v.L * v.m * v.M**2 * v.Q / v.N**2
+    b = 2 * sqrt(v.n) * _radius(v, delta) * v.M / v.N
+    return a, b
 
 
 def _root_condition(v: BoundInputs, delta: Any) -> Any:
@@ -163,7 +255,7 @@ def _linear_gap(v: BoundInputs, rate: Any, logarithm: Any) -> Any:
 
 
 def _tail(v: BoundInputs) -> Any:
-    """7.21."""
+    """The tail bound 7.21."""
     return exp(-(v.epsilon**2) * v.N**4 / (256 * v.L * v.m * v.M**4 * v.Q**2))
 
 

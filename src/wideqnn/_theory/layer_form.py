@@ -24,33 +24,33 @@ class LayerForm(NamedTuple):
     angle_scale: float  # of the weights; the paper's is 2
     gate_fault: str
     observable_fault: str
-    law_fault: str
+    distribution_fault: str
     scale_fault: str
 
 
 def layer_form(network: Network) -> LayerForm:
-    core = function_of(network).computation
-    program = core.program
-    observables = core.observables
+    computation = function_of(network).computation
+    program = computation.program
+    observables = computation.observables
     rotations = np.flatnonzero(program.source == Source.WEIGHT)
     weights = program.column[rotations]
     scales = np.abs(program.rate[rotations])
     if not len(rotations) and not (program.source == Source.MIXED).any():
         raise InputError("No gate depends on a weight, so there is nothing to bound.")
 
-    gate_fault = observable_fault = law_fault = scale_fault = ""
+    gate_fault = observable_fault = distribution_fault = scale_fault = ""
     if (program.source == Source.MIXED).any():
         gate_fault = "an angle is nonlinear in the weights, or multiplies a weight by an input"
     elif np.bincount(weights).max() > 1:
-        name = core.circuit.name_of(int(np.bincount(weights).argmax()))
+        name = computation.circuit.name_of(int(np.bincount(weights).argmax()))
         gate_fault = f"{name} drives several rotations: it is shared, or in a controlled rotation"
     elif np.isin(program.ops.kinds, [Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP, Kind.PREPARE]).any():
         gate_fault = "the circuit has noise or a prepared state, and the paper's has only gates"
     if (np.diff(observables.starts) > 1).any() or (observables.letters >= PROJECTOR).any():
         observable_fault = "the observable is not a sum of one-qubit Paulis"
-    low, high = core.law.parameters(network.num_weights)[:, weights]
-    if np.any([core.law.characteristic(k * scales, low, high) for k in (1, 2, 3, 4)]):
-        law_fault = "the weights are not uniform over their periods"
+    low, high = computation.law.parameters(network.num_weights)[:, weights]
+    if np.any([computation.law.characteristic(k * scales, low, high) for k in (1, 2, 3, 4)]):
+        distribution_fault = "the weights are not uniform over their periods"
     if len(scales) and np.ptp(scales) > 0:
         scale_fault = "the weights enter with different multiples, so they train at different rates"
 
@@ -69,7 +69,7 @@ def layer_form(network: Network) -> LayerForm:
         float(scales.max(initial=0)) or 2.0,
         gate_fault,
         observable_fault,
-        law_fault,
+        distribution_fault,
         scale_fault,
     )
 
@@ -93,16 +93,16 @@ def _count_layers(program: Program) -> int:
             partner[b] = a
 
     for op in range(count):
-        own = wires[starts[op] : starts[op + 1]]
+        touched = wires[starts[op] : starts[op + 1]]
         weighted = sources[op] <= Source.MIXED
-        ladder = list(pairwise(own))
+        ladder = list(pairwise(touched))
         for a, b in ladder:
             pair(a, b)
         if weighted:
-            layer[own[-1]] = layer[own[-1]] + 1
-            partner[own[-1]] = -1
+            layer[touched[-1]] = layer[touched[-1]] + 1
+            partner[touched[-1]] = -1
         else:
-            layer[own[-1]] = max(layer[own[-1]], 1)
+            layer[touched[-1]] = max(layer[touched[-1]], 1)
         for a, b in reversed(ladder):
             pair(a, b)
     return max(layer)

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wideqnn._errors import InputError
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 from wideqnn._theory.bounds import bounds
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _CONVERGED = 1e-12
 
@@ -31,13 +35,28 @@ def fit_exponent(widths: Any, values: Any) -> Exponent:
     return Exponent(float(fit.slope), float(fit.slope - margin), float(fit.slope + margin))
 
 
-def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any) -> Any:
-    """A5 to A8 of Melchor Hernandez et al. (B.1 to B.5) over networks `family(width)`.
+def width_trends(
+    family: Callable[[int], Network], widths: Sequence[int], X: ArrayLike | None
+) -> "pd.DataFrame":
+    """Check the assumptions A5 to A8 of Melchor Hernandez et al. (B.1 to B.5) over several widths.
 
-    Returns a DataFrame with a row for each assumption: the quantity that must tend to zero, at each
-    width; its fitted `exponent`; and `holds`, if it falls over these widths or is already zero. For
-    A5 and A8 the quantity is the kernel's largest change from the width before. That is evidence
-    about a limit, not proof.
+    They are about a limit, so the result is evidence, and not proof.
+
+    Parameters
+    ----------
+    family : callable
+        It takes a width and returns a `Network`.
+    widths : sequence of int
+        At least three different widths.
+    X : array_like of shape (n, d)
+        The training rows.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each assumption. It has the quantity that must tend to zero, at each width; its fitted
+        `exponent`; and `holds`, if it falls over these widths or is already zero. For A5 and A8 the
+        quantity is the kernel's largest change from the width before.
     """
     import pandas as pd
 
@@ -46,22 +65,19 @@ def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any
         raise InputError(f"A trend needs at least three different widths, not {widths}.")
     covariances = []
     ntks = []
-    first = []
-    second = []
+    sixth = []
+    seventh = []
     for width in widths:
         network = family(width)
-        report = bounds(
-            network,
-            X,
-            np.zeros(shapes_of(network).of_values(len(shapes_of(network).read_inputs(X)))),
-            periodic=False,
-        )
+        shapes = shapes_of(network)
+        inputs = shapes.read_inputs(X)
+        report = bounds(network, inputs, np.zeros(shapes.of_values(len(inputs))), periodic=False)
         v = report.inputs
-        kernels = function_of(network).kernels(shapes_of(network).read_inputs(X), None)
+        kernels = function_of(network).kernels(inputs)
         covariances.append(kernels.covariance / kernels.covariance.max())
         ntks.append(kernels.ntk / kernels.ntk.max())
-        first.append(float(v.m * (v.M * v.Q) ** 2 / v.N**3))
-        second.append(float(v.L**2 * v.m**2 * v.M**6 * v.Q**3 / v.N**5) * abs(math.log(v.N)))
+        sixth.append(float(v.m * (v.M * v.Q) ** 2 / v.N**3))
+        seventh.append(float(v.L**2 * v.m**2 * v.M**6 * v.Q**3 / v.N**5) * abs(math.log(v.N)))
 
     def changes(kernels: list[Any]) -> list[float]:
         return [
@@ -70,7 +86,7 @@ def width_trends(family: Callable[[int], Network], widths: Sequence[int], X: Any
         ]
 
     table = pd.DataFrame(
-        [changes(covariances), first, second, changes(ntks)], ["A5", "A6", "A7", "A8"], widths
+        [changes(covariances), sixth, seventh, changes(ntks)], ["A5", "A6", "A7", "A8"], widths
     )
     rows = [row.dropna() for _, row in table.iterrows()]
     exponents = [

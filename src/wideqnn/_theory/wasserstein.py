@@ -4,19 +4,33 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number, random_generator, real_array
+from wideqnn._budget import Budget
+from wideqnn._checks import Seed, positive_number, random_generator, real_array
 from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._forecast.gaussian import Gaussian
+
+GaussianLike = Gaussian | tuple[ArrayLike, ArrayLike]
 
 _MOST_ASSIGNED = 10_000
 _NULL_VALUES = 2_000_000  # drawn in all for a floor in one dimension
 
 
 class Distance(NamedTuple):
-    """`floor` is the distance that as many samples of the Gaussian itself show on average, and
-    `floor_std` its spread. A value near the floor is not a distance; do not subtract the floor."""
+    """A distance estimated from samples. A value near the floor is noise, so do not subtract the floor.
+
+    Parameters
+    ----------
+    value : float
+        The estimate.
+    floor : float
+        The distance that as many samples of the Gaussian itself show on average.
+    floor_std : float
+        The standard deviation of that distance.
+    """
 
     value: float
     floor: float
@@ -24,13 +38,28 @@ class Distance(NamedTuple):
 
 
 def wasserstein(
-    samples: Any, gaussian: Any, truncation: float | None = None, *, seed: Any = 0
+    samples: ArrayLike, gaussian: GaussianLike, truncation: float | None = None, *, seed: Seed = 0
 ) -> Distance:
-    """W₁ from samples (S, n) to a `Gaussian` or a (mean, covariance) pair.
+    """Estimate the distance W₁ from samples to a Gaussian.
 
-    With `truncation` s the cost is min(‖x − y‖, s) (Melchor Hernandez et al., 2.57). The plain
-    distance in one dimension is exact. Otherwise the samples are optimally assigned to S draws of
-    the Gaussian, in O(S³) time at worst.
+    The plain distance in one dimension is exact. Otherwise the samples are optimally assigned to S
+    draws of the Gaussian, in O(S³) time at worst.
+
+    Parameters
+    ----------
+    samples : array_like of shape (S, n)
+        The samples.
+    gaussian : Gaussian or tuple
+        A forecast's prediction, or a pair of a mean (n,) and a covariance (n, n).
+    truncation : float, optional
+        With a truncation s, the cost is min(‖x − y‖, s) (Melchor Hernandez et al., 2.57).
+    seed : int or numpy.random.Generator
+        For the draws of the Gaussian.
+
+    Returns
+    -------
+    Distance
+        The distance, and the floor that sampling sets.
     """
     mean, root = _read_gaussian(gaussian)
     points = real_array(samples, "samples")
@@ -57,6 +86,8 @@ def wasserstein(
                 f"Use at most {_MOST_ASSIGNED:,}, or one input at a time."
             )
 
+        Budget().check_memory(16.0 * len(points) ** 2, "The costs", "Use fewer samples")
+
         def draw() -> Floats:
             return rng.standard_normal(points.shape) @ root.T
 
@@ -67,8 +98,20 @@ def wasserstein(
     return Distance(float(value), float(np.mean(nulls)), float(np.std(nulls, ddof=1)))
 
 
-def gaussian_w2(first: Any, second: Any) -> float:
-    """W₂ between two Gaussians (B.19), which bounds W₁ from above. Singular ones are fine."""
+def gaussian_w2(first: GaussianLike, second: GaussianLike) -> float:
+    """Compute the distance W₂ between two Gaussians (B.19), which bounds W₁ from above.
+
+    Parameters
+    ----------
+    first, second : Gaussian or tuple
+        Each is a forecast's prediction, or a pair of a mean (n,) and a covariance (n, n). They may be
+        singular.
+
+    Returns
+    -------
+    float
+        The distance.
+    """
     (mean, root) = _read_gaussian(first)
     (other_mean, other_root) = _read_gaussian(second)
     if len(mean) != len(other_mean):
@@ -99,7 +142,8 @@ def _read_gaussian(gaussian: Any) -> tuple[Floats, Floats]:
 
 def _to_standard_normal(values: Floats) -> float:
     """The i-th smallest value takes the normal's mass between its quantiles (i-1)/S and i/S."""
-    values, count = np.sort(values), len(values)
+    values = np.sort(values)
+    count = len(values)
     edges = ndtri(np.arange(count + 1) / count)
     crossing = np.clip(values, edges[:-1], edges[1:])
     at_edges, at_crossing = (

@@ -76,6 +76,11 @@ class GaussNewton(Optimizer):
             )
 
     @property
+    def steps(self) -> int:
+        """The most steps that it takes, which is `max_steps`."""
+        return self.max_steps
+
+    @property
     def _last_step(self) -> int | None:
         times = read_report_times(self.time)
         return int(np.count_nonzero(times)) if times.ndim else None

@@ -46,7 +46,7 @@ def growing_forcing(z: Floats) -> Floats:
     return np.where(z < 1e-2, 1 / 3 - z / 12, closed)
 
 
-_DEGREES = {constant_forcing: 9, growing_forcing: 4}
+_DEGREES: dict[Profile, int] = {constant_forcing: 9, growing_forcing: 4}
 
 
 class LinearFlow(ABC):

@@ -205,7 +205,7 @@ class Custom(Loss):
         derivative = np.empty(f.shape)
         for index in np.ndindex(f.shape):
             step = np.zeros(f.shape)
-            step[index] = self._STEP * max(abs(f[index]), 1)
+            step[index] = self._STEP * max(abs(float(f[index])), 1)
             change = self._call(f + step, y)[0] - self._call(f - step, y)[0]
             derivative[index] = change / (2 * step[index])
         return derivative

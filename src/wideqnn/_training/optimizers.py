@@ -18,7 +18,19 @@ _BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the cu
 
 
 class State(NamedTuple):
-    """A point of a run, as a callback sees it. `time` is η·t, or η·steps."""
+    """A point of a run, as a callback sees it.
+
+    Parameters
+    ----------
+    step : int
+        Its number. The start is step 0.
+    time : float
+        The time of a flow, or learning rate × steps.
+    theta : ndarray of shape (P,) or (S, P)
+        The weights. They are read-only.
+    loss : float or ndarray of shape (S,)
+        The loss at these weights.
+    """
 
     step: int
     time: float
@@ -59,12 +71,12 @@ class Optimizer(ABC):
 
 def last_step_of(optimizer: Optimizer) -> int | None:
     """The last step's number, if it is known in advance."""
-    return optimizer._last_step
+    return optimizer._last_step  # noqa: SLF001
 
 
 def ending_at(optimizer: Optimizer, step: int, time: float) -> Optimizer:
     """See `Optimizer._ending_at`."""
-    return optimizer._ending_at(step, time)
+    return optimizer._ending_at(step, time)  # noqa: SLF001
 
 
 def states_of(
@@ -76,7 +88,7 @@ def states_of(
     memory: dict[str, Any],
 ) -> Iterator[State]:
     """See `Optimizer._states`."""
-    return optimizer._states(objective, theta, guard, done, memory)
+    return optimizer._states(objective, theta, guard, done, memory)  # noqa: SLF001
 
 
 @dataclass(frozen=True)
@@ -115,7 +127,7 @@ class _Stepper(Optimizer):
         first = done[0].loss if done else None
         limits = None
         memory.update(
-            {name: objective.placed(own) for name, own in ({"next": start} | memory).items()}
+            {name: objective.placed(array) for name, array in ({"next": start} | memory).items()}
         )
         for step in range(len(done), self.steps + 1):
             theta = memory["next"]
@@ -157,7 +169,19 @@ def _fraction(value: float, name: str) -> None:
 
 @dataclass(frozen=True)
 class GradientDescent(_Stepper):
-    """v ← momentum·v + learning_rate·∇loss, then θ ← θ − v."""
+    """Gradient descent: v ← momentum·v + learning_rate·∇loss, and then θ ← θ − v.
+
+    Parameters
+    ----------
+    learning_rate : float
+        η. The loss is a sum over rows, so multiply a rate for the mean squared error by 2/n.
+    steps : int
+        The number of steps.
+    momentum : float
+        From 0 to below 1.
+    batch_size : int, optional
+        The rows in each step. Each epoch is shuffled anew. By default each step takes all the rows.
+    """
 
     momentum: float = 0.0
 
@@ -178,7 +202,21 @@ class GradientDescent(_Stepper):
 
 @dataclass(frozen=True)
 class Adam(_Stepper):
-    """Kingma and Ba (2015), Algorithm 1. `batch_size` rows are drawn for each step."""
+    """Adam (Kingma and Ba, 2015, Algorithm 1).
+
+    Parameters
+    ----------
+    learning_rate : float
+        About the most that a weight moves in a step.
+    steps : int
+        The number of steps.
+    batch_size : int, optional
+        The rows in each step. Each epoch is shuffled anew. By default each step takes all the rows.
+    beta1, beta2 : float
+        How much of the running means of the gradient and of its square is kept in a step.
+    epsilon : float
+        It is added to the root of the latter.
+    """
 
     _: KW_ONLY
     beta1: float = 0.9

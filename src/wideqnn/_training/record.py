@@ -78,7 +78,7 @@ class Run:
 
 def job_of(run: Run) -> Any:
     """The `Job` that made a run."""
-    return run._job
+    return run._job  # noqa: SLF001
 
 
 class Recording(NamedTuple):
