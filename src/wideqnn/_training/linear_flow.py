@@ -116,7 +116,8 @@ class FactoredFlow(LinearFlow):
         self._lengths = moved_like(force, lengths[:, None])
         self._solve = None  # The last factor's memory is freed first.
         shifted = _POLE * self._lengths[..., None] * self._matrix
-        shifted.reshape(len(shifted), -1)[:, :: shifted.shape[1] + 1] += 1
+        diagonal = namespace(force).arange(force.shape[1])
+        shifted[:, diagonal, diagonal] += 1
         self._solve = _solver(shifted)
         return self._response(force, constant_forcing), lengths
 
@@ -144,8 +145,13 @@ def _coefficients(profile: Profile) -> list[float]:
 
 def _solver(matrices: Floats) -> Callable[[Floats], Floats]:
     """A function that solves with each positive definite matrix. The matrices are overwritten."""
-    if not isinstance(matrices, np.ndarray) or matrices.shape[1] <= _LARGEST_INVERTED:
-        inverses = np.linalg.inv(matrices)
+    is_small = matrices.shape[1] <= _LARGEST_INVERTED
+    if is_small or not isinstance(matrices, np.ndarray):
+        # A GPU's routine for many matrices at once is slow on large ones.
+        parts = (
+            [np.linalg.inv(matrices)] if is_small else [np.linalg.inv(m)[None] for m in matrices]
+        )
+        inverses = np.concatenate(parts)
         return lambda vectors: (inverses @ vectors[..., None])[..., 0]
     from scipy.linalg import cho_factor
     from scipy.linalg.blas import dtrsv
