@@ -201,7 +201,7 @@ def run(seed):
 
 @pytest.mark.parametrize("first", range(0, 100, 20))
 def test_a_slice(first):
-    assert Counter(map(run, range(first, first + 20)))["agreed"] >= 17
+    assert Counter(map(run, range(first, first + 20))) == {"agreed": 20}
 
 
 if __name__ == "__main__":

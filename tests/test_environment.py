@@ -6,7 +6,9 @@ import subprocess
 import sys
 import zipfile
 from contextlib import contextmanager
+from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -142,3 +144,43 @@ def test_another_archive_with_a_manifest_is_no_model(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "work.zip", "w") as archive:
         archive.writestr("manifest.json", '{"name": "work"}')
     assert not is_model(path)
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+def test_a_damaged_cache_costs_one_compilation(ending, tmp_path):
+    script = "from wideqnn._jit import compiled\nprint(compiled(lambda x: 2 * x)(1))"
+    cache = tmp_path / "cache"
+    (tmp_path / "once.py").write_text(script)
+
+    def run():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        command = [sys.executable, tmp_path / "once.py"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        return done.stdout, "compiling" in done.stderr
+
+    assert run() == ("2\n", True)
+    (path,) = cache.rglob(f"*.{ending}")
+    path.write_bytes(b"")  # as a power cut leaves it
+    assert [run(), run()] == [("2\n", True), ("2\n", False)]
+
+
+def test_the_users_own_numba_code_is_left_alone(capsys):
+    scope = {}
+    exec("def f(x): return x + 1", scope)  # as code generators make functions, with no module
+    assert numba.njit(scope["f"])(1) == 2
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_kernel_files_are_unmapped_before_they_are_renamed(tmp_path, monkeypatch):
+    rename, mapped = Path.replace, []
+
+    def checked(source, target):
+        mapped.append(str(source) in Path("/proc/self/maps").read_text())
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", checked)
+    (tmp_path / "ntk.partial").write_text("left by a killed run")
+    assert np.allclose(NET.kernels(X, out=tmp_path).ntk, NET.kernels(X).ntk)
+    assert mapped == [False, False]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["covariance.npy", "ntk.npy"]

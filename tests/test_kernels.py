@@ -14,6 +14,7 @@ from reference import (
 )
 
 import wideqnn as wq
+from wideqnn._models.model import function_of
 
 ROWS = np.random.default_rng(0).normal(size=(3, 2))
 
@@ -179,3 +180,25 @@ def test_a_changed_circuit_has_no_known_limit():
     circuit.h(0)
     with pytest.raises(wq.UnsupportedError, match="period"):
         wq.Network(circuit).infinite_width()
+
+
+@pytest.mark.parametrize("spread", [1e-5, 1e-6, 1e-9])
+@pytest.mark.parametrize("kind", ["normal", "uniform"])
+def test_weights_that_hardly_vary_keep_their_covariance(kind, spread):
+    """It is far below the second moment's rounding error, and equals J·Var(theta)·Jᵀ."""
+    rng = np.random.default_rng(0)
+    circuit = wq.Circuit(3, inputs=2, weights=4)
+    circuit.ry(circuit.weights[:3] * [1, -2, 0.5] + circuit.inputs[[0, 1, 0]], [0, 1, 2])
+    circuit.cx([0, 1], [1, 2])
+    circuit.rx(circuit.weights[3], [0, 2])
+    centre, widths = rng.normal(size=4), spread * rng.uniform(0.5, 2, 4)
+    init, variances = {
+        "normal": (wq.Normal(centre, widths), widths**2),
+        "uniform": (wq.Uniform(centre - widths, centre + widths), widths**2 / 3),
+    }[kind]
+    net, X = wq.Network(circuit, init=init), rng.normal(size=(5, 2))
+    jacobian = net.jacobian(centre, X)
+    expected = jacobian * variances @ jacobian.T
+    assert_close(net.kernels(X, method="exact").covariance / spread**2, expected / spread**2, 1e-5)
+    variance = function_of(net).variance(X).value[:, 0]
+    assert_close(variance / spread**2, expected.diagonal() / spread**2, 1e-5)

@@ -121,7 +121,7 @@ def test_work_that_takes_several_batches(monkeypatch):
 
     whole = results()
     monkeypatch.setattr("wideqnn._backends.cpu.backend._BATCH_DOUBLES", 1)
-    monkeypatch.setattr("wideqnn._models.model._JACOBIAN_DOUBLES", 1)
+    monkeypatch.setattr("wideqnn._models.empirical._BLOCK_DOUBLES", 1)
     for batched, expected in zip(results(), whole, strict=True):
         assert_close(batched, expected, 1e-9)
 

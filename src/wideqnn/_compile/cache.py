@@ -1,7 +1,7 @@
 """One bounded store of compiled shapes, shared by all networks.
 
-Only pure functions of a shape go in. So a network gets the same recipes, and the same bits in its
-results, whatever was planned before it.
+Only pure functions of a shape, or of a whole program's structure, go in. So a network gets the same
+recipes, and the same bits in its results, whatever was planned before it.
 """
 
 import threading
@@ -14,6 +14,7 @@ from wideqnn._arrays import Array
 
 MOST_BYTES = 1 << 27
 _BYTES_PER_ENTRY = 2000  # of Python objects, beside the arrays
+Result = TypeVar("Result")
 Compiler = TypeVar("Compiler", bound=Callable[..., Any])
 
 
@@ -36,15 +37,19 @@ class ShapeCache:
         @wraps(compiler)
         def remembered(shape: Array, *options: Hashable) -> Any:
             key = (compiler, shape.tobytes(), options)
-            with self._lock:
-                if key in self._entries:
-                    self._entries.move_to_end(key)
-                    return self._entries[key][0]
-            result = compiler(shape, *options)
-            self._add(key, result, shape.nbytes + getattr(result, "nbytes", 0) + _BYTES_PER_ENTRY)
-            return result
+            return self.get(key, lambda: compiler(shape, *options), shape.nbytes)
 
         return cast(Compiler, remembered)
+
+    def get(self, key: Hashable, make: Callable[[], Result], key_bytes: int = 0) -> Result:
+        """What `make` gave for this key before, or else what it gives now."""
+        with self._lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                return cast(Result, self._entries[key][0])
+        result = make()
+        self._add(key, result, key_bytes + getattr(result, "nbytes", 0) + _BYTES_PER_ENTRY)
+        return result
 
     def _add(self, key: Hashable, result: Any, size: int) -> None:
         with self._lock:

@@ -35,6 +35,10 @@ class Recipe(Protocol):
     @property
     def operations(self) -> int: ...
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, for the cache's bound."""
+
 
 class Priced(NamedTuple):
     """A recipe, and its cost in operations on one back end."""

@@ -113,7 +113,7 @@ class Formula:
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 setattr(formula, name, place(value))
-        formula._carry = carry
+        formula._carry = carry  # noqa: SLF001
         return formula
 
     def evaluate(self, theta: Floats, X: Floats, partials: Floats | None = None) -> Floats:

@@ -34,7 +34,7 @@ def lower(circuit: FrozenCircuit, observables: Observables, dependence: Dependen
 def _expand(circuit: FrozenCircuit) -> Ops:
     """Replace every gate by its steps."""
     definitions = [gate.acting_steps for gate in circuit.definitions]
-    steps = [step for own in definitions for step in own]
+    steps = [step for gate_steps in definitions for step in gate_steps]
     pieces = [
         [
             (position, LETTERS.index(letter))
@@ -49,7 +49,7 @@ def _expand(circuit: FrozenCircuit) -> Ops:
     )
     scales, offsets = np.array([(step.scale, step.offset) for step in steps]).reshape(-1, 2).T
 
-    step_starts = starts_of([len(own) for own in definitions])
+    step_starts = starts_of([len(gate_steps) for gate_steps in definitions])
     op_starts, step = take_rows(step_starts, circuit.gates)
     gate = owners_of(op_starts)
     starts, piece = take_rows(starts_of([len(step) for step in pieces]), step)
@@ -61,8 +61,8 @@ def _expand(circuit: FrozenCircuit) -> Ops:
     angles = transformed(with_constant[source], scales[step], offsets[step])
     ops = Ops(kinds[step], starts, wires, paulis[piece], angles)
     if len(states := np.flatnonzero(ops.kinds == Kind.PREPARE)):
-        _, own = take_rows(starts, states)
-        ops.paulis[own] = positions[piece[own]]
+        _, state_pieces = take_rows(starts, states)
+        ops.paulis[state_pieces] = positions[piece[state_pieces]]
         ops.angles["scale"][states] = circuit.parameter_starts()[gate[states]]
     return ops
 

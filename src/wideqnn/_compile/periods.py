@@ -58,15 +58,18 @@ def _linear_uses(circuit: FrozenCircuit, nodes: Ints, scales: Floats) -> tuple[I
     while True:
         is_weight = (nodes >= 0) & (nodes < circuit.num_weights)
         found.append((nodes[is_weight], scales[is_weight]))
-        nodes, scales = nodes[nodes >= leaves], scales[nodes >= leaves]
+        is_derived = nodes >= leaves
+        nodes = nodes[is_derived]
+        scales = scales[is_derived]
         chosen, _ = distinct(nodes, scales)
         sums = circuit.nodes[nodes[chosen] - leaves]
         scales = scales[chosen]
-        sums, scales = sums[sums["operation"] == ADD], scales[sums["operation"] == ADD]
+        is_sum = sums["operation"] == ADD
+        sums = sums[is_sum]
+        scales = scales[is_sum]
         if not len(sums):
-            return np.concatenate([pair[0] for pair in found]), np.concatenate(
-                [pair[1] for pair in found]
-            )
+            weights, coefficients = zip(*found, strict=True)
+            return np.concatenate(weights), np.concatenate(coefficients)
         operands = np.concatenate([sums["left"], sums["right"]])
         nodes = operands["node"]
         scales = operands["scale"] * np.tile(scales, 2)

@@ -1,5 +1,6 @@
 """The planner: which terms share a tile."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from wideqnn._arrays import Ints, group_by
 from wideqnn._budget import Budget
+from wideqnn._compile.cache import by_shape
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
 from wideqnn._compile.costs import Costs
 from wideqnn._compile.engine import Recipe
@@ -144,6 +146,28 @@ class Planner:
                 raise self._recipes.refusal(cones.shapes[chosen[:1]], len(chosen))
         self.budget.check_operations(cost_of(groups), "This circuit")
         return groups
+
+
+class _Groups(list[Group]):
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            group.ops.nbytes + 2 * group.labels.nbytes + group.recipe.nbytes for group in self
+        )
+
+
+def plan_program(
+    program: Program, budget: Budget, strategy: Strategy, costs: Costs
+) -> Sequence[Group]:
+    """`Planner.plan`, remembered for programs that differ at most in their angles."""
+    ops = program.ops
+    digest = hashlib.sha256()
+    structure = (ops.kinds, ops.starts, ops.wires, ops.paulis, program.source, program.term_outputs)
+    for array in structure:
+        digest.update(np.ascontiguousarray(array).data)
+    sizes = (program.num_wires, *map(len, structure))
+    key = (digest.digest(), sizes, budget.bytes, budget, strategy, costs)
+    return by_shape.get(key, lambda: _Groups(Planner(program, budget, strategy, costs).plan()))
 
 
 def cost_of(groups: Sequence[Group]) -> float:

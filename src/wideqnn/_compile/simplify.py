@@ -40,8 +40,8 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
     likely &= np.equal(*np.sort(ops.wires[ops.starts[ends, None] + [0, 1]])).all(axis=1)
 
     def paulis_of(op: int) -> dict[int, int]:
-        own = slice(ops.starts[op], ops.starts[op + 1])
-        return dict(zip(ops.wires[own].tolist(), ops.paulis[own].tolist(), strict=True))
+        pieces = slice(ops.starts[op], ops.starts[op + 1])
+        return dict(zip(ops.wires[pieces].tolist(), ops.paulis[pieces].tolist(), strict=True))
 
     keep = np.ones(len(ops.kinds), bool)
     rewritten = {}
@@ -51,8 +51,8 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
         control = paulis_of(closer)
         has_rotation = ops.kinds[middle] == Kind.ROTATION
         if has_rotation:
-            own = range(ops.starts[middle], ops.starts[middle + 1])
-            behind = {int(earlier[piece]) for piece in own if ops.wires[piece] in control}
+            pieces = range(ops.starts[middle], ops.starts[middle + 1])
+            behind = {int(earlier[piece]) for piece in pieces if ops.wires[piece] in control}
             opener = max(behind) if opener == middle else opener
             if behind != {opener}:
                 continue
@@ -81,7 +81,7 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
 
 
 def _conjugated(string: dict[int, int], control: dict[int, int]) -> tuple[dict[int, int], float]:
-    """C·P·C as a Pauli string and a sign. Each side picks up its own Pauli if the other anticommutes."""
+    """C·P·C as a Pauli string and a sign. Each side picks up its pieces Pauli if the other anticommutes."""
     (a, p), (b, q) = control.items()
     left = string.get(a, 0)
     right = string.get(b, 0)

@@ -10,7 +10,7 @@ from wideqnn._arrays import Floats, moved_like, on_host
 from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._backends.protocol import Backend, Batch, Collector, Table
 from wideqnn._budget import Budget
-from wideqnn._compile.planner import Group, Planner, cost_of
+from wideqnn._compile.planner import Group, cost_of, plan_program
 from wideqnn._compile.program import Program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._evaluate.batches import BatchRunner, Execute, Span
@@ -57,7 +57,7 @@ class Evaluator:
     def plan(
         cls, program: Program, budget: Budget, strategy: Strategy, backend: Backend = CPU_BACKEND
     ) -> "Evaluator":
-        groups = Planner(program, budget, strategy, backend.costs).plan()
+        groups = plan_program(program, budget, strategy, backend.costs)
         evaluator = cls(program, groups, program.num_outputs, budget, backend)
         remedy = "Use fewer qubits or layers"
         check_room(evaluator.working_bytes(), "This circuit", remedy, budget, backend)

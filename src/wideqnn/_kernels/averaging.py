@@ -13,13 +13,16 @@ from wideqnn._arrays import Array, Floats, Ints, distinct
 from wideqnn._circuit.expressions import CONSTANT
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Kind
-from wideqnn._circuit.laws import Law
+from wideqnn._circuit.laws import Law, Normal
 from wideqnn._compile.factors import Source, find_factors
 from wideqnn._compile.formulas import dependence
 from wideqnn._compile.pauli.tensors import MONOMIALS, MOST_JOINT_ROTATIONS
 from wideqnn._compile.program import Program
 from wideqnn._errors import UnsupportedError
 
+# Where every angle's spread is below this, the covariance is better found to first order, whose
+# relative error is the spread squared, than as a small difference of second moments.
+_NARROW = 1e-4
 _HARMONICS = np.arange(-MOST_JOINT_ROTATIONS, MOST_JOINT_ROTATIONS + 1)
 
 
@@ -27,9 +30,11 @@ class Averaged(NamedTuple):
     program: Program  # derivatives by a weight's column are E[∂f ∂f′]
     drift: Program  # the same, but on one copy they are E[∂f]
     links: Ints  # of each operation: its weight if other rotations share it, else -1
+    # If the weights hardly vary: the same as `program`, but with Var(weight) · E[∂f ∂f′].
+    first_order: Program | None
 
 
-def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
+def average(program: Program, circuit: FrozenCircuit, distribution: Law) -> Averaged:
     if (program.source == Source.MIXED).any():
         raise UnsupportedError(
             "an angle is a nonlinear function of weights, or a product of a weight and an input"
@@ -45,14 +50,18 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
     uses = np.bincount(weights, minlength=program.num_weights)[weights]
     _check_sharing(circuit, weights, uses, scales, offsets)
 
-    parameters = law.parameters(program.num_weights)[:, weights]
-    chosen, law_of = distinct(scales, offsets, *parameters)
+    parameters = distribution.parameters(program.num_weights)[:, weights]
+    chosen, distribution_of = distinct(scales, offsets, *parameters)
     harmonics = _HARMONICS[:, None] + _HARMONICS
     scales, offsets, first, second = (
         array[chosen, None, None] for array in (scales, offsets, *parameters)
     )
-    waves = law.characteristic(harmonics * scales, first, second) * np.exp(1j * harmonics * offsets)
-    uniform = ~waves[:, (harmonics == 1) | (harmonics == 2)].any(axis=1)[law_of]
+    waves = distribution.characteristic(harmonics * scales, first, second) * np.exp(
+        1j * harmonics * offsets
+    )
+    variances = second**2 if isinstance(distribution, Normal) else (second - first) ** 2 / 12
+    is_narrow = bool((variances * scales**2 < _NARROW**2).all())
+    uniform = ~waves[:, (harmonics == 1) | (harmonics == 2)].any(axis=1)[distribution_of]
 
     kinds = program.ops.kinds.copy()
     fixed = program.ops.angles.copy()
@@ -67,13 +76,14 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
     links[rotations] = np.where(uses > 1, weights, -1)
     # A lone rotation reaches sin·sin at most; a shared weight needs every pair of monomials.
     block = len(MONOMIALS) ** 2 if (uses > 1).any() else 2 * len(MONOMIALS) + 3
-    factor[rotations] = factors.bounds[-1] + block * law_of
+    factor[rotations] = factors.bounds[-1] + block * distribution_of
 
     # A negated angle has the same averages in its own terms, but for the sign of each sine.
     if (flipped := (signs < 0) & (uses == 1)).any():
         factor[rotations[flipped]] += block * len(waves)
         waves = np.concatenate([waves, waves.conj()])
         scales = np.concatenate([scales, -scales])
+        variances = np.concatenate([variances, variances])
 
     def with_slope(slope: Array) -> Program:
         moments = [_moments(waves, 1.0)[:, :block], -_moments(waves, slope)[:, :block]]
@@ -89,7 +99,8 @@ def average(program: Program, circuit: FrozenCircuit, law: Law) -> Averaged:
 
     by_left = 1j * scales * _HARMONICS[:, None]
     by_right = 1j * scales * _HARMONICS
-    return Averaged(with_slope(by_left * by_right), with_slope(by_left), links)
+    first_order = with_slope(variances * by_left * by_right) if is_narrow else None
+    return Averaged(with_slope(by_left * by_right), with_slope(by_left), links, first_order)
 
 
 def _check_sharing(
@@ -107,7 +118,7 @@ def _check_sharing(
 
 
 def _moments(waves: Array, slope: Array | float) -> Floats:
-    """E[m(a) m′(a)] for each law and pair of monomials, with harmonics weighted by `slope`."""
+    """E[m(a) m′(a)] for each distribution and pair of monomials, with harmonics weighted by `slope`."""
     series = np.zeros((len(MONOMIALS), len(_HARMONICS)), complex)
     for row, (cosines, sines) in zip(series, MONOMIALS, strict=True):
         row[MOST_JOINT_ROTATIONS] = 1

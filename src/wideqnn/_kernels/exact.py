@@ -86,6 +86,8 @@ class ExactMoments:
         return self._mean.values(_NO_WEIGHTS, X, scale)[0]
 
     def variance(self, X: Floats, scale: float) -> Floats:
+        if self._averaged.first_order is not None:
+            return np.maximum(_summed_slopes(self._first_order_diagonal, X, scale), 0)
         variance = self._second_moment.values(_NO_WEIGHTS, X, scale**2)[0]
         means = self._unit_means[0].values(_NO_WEIGHTS, X, scale)[0]
         for (a, b), (left, coupling, right) in self._couplings.items():
@@ -94,7 +96,7 @@ class ExactMoments:
         return np.maximum(variance, 0)
 
     def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
-        return self._ntk_diagonal.jacobian(_NO_WEIGHTS, X, scale**2)[1][0, ..., 0]
+        return _summed_slopes(self._ntk_diagonal, X, scale)
 
     def gradient_variance(self, X: Floats, scale: float) -> Floats:
         second = self._gradient_moment.jacobian(_NO_WEIGHTS, X, scale**2)[1][0]
@@ -104,22 +106,31 @@ class ExactMoments:
 
     def kernels(self, X: Floats, X2: Floats | None, scale: float) -> Kernels:
         covariance, ntk = self._grid.run(X, X2, scale**2)
-        if self._couplings:
+        if self._averaged.first_order is not None:
+            covariance = self._first_order_grid.run(X, X2, scale**2)[1]
+        elif self._couplings:
             means = self._unit_means[0].values(_NO_WEIGHTS, X, scale)[0]
             means2 = means if X2 is None else self._unit_means[0].values(_NO_WEIGHTS, X2, scale)[0]
             for (a, b), (left, coupling, right) in self._couplings.items():
                 covariance[:, a, :, b] -= (means[:, left] @ coupling) @ means2[:, right].T
-            if X2 is None:
-                square = covariance.reshape(len(X) * self._outputs, len(X) * self._outputs)
+        if X2 is None:
+            square = covariance.reshape(len(X) * self._outputs, len(X) * self._outputs)
+            if self._couplings:
                 CPU_BACKEND.mirror(square)
-                # Where a variance is below the rounding error of the means, it may come out negative.
-                np.fill_diagonal(square, np.maximum(square.diagonal(), 0))
+            # A variance that is below the rounding error of the means may have come out negative.
+            np.fill_diagonal(square, np.maximum(square.diagonal(), 0))
         return Kernels.without_error(ntk, covariance)
 
     @cached_property
     def _grid(self) -> KernelGrid:
-        plan = plan_grid(self._program, self._counted_pairs)
-        return KernelGrid(plan, self._program.factors, self._backend)
+        return self._grid_of(self._program)
+
+    @cached_property
+    def _first_order_grid(self) -> KernelGrid:
+        return self._grid_of(self._averaged.first_order or self._program)
+
+    def _grid_of(self, program: Program) -> KernelGrid:
+        return KernelGrid(plan_grid(program, self._counted_pairs), program.factors, self._backend)
 
     @cached_property
     def _mean_groups(self) -> list[Group]:
@@ -145,8 +156,15 @@ class ExactMoments:
 
     @cached_property
     def _ntk_diagonal(self) -> Evaluator:
+        return self._diagonal_of(self._program)
+
+    @cached_property
+    def _first_order_diagonal(self) -> Evaluator:
+        return self._diagonal_of(self._averaged.first_order or self._program)
+
+    def _diagonal_of(self, program: Program) -> Evaluator:
         """Every weight's derivative goes to one column."""
-        program = self._program._replace(num_weights=1, column=np.minimum(self._program.column, 0))
+        program = program._replace(num_weights=1, column=np.minimum(program.column, 0))
         return self._evaluator(self._same_output(self._counted_pairs), program)
 
     @cached_property
@@ -315,3 +333,7 @@ class ExactMoments:
             if shared_cost < cost:
                 return groups_of(tiles)
         return apart
+
+
+def _summed_slopes(diagonal: Evaluator, X: Floats, scale: float) -> Floats:
+    return diagonal.jacobian(_NO_WEIGHTS, X, scale**2)[1][0, ..., 0]

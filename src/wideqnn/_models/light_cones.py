@@ -23,8 +23,30 @@ _BYTES_PER_GATE = 40  # of a cone, while the sets are being built
 class LightCones:
     """Which weights can reach which terms of the observable, and which terms may correlate.
 
-    Term k is the k-th term of the observables, leaving out identities; by default it is Z on
-    qubit k. `incidence` is the sparse boolean matrix of terms by weights behind all the sets.
+    Get one from `Network.light_cones`. Term k is the k-th term of the observables, leaving out
+    identities. By default it is Z on qubit k. The numbers in brackets are equations of Melchor
+    Hernandez et al.
+
+    Parameters
+    ----------
+    circuit : FrozenCircuit
+        The network's circuit.
+    observables : Observables
+        The network's observables.
+    budget : Budget
+        The limit on the memory that listing the cones may take.
+
+    Attributes
+    ----------
+    incidence : scipy.sparse.csr_array of bool, shape (terms, P)
+        Whether each weight is in each term's past cone.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> cones = wq.Network(wq.circuits.brickwork(qubits=100, layers=2, inputs=1)).light_cones()
+    >>> cones.terms, cones.past
+    (100, 6)
     """
 
     def __init__(self, circuit: FrozenCircuit, observables: Observables, budget: Budget) -> None:
@@ -88,15 +110,48 @@ class LightCones:
         return self._largest_ball(4)
 
     def past_of(self, term: int) -> Ints:
-        """N_k: the weights in a term's past cone (2.12)."""
+        """N_k: the weights in a term's past cone (2.12).
+
+        Parameters
+        ----------
+        term : int
+            The term k, counted from 0.
+
+        Returns
+        -------
+        ndarray of int
+            The weights' places in theta, in increasing order.
+        """
         return _row(self.incidence, term, "term")
 
     def future_of(self, weight: int) -> Ints:
-        """M_i: the terms in a weight's future cone (2.13)."""
+        """M_i: the terms in a weight's future cone (2.13).
+
+        Parameters
+        ----------
+        weight : int
+            The weight's place i in theta, counted from 0.
+
+        Returns
+        -------
+        ndarray of int
+            The terms, in increasing order.
+        """
         return _row(self._by_weight, weight, "weight")
 
     def neighbours_of(self, term: int) -> Ints:
-        """P_k: the terms whose cones overlap this one's, itself included (2.22)."""
+        """P_k: the terms whose cones overlap this one's, itself included (2.22).
+
+        Parameters
+        ----------
+        term : int
+            The term k, counted from 0.
+
+        Returns
+        -------
+        ndarray of int
+            The terms, in increasing order.
+        """
         return np.union1d(self._by_weight[self.past_of(term)].indices, [term])
 
     @cached_property
@@ -112,8 +167,8 @@ class LightCones:
     def _largest_ball(self, radius: int) -> int:
         sets = [
             array.astype(np.int64)
-            for m in (self.incidence, self._by_weight)
-            for array in (m.indptr, m.indices)
+            for matrix in (self.incidence, self._by_weight)
+            for array in (matrix.indptr, matrix.indices)
         ]
         return int(_largest_ball(*sets, radius))
 

@@ -22,10 +22,25 @@ class PlanPart:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """How a network will be computed.
+    """How a network will be computed, as `Network.plan` returns it.
 
-    `operations` and `seconds` are for the value and gradient at one input among many, the time
-    being a rough figure for one core. `memory` is the working memory in bytes, beside the results.
+    Parameters
+    ----------
+    parts : tuple
+        One entry for each shape of tile, the costliest first. A tile is a group of the observable's
+        terms that are computed together. Each entry has `engine`, `order` (the engine's method) and
+        `tiles`, and for one tile `terms`, `qubits` and `operations`.
+    seconds : float
+        The rough time for the value and gradient at one input among many, on one core or on the GPU.
+    memory : int
+        The working memory in bytes, beside the results.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> plan = wq.Network(wq.circuits.brickwork(qubits=1000, layers=4, inputs=8)).plan()
+    >>> plan.engine, plan.seconds < 0.001
+    ('pauli', True)
     """
 
     parts: tuple[PlanPart, ...]
@@ -34,27 +49,40 @@ class Plan:
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> "Plan":
+        """Describe an evaluator. This is how `Network.plan` makes a plan.
+
+        Parameters
+        ----------
+        evaluator : Evaluator
+            The internal object that computes a network.
+
+        Returns
+        -------
+        Plan
+            Its engines, time and memory.
+        """
         parts = [
             PlanPart(
-                g.recipe.engine,
-                g.recipe.order,
-                len(g.labels),
-                g.terms,
-                g.qubits,
-                g.recipe.operations,
+                engine=group.recipe.engine,
+                order=group.recipe.order,
+                tiles=len(group.labels),
+                terms=group.terms,
+                qubits=group.qubits,
+                operations=group.recipe.operations,
             )
-            for g in evaluator.groups
+            for group in evaluator.groups
         ]
         parts.sort(key=lambda part: -part.tiles * part.operations)
         return cls(tuple(parts), evaluator.seconds, evaluator.working_bytes())
 
     @property
     def engine(self) -> str:
-        """The engines in use, joined by "+"; "none" if the network is constant."""
+        """The engines in use, joined by "+", or "none" if the network is constant."""
         return "+".join(sorted({part.engine for part in self.parts})) or "none"
 
     @property
     def operations(self) -> int:
+        """The operations for one input. Each is two multiplications and an addition."""
         return sum(part.tiles * part.operations for part in self.parts)
 
     def __repr__(self) -> str:

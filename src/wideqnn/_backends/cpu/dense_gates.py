@@ -215,7 +215,10 @@ def _channel(
     if direction == _INVERSE:
         if abs(along_x * along_y * along_z) < 1e-100:
             return  # the driver recomputes the state instead
-        along_x, along_y, along_z, shift = 1 / along_x, 1 / along_y, 1 / along_z, -shift / along_z
+        shift = -shift / along_z
+        along_x = 1 / along_x
+        along_y = 1 / along_y
+        along_z = 1 / along_z
     for index in range(8):
         for element in range(LANES):
             bits = index

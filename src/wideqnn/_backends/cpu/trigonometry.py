@@ -46,7 +46,8 @@ def fill_trigonometry(
             huge |= abs(angle) > _LARGEST
     if huge:
         for index in range(len(cosines)):
-            cosines[index], sines[index] = math.cos(cosines[index]), math.sin(cosines[index])
+            sines[index] = math.sin(cosines[index])
+            cosines[index] = math.cos(cosines[index])
         return
     for index in range(len(cosines)):
         angle = cosines[index]

@@ -15,7 +15,8 @@ from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.orders import Order, Sequencer
 
-QUARTER_TURN, UNIT = -2, -1  # in place of an operation: a fixed angle of π/2, and the number 1
+QUARTER_TURN = -2  # in place of an operation: a fixed angle of π/2
+UNIT = -1  # in place of an operation: the number 1
 _X = 1
 _Z = 2
 _Y = 3

@@ -14,12 +14,14 @@ from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, ONE
 from wideqnn._jit import compiled, hot, inlined, int64
 
 # Node 0 is the constant 1. A node with j = -1 is a * v[i] alone. `a` and `b` are coefficient rows.
-NODE = np.dtype(
+DRAFT_NODE = np.dtype(
     [(name, np.int32) for name in ("a", "i", "b", "j", "sign", "step", "depth", "twin")]
 )
 EDGE = np.dtype([("source", np.int32), ("target", np.int32), ("entry", np.int32)])
 BYTES_PER_EDGE = 48  # at the peak, with the frontier and its hash table
-DEAD, SINGLE = -2, -1  # in place of a twin, the node that completes a plane rotation with this one
+# In place of a twin, which is the node that completes a plane rotation with this one:
+DEAD = -2
+SINGLE = -1
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _BUCKETS = 256
 
@@ -57,7 +59,7 @@ def lay_out(network: TensorNetwork) -> Layout:
 def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contraction | None:
     """The nodes that compute the network, or None if finding them takes over `most_work` edges."""
     if not network.domains[0]:
-        return Contraction(np.zeros(1, NODE), 0, 0)
+        return Contraction(np.zeros(1, DRAFT_NODE), 0, 0)
     edges = np.empty(most_work, EDGE)
     steps = np.zeros((2, len(network.legs) + 1), np.int64)
     work = _explore(*network[:5], *layout[:4], edges, steps)
@@ -65,7 +67,7 @@ def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contract
         return None
     alive = np.empty((2, steps[1].max()), np.bool_)
     count = _prune(edges, steps, alive)
-    nodes = np.zeros(count + 1, NODE)
+    nodes = np.zeros(count + 1, DRAFT_NODE)
     index = np.zeros(2 << count.bit_length(), np.int32)
     frontier = np.empty((3, steps[1].max()), np.int32)
     size, result = _emit(edges, steps, network.entries, network.first_slots, nodes, index, frontier)

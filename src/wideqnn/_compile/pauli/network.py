@@ -116,12 +116,12 @@ def _with_auxiliaries(pieces: Array, height: Ints, num_wires: int) -> tuple[Arra
     before = terms[np.unique(pieces["op"][terms], return_index=True)[1]]
     after = linked[np.unique(pieces["op"][linked], return_index=True)[1]]
     extra = pieces[np.concatenate([before, after])]
-    extra["pauli"], extra["wire"] = AUXILIARY, num_wires + 1 + extra["link"]
+    extra["pauli"] = AUXILIARY
+    extra["wire"] = num_wires + 1 + extra["link"]
     position = np.concatenate([3 * np.arange(len(pieces)) + 1, 3 * before, 3 * after + 2])
     order = np.argsort(position)
-    return np.concatenate([pieces, extra])[order], np.concatenate(
-        [height, position[len(pieces) :]]
-    )[order]
+    height = np.concatenate([height, position[len(pieces) :]])
+    return np.concatenate([pieces, extra])[order], height[order]
 
 
 @hot

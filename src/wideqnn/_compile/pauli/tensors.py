@@ -95,13 +95,13 @@ def _rotation(axis: int, first: int, last: int) -> Iterator[Entry]:
 def _control(pauli: int, first: int) -> Iterator[Entry]:
     """A label picks up its own wire's Pauli if the other anticommutes. The bond holds both facts."""
     for label, other in product(range(4), (0, 1)):
-        own = _anticommutes(pauli, label)
+        odd = _anticommutes(pauli, label)
         below = label ^ pauli if other else label
         if first:
-            yield Entry(label, below, 0, own + 2 * other, ONE, _sign(label, pauli) if other else 1)
+            yield Entry(label, below, 0, odd + 2 * other, ONE, _sign(label, pauli) if other else 1)
         else:
-            sign = _sign(pauli, label) * (-1) ** own if other else 1
-            yield Entry(label, below, other + 2 * own, 0, ONE, sign)
+            sign = _sign(pauli, label) * (-1) ** odd if other else 1
+            yield Entry(label, below, other + 2 * odd, 0, ONE, sign)
 
 
 def _channel(kind: int, pauli: int) -> Iterator[Entry]:
