@@ -5,7 +5,7 @@ import math
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,9 +22,28 @@ VERSION = 2
 _MANIFEST = "manifest.json"
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Store a circuit, a `Network`, `Copies`, `Mixture` or fitted estimator, or a dict of these and
-    of arrays, such as `{"net": net, "theta": theta}`. The file is replaced only once it is whole."""
+def save(obj: object, path: str | os.PathLike[str]) -> None:
+    """Write a model file. An existing file is replaced only once the new one is whole.
+
+    Parameters
+    ----------
+    obj : object
+        A `Circuit`, `Network`, `Copies`, `Mixture`, `Forecast` or fitted estimator, or a dict or
+        list of these, of arrays and of plain values. An estimator keeps its preparation of the
+        data, its labels and its column names, but no parameter that is code.
+    path : str or path-like
+        The file to write. By custom its name ends in ".wqnn".
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, wideqnn as wq
+    >>> net = wq.Network(wq.circuits.brickwork(qubits=8, layers=2, inputs=1))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "network.wqnn")
+    ...     wq.save({"net": net, "theta": net.init(seed=0)}, path)
+    ...     wq.load(path)["theta"].shape
+    (16,)
+    """
     encoder = Encoder()
     manifest = {
         "format": FORMAT,
@@ -39,16 +58,33 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
-    """Read what `save` stored, onto a device. This runs no code from the file and opens no other."""
+def load(path: str | os.PathLike[str], *, device: Literal["cpu", "cuda"] = "cpu") -> Any:
+    """Read a model file of this or any earlier version. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that `save` or `wideqnn train` wrote.
+    device : {"cpu", "cuda"}
+        Where the networks in the file are to be computed.
+
+    Returns
+    -------
+    object
+        What was saved, with lists in place of tuples. A `Forecast` is computed again.
+
+    Raises
+    ------
+    InputError
+        If the file is damaged or compressed, or comes from a newer version of the library.
+    """
     find_device(device)
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
             # Nothing is compressed and nothing is read twice, so nothing can outgrow the file.
-            if any(m.compress_type for m in members) or sum(
-                m.file_size for m in members
-            ) > os.path.getsize(path):
+            size = sum(member.file_size for member in members)
+            if size > os.path.getsize(path) or any(member.compress_type for member in members):
                 raise ValueError("its contents are compressed")
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != FORMAT:
@@ -64,7 +100,7 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except Exception as error:  # whatever a damaged file makes a parser or constructor raise
+    except Exception as error:  # A damaged file can make a parser or constructor raise anything.
         raise InputError(
             f"{path} is damaged, or is not a wideqnn model: {str(error)[:200]}"
         ) from None
@@ -76,7 +112,7 @@ def is_model(path: Path) -> bool:
         with zipfile.ZipFile(path) as archive:
             is_stored = not archive.getinfo(_MANIFEST).compress_type
             return is_stored and json.loads(archive.read(_MANIFEST))["format"] == FORMAT
-    except Exception:  # whatever another kind of file makes a parser raise
+    except Exception:  # Another kind of file can make a parser raise anything.
         return False
 
 
@@ -84,11 +120,10 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
     with archive.open(name) as member:
         # NumPy would allocate whatever the header claims.
         is_short = npy.read_magic(member) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(
-            member
-        )
+        read_header = npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
         size = archive.getinfo(name).file_size - member.tell()
         if not dtype.itemsize or math.prod(shape) * dtype.itemsize != size:
             raise ValueError(f"{name} is not as long as its array")
         member.seek(0)
-        return npy.read_array(member, allow_pickle=False)  # reading to the end checks the CRC
+        return npy.read_array(member, allow_pickle=False)  # Reading to the end checks the CRC.
