@@ -1,5 +1,6 @@
 """A trained network's distribution at infinite width (Melchor Hernandez et al., 4.16 and 4.17)."""
 
+import bisect
 import math
 import warnings
 from collections.abc import Hashable, Sequence
@@ -18,6 +19,7 @@ from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.low_rank import LowRankFactors
 from wideqnn._forecast.stopping import Validation
 from wideqnn._forecast.verdict import (
+    LARGEST_MOVE,
     Check,
     Verdict,
     check_mean,
@@ -219,7 +221,36 @@ class Forecast:
         """
         if not (self._terms_check.passed or self._is_exact):
             return Verdict((self._terms_check,))
-        return Verdict((self._terms_check, self._mean_check, check_move(self.angle_move(time))))
+        time = self.best_time if time is None else time
+        move = self.angle_move(time)
+        late_change = math.inf
+        if move > LARGEST_MOVE and len(self.X) > 1 and self._target_variance:
+            errors = (
+                self.validation.error_at(self.reachable_time(time)),
+                self.validation.error_at(time),
+            )
+            late_change = abs(errors[0] - errors[1]) / self._target_variance
+        return Verdict((self._terms_check, self._mean_check, check_move(move, late_change)))
+
+    def reachable_time(self, time: float | None = None) -> float:
+        """How far real training can be expected to follow the forecast.
+
+        Parameters
+        ----------
+        time : float, optional
+            The training time η·t that is wanted; by default `best_time`.
+
+        Returns
+        -------
+        float
+            That time if the angles move little until then, or else the last of `validation.times`
+            at which they do.
+        """
+        time = self.best_time if time is None else time
+        if self.angle_move(time) <= LARGEST_MOVE:
+            return time
+        times = self.validation.until(time).times.tolist()
+        return times[max(bisect.bisect_right(times, LARGEST_MOVE, key=self.angle_move) - 1, 0)]
 
     def angle_move(self, time: float | None = None) -> float:
         """How far the angles that do the learning move, if the kernel stays frozen.
@@ -489,6 +520,12 @@ class Forecast:
                 f"This needs a forecast of full rank. Pass rank={len(self._targets)}."
             )
         return self._factors
+
+    @cached_property
+    def _target_variance(self) -> float:
+        by_row = self._targets.reshape(len(self.X), -1)
+        deviations = by_row - np.average(by_row, axis=0, weights=self._weights)
+        return float(np.average(np.square(deviations).mean(axis=1), weights=self._weights))
 
     @cached_property
     def _terms_check(self) -> Check:

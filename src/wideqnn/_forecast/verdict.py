@@ -8,10 +8,11 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._models.network_function import NetworkFunction
 
-# The first and last come from benchmarks/promises.py; docs/forecast.md has the evidence.
+# All but the second come from benchmarks/promises.py; docs/forecast.md has the evidence.
 FEWEST_INDEPENDENT = 12
 LARGEST_MEAN = 0.1  # in standard deviations
 LARGEST_MOVE = 1.2  # in radians
+_LARGEST_LATE_CHANGE = 0.03
 
 _DRAWS = 48
 _ROWS = 4
@@ -124,9 +125,16 @@ def learning_move(network: NetworkFunction, changes: Floats) -> float:
     return float(np.sqrt(np.sum(shares * np.square(rates * changes)) / max(shares.sum(), 1)))
 
 
-def check_move(radians: float) -> Check:
-    """The kernel stays frozen only while the angles hardly move."""
+def check_move(radians: float, late_change: float) -> Check:
+    """The kernel stays frozen only while the angles hardly move.
+
+    A longer move does no harm if the forecast owes almost nothing to it. `late_change` is how much
+    the validated error changes beyond the largest move, as a share of the targets' variance.
+    """
     message = f"The angles that do the learning move {radians:.2g} radians"
     if radians <= LARGEST_MOVE:
         return Check("move", True, radians, message + ".")
+    if late_change <= _LARGEST_LATE_CHANGE:
+        ending = f", but the error has all but settled by {LARGEST_MOVE}."
+        return Check("move", True, radians, message + ending)
     return Check("move", False, radians, message + ", too far for the approximation to follow.")

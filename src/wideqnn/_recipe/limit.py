@@ -1,6 +1,5 @@
 """Choosing the inputs, scale and time by the forecast."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints
 from wideqnn._forecast.forecast import Forecast
-from wideqnn._forecast.verdict import LARGEST_MOVE, check_terms, independent_terms
+from wideqnn._forecast.verdict import check_terms, independent_terms
 from wideqnn._models.model import function_of
 from wideqnn._progress import task
 from wideqnn._recipe.inputs import InputMap
@@ -87,10 +86,8 @@ def judge_by_forecast(
     validation = forecast.validation
     slack = NEGLIGIBLE_ERROR * problem.variance * reachable
     time = validation.earliest_good_time(slack)
-    if reachable and forecast.angle_move(time) > LARGEST_MOVE:
-        times = validation.until(time).times[:-1].tolist()
-        count = bisect.bisect_right(times, LARGEST_MOVE, key=forecast.angle_move)
-        time = validation.until(validation.times[max(count - 1, 0)]).earliest_good_time(slack)
+    if reachable:
+        time = validation.until(forecast.reachable_time(time)).earliest_good_time(slack)
     error = validation.error_at(time) / problem.variance
     least_error = float(validation.errors.min()) / problem.variance
     steps = time / forecast.max_learning_rate
