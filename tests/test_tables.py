@@ -442,3 +442,31 @@ def is_read_back(tmp_path, seed):
 
 def test_random_tables_in_random_dialects(tmp_path):
     assert sum(is_read_back(tmp_path, seed) for seed in range(60)) >= 57
+
+
+def test_a_short_file_of_known_categories_has_no_header(predict):
+    words = pd.DataFrame(RNG.choice(list("yn"), (40, 2)))
+    training = words.assign(y=words[0].map({"y": "in", "n": "out"})).to_csv(
+        index=False, header=False
+    )
+    assert predict(training, "y,n\nn,y\n")[0] == ["in", "out"]
+
+
+def test_one_column_with_decimal_commas_is_not_taken_for_two(predict):
+    with pytest.raises(wq.InputError, match="decimal commas"):
+        predict(FRAME[["a", "b"]].to_csv(index=False), "a\n1,5\n2,25\n")
+
+
+def test_arrays_of_images_with_their_own_test_rows(tmp_path):
+    images = RNG.normal(size=(14, 2, 3))
+    y = np.arange(14.0) % 2
+    np.savez(
+        path := tmp_path / "data.npz",
+        X_train=images[:9],
+        y_train=y[:9],
+        X_test=images[9:],
+        y_test=y[9:],
+    )
+    train, test, _ = load(str(path), None, Layout(), seed=0)
+    assert (len(train.y), json.dumps(test.y.tolist())) == (9, "[1, 0, 1, 0, 1]")
+    assert np.array_equal(test.X, images[9:].reshape(5, 6))

@@ -10,6 +10,7 @@ from wideqnn._arrays import Array
 from wideqnn._data.cells import MOST_PLACES, is_missing, is_named_like_identifier, listed
 from wideqnn._data.columns import WHY_LEFT_OUT, Column
 from wideqnn._data.files.formats import Reading, open_table
+from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
 from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
 from wideqnn._data.roles import find_target, is_running, row_index
@@ -71,8 +72,10 @@ def load(
         )
     _check_variety(dataset, table.source)
     table.notes += _notes_on_target(dataset)
-    if test is not None:
-        other = open_table(test, layout.reading, table.header or ())
+    if test is not None or table.has_test_rows:
+        columns = [column.cat for _, column in dataset.frame.select_dtypes("category").items()]
+        categories = {category for column in columns for category in column.categories}
+        other = open_table(test or data, layout.reading, Expected(table.header or (), categories))
         return dataset, _read_test_file(other, table, target, dataset), table.notes + other.notes
     is_test = choose_test_rows(
         dataset.frame, dataset.y, task=dataset.task, keep=dataset.keep, seed=seed

@@ -142,7 +142,7 @@ class Features:
                 if len(column.categories) == MOST_CATEGORIES:
                     known = f"its {MOST_CATEGORIES} commonest categories"
                 notes.append(
-                    f"Took {counted(len(unknown), 'cell')} of the column {column.name!r} for "
+                    f"Took {counted(len(unknown), 'cell')} of column {column.name!r} for "
                     f"missing, as {known} do not include {listed(dict.fromkeys(unknown))}."
                 )
             if count:

@@ -57,8 +57,8 @@ def read_target(
     elif known is None and table.columns[column].dtype != object:
         is_labelled = ~np.isnan(table.numbers(column))
         y = table.columns[column][is_labelled]
-        if y.dtype.kind == "f" and (y % 1).any():  # scikit-learn takes fractions for a quantity.
-            y = y.astype(str).astype(object)
+        if y.dtype.kind == "f":  # Fractions become text, as scikit-learn takes them for a quantity.
+            y = _as_typed(np.array(table.texts(column), object)[is_labelled])
     else:
         cells = table.columns[column]
         texts = np.array(table.texts(column), object)

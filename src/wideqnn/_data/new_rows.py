@@ -10,6 +10,7 @@ from wideqnn._data.cells import is_missing, is_named_like_identifier
 from wideqnn._data.dataset import Layout, typed_frame
 from wideqnn._data.features import Features
 from wideqnn._data.files.formats import open_table
+from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
 from wideqnn._data.labels import known_label
 from wideqnn._data.roles import is_running, rough_numbers, row_index
@@ -38,7 +39,9 @@ def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]
     used = [index for index, column in enumerate(features.columns) if column.is_used]
     names = [features.columns[index].name for index in used]
     inputs = features.circuit_inputs or []
-    table = open_table(data, layout.reading, [str(name) for name in names if features.names])
+    categories = {category for column in features.columns for category in column.categories}
+    expected = Expected([str(name) for name in names if features.names], categories)
+    table = open_table(data, layout.reading, expected)
     if table.is_sparse:
         table.add_zero_columns(features.names or ())
     if features.names is not None and table.header is not None:
@@ -89,6 +92,11 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
             f"{table.source} has a column more than the model reads, but {table.describe(spare[-1])} "
             "does not hold its classes. Name the spare column with --drop."
         )
+    if spare and labels is None and _may_be_one_column(table):
+        raise InputError(
+            f"{table.source} may hold one column with decimal commas, or a feature and a target. "
+            "Write decimal points, or leave the target out with --drop 2."
+        )
     if len(spare) == 1:
         table.notes.append(f"Took {table.describe(spare[0])} for the target, not a feature.")
     return columns
@@ -103,6 +111,14 @@ def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
             f"In {table.source}, {table.describe(column)} looks like an identifier, but would be "
             f"read as a feature. Pass --drop {column + 1} or, if it is one, --keep {column + 1}."
         )
+
+
+def _may_be_one_column(table: Table) -> bool:
+    return (
+        (table.delimiter, table.header, len(table.columns)) == (",", None, 2)
+        and all(text.lstrip("-").isdecimal() for text in table.texts(0))
+        and all(text.isdecimal() for text in table.texts(1))
+    )
 
 
 def _may_be_target(table: Table, column: int, labels: Array) -> bool:

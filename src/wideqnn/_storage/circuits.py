@@ -20,7 +20,7 @@ from wideqnn._errors import InputError
 
 _FIXED = gates.GATES | {gate.name: gate for gate in gates.CHANNELS}
 _FUNCTIONS = [operation.function.__name__ for operation in OPERATIONS]
-MOST_UNUSED = 10_000_000  # qubits, inputs and weights, which take memory but no room in a file
+MOST_UNUSED = 10_000_000  # Unused qubits, inputs and weights take memory, but no room in a file.
 
 
 def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
     _check_sizes(fields)
     empty = freeze(Circuit(fields["num_qubits"], fields["inputs"], fields["weights"]))
     definitions = tuple(_definition(*item) for item in fields["definitions"])
-    nodes, leaves = _flat(fields["nodes"], NODE).copy(), empty.num_weights + empty.num_inputs
+    nodes = _flat(fields["nodes"], NODE).copy()
     codes = np.array([_FUNCTIONS.index(name) for name in fields["functions"]], int)
     nodes["operation"] = codes[_indices(nodes["operation"], len(codes))]
     circuit = empty._replace(
@@ -55,41 +55,9 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
         parameters=_flat(fields["parameters"], TERM),
         nodes=nodes,
     )
-    _require(
-        circuit.parameter_starts()[-1] == len(circuit.parameters),
-        "its gates and angles do not match",
-    )
     _check_rows(circuit.qubit_starts(), circuit.qubits)
-    earlier = leaves + np.arange(len(nodes))
-    for terms, limit in (
-        (circuit.parameters, leaves + len(nodes)),
-        (nodes["left"], earlier),
-        (nodes["right"], earlier),
-    ):
-        real_array([terms["scale"], terms["offset"]], "An angle")
-        _require(
-            ((terms["node"] >= CONSTANT) & (terms["node"] < limit)).all(),
-            "an angle is out of range",
-        )
-    is_channel, is_state = (
-        np.array(flags, bool)[circuit.gates]
-        for flags in (
-            [g.is_channel for g in definitions],
-            [g.name == "prepare_state" for g in definitions],
-        )
-    )
-    _require(
-        (
-            circuit.parameters["node"][is_channel[owners_of(circuit.parameter_starts())]]
-            == CONSTANT
-        ).all(),
-        "a channel varies",
-    )
-    is_first = np.zeros(len(circuit.qubits), bool)
-    is_first[np.unique(circuit.qubits, return_index=True)[1]] = True
-    _require(
-        is_first[is_state[owners_of(circuit.qubit_starts())]].all(), "a start state comes late"
-    )
+    _check_angles(circuit)
+    _check_start_states(circuit)
     if fields["seamless"]:
         name, *_, layers, inputs = fields["seamless"]
         _require(
@@ -102,20 +70,14 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
 
 
 def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observables:
-    constants, coefficients = (
-        _flat(real_array(fields[name], name), np.float64) for name in ("constants", "coefficients")
-    )
-    qubits, letters = (
-        _indices(fields["qubits"], num_qubits),
-        _indices(fields["letters"], len(FACTORS)),
-    )
-    starts, outputs = (
-        _indices(fields["starts"], len(qubits) + 1),
-        _indices(fields["outputs"], len(constants)),
-    )
-    sizes_match = len(starts) - 1 == len(coefficients) == len(outputs) and len(letters) == len(
-        qubits
-    )
+    constants = _flat(real_array(fields["constants"], "constants"), np.float64)
+    coefficients = _flat(real_array(fields["coefficients"], "coefficients"), np.float64)
+    qubits = _indices(fields["qubits"], num_qubits)
+    letters = _indices(fields["letters"], len(FACTORS))
+    starts = _indices(fields["starts"], len(qubits) + 1)
+    outputs = _indices(fields["outputs"], len(constants))
+    term_counts = {len(starts) - 1, len(coefficients), len(outputs)}
+    sizes_match = len(term_counts) == 1 and len(letters) == len(qubits)
     _require(
         sizes_match and starts[0] == 0 and (np.diff(starts) > 0).all() and letters.all(),
         "its terms do not match",
@@ -128,6 +90,34 @@ def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observabl
     return Observables(
         starts, qubits, letters, coefficients, outputs, constants, bool(fields["listed"])
     )
+
+
+def _check_angles(circuit: FrozenCircuit) -> None:
+    """Each angle must be finite and refer only to earlier nodes, and a channel's must be constant."""
+    starts = circuit.parameter_starts()
+    _require(starts[-1] == len(circuit.parameters), "its gates and angles do not match")
+    leaves = circuit.num_weights + circuit.num_inputs
+    earlier = leaves + np.arange(len(circuit.nodes))
+    for terms, limit in (
+        (circuit.parameters, leaves + len(circuit.nodes)),
+        (circuit.nodes["left"], earlier),
+        (circuit.nodes["right"], earlier),
+    ):
+        real_array([terms["scale"], terms["offset"]], "An angle")
+        is_in_range = (terms["node"] >= CONSTANT) & (terms["node"] < limit)
+        _require(is_in_range.all(), "an angle is out of range")
+    is_channel = np.array([gate.is_channel for gate in circuit.definitions], bool)[circuit.gates]
+    channel_nodes = circuit.parameters["node"][is_channel[owners_of(starts)]]
+    _require((channel_nodes == CONSTANT).all(), "a channel varies")
+
+
+def _check_start_states(circuit: FrozenCircuit) -> None:
+    """A start state must be the first gate on each of its qubits."""
+    is_state = np.array([gate.name == "prepare_state" for gate in circuit.definitions], bool)
+    is_first = np.zeros(len(circuit.qubits), bool)
+    is_first[np.unique(circuit.qubits, return_index=True)[1]] = True
+    is_in_state = is_state[circuit.gates][owners_of(circuit.qubit_starts())]
+    _require(is_first[is_in_state].all(), "a start state comes late")
 
 
 def _check_sizes(fields: dict[str, Any]) -> None:

@@ -3,9 +3,10 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from wideqnn._arrays import Array
 from wideqnn._data.cells import canonical, listed
 from wideqnn._data.files.arff import is_arff, read_arff
-from wideqnn._data.files.grid import Row, table_of_rows
+from wideqnn._data.files.grid import Expected, Row, table_of_rows
 from wideqnn._data.files.table import Table
 from wideqnn._data.files.text import decode, split_rows
 from wideqnn._data.numbers import is_number
@@ -41,8 +42,11 @@ class Reading(NamedTuple):
     encoding: str | None = None
 
 
-def open_table(name: str, reading: Reading, known_names: Collection[str] = ()) -> Table:
-    """The table in a file, or one of scikit-learn's bundled sets."""
+def open_table(name: str, reading: Reading, expected: Expected | None = None) -> Table:
+    """The table in a file, or one of scikit-learn's bundled sets.
+
+    A file that is read to test or to predict comes with what is `expected` of it.
+    """
     path = Path(name)
     try:
         if name in BUNDLED and not path.is_file():
@@ -51,7 +55,7 @@ def open_table(name: str, reading: Reading, known_names: Collection[str] = ()) -
             raise InputError(
                 f"There is no file {name}. Give a table's path, or one of {', '.join(BUNDLED)}."
             )
-        table = _read(name, path, reading, known_names)
+        table = _read(name, path, reading, expected)
     except InputError:
         raise
     except Exception as error:  # Each format's library has errors of its own.
@@ -66,15 +70,15 @@ def open_table(name: str, reading: Reading, known_names: Collection[str] = ()) -
     return table
 
 
-def _read(source: str, path: Path, reading: Reading, known_names: Collection[str]) -> Table:
+def _read(source: str, path: Path, reading: Reading, expected: Expected | None) -> Table:
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         rows = _sheet_rows(source, path, reading.sheet)
-        return table_of_rows(source, rows, reading.header, known_names)
+        return table_of_rows(source, rows, reading.header, expected or Expected())
     if suffix in (".parquet", ".pq"):
         return _parquet(source, path)
     if suffix in (".npz", ".npy"):
-        return _arrays(source, path)
+        return _arrays(source, path, "train" if expected is None else "test")
     notes: list[str] = []
     data = _DECOMPRESS.get(suffix, bytes)(path.read_bytes())
     text = decode(source, data, reading.encoding, notes)
@@ -86,7 +90,7 @@ def _read(source: str, path: Path, reading: Reading, known_names: Collection[str
         table = _json(source, text)
     else:
         rows, delimiter = split_rows(source, text)
-        table = table_of_rows(source, rows, reading.header, known_names)
+        table = table_of_rows(source, rows, reading.header, expected or Expected())
         table.delimiter = delimiter
     table.notes[:0] = notes
     return table
@@ -168,9 +172,14 @@ def _json(source: str, text: str) -> Table:
     """A list of records, one record a line, or an object of columns."""
     import pandas as pd
 
-    has_lines = re.search(r"\}\s*\n\s*\{", text) is not None
-    options = {"dtype": False, "convert_dates": False, "precise_float": True}
-    frame = pd.read_json(io.StringIO(text), lines=has_lines, convert_axes=False, **options)
+    if re.search(r"\}\s*\n\s*\{", text):
+        records = [json.loads(line) for line in text.split("\n") if line.strip()]
+    else:
+        records = json.loads(text)
+    is_one_record = isinstance(records, dict) and not any(
+        isinstance(value, list | dict) for value in records.values()
+    )
+    frame = pd.DataFrame([records] if is_one_record else records)
     is_named = all(isinstance(name, str) for name in frame.columns)
     header = list(map(canonical, frame.columns)) if is_named else None
     return _typed_table(source, header, [column.to_numpy() for _, column in frame.items()])
@@ -185,21 +194,26 @@ def _libsvm(source: str, text: str) -> Table:
         raise InputError(f"{source} has over {_MOST_SPARSE_CELLS:,} cells, too many to hold.")
     used = np.unique(X.indices)
     header = [*(f"feature {index}" for index in used), "target"]
-    labels = y if (y % 1).any() else y.astype(int)
-    columns = [*X[:, used].toarray().T, labels]
+    columns = [*X[:, used].toarray().T, y]
     return _typed_table(source, header, columns, target=len(used), is_sparse=True)
 
 
-def _arrays(source: str, path: Path) -> Table:
-    """X and y, or one array that holds the target too."""
+def _arrays(source: str, path: Path, share: str) -> Table:
+    """X and y, which may come in a training and a test share, or one array that holds both."""
     with path.open("rb") as file:
         loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             arrays = {"x": loaded}
         else:
             arrays = {name.lower(): loaded[name] for name in loaded.files}
+    has_test_rows = {"x_train", "x_test", "y_test"} <= arrays.keys()
+    for name in "xy":
+        if (key := f"{name}_{share}") in arrays:
+            arrays[name] = arrays[key]
     parts = [arrays[name] for name in "xy" if name in arrays]
     parts = parts if "x" in arrays else list(arrays.values())
+    if len(parts) == 2 and parts[0].ndim not in (0, 2):  # One feature, or an image a row.
+        parts[0] = parts[0].reshape(len(parts[0]), -1)
     if len(parts) == 1 and (names := parts[0].dtype.names):
         return _typed_table(source, list(names), [parts[0][name].ravel() for name in names])
     if (
@@ -214,4 +228,5 @@ def _arrays(source: str, path: Path) -> Table:
     if any(part.dtype.kind == "c" for part in parts):
         raise InputError(f"{source} holds complex numbers. Give real and imaginary parts apart.")
     columns = [*np.asfortranarray(parts[0]).T, *(part.ravel() for part in parts[1:])]
-    return _typed_table(source, None, columns, target=len(columns) - 1 if parts[1:] else None)
+    target = len(columns) - 1 if parts[1:] else None
+    return _typed_table(source, None, columns, target=target, has_test_rows=has_test_rows)

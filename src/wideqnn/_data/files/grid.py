@@ -23,13 +23,15 @@ class Row(NamedTuple):
     cells: list[Any]  # An empty one is "". Only those of a sheet may be other than text.
 
 
-def table_of_rows(
-    source: str, rows: list[Row], header: bool | None, known_names: Collection[str] = ()
-) -> Table:
-    """Unless `header` says so, the rows tell whether the first is one. Doubt is an error.
+class Expected(NamedTuple):
+    """What training tells of a later file, which may be too short to show if it has a header."""
 
-    A first row that has all the `known_names` is a header.
-    """
+    names: Collection[str] = ()
+    categories: Collection[str] = ()
+
+
+def table_of_rows(source: str, rows: list[Row], header: bool | None, expected: Expected) -> Table:
+    """Unless `header` says so, the rows tell whether the first is one. Doubt is an error."""
     rows = [row for row in rows if _filled(row)]
     if not rows:
         raise InputError(f"{source} is empty.")
@@ -39,8 +41,9 @@ def table_of_rows(
     rows = _rectangle(source, _with_row_names(rows))
     first = [canonical(cell) for cell in rows[0].cells]
     if header is None:
-        is_known = bool(known_names) and set(known_names) <= set(first)
-        header = is_commented or is_known or _is_header(source, rows)
+        has_names = bool(expected.names) and set(expected.names) <= set(first)
+        has_categories = 2 * sum(cell in expected.categories for cell in first) > len(first)
+        header = is_commented or has_names or (not has_categories and _is_header(source, rows))
     if header:
         body = [row for row in rows[1:] if row.cells != rows[0].cells or _has_number(row)]
         if repeats := len(rows) - 1 - len(body):
@@ -159,6 +162,7 @@ def _with_row_names(rows: list[Row]) -> list[Row]:
     first, *others = rows
     if (
         len(others) > 1
+        and len(first.cells) > 1
         and not _has_number(first)
         and all(len(row.cells) == len(first.cells) + 1 for row in others)
         and any(row.cells[-1] != "" for row in others)

@@ -38,6 +38,7 @@ class Table:
     target: int | None = None  # Set where the format says which column is the target.
     categorical: frozenset[int] = frozenset()  # The columns that the format declares so.
     is_sparse: bool = False  # If so, the file leaves out any column that is zero throughout.
+    has_test_rows: bool = False  # Whether the file holds test rows besides these.
     delimiter: str | None = None
     decimal: str | None = None
 
@@ -86,7 +87,8 @@ class Table:
         known = f"It has no header; give a number from 1 to {len(self.columns)}."
         if self.header:
             known = f"Its columns are {listed(self.header, most=20)}."
-        raise InputError(f"{self.source} has no column {name!r}. {known}")
+        advice = " Give the option once for each column." * ("," in name and by_number)
+        raise InputError(f"{self.source} has no column {name!r}. {known}{advice}")
 
     def texts(self, column: int) -> list[str]:
         """The cells as the text by which categories and labels are compared."""
