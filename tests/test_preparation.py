@@ -142,6 +142,24 @@ def test_an_identifier_cannot_give_sorted_classes_away_unless_it_is_kept():
     assert InfiniteWidthClassifier(**SMALL, keep=["id"]).fit(frame, y).score(frame, y) > 0.9
 
 
+def test_a_running_number_in_a_frame_is_pointed_out():
+    frame = pd.DataFrame({"shot": np.arange(120), "noise": X[:, 0]})
+    assert "'shot' is a running number" in prepare(frame, X[:, 1]).train.notes[0]
+    assert not prepare(frame, X[:, 1], keep=["shot"]).train.notes
+
+
+def test_the_unit_of_a_feature_does_not_matter():
+    assert_close(Features.fit(X * [1e-200, 1e100])(X * [1e-200, 1e100]), Features.fit(X)(X))
+
+
+def test_columns_labelled_by_numbers_are_matched_too():
+    frame = pd.DataFrame(X, columns=[5, 7])
+    features = Features.fit(frame)
+    assert_close(features(frame[[7, 5]]), features(pd.DataFrame(X)))
+    with pytest.raises(wq.InputError, match="lacks 5"):
+        features(frame.set_axis([7, 9], axis=1))
+
+
 def test_names_of_identifiers():
     names = "id|ID_client|userId|Serial No.|Sample code number|row.names|objid|Unnamed: 0|#|index"
     others = "width|Mach number|refractive index|lactic acid|fluid|idle time|zip code|cases"
@@ -159,6 +177,8 @@ def test_names_of_identifiers():
         (FRAME.assign(fare=FRAME["fare"].str.replace(".", ",")), "'fare' must hold finite"),
         (FRAME.assign(age=np.where(FRAME.index == 5, np.inf, 1.0)), "'inf' in row 5"),
         (FRAME.assign(age=[[1, 2]] * 120), "'age' holds lists"),
+        (FRAME.assign(age=X[:, 0] * 1j), "'age' is complex"),
+        (FRAME.assign(age=[f"{age}%" for age in range(120)]), "'age' must hold finite"),
         (FRAME[["age", "age"]], "several columns named 'age'"),
         (FRAME[["name", "seen"]], "no column that can be a feature.*'name'"),
         (np.where(X > 2, np.nan, X), r"X\[.*NaN"),

@@ -4,7 +4,7 @@ import csv
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from wideqnn._cli.request import print_json, print_notes, printable
 from wideqnn._data.dataset import Layout
@@ -19,7 +19,9 @@ from wideqnn._storage.archive import load
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def print_predictions(path: Path, data: str, layout: Layout, as_json: bool, device: str) -> None:
+def print_predictions(
+    path: Path, data: str, layout: Layout, as_json: bool, device: Literal["cpu", "cuda"]
+) -> None:
     estimator = load(path, device=device)
     if not isinstance(estimator, Classifier | Regressor):
         raise InputError(

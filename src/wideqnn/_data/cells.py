@@ -8,13 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._data.numbers import is_number
 
 MOST_PLACES = 5  # An error names up to this many cells.
 _MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "<null>"})
+_FEWEST_RUNNING = 10  # Fewer numbers than this may run by chance.
+_FEWEST_SORTED = 20
 _FEW_CODES = 12
 _RECURRING_SHARE = 0.03
-_NEAR_NUMBER = re.compile(r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+ \D{1,4}")
+_NEAR_NUMBER = re.compile(
+    r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+ \D{1,4}|-?\d+%|[$€£][\d,.]+"
+)
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d\d\.\d\d\.\d\d"
 _DATE = re.compile(rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}})([ T].*)?|{_TIME}")
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
@@ -91,6 +96,20 @@ def is_named_like_identifier(name: str) -> bool:
         or _JOINED_ID.fullmatch(words[-1]) is not None
         or _IDENTIFIER_NAMES.fullmatch("".join(words)) is not None
     )
+
+
+def is_running(values: Floats, fewest: int = _FEWEST_RUNNING) -> bool:
+    """Whether numbers count the rows: whole, all different, and close together or in order."""
+    values = values[~np.isnan(values)]
+    if len(values) < fewest or (values[:fewest] % 1).any() or (values % 1).any():
+        return False
+    gaps = np.diff(np.sort(values))
+    if not gaps.all():
+        return False
+    steps = np.diff(values)
+    is_sorted = len(values) >= _FEWEST_SORTED and ((steps > 0).all() or (steps < 0).all())
+    is_dense = len(values) >= _FEWEST_SORTED and gaps.mean() <= 2
+    return bool(is_sorted or is_dense or (gaps == gaps[0]).all())
 
 
 def counted(count: int, noun: str) -> str:

@@ -47,6 +47,10 @@ class Column:
         held = pd.api.types.infer_dtype(series, skipna=True)
         if held.startswith(("date", "time", "period")):
             return cls(name, "date")
+        if held == "complex":
+            raise InputError(
+                f"The column {name!r} is complex. Give real and imaginary parts apart."
+            )
         may_identify = not keep and is_named_like_identifier(str(name))
         if not _is_numeric(series):
             texts = [text for text in _texts(series) if text]

@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 
 from wideqnn._arrays import Array
-from wideqnn._data.cells import MOST_PLACES, is_missing, is_named_like_identifier, listed
+from wideqnn._data.cells import (
+    MOST_PLACES,
+    is_missing,
+    is_named_like_identifier,
+    is_running,
+    listed,
+)
 from wideqnn._data.columns import WHY_LEFT_OUT, Column
 from wideqnn._data.files.formats import Reading, open_table
 from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
 from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
-from wideqnn._data.roles import find_target, is_running, row_index
+from wideqnn._data.roles import find_target, row_index
 from wideqnn._data.scaling import bounds_without_outliers
 from wideqnn._data.split import choose_test_rows
 from wideqnn._data.targets import Task

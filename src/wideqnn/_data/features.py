@@ -1,7 +1,6 @@
 """A table's columns as the inputs of a circuit, coded as the training rows decided."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -10,8 +9,16 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import column_order, real_array
-from wideqnn._data.cells import counted, listed
+from wideqnn._data.cells import counted, is_running, listed
 from wideqnn._data.columns import MOST_CATEGORIES, WHY_LEFT_OUT, Column
+from wideqnn._data.frames import (
+    as_names,
+    as_table,
+    check_labels,
+    has_only_floats,
+    is_frame,
+    labels_of,
+)
 from wideqnn._data.scaling import Scaling
 from wideqnn._errors import InputError
 
@@ -31,8 +38,10 @@ class Features:
     @classmethod
     def fit(cls, X: Any, *, rescale: bool = True, keep: Collection[str | int] = ()) -> "Features":
         """Learn the coding from training rows. The columns in `keep` are never left out."""
+        if not isinstance(rescale, bool | np.bool_):
+            raise InputError(f"rescale must be True or False, not {rescale!r:.80}.")
         if is_frame(X):
-            columns = _fit_columns(X, [keep] if isinstance(keep, str) else keep)
+            columns = _fit_columns(X, as_names(keep))
         else:
             X = _matrix(X)
             columns = [Column(None)] * X.shape[1]
@@ -123,6 +132,19 @@ class Features:
         """Sentences for the user on the columns that were left out."""
         return _left_out(self.columns)
 
+    def notes_on_running_numbers(self, X: Any, keep: Collection[str | int]) -> list[str]:
+        """Sentences for the user on a training frame's features that may only count its rows."""
+        if not is_frame(X):
+            return []
+        names = [name for column in self.columns for name in column.input_names]
+        kept = as_names(keep)
+        return [
+            f"The column {name!r} is a running number. If it only counts the rows, drop it, as it "
+            "can give their classes away. If it is a feature, name it in keep."
+            for name, values in zip(names, self.read(X).T, strict=True)
+            if is_running(values) and name not in kept
+        ]
+
     def notes_on_cells(self, X: Any) -> list[str]:
         """Sentences for the user on the cells of these rows that are filled in."""
         if not is_frame(X):
@@ -184,7 +206,7 @@ class Features:
         if is_frame(X):
             used = [column for column in self.columns if column.is_used]
             places = self._places(X)
-            if all(column.kind == "number" for column in used) and _has_only_floats(X):
+            if all(column.kind == "number" for column in used) and has_only_floats(X):
                 inputs = X.to_numpy()[:, places]  # This is much quicker for many columns.
                 if not np.isinf(inputs).any():
                     return inputs
@@ -193,7 +215,9 @@ class Features:
         if not self.is_numeric:
             import pandas as pd
 
-            frame = pd.DataFrame(np.asarray(X, object))
+            if (cells := np.asarray(X, object)).ndim != 2:
+                raise InputError(f"X must be a DataFrame, or rows of cells, not {X!r:.80}.")
+            frame = pd.DataFrame(cells)
             self._check_width(frame.shape[1])
             return self.read(frame.set_axis([column.name for column in self.columns], axis=1))
         X = _matrix(X)
@@ -202,12 +226,14 @@ class Features:
 
     def _places(self, frame: Any) -> list[int]:
         """Where each column that is used stands in the frame."""
-        labels = _labels(frame)
+        labels = labels_of(frame)
         used = [column for column in self.columns if column.is_used]
         names = [column.name for column in self.columns]
         is_named = all(isinstance(label, str) for label in labels)
-        if (is_named and self.names is not None) or set(labels) == set(names):
-            _check_labels(labels, names, [column.name for column in used])
+        # Other labels count too, unless they are just the 0, 1, 2, … that pandas makes up.
+        is_labelled = labels != list(range(len(labels))) and not set(labels).isdisjoint(names)
+        if (is_named and self.names is not None) or is_labelled or set(labels) == set(names):
+            check_labels(labels, names, [column.name for column in used])
             place = {label: index for index, label in enumerate(labels)}
             return [place[column.name] for column in used]
         self._check_width(len(labels))
@@ -221,16 +247,6 @@ class Features:
             )
 
 
-def is_frame(X: Any) -> bool:
-    """Whether X is a pandas DataFrame, found without importing pandas."""
-    return hasattr(X, "iloc") and hasattr(X, "columns")
-
-
-def as_table(X: Any) -> Any:
-    """A Polars or Arrow table as a pandas DataFrame, and anything else as it is."""
-    return X.to_pandas() if hasattr(X, "to_pandas") else X
-
-
 def _statistics(inputs: Floats, strategy: Literal["mean", "median"]) -> Floats:
     """What scikit-learn's imputer fills each column with."""
     if not np.isnan(inputs).any():  # Its import and its masked arrays take long.
@@ -240,10 +256,6 @@ def _statistics(inputs: Floats, strategy: Literal["mean", "median"]) -> Floats:
     return SimpleImputer(strategy=strategy).fit(inputs).statistics_
 
 
-def _has_only_floats(frame: Any) -> bool:
-    return all(dtype == np.float64 for dtype in set(frame.dtypes))
-
-
 def _matrix(X: Any) -> Floats:
     X = real_array(X, "X")
     if X.ndim != 2:
@@ -251,35 +263,14 @@ def _matrix(X: Any) -> Floats:
     return X
 
 
-def _labels(frame: Any) -> list[Any]:
-    return [
-        label if isinstance(label, int | str) else str(label) for label in frame.columns.tolist()
-    ]
-
-
 def _fit_columns(frame: Any, keep: Collection[str | int]) -> list[Column]:
-    labels = _labels(frame)
-    _check_labels(labels, labels, labels)
+    labels = labels_of(frame)
+    check_labels(labels, labels, labels)
     keep = set(keep)
     if unknown := sorted(keep - set(labels), key=str):
         raise InputError(f"keep names {listed(unknown)}, but X has the columns {listed(labels)}.")
     pairs = zip(labels, frame.items(), strict=True)
     return [Column.fit(label, series, label in keep) for label, (_, series) in pairs]
-
-
-def _check_labels(labels: list[Any], known: list[Any], needed: list[Any]) -> None:
-    counts = Counter(labels)
-    if repeated := [label for label, count in counts.items() if count > 1]:
-        raise InputError(f"X has several columns named {listed(repeated)}. Rename all but one.")
-    faults = []
-    if absent := [name for name in needed if name not in counts]:
-        faults.append(f"it lacks {listed(absent)}")
-    if unknown := counts.keys() - set(known):
-        faults.append(f"it has {listed(label for label in labels if label in unknown)} besides")
-    if faults:
-        raise InputError(
-            f"The feature names of X are not those of the training rows: {' and '.join(faults)}."
-        )
 
 
 def _name_columns(names: list[Any]) -> str:

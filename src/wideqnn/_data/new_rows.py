@@ -6,14 +6,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from wideqnn._arrays import Array
-from wideqnn._data.cells import is_missing, is_named_like_identifier
+from wideqnn._data.cells import is_missing, is_named_like_identifier, is_running
 from wideqnn._data.dataset import Layout, typed_frame
 from wideqnn._data.features import Features
 from wideqnn._data.files.formats import open_table
 from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
+from wideqnn._data.frames import as_names
 from wideqnn._data.labels import known_label
-from wideqnn._data.roles import is_running, rough_numbers, row_index
+from wideqnn._data.roles import rough_numbers, row_index
 from wideqnn._data.targets import Classes, Quantities
 from wideqnn._errors import InputError
 
@@ -84,7 +85,7 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
                 "Leave the others out with --drop."
             )
     for column, model_column in zip(columns, features.columns, strict=True):
-        is_kept = column in kept or model_column.name in model.keep
+        is_kept = column in kept or model_column.name in as_names(model.keep)
         if model_column.kind == "number" and not is_kept:
             _check_not_identifier(table, column, has_spare=bool(spare))
     if spare and labels is not None and not any(_may_be_target(table, c, labels) for c in spare):

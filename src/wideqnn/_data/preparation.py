@@ -9,7 +9,8 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.cells import counted
-from wideqnn._data.features import Features, as_table, is_frame
+from wideqnn._data.features import Features
+from wideqnn._data.frames import as_table, is_frame
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
 from wideqnn._errors import DataWarning, InputError
 from wideqnn._models.network import Network
@@ -60,7 +61,8 @@ def prepare(
     network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
         features = features.for_circuit(network.input_names)
-    train = _code(features, target, network, X, y, features.notes_on_columns() + notes)
+    notes = features.notes_on_columns() + features.notes_on_running_numbers(X, keep) + notes
+    train = _code(features, target, network, X, y, notes)
     return Prepared(features, target, network, train)
 
 
@@ -69,6 +71,8 @@ def labelled_rows(
 ) -> tuple[Any, Array, list[str]]:
     """X and y without those rows of a DataFrame that have no label, and a note if there are any."""
     y = as_array(y)
+    if not y.ndim:
+        raise InputError(f"y must have a target for each row, not {y.item()!r:.80}.")
     X = as_table(X) if hasattr(X, "shape") else as_array(X)
     if y.shape[:1] != X.shape[:1]:
         raise InputError(f"y has shape {y.shape}, but X has shape {X.shape}. The rows must match.")

@@ -6,7 +6,13 @@ from collections.abc import Collection
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._data.cells import is_free_text, is_missing, is_named_like_identifier, words_of
+from wideqnn._data.cells import (
+    is_free_text,
+    is_missing,
+    is_named_like_identifier,
+    is_running,
+    words_of,
+)
 from wideqnn._data.files.table import Table
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.targets import holds_classes
@@ -23,8 +29,6 @@ _LIKELY_NAMES = frozenset(
 )
 _CLASS_WORDS = frozenset("label class status disposition diagnosis category outcome".split())
 _UNNAMED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
-_FEWEST_RUNNING = 10  # Fewer numbers than this may run by chance.
-_FEWEST_SORTED = 20
 
 
 def find_target(table: Table, candidates: list[int]) -> int:
@@ -58,20 +62,6 @@ def row_index(table: Table, kept: Collection[int | None]) -> list[int]:
         f"Took the unnamed first column of {table.source} for row names, not a feature."
     )
     return [0]
-
-
-def is_running(values: Floats, fewest: int = _FEWEST_RUNNING) -> bool:
-    """Whether numbers count the rows: whole, all different, and close together or in order."""
-    values = values[~np.isnan(values)]
-    if len(values) < fewest or (values[:fewest] % 1).any() or (values % 1).any():
-        return False
-    gaps = np.diff(np.sort(values))
-    if not gaps.all():
-        return False
-    steps = np.diff(values)
-    is_sorted = len(values) >= _FEWEST_SORTED and ((steps > 0).all() or (steps < 0).all())
-    is_dense = len(values) >= _FEWEST_SORTED and gaps.mean() <= 2
-    return bool(is_sorted or is_dense or (gaps == gaps[0]).all())
 
 
 def _name(table: Table, column: int) -> str:
@@ -144,7 +134,7 @@ def _is_identifier(table: Table, column: int) -> bool:
     values = rough_numbers(table, column)
     is_distinct = not (values % 1).any() and len(np.unique(values)) > 0.9 * len(table.lines)
     if table.header is None:  # Long whole numbers that open the rows are taken for codes.
-        return is_running(values) or (is_distinct and column == 0 and np.median(values) > 1e4)
+        return is_running(values) or bool(is_distinct and column == 0 and values.min() > 1e4)
     return is_running(values) or (is_distinct and is_named_like_identifier(table.header[column]))
 
 

@@ -43,7 +43,10 @@ def mean_and_spread(X: Floats) -> tuple[Floats, Floats]:
         raise InputError(f"The value {size.max():.3g} is too large to standardise. Rescale it.")
     # Rounding gives a constant column a tiny spread, which must not be blown up.
     varies = np.ptp(X, axis=0) > _ROUNDING * size
-    return X.mean(axis=0), np.where(varies, X.std(axis=0), 0.0)
+    unit = (
+        2.0 ** np.frexp(size)[1]
+    )  # Dividing by it is exact, and keeps tiny squares from vanishing.
+    return X.mean(axis=0), np.where(varies, (X / unit).std(axis=0) * unit, 0.0)
 
 
 def bounds_without_outliers(column: Floats) -> tuple[float, float]:

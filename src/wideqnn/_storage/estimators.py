@@ -14,6 +14,7 @@ import numpy as np
 from wideqnn._checks import positive_number, real_array
 from wideqnn._data.columns import Column, Kind
 from wideqnn._data.features import Features
+from wideqnn._data.frames import as_names
 from wideqnn._data.preparation import resolve_circuit
 from wideqnn._data.scaling import Scaling
 from wideqnn._data.targets import Classes, Quantities
@@ -41,8 +42,7 @@ def estimator_fields(estimator: Any) -> dict[str, Any]:
     if callable(parameters["circuit"]):
         num_inputs = estimator.features_.num_inputs
         parameters["circuit"] = resolve_circuit(parameters["circuit"], num_inputs)
-    keep = parameters["keep"]
-    parameters["keep"] = [keep] if isinstance(keep, str) else list(keep)
+    parameters["keep"] = as_names(parameters["keep"])
     return {
         "name": name,
         "parameters": {key: _without_code(value) for key, value in parameters.items()},
@@ -146,7 +146,7 @@ def _check_input_map(input_map: Any, inputs: int) -> None:
     columns = input_map.columns
     _require(_is_array(columns, (inputs,), "i"), "input_map_")
     _require(0 <= columns.min() <= columns.max() < inputs, "input_map_")
-    shapes = {"low": (inputs,), "high": (inputs,)}
+    shapes: dict[str, tuple[int, ...]] = {"low": (inputs,), "high": (inputs,)}
     if input_map.mixing is not None:
         shapes |= {"centre": (inputs,), "mixing": (inputs, inputs)}
     for name, shape in shapes.items():
