@@ -222,11 +222,12 @@ def test_an_identifier_is_left_out_unless_it_is_kept(tmp_path):
     "numbers",
     [
         np.arange(80),
+        np.arange(80) % 50,
         5000 - 10 * np.arange(80),
         RNG.permutation(100)[:80],
         RNG.integers(1, 99, 80).cumsum(),
     ],
-    ids=["from zero", "falling", "shuffled", "with gaps"],
+    ids=["from zero", "started again", "falling", "shuffled", "with gaps"],
 )
 def test_any_other_running_number_stops_the_command(tmp_path, numbers):
     frame = FRAME.assign(shot=numbers, y=LABELS)

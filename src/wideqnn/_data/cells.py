@@ -99,14 +99,14 @@ def is_named_like_identifier(name: str) -> bool:
 
 
 def is_running(values: Floats, fewest: int = _FEWEST_RUNNING) -> bool:
-    """Whether numbers count the rows: whole, all different, and close together or in order."""
+    """Whether numbers count the rows: whole, different, and close together or in order."""
     values = values[~np.isnan(values)]
     if len(values) < fewest or (values[:fewest] % 1).any() or (values % 1).any():
         return False
-    gaps = np.diff(np.sort(values))
-    if not gaps.all():
-        return False
     steps = np.diff(values)
+    gaps = np.diff(np.sort(values))
+    if not gaps.all():  # The count may start again where two files were joined, or a row repeat.
+        return bool(np.mean(steps == 1) > 0.8 and np.mean(gaps > 0) > 0.4)
     is_sorted = len(values) >= _FEWEST_SORTED and ((steps > 0).all() or (steps < 0).all())
     is_dense = len(values) >= _FEWEST_SORTED and gaps.mean() <= 2
     return bool(is_sorted or is_dense or (gaps == gaps[0]).all())
