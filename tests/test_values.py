@@ -8,6 +8,7 @@ from reference import ANGLES, QISKIT_GATES, Case, assert_close, in_turn, random_
 from scipy.stats import unitary_group
 
 import wideqnn as wq
+from wideqnn._models.model import function_of
 
 STRATEGIES = [
     None,
@@ -177,3 +178,25 @@ def test_degenerate_networks():
     assert net(net.init(0, size=0), np.ones((3, 2))).shape == (0, 3)
     assert net.kernels(nothing, np.ones((3, 2))).ntk.shape == (0, 3)
     assert_close(net.loss_and_gradient(theta, nothing, [])[1], np.zeros(8))
+
+
+@pytest.mark.parametrize(("members", "rows"), [(1, 700), (3, 150), (90, 5)])
+def test_whole_batches_give_the_same_bits_on_any_number_of_threads(members, rows, monkeypatch):
+    monkeypatch.setattr("wideqnn._backends.cpu.backend._BATCH_DOUBLES", 2000)
+    circuit = wq.circuits.brickwork(12, 3, 2)
+    circuit.rx(circuit.weights[0] * circuit.inputs[1], 0)
+    net, rng = wq.Network(circuit), np.random.default_rng(0)
+    theta, X = rng.normal(size=(members, net.num_weights)), rng.normal(size=(rows, 2))
+    cotangent, before, results = rng.normal(size=(members, rows, 1)), wq.get_threads(), []
+    try:
+        for threads in (1, 2, 5, 64):
+            wq.set_threads(threads)
+            pulled = function_of(net).pull_back(theta, X, cotangent, by_inputs=True)
+            results.append([*pulled, *net.value_and_jacobian(theta, X)])
+    finally:
+        wq.set_threads(before)
+    for result in results[1:]:
+        assert all(map(np.array_equal, result, results[0]))
+    gradient, by_inputs, _, jacobian = results[0]
+    assert_close(gradient, (cotangent * jacobian).sum(axis=1))
+    assert_close(by_inputs, (cotangent * net.input_jacobian(theta, X)).sum(axis=0))

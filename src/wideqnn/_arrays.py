@@ -84,6 +84,3 @@ def distinct(*keys: Array) -> tuple[Ints, Ints]:
 def joined(arrays: list[Ints]) -> Ints:
     """Integer arrays end to end, even if there are none."""
     return np.concatenate([np.empty(0, np.int64), *arrays])
-
-
-beside = moved_like

@@ -5,7 +5,7 @@ the back end fill a `Table` of factors, then has its executors fill the batch's 
 and then has its collectors add up the buffer's rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -186,6 +186,11 @@ class Backend(Protocol):
         """The best size for a batch's buffer and table together."""
 
     def batch(self, members: int, inputs: int, height: int) -> Batch: ...
+
+    def map_batches(
+        self, work: Callable[[Any], Any], batches: Sequence[Any], scratch_bytes: int
+    ) -> Iterator[Any]:
+        """Each batch's result in turn. Batches may run side by side, with this much memory each."""
 
     def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
         """Write the cosines and sines of these angles at each column of `values`."""

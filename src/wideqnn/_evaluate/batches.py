@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from wideqnn._arrays import Floats
 from wideqnn._backends.protocol import Backend, Batch, Table
@@ -10,6 +10,8 @@ from wideqnn._backends.tables import TableFiller
 from wideqnn._evaluate.layout import BufferLayout
 
 _BATCH_SECONDS = 0.5  # between chances to interrupt
+_FEW_BATCHES = 64
+Result = TypeVar("Result")
 
 
 class Span(NamedTuple):
@@ -19,6 +21,7 @@ class Span(NamedTuple):
     rows: slice
 
 
+_EVERYTHING = Span(slice(None), slice(None))
 # Fills a batch's buffer from its table, with or without derivatives.
 Execute = Callable[[Batch, Table, bool, Span], None]
 
@@ -34,9 +37,12 @@ def spans(members: int, rows: int, points: int, most_members: float = math.inf) 
 class BatchRunner:
     """Arrays in and out are the back end's."""
 
-    def __init__(self, layout: BufferLayout, backend: Backend, seconds: float) -> None:
+    def __init__(
+        self, layout: BufferLayout, backend: Backend, seconds: float, scratch_bytes: int
+    ) -> None:
         factors = layout.program.factors
         self._layout = layout
+        self._scratch_bytes = scratch_bytes
         self._backend = backend
         self._tables = TableFiller(factors, backend)
         self._values = backend.collector(layout.value_sums())
@@ -48,33 +54,43 @@ class BatchRunner:
     def run(
         self,
         execute: Execute,
+        finish: Callable[[Span, Batch, Floats], Result],
         theta: Floats,
         X: Floats,
         values: Floats,
         scale: float,
         derivatives: bool,
         extra_doubles: int = 0,
-    ) -> Iterator[tuple[Span, Batch, Floats]]:
-        """Fill in `values` batch by batch. Yield each batch, with the partials of `formula`.
+    ) -> Iterator[Result]:
+        """Fill in `values`, and yield what `finish` makes of each batch and its formula's partials.
 
-        `extra_doubles` is the memory that the caller will take for each point of a batch.
+        Batches may run side by side, so `finish` writes only what belongs to its own span. It takes
+        `extra_doubles` of memory for each point. The batches do not depend on the number of threads.
         """
         if not values.size:
-            return
+            return iter(())
         backend = self._backend
         height = self._layout.height(derivatives)
-        per_point = height + extra_doubles + self._table_doubles
-        points = min(self._doubles / per_point, self._most_points)
-        points = max(int(points) // backend.lanes, 1) * backend.lanes
-        most_members = max(self._doubles // (theta.shape[1] + 1), backend.lanes)
-        for span in spans(len(theta), len(X), points, most_members):
-            block = values[span.members, span.rows]
+
+        def work(span: Span) -> Result:
+            members, rows = span
+            block = values[members, rows]
             batch = backend.batch(block.shape[0], block.shape[1], height)
             count = batch.points
             partials = backend.xp.empty((2, self.formula.num_derived, count))
-            table = self._tables.fill(
-                theta[span.members], X[span.rows], partials if derivatives else None
-            )
+            table = self._tables.fill(theta[members], X[rows], partials if derivatives else None)
             execute(batch, table, derivatives, span)
             self._values.collect(batch, block.reshape(count, -1), scale)
-            yield span, batch, partials
+            return finish(span, batch, partials)
+
+        per_point = height + extra_doubles + self._table_doubles
+        points = min(self._doubles / per_point, self._most_points)
+        most_members = max(self._doubles // (theta.shape[1] + 1), backend.lanes)
+        total = len(theta) * len(X)
+        if total <= points and len(theta) <= most_members:
+            return iter([work(_EVERYTHING)])
+        if 1 < total / points < _FEW_BATCHES:  # a power of two shares evenly among threads
+            points = total / 2 ** max(round(math.log2(total / points)), 1)
+        points = max(math.ceil(points / backend.lanes), 1) * backend.lanes
+        batches = list(spans(len(theta), len(X), points, most_members))
+        return backend.map_batches(work, batches, self._scratch_bytes + 8 * points * per_point)

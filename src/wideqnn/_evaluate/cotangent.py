@@ -5,6 +5,7 @@ from collections.abc import Callable
 from wideqnn._arrays import Floats
 
 # Given one batch's values (members, rows, outputs) and its place, their cotangent.
+# It may be called for several batches at once, from several threads.
 Cotangent = Callable[[Floats, slice, slice], Floats]
 
 

@@ -44,12 +44,13 @@ class Evaluator:
         self.backend = backend
         self.seconds = backend.costs.seconds_per_operation * cost_of(groups)  # for each point
         self._layout = BufferLayout(program, groups)
-        self._batches = BatchRunner(self._layout, backend, self.seconds)
         self._executors = [
             executor
             for engine, placements in self._layout.placements().items()
             for executor in backend.executors[engine](placements, program.factors)
         ]
+        self._scratch_bytes = max((each.scratch_bytes for each in self._executors), default=0)
+        self._batches = BatchRunner(self._layout, backend, self.seconds, self._scratch_bytes)
         on_cpu = partial(Evaluator, program, groups, num_outputs, budget)
         self._check = None if backend is CPU_BACKEND else CrossCheck(on_cpu)
 
@@ -67,7 +68,7 @@ class Evaluator:
         """The memory for one block of points."""
         lanes = self.backend.lanes
         doubles = lanes * self._layout.height(True) + self.program.factors.doubles(1, lanes)
-        return 8 * doubles + max((each.scratch_bytes for each in self._executors), default=0)
+        return 8 * doubles + self._scratch_bytes
 
     def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
         if self._check is None:
@@ -124,7 +125,7 @@ class Evaluator:
     def values_by(self, execute: Execute, theta: Floats, X: Floats, scale: float) -> Floats:
         """As `values`, for arrays on the back end, with `execute` in place of the executors."""
         values = self._allocate((len(theta), len(X), self.num_outputs), "The values")
-        for _ in self._batches.run(execute, theta, X, values, scale, derivatives=False):
+        for _ in self._batches.run(execute, lambda *_: None, theta, X, values, scale, False):
             pass
         return values
 
@@ -138,21 +139,35 @@ class Evaluator:
         values = xp.zeros((len(theta), len(X), self.num_outputs))
         gradient = xp.zeros(theta.shape)
         by_inputs = xp.zeros((len(X), X.shape[1] * self.program.by_inputs))
-        batches = self._batches.run(execute, theta, X, values, scale, True, formula.num_rows)
-        for (members, rows), batch, partials in batches:
+
+        def finish(
+            span: Span, batch: Batch, partials: Floats
+        ) -> tuple[Span, Floats, Floats | None]:
+            members, rows = span
             weights = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
             weights = weights.copy()  # contiguous and writable, as compiled loops expect
-            direct.collect(batch, gradient[members], scale, weights, per_member=True)
-            if mixed.size:
-                adjoints = xp.zeros((batch.points, formula.num_rows))
-                mixed.collect(batch, adjoints, scale, weights)
-                parts = formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
-                of_weights, of_inputs = (
-                    part.reshape(batch.members, batch.inputs, part.shape[2]) for part in parts
-                )
-                gradient[members, formula.weights] += of_weights.sum(axis=1)
-                if of_inputs.size:
-                    by_inputs[rows, formula.inputs] += of_inputs.sum(axis=0)
+            # Batches that share a member are added up afterwards, in their own order.
+            part = gradient[members] if batch.inputs == len(X) else xp.zeros((1, theta.shape[1]))
+            direct.collect(batch, part, scale, weights, per_member=True)
+            if not mixed.size:
+                return span, part, None
+            adjoints = xp.zeros((batch.points, formula.num_rows))
+            mixed.collect(batch, adjoints, scale, weights)
+            of_weights, of_inputs = (
+                pulled.reshape(batch.members, batch.inputs, pulled.shape[2])
+                for pulled in formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
+            )
+            part[:, formula.weights] += of_weights.sum(axis=1)
+            return span, part, of_inputs.sum(axis=0) if of_inputs.size else None
+
+        results = self._batches.run(
+            execute, finish, theta, X, values, scale, True, formula.num_rows
+        )
+        for (members, rows), part, of_inputs in results:
+            if len(range(len(X))[rows]) < len(X):
+                gradient[members] += part
+            if of_inputs is not None:
+                by_inputs[rows, formula.inputs] += of_inputs
         return values, gradient, by_inputs
 
     def _jacobian(self, theta: Floats, X: Floats, scale: float) -> Results:
@@ -165,9 +180,9 @@ class Evaluator:
         jacobian = self._allocate((*shape, weights), "The Jacobian", zeros=has_gaps)
         by_inputs = self._allocate((*shape, X.shape[1] * self.program.by_inputs), "The Jacobian")
         values = self.backend.xp.zeros(shape)
-        adjoint_doubles = outputs * formula.num_rows
-        batches = self._batches.run(self._execute, theta, X, values, scale, True, adjoint_doubles)
-        for (members, rows), batch, partials in batches:
+
+        def finish(span: Span, batch: Batch, partials: Floats) -> None:
+            members, rows = span
             points = batch.points
             block = jacobian[members, rows].reshape(points, outputs, weights)
             direct.collect(batch, block.reshape(points, outputs * weights), scale)
@@ -181,6 +196,10 @@ class Evaluator:
                 if of_inputs.size:
                     input_block = by_inputs[members, rows].reshape(points, outputs, -1)
                     input_block[..., formula.inputs] = of_inputs
+
+        extra = outputs * formula.num_rows
+        for _ in self._batches.run(self._execute, finish, theta, X, values, scale, True, extra):
+            pass
         return values, jacobian, by_inputs
 
     def _execute(self, batch: Batch, table: Table, derivatives: bool, _: Span) -> None:

@@ -39,6 +39,7 @@ class CpuBackend:
 
     place = staticmethod(np.asarray)
     scratch = staticmethod(threads.scratch)
+    map_batches = staticmethod(threads.map_batches)
     carry_adjoints = staticmethod(carry_adjoints)
     collector = staticmethod(CpuCollector)
     state_executor = staticmethod(CpuStates)

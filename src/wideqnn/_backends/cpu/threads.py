@@ -5,12 +5,13 @@ Every split writes disjoint outputs, so results do not depend on the number of t
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -20,11 +21,18 @@ from wideqnn._backends.cpu.costs import SHORTEST_TASK_SECONDS
 from wideqnn._checks import whole_number
 
 _TASKS_PER_THREAD = 4
+_BATCHES_PER_WAVE = 8  # for each thread; their results wait in memory until the wave ends
+_LEAST_BUSY = 0.7  # the share of the threads' time that whole batches must fill
+_MOST_BYTES_EACH = 1 << 26  # beyond this, threads share one batch and its memory
 _KEPT_DOUBLES = 2**27  # larger scratch is returned to the system after use
 _ALIGNMENT = 64
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 _count: int = numba.config.NUMBA_NUM_THREADS
 _local = threading.local()
+_has_whole_batch = ContextVar("whole batch", default=False)
 _blas_lock = threading.Lock()
 _blas_users: list[Any] = []
 
@@ -67,16 +75,51 @@ if hasattr(os, "register_at_fork"):  # a forked child inherits the pool but not 
 def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
     tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / SHORTEST_TASK_SECONDS))
-    if tasks < 2 or _count == 1:
+    if tasks < 2 or _count == 1 or _has_whole_batch.get():
         work(0, size)
+    else:
+        _share(lambda task: work(task * size // tasks, (task + 1) * size // tasks), tasks)
+
+
+def map_batches(
+    work: Callable[[Item], Result], batches: Sequence[Item], scratch_bytes: int
+) -> Iterator[Result]:
+    """`map`, with a whole batch for each thread if there are enough to go round.
+
+    A thread then keeps its batch in its own cache from angles to sums, and never waits for another.
+    """
+    rounds = -(-len(batches) // _count)
+    is_even = len(batches) >= _LEAST_BUSY * rounds * _count
+    if _count == 1 or not is_even or scratch_bytes > _MOST_BYTES_EACH or _has_whole_batch.get():
+        yield from map(work, batches)
         return
+    results: dict[int, Result] = {}
+
+    def take(first: int, task: int) -> None:
+        token = _has_whole_batch.set(True)
+        try:
+            results[first + task] = work(batches[first + task])
+        finally:
+            _has_whole_batch.reset(token)
+
+    wave = _count * _BATCHES_PER_WAVE
+    for first in range(0, len(batches), wave):
+        stop = min(first + wave, len(batches))
+        _share(partial(take, first), stop - first)
+        yield from map(results.pop, range(first, stop))
+
+
+def _share(take: Callable[[int], None], tasks: int) -> None:
+    """Call `take` for each task's number, on whichever thread is free."""
     tickets = count()
 
     def drain() -> None:
         while (task := next(tickets)) < tasks:
-            work(task * size // tasks, (task + 1) * size // tasks)
+            take(task)
 
-    helpers = [_pool(_count - 1).submit(drain) for _ in range(min(_count, tasks) - 1)]
+    pool = _pool(_count - 1)
+    # A copy of the context carries NumPy's error settings to each helper.
+    helpers = [pool.submit(copy_context().run, drain) for _ in range(min(_count, tasks) - 1)]
     try:
         drain()
     finally:

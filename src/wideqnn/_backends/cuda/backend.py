@@ -1,6 +1,8 @@
 """An NVIDIA GPU as a `Backend`."""
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 from wideqnn._arrays import Floats
 from wideqnn._backends.cuda import runtime
@@ -43,6 +45,11 @@ class CudaBackend:
 
     def scratch(self, name: str, size: int) -> Floats:
         return self.xp.empty(size)
+
+    def map_batches(
+        self, work: Callable[[Any], Any], batches: Sequence[Any], scratch_bytes: int
+    ) -> Iterator[Any]:
+        return map(work, batches)
 
     def batch_doubles(self) -> int:
         return min(_MOST_BATCH_DOUBLES, runtime.free_bytes() // 64)
