@@ -258,6 +258,11 @@ def test_a_first_column_that_looks_more_like_the_target_stops_the_command(tmp_pa
             read_frame(tmp_path, pd.concat([pd.Series(LABELS), features], axis=1), header=False)
 
 
+def test_bits_followed_by_a_quantity_are_a_regression(tmp_path):
+    frame = (FRAME > 0).astype(int).assign(energy=FRAME["a"])
+    assert read_frame(tmp_path, frame, header=False)[0].task == "regression"
+
+
 def test_many_whole_numbers_are_a_quantity_unless_they_look_like_codes(tmp_path):
     frame = pd.concat([FRAME] * 2)
     ages = RNG.normal(40, 9, 160).astype(int)

@@ -16,9 +16,9 @@ from wideqnn._models.network import Network
 
 def load_network(reference: str, inputs: list[str], features: int, budget: Budget) -> Network:
     path, _, name = reference.rpartition(":")
-    if reference.endswith(".py"):
+    if reference.lower().endswith(".py"):
         raise InputError(f"Name the object too, as in --circuit {reference}:circuit.")
-    if path.endswith(".py"):
+    if path.lower().endswith(".py"):
         return _as_network(_find(Path(path), name, features), reference, inputs, budget)
     return from_qasm(Path(reference), inputs, budget=budget)
 

@@ -108,7 +108,9 @@ def _rivals_of_a_quantity(table: Table, others: list[int]) -> list[int]:
     """Classes that come first, are named like classes, or are the only words among measurements."""
     worded = [column for column in others if not table.holds_numbers(column)]
     suspects = [column for column in others if _CLASS_WORDS & set(_name(table, column).split())]
-    suspects += others[:1] if len(others) > 1 else []
+    # Among features that are all bits or ratings, the first is nothing special.
+    is_alone = not all(_looks_like_classes(table, column) for column in others[1:])
+    suspects += others[:1] if is_alone or (worded == others[:1] and len(others) > 1) else []
     suspects += worded if len(worded) == 1 and len(others) > 4 else []
     return [column for column in suspects if _looks_like_classes(table, column)]
 
