@@ -22,10 +22,10 @@ transfers = Counter()  # bytes, "up" and "down"
 
 # Each is in CuPy 14 under the same name.
 _FUNCTIONS = set(
-    "array_equal concatenate einsum inv moveaxis norm ones_like repeat swapaxes "
+    "array_equal broadcast_to concatenate eigh einsum inv moveaxis norm ones_like repeat swapaxes "
     "where zeros_like".split()
 )
-_METHODS = set("all any conj copy max repeat reshape sum take transpose view".split())
+_METHODS = set("all any astype conj copy max repeat reshape sum take transpose view".split())
 
 _CUDA = """
 #include <stdlib.h>
@@ -95,6 +95,8 @@ def _unwrap(value, host_arrays=False):
 
 def _call(function, *arguments, **options):
     result = function(*_unwrap(arguments), **{name: _unwrap(own) for name, own in options.items()})
+    if function is np.linalg.eigh:
+        return tuple(map(ndarray, result))
     if isinstance(result, np.ndarray | np.generic | bool):
         return ndarray(np.asarray(result))
     return result
@@ -118,6 +120,9 @@ class ndarray:
         if name in ("shape", "size", "ndim", "dtype", "flags", "nbytes", "T", "real", "imag"):
             return _call(getattr, self, name)
         raise AttributeError(name)
+
+    def __dlpack_device__(self):
+        return 2, 0
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
@@ -157,6 +162,10 @@ def asarray(array):
         raise ValueError(f"Unsupported dtype {array.dtype}")
     transfers["up"] += array.nbytes
     return ndarray(np.array(array))
+
+
+def from_dlpack(array):
+    return array
 
 
 def ascontiguousarray(array):

@@ -19,6 +19,7 @@ from wideqnn._backends.cuda import backend, grid, interpreter, pauli, runtime
 from wideqnn._backends.cuda.printing import print_graphs
 from wideqnn._cli.app import main
 from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._gpu_arrays import as_cupy
 from wideqnn._models.model import function_of
 from wideqnn.estimators import InfiniteWidthRegressor, MixtureRegressor, QNNRegressor
 
@@ -228,6 +229,77 @@ def test_training_stays_on_the_device(name, interpreted, tmp_path):
         return emulator.transfers.total()
 
     assert moved(4) - moved(2) < 2 * min(theta.nbytes, X.nbytes)
+
+
+def to_gpu(framework, array):
+    if framework == "cupy":
+        return runtime.upload(array)
+    module = pytest.importorskip(framework)
+    if not HAS_GPU or (framework == "torch" and not module.cuda.is_available()):
+        pytest.skip(f"it needs {framework} on a GPU")
+    return module.tensor(array, device="cuda") if framework == "torch" else module.device_put(array)
+
+
+@pytest.mark.parametrize("name", ["network", "copies", "factored", "shared"])
+@pytest.mark.parametrize("framework", ["cupy", "torch", "jax"])
+def test_arrays_on_the_gpu_stay_there(framework, name, interpreted):
+    model = MODELS[name]()
+    # JAX holds float32 by default, so the inputs are exact in that.
+    theta, rows = (array.astype(np.float32) for array in (model.init(0, size=2), X[:16]))
+    y = model(theta[0], rows).astype(np.float32) + 1
+    placed = [to_gpu(framework, array) for array in (theta, rows, y)]
+    calls = [
+        lambda model, theta, rows, y: [model(theta, rows), model(theta[0], X[:3])],
+        lambda model, theta, rows, y: model.value_and_jacobian(theta[1], rows),
+        lambda model, theta, rows, y: [model.vjp(theta, rows, y)],
+        lambda model, theta, rows, y: model.loss_and_gradient(theta[0], rows, y),
+    ]
+    for call in calls:
+        results = call(model.on("cuda"), *placed)
+        for found, expected in zip(results, call(model, theta, rows, y), strict=True):
+            assert type(found) is type(placed[0])
+            assert_close(as_cupy(found).get(), expected, 1e-5 if framework == "jax" else 1e-10)
+    assert_close(model(*placed[:2]), model(theta, rows))  # a model on the CPU takes them too
+    with pytest.raises(wq.InputError, match=r"X\[0, 0\] is NaN"):
+        model.on("cuda")(placed[0], to_gpu(framework, np.full((1, 2), np.nan)))
+
+
+@emulated_only
+def test_arrays_on_the_gpu_are_not_copied_to_the_host(interpreted):
+    net = brickwork().on("cuda")
+    placed = runtime.upload(net.init(0)), runtime.upload(X)
+    net.jacobian(*placed)  # the first call is checked against the CPU
+    emulator.transfers.clear()
+    net.jacobian(*placed)
+    assert emulator.transfers["down"] == 0
+
+
+@pytest.mark.parametrize("rows", [5, 40_000])  # with and without keeping the Jacobian
+def test_a_torch_layer_on_the_gpu(rows):
+    inputs = to_gpu("torch", RNG.normal(size=(rows, 2)))
+    from wideqnn.torch import QuantumLayer
+
+    net, results = brickwork(100), []
+    for device in ("cuda", "cpu"):
+        layer = QuantumLayer(net.on(device), net.init(0), dtype=inputs.dtype).to(device)
+        x = inputs.detach().to(device).requires_grad_()
+        values = layer(x)
+        assert values.device.type == device
+        values.square().sum().backward()
+        results.append(
+            [each.detach().cpu().numpy() for each in (values, x.grad, layer.weight.grad)]
+        )
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected, 1e-8)
+
+
+@pytest.mark.parametrize("rank", [None, 20])
+def test_a_forecast(rank):
+    found, expected = (
+        wq.Forecast(net, X, Y, rank=rank) for net in (brickwork().on("cuda"), brickwork())
+    )
+    assert_close(found.validation.errors[:40], expected.validation.errors[:40], 1e-7)
+    assert_close(found.predict(X[:4] / 2, 1.0).mean, expected.predict(X[:4] / 2, 1.0).mean, 1e-7)
 
 
 def test_what_trains_on_the_host(interpreted):

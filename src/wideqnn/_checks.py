@@ -4,13 +4,14 @@ import numbers
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, on_host
 from wideqnn._errors import InputError
+from wideqnn._gpu_arrays import as_cupy, is_on_gpu
 
 Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
 
@@ -23,7 +24,7 @@ def real_array(value: Any, name: str) -> Floats:
     if type(value) is np.ndarray and value.dtype == np.float64 and np.isfinite(value).all():
         return value  # the usual case
     try:
-        array = np.asarray(value)
+        array = on_host(as_cupy(value)) if is_on_gpu(value) else np.asarray(value)
         if array.dtype.kind == "c" and not array.imag.any():
             array = array.real
         if array.dtype.kind not in "biufO":
@@ -39,6 +40,15 @@ def real_array(value: Any, name: str) -> Floats:
         found = "NaN" if np.isnan(array[index]) else f"infinite ({array[index]})"
         raise InputError(f"{place} is {found}. Every value must be a finite number.")
     return array
+
+
+def real_gpu_array(value: Any, name: str, place: Callable[[Floats], Floats]) -> Floats:
+    """As `real_array`, for a result on the GPU. A valid array that is there never leaves it."""
+    if is_on_gpu(value) and (array := as_cupy(value)).dtype.kind in "biuf":
+        array = array.astype(np.float64, copy=False)
+        if np.isfinite(array).all():
+            return array
+    return place(real_array(value, name))
 
 
 def column_order(columns: Sequence[Any], names: Sequence[Any]) -> list[int] | None:

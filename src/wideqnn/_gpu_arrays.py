@@ -21,6 +21,10 @@ def as_cupy(value: Any) -> Any:
     return cupy.from_dlpack(value.detach() if hasattr(value, "detach") else value)
 
 
+def first_on_gpu(*values: object) -> object | None:
+    return next((value for value in values if is_on_gpu(value)), None)
+
+
 def converter_to(example: object) -> Callable[[Any], Any]:
     """A function from CuPy's arrays to those of the example's framework, with no copy to the host."""
     if (torch := sys.modules.get("torch")) and isinstance(example, torch.Tensor):

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
 from wideqnn._extras import require
+from wideqnn._gpu_arrays import as_cupy
 from wideqnn._interop.derivatives import (
     keeps_jacobian,
     read_model,
@@ -27,8 +28,9 @@ __all__ = ["QuantumLayer"]
 class QuantumLayer(torch.nn.Module):
     """A model as a PyTorch module, with first derivatives by its inputs and its weights.
 
-    The work is done in float64, and results take the inputs' dtype and device. Differentiating a
-    derivative raises `UnsupportedError`. `torch.compile` compiles the code around the layer.
+    The work is done in float64, and results take the inputs' dtype and device. If the model and
+    the tensors are on the GPU, nothing is copied to the host. Differentiating a derivative
+    raises `UnsupportedError`. `torch.compile` compiles the code around the layer.
 
     Parameters
     ----------
@@ -101,21 +103,31 @@ class QuantumLayer(torch.nn.Module):
 
 # Apple's GPUs have no float64, and casting while moving from one can give zeros. So every cast in
 # this module is made on the CPU.
-def _as_array(tensor: Any) -> Floats:
+def _as_array(tensor: Any, stays_on_gpu: bool = False) -> Floats:
     if tensor.is_complex():
         refuse_complex("A QuantumLayer's inputs and weights")
+    if stays_on_gpu:
+        return as_cupy(tensor.detach().to("cuda", torch.float64, copy=True))
     return np.asarray(tensor.detach().cpu().to(torch.float64, copy=True).numpy())
 
 
 def _as_tensor(array: Floats, like: Any) -> Any:
-    return torch.from_numpy(array).reshape(like.shape).to(like.dtype).to(like.device)
+    return _wrapped(array).reshape(like.shape).to(like.dtype).to(like.device)
+
+
+def _wrapped(array: Floats) -> Any:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
 
 
 class _Evaluate(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, function: Function, weight: Any, rows: Any, with_graph: bool) -> Any:
-        theta = function.shapes.read_weights(_as_array(weight))[0]
-        X = function.shapes.read_inputs(_as_array(rows))
+        shapes = function.shapes
+        context.on_gpu = function.device.name == "cuda" and (weight.is_cuda or rows.is_cuda)
+        if context.on_gpu:
+            shapes = shapes.on_gpu(weight, function.device.place)
+        theta = shapes.read_weights(_as_array(weight, context.on_gpu))[0]
+        X = shapes.read_inputs(_as_array(rows, context.on_gpu))
         context.function = function
         context.arrays = theta, X
         # Only their place in the graph is used later, so changing them in place does no harm.
@@ -126,7 +138,7 @@ class _Evaluate(torch.autograd.Function):
             values, *context.jacobians = function.jacobians(theta, X, context.needs_input_grad[2])
         else:
             values = function.values(theta, X)
-        return torch.from_numpy(values)
+        return _wrapped(values)
 
     @staticmethod
     @torch.compiler.disable
@@ -142,7 +154,7 @@ class _PullBack(torch.autograd.Function):
 
     @staticmethod
     def forward(_: Any, evaluation: Any, cotangent: Any, *tensors: Any) -> tuple[Any, ...]:
-        factors = _as_array(cotangent)
+        factors = _as_array(cotangent, evaluation.on_gpu)
         needed = evaluation.needs_input_grad[1:3]
         if evaluation.jacobians is None:
             gradients = evaluation.function.pull_back(*evaluation.arrays, factors, needed[1])

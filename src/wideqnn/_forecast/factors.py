@@ -82,7 +82,7 @@ class FullFactors(Factors):
         self._ntk = kernels.ntk.reshape(size, size) * weights
         self._covariance = kernels.covariance.reshape(size, size) * weights
         del kernels, weights  # The eigendecomposition needs the room.
-        self.spectrum = Spectrum(self._ntk)
+        self.spectrum = Spectrum(self._ntk, network.device.place)
         self.modes = self.spectrum.vectors.T @ self._residual
 
     @staticmethod
@@ -99,8 +99,10 @@ class FullFactors(Factors):
 
     @cached_property
     def cross_validation(self) -> CrossValidation:
-        arrays = (self._ntk, self._covariance, self._residual)
-        return CrossValidation(*arrays, self._X, self.spectrum.largest, self.sampling.seed)
+        arrays = map(self._network.device.place, (self._ntk, self._covariance, self._residual))
+        ntk, covariance, residual = arrays
+        largest = self.spectrum.largest
+        return CrossValidation(ntk, covariance, residual, self._X, largest, self.sampling.seed)
 
     def validate(self) -> Validation:
         return self.cross_validation.validation
@@ -133,7 +135,9 @@ class FullFactors(Factors):
     def _spectra_without_each_part(self) -> list[Spectrum]:
         if self._parts is None:
             return []
-        return [Spectrum(kernel) for kernel in _without_each(self._parts)]
+        return [
+            Spectrum(kernel, self._network.device.place) for kernel in _without_each(self._parts)
+        ]
 
 
 def _without_each(parts: Floats) -> Floats:

@@ -50,7 +50,7 @@ class LowRankFactors(Factors):
 
         gram = self._grams.sum(axis=0)
         self._squares = np.square(residual).sum(axis=0)
-        self.spectrum = Spectrum(gram)
+        self.spectrum = Spectrum(gram, network.device.place)
         values = self.spectrum.values
         # The kernel's eigenvectors are F·V/√λ.
         self._scaled_vectors = self.spectrum.vectors * np.sqrt(values)
@@ -68,7 +68,7 @@ class LowRankFactors(Factors):
         self._landmarks = landmarks
         kernels = self._network.kernels(landmarks)
         size = len(landmarks) * self._network.num_outputs
-        spectrum = Spectrum(kernels.ntk.reshape(size, size))
+        spectrum = Spectrum(kernels.ntk.reshape(size, size), self._network.device.place)
         resolved = spectrum.values > _RESOLUTION * spectrum.largest
         self._whiten = spectrum.vectors[:, resolved] / np.sqrt(spectrum.values[resolved])
         self._prior = self._whiten.T @ kernels.covariance.reshape(size, size) @ self._whiten
@@ -113,7 +113,7 @@ class LowRankFactors(Factors):
         errors = np.full(len(times), self._squares.mean() + self._missed_variance)
         with task("Choosing the stopping time") as report:
             for fold, gram in enumerate(self._grams):
-                kept = Spectrum(self._grams.sum(axis=0) - gram)
+                kept = Spectrum(self._grams.sum(axis=0) - gram, self._network.device.place)
                 learned, gains = kept.progress(Schedule(times))
                 vectors = kept.vectors
                 held_gram = vectors.T @ gram @ vectors

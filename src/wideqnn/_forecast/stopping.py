@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Floats, Ints, moved_like, on_host
 from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._progress import task
 from wideqnn._training.schedules import Schedule, Spectrum
@@ -50,7 +50,7 @@ class CrossValidation:
     """The error is bias² plus variance: the mean alone would score the ensemble, not a network.
 
     `residual` is y - E f, with a column for each copy. A row's outputs, and its duplicates, stay in
-    one fold. `largest` is the NTK's largest eigenvalue.
+    one fold. `largest` is the NTK's largest eigenvalue. The work is done where the kernels are.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class CrossValidation:
         fold_count = min(FOLDS, ranks.max() + 1)
         fold_of = np.repeat(ranks % fold_count, len(ntk) // len(X))
         times = TIMES / largest
-        errors = np.full(len(times), np.trace(covariance))
+        errors = moved_like(ntk, np.zeros(len(times))) + np.einsum("ii", covariance)
         self._shape = residual.shape
         self._folds = []
         with task("Choosing the stopping time") as report:
@@ -75,19 +75,19 @@ class CrossValidation:
                 kept = np.flatnonzero(fold_of != fold)
                 spectrum = Spectrum(ntk[np.ix_(kept, kept)])
                 vectors = spectrum.vectors
-                gains = spectrum.progress(Schedule(times))[1]
+                gains = moved_like(ntk, spectrum.progress(Schedule(times))[1])
                 reach = ntk[np.ix_(held, kept)] @ vectors
                 modes = vectors.T @ residual[kept]
-                self._folds.append(_Fold(held, reach, modes, gains))
+                self._folds.append(_Fold(held, on_host(reach), on_host(modes), on_host(gains)))
                 for copy in range(residual.shape[1]):
                     bias = (gains * modes[:, copy]) @ reach.T - residual[held, copy]
                     errors += np.square(bias).sum(axis=1) / residual.shape[1]
-                linear = np.sum(reach * (covariance[np.ix_(held, kept)] @ vectors), axis=0)
+                linear = (reach * (covariance[np.ix_(held, kept)] @ vectors)).sum(axis=0)
                 mode_covariance = vectors.T @ covariance[np.ix_(kept, kept)] @ vectors
                 quadratic = (reach.T @ reach) * mode_covariance
-                errors += np.sum((gains @ quadratic - 2 * linear) * gains, axis=1)
+                errors += ((gains @ quadratic - 2 * linear) * gains).sum(axis=1)
                 report((fold + 1) / fold_count)
-        self.validation = Validation(times, np.maximum(errors, 0) / len(ntk))
+        self.validation = Validation(times, np.maximum(on_host(errors), 0) / len(ntk))
 
     def learned(self, time: float) -> Floats:
         """What each residual is predicted to be by the folds that left it out, near this time."""

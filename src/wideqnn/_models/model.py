@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import Seed, random_generator, read_shots, whole_number
+from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
 from wideqnn._evaluate.cotangent import fixed
+from wideqnn._gpu_arrays import first_on_gpu
 from wideqnn._models.empirical import empirical_ntk, push_forward
 from wideqnn._models.function import Function
 from wideqnn._models.shapes import Shapes
@@ -102,14 +103,15 @@ class Model:
         ndarray of shape (n,)
             The values.
         """
-        weights, single = self._shapes.read_weights(theta)
-        rows = self._shapes.read_inputs(X)
+        shapes = self._shapes_for(theta, X) if shots is None else self._shapes
+        weights, single = shapes.read_weights(theta)
+        rows = shapes.read_inputs(X)
         if shots is None:
             values = self._function.values(weights, rows)
         else:
             rng = random_generator(seed)
             values = self._function.measured_values(weights, rows, read_shots(shots), rng)
-        return self._shapes.for_user(values, single)
+        return shapes.for_user(values, single)
 
     def jacobian(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
         """Compute the derivative of each value by each weight.
@@ -147,9 +149,10 @@ class Model:
         jacobian : ndarray of shape (n, P)
             Their derivatives by the weights.
         """
-        weights, single = self._shapes.read_weights(theta)
-        values, jacobian = self._function.jacobian(weights, self._shapes.read_inputs(X))
-        return self._shapes.for_user(values, single), self._shapes.for_user(jacobian, single)
+        shapes = self._shapes_for(theta, X)
+        weights, single = shapes.read_weights(theta)
+        values, jacobian = self._function.jacobian(weights, shapes.read_inputs(X))
+        return shapes.for_user(values, single), shapes.for_user(jacobian, single)
 
     def vjp(self, theta: ArrayLike, X: ArrayLike | None, cotangent: ArrayLike) -> Floats:
         """Compute `cotangent @ jacobian` without forming the Jacobian.
@@ -168,12 +171,13 @@ class Model:
         ndarray of shape (P,)
             The gradient of the sum of cotangent × values.
         """
-        weights, single = self._shapes.read_weights(theta)
-        rows = self._shapes.read_inputs(X)
+        shapes = self._shapes_for(theta, X, cotangent)
+        weights, single = shapes.read_weights(theta)
+        rows = shapes.read_inputs(X)
         members = None if single else len(weights)
-        factors = self._shapes.read_targets(cotangent, len(rows), "cotangent", members)
+        factors = shapes.read_targets(cotangent, len(rows), "cotangent", members)
         gradient = self._function.gradient(weights, rows, fixed(factors))[1]
-        return gradient[0] if single else gradient
+        return shapes.export(gradient[0] if single else gradient)
 
     def loss_and_gradient(
         self, theta: ArrayLike, X: ArrayLike | None, y: ArrayLike
@@ -196,14 +200,16 @@ class Model:
         gradient : ndarray of shape (P,)
             Its derivatives by the weights.
         """
-        weights, single = self._shapes.read_weights(theta)
-        rows = self._shapes.read_inputs(X)
-        targets = self._shapes.read_targets(y, len(rows), "y", None if single else len(weights))
+        shapes = self._shapes_for(theta, X, y)
+        weights, single = shapes.read_weights(theta)
+        rows = shapes.read_inputs(X)
+        targets = shapes.read_targets(y, len(rows), "y", None if single else len(weights))
         values, gradient = self._function.gradient(
             weights, rows, lambda f, members, part: f - targets[members, part]
         )
         loss = 0.5 * np.square(values - targets).sum(axis=(1, 2))
-        return (loss[0], gradient[0]) if single else (loss, gradient)
+        chosen = 0 if single else slice(None)
+        return shapes.export(loss[chosen]), shapes.export(gradient[chosen])
 
     def empirical_ntk(
         self, theta: ArrayLike, X: ArrayLike | None = None, X2: ArrayLike | None = None
@@ -257,9 +263,17 @@ class Model:
         """
         weights, single = self._shapes.read_weights(theta)
         rows, other = self._shapes.read_input_pair(X, X2)
-        direction = np.atleast_2d(self.vjp(theta, rows if other is None else other, vector))
+        pulled = self.vjp(theta, rows if other is None else other, vector)
+        direction = np.atleast_2d(real_array(pulled, "The gradient"))
         product = push_forward(self._function, weights, rows, direction)
         return self._shapes.for_user(product, single)
+
+    def _shapes_for(self, *arguments: object) -> Shapes:
+        """If the model and any of these are on the GPU, the whole call stays there."""
+        device = self._function.device
+        if device.name == "cpu" or (example := first_on_gpu(*arguments)) is None:
+            return self._shapes
+        return self._shapes.on_gpu(example, device.place)
 
 
 _Kind_co = TypeVar("_Kind_co", bound=Function, covariant=True)

@@ -1,13 +1,20 @@
 """The step between the arrays that users give and get, and the fixed shapes used inside."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import column_names, column_order, in_order, real_array
+from wideqnn._checks import column_names, column_order, in_order, real_array, real_gpu_array
 from wideqnn._errors import InputError
+from wideqnn._gpu_arrays import converter_to
+
+
+def _unchanged(array: Floats) -> Floats:
+    return array
 
 
 class Shapes(NamedTuple):
@@ -17,6 +24,14 @@ class Shapes(NamedTuple):
     input_names: tuple[Any, ...]
     num_outputs: int
     has_output_axis: bool  # whether users see an axis for the outputs, even if there is only one
+    # They differ for a call whose arrays are on the GPU.
+    read_array: Callable[[Any, str], Floats] = real_array
+    export: Callable[[Floats], Any] = _unchanged
+
+    def on_gpu(self, example: object, place: Callable[[Floats], Floats]) -> "Shapes":
+        """The shapes that read arguments onto the GPU, and give results in the example's framework."""
+        reader = partial(real_gpu_array, place=place)
+        return self._replace(read_array=reader, export=converter_to(example))
 
     def of_values(self, rows: int) -> tuple[int, ...]:
         """The shape in which users get one model's values."""
@@ -39,11 +54,11 @@ class Shapes(NamedTuple):
     def for_user(self, array: Floats, single: bool) -> Floats:
         """An array (S, n, C, …) without the axes that the caller did not ask for."""
         array = array if self.has_output_axis else array[:, :, 0]
-        return array[0] if single else array
+        return self.export(array[0] if single else array)
 
     def read_weights(self, theta: ArrayLike) -> tuple[Floats, bool]:
         """theta as (S, P), and whether it was a single model's."""
-        weights = real_array(theta, "theta")
+        weights = self.read_array(theta, "theta")
         count = self.num_weights
         if weights.ndim not in (1, 2) or weights.shape[-1] != count:
             raise InputError(
@@ -58,8 +73,8 @@ class Shapes(NamedTuple):
         if X is None:
             if count:
                 raise InputError(f"{name} is missing, but the model has {count} inputs.")
-            return np.empty((1, 0))
-        rows = real_array(X if type(X) is np.ndarray else in_order(X, self.input_names), name)
+            return self.read_array(np.empty((1, 0)), name)
+        rows = self.read_array(X if type(X) is np.ndarray else in_order(X, self.input_names), name)
         if rows.ndim != 2 or rows.shape[1] != count:
             one_row = " For one row, pass x[None, :]." if rows.shape == (count,) else ""
             raise InputError(
@@ -79,7 +94,7 @@ class Shapes(NamedTuple):
         self, y: ArrayLike, rows: int, name: str = "y", members: int | None = None
     ) -> Floats:
         """An array shaped like the values, as (S, n, C). An ensemble's members may share one."""
-        targets = real_array(y, name)
+        targets = self.read_array(y, name)
         shape = self.of_values(rows)
         if targets.shape == shape:
             whole = targets.reshape(1, rows, self.num_outputs)

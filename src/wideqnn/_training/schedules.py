@@ -1,11 +1,12 @@
 """Training with a frozen kernel, one eigenvector at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, moved_like, on_host
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 
@@ -31,11 +32,16 @@ class Schedule(NamedTuple):
 
 
 class Spectrum:
-    """A kernel's eigendecomposition. Kernels are often singular, so nothing is inverted."""
+    """A kernel's eigendecomposition. Kernels are often singular, so nothing is inverted.
 
-    def __init__(self, kernel: Floats) -> None:
-        values, self.vectors = np.linalg.eigh(kernel)
-        self.values = np.maximum(values, 0)
+    It is computed where `place` puts it. The vectors end up beside the kernel, and the values on
+    the host.
+    """
+
+    def __init__(self, kernel: Floats, place: Callable[[Floats], Floats] | None = None) -> None:
+        values, vectors = np.linalg.eigh(place(kernel) if place else kernel)
+        self.vectors = moved_like(kernel, vectors)
+        self.values = np.maximum(on_host(values), 0)
         self.largest = float(self.values.max(initial=0))
         self.noise = len(values) * np.finfo(float).eps * self.largest
 
