@@ -1,10 +1,10 @@
 from . import circuits as circuits
 from . import estimators as estimators
 from . import plots as plots
-from ._backends.cpu.threads import get_threads as get_threads
-from ._backends.cpu.threads import set_threads as set_threads
 from ._assessment.assess import assess as assess
 from ._assessment.result import Assessment as Assessment
+from ._backends.cpu.threads import get_threads as get_threads
+from ._backends.cpu.threads import set_threads as set_threads
 from ._budget import Budget as Budget
 from ._circuit.circuit import Circuit as Circuit
 from ._circuit.expressions import Expression as Expression
@@ -39,6 +39,7 @@ from ._meanfield.mixture import Mixture as Mixture
 from ._meanfield.mixture import Particles as Particles
 from ._meanfield.three_spin import ThreeSpin as ThreeSpin
 from ._models.copies import Copies as Copies
+from ._models.head import Head as Head
 from ._models.light_cones import LightCones as LightCones
 from ._models.model import Model as Model
 from ._models.network import Network as Network
@@ -64,14 +65,17 @@ from ._theory.wasserstein import gaussian_w2 as gaussian_w2
 from ._theory.wasserstein import wasserstein as wasserstein
 from ._training.flow import GradientFlow as GradientFlow
 from ._training.gauss_newton import GaussNewton as GaussNewton
+from ._training.lbfgs import LBFGS as LBFGS
 from ._training.linear import Laziness as Laziness
 from ._training.linear import LinearModel as LinearModel
 from ._training.linear import laziness as laziness
 from ._training.linear import linearize as linearize
+from ._training.natural import NaturalGradient as NaturalGradient
 from ._training.optimizers import Adam as Adam
 from ._training.optimizers import GradientDescent as GradientDescent
 from ._training.optimizers import State as State
 from ._training.record import Run as Run
+from ._training.spsa import SPSA as SPSA
 from ._training.train import train as train
 
 __version__: str

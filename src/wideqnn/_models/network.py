@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
-from wideqnn._checks import positive_number
+from wideqnn._checks import Seed, positive_number, random_generator, read_shots
 from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.laws import Law
 from wideqnn._circuit.noise import After, Rate
@@ -32,6 +32,7 @@ from wideqnn._models.model import Model, function_of
 from wideqnn._models.network_function import DEFAULT_SAMPLING, NetworkFunction
 from wideqnn._models.plan import Plan
 from wideqnn._models.shots import Measurement
+from wideqnn._states.simulation import Simulator, sample_bits
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -187,6 +188,68 @@ class Network(Model):
         rows = self._shapes.read_inputs(X)
         jacobian = self._function.jacobians(weights, rows, by_inputs=True)[2]
         return self._shapes.for_user(jacobian, single)
+
+    def state(self, theta: ArrayLike, X: ArrayLike | None = None) -> NDArray[np.complex128]:
+        """Compute the circuit's state vector, on the CPU.
+
+        The circuit must have no noise, and the states must fit the memory budget.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, 2**num_qubits)
+            The amplitudes, with the circuit's global phase. As in Qiskit, qubit 0 is the lowest bit
+            of an amplitude's index. In PennyLane it is the highest.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> circuit = wq.Circuit(2)
+        >>> circuit.x(0)
+        >>> wq.Network(circuit).state([]).real.round(6) + 0
+        array([[0., 1., 0., 0.]])
+        """
+        weights, single = self._shapes.read_weights(theta)
+        simulator = Simulator(self._function.circuit, self.budget, "A state vector")
+        states = simulator.states(weights, self._shapes.read_inputs(X))
+        return states[0] if single else states
+
+    def sample(
+        self, theta: ArrayLike, X: ArrayLike | None, shots: int, seed: Seed = 0
+    ) -> NDArray[np.int8]:
+        """Measure every qubit in the computational basis.
+
+        One state vector must fit the memory budget. With noise there may be at most 8 qubits.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), or None
+            The inputs.
+        shots : int
+            The number of measurements for each row.
+        seed : int, numpy.random.Generator or None
+            For the outcomes. None gives other outcomes at each call.
+
+        Returns
+        -------
+        ndarray of shape (n, shots, num_qubits)
+            The bits, 0 or 1. Column q belongs to qubit q.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        rows = self._shapes.read_inputs(X)
+        rng = random_generator(seed)
+        bits = sample_bits(
+            self._function.circuit, self.budget, weights, rows, read_shots(shots), rng
+        )
+        return bits[0] if single else bits
 
     def measurements(self) -> list[Measurement]:
         """List the groups of terms that shots measure together.

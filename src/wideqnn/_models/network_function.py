@@ -17,6 +17,7 @@ from wideqnn._models.computation import Computation
 from wideqnn._models.devices import Device
 from wideqnn._models.function import Function
 from wideqnn._models.shapes import Shapes
+from wideqnn._states.metric import Metric
 
 DEFAULT_SAMPLING = Sampling()
 
@@ -58,6 +59,7 @@ class NetworkFunction(Function):
         self.norm = norm
         self.is_centered = is_centered
         self.has_default_observable = has_default_observable
+        self._metric: Metric | None = None
         self._last_offset: tuple[Floats, Floats] | None = None
 
     # Related functions
@@ -182,6 +184,12 @@ class NetworkFunction(Function):
                 f"point numbers. Use a norm above {_LEAST_SQUARABLE_NORM:.0e}, or normalized()."
             )
         return 1 / self.norm
+
+    @property
+    def metric(self) -> Metric:
+        """The Fubini-Study metric of the circuit's state."""
+        self._metric = self._metric or Metric(self.circuit, self.budget)
+        return self._metric
 
     def gradient_seconds(self, rows: int) -> float:
         return rows * self.computation.summing_evaluator.seconds

@@ -18,7 +18,11 @@ from wideqnn._estimators.calibration import Calibration
 from wideqnn._recipe.inputs import InputMap
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.gauss_newton import GaussNewton
+from wideqnn._training.lbfgs import LBFGS
+from wideqnn._training.natural import NaturalGradient
 from wideqnn._training.optimizers import Adam, GradientDescent
+from wideqnn._training.rates import LearningRates
+from wideqnn._training.spsa import SPSA
 
 RECORDS: dict[str, type] = {
     "Adam": Adam,
@@ -31,8 +35,12 @@ RECORDS: dict[str, type] = {
     "GradientDescent": GradientDescent,
     "GradientFlow": GradientFlow,
     "InputMap": InputMap,
+    "LBFGS": LBFGS,
+    "LearningRates": LearningRates,
+    "NaturalGradient": NaturalGradient,
     "Normal": Normal,
     "Quantities": Quantities,
+    "SPSA": SPSA,
     "Scaling": Scaling,
     "Strategy": Strategy,
     "Uniform": Uniform,

@@ -84,11 +84,13 @@ def coupling_bound(
         raise InputError("The run must train an ensemble of the forecast's own Network.")
     if isinstance(optimizer, GradientFlow):
         when: dict[str, Any] = {"time": run.times[-1]}
-    elif isinstance(optimizer, GradientDescent) and not optimizer.momentum:
+    elif isinstance(optimizer, GradientDescent) and not (
+        optimizer.momentum or callable(optimizer.learning_rate)
+    ):
         when = {"steps": len(run.times) - 1, "learning_rate": optimizer.learning_rate}
     else:
         raise InputError(
-            "The forecast covers gradient flow, and gradient descent without momentum."
+            "The forecast covers gradient flow, and gradient descent without momentum or a schedule."
         )
     job = job_of(run)
     if (

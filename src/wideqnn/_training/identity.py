@@ -11,6 +11,7 @@ from wideqnn._arrays import Floats
 from wideqnn._training.losses import Custom
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer
+from wideqnn._training.rates import LearningRates
 from wideqnn._training.record import Recording
 
 _SAME = 1e-9  # Another processor rounds otherwise.
@@ -114,7 +115,7 @@ def _digest(value: Any) -> str | None:
     """Equal numbers have one digest, whatever their type. A user's loss may take any labels."""
     if value is None:
         return None
-    array = np.asarray(value)
+    array = np.asarray(value.rates if isinstance(value, LearningRates) else value)
     is_real = array.dtype.kind in "biuf"
     content = (array.astype("<f8") + 0.0).tobytes() if is_real else repr(array.tolist()).encode()
     return hashlib.sha256(str(array.shape).encode() + content).hexdigest()

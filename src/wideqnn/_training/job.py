@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -82,9 +83,9 @@ class Job:
         done = recorder.steps.copy()
         last_step = last_step_of(self.optimizer)
         status: Status = "finished"
+        states: Any = states_of(self.optimizer, objective, self.start, self.guard, done, memory)
         try:
-            with task("Training") as report, serial_blas():
-                states = states_of(self.optimizer, objective, self.start, self.guard, done, memory)
+            with task("Training") as report, serial_blas(), closing(states):
                 for state in states:
                     recorder.add(state)
                     if saved:

@@ -195,6 +195,10 @@ class Custom(Loss):
         """The whole loss is one term."""
         return np.array([self._call(member, y)[0] for member in f]).reshape(-1, 1, 1)
 
+    def value(self, f: Floats, y: Floats, row_weights: Floats | None) -> Floats:
+        """Only a batch has weights here, and they are all equal."""
+        return super().value(f, y, None if row_weights is None else row_weights[:1])
+
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return np.array([self._derivative_of_member(member, y) for member in f]).reshape(f.shape)
 

@@ -147,8 +147,6 @@ class Objective:
             gradient = function.gradient(theta, X, fixed(rows.weighted(loss.derivative(f, y))))[1]
         if self.frozen is not None:
             gradient *= moved_like(gradient, ~self.frozen)
-        # A user's loss is a single term, and the weights of a batch are then all equal.
-        weights = weights if loss.by_row or weights is None else weights[:1]
         return on_host(loss.value(f, y, weights)), gradient
 
     def gradient_seconds(self, members: int) -> float:

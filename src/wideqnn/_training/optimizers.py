@@ -1,17 +1,18 @@
-"""Optimisers that take steps."""
+"""What every optimiser offers to `train`, and those that step along the gradient."""
 
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Bools, Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
-from wideqnn._training.objective import Objective
+from wideqnn._training.objective import Objective, Rows
+from wideqnn._training.rates import LearningRates, read_learning_rate
 from wideqnn._training.schedules import describe_rate
 
 _BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the curvature
@@ -91,15 +92,13 @@ def states_of(
     return optimizer._states(objective, theta, guard, done, memory)  # noqa: SLF001
 
 
-@dataclass(frozen=True)
-class _Stepper(Optimizer):
-    learning_rate: float
+class Stepping(Optimizer):
+    """An optimiser that takes a given number of steps, each on one batch of rows."""
+
     steps: int
-    _: KW_ONLY
-    batch_size: int | None = None
+    batch_size: int | None
 
     def __post_init__(self) -> None:
-        positive_number(self.learning_rate, "learning_rate")
         whole_number(self.steps, "steps")
         if self.batch_size is not None:
             whole_number(self.batch_size, "batch_size", minimum=1)
@@ -109,11 +108,25 @@ class _Stepper(Optimizer):
         return self.steps
 
     @abstractmethod
-    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
-        """The move downhill. It may overwrite the gradient."""
+    def _descend(
+        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
+    ) -> tuple[Floats, Floats]:
+        """The loss on these rows, and the move to subtract from the weights."""
 
-    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
-        return np.full(len(theta), np.inf)
+    def _time(self, step: int) -> float:
+        return float(step)
+
+    def _check(
+        self,
+        objective: Objective,
+        start: Floats,
+        state: State,
+        first: Floats,
+        cache: dict[str, Any],
+    ) -> None:
+        """Raise `Diverged` if that is why the loss is above its `first` value."""
+        if blown_up(state.loss, first).any():
+            raise Diverged(f"Training diverges: by step {state.step} the loss has blown up.", 0.0)
 
     def _states(
         self,
@@ -125,7 +138,7 @@ class _Stepper(Optimizer):
     ) -> Iterator[State]:
         start = theta
         first = done[0].loss if done else None
-        limits = None
+        cache: dict[str, Any] = {}
         memory.update(
             {name: objective.placed(array) for name, array in ({"next": start} | memory).items()}
         )
@@ -133,30 +146,84 @@ class _Stepper(Optimizer):
             theta = memory["next"]
             rows = objective.batch(step, self.batch_size)
             if step < self.steps:
-                loss, gradient = objective.gradient(theta, rows)
-            if step == self.steps or (
-                step == 0 and (rows is not objective.placed_rows or objective.shots)
-            ):
+                with np.errstate(over="ignore", invalid="ignore"):  # The guard reports it.
+                    loss, move = self._descend(objective, theta, rows, step, memory)
+                    memory["next"] = theta - move
+            is_estimate = rows is not objective.placed_rows or objective.shots
+            if step == self.steps or (step == 0 and is_estimate):
                 loss = objective.value(theta)
             first = loss if first is None else first
+            state = State(step, self._time(step), theta, loss)
             if guard and not (loss <= first).all():
-                limits = self._stable_below(objective, start) if limits is None else limits
-                self._check(loss, first, limits, step, len(objective.rows.X))
-            if step < self.steps:
-                memory["next"] = theta - self._move(gradient, step + 1, memory)
-            yield State(step, step * self.learning_rate, theta, loss)
+                self._check(objective, start, state, first, cache)
+            yield state
 
-    def _check(self, loss: Floats, first: Floats, limits: Floats, step: int, rows: int) -> None:
-        """A network's values are bounded, so its loss may wander rather than grow. A loss above its
-        start counts as divergence when the rate is also beyond the stable limit."""
-        unstable = (loss > first) & (self.learning_rate > limits)
-        failed = unstable | ~(loss < _BLOW_UP * np.maximum(np.abs(first), 1))
+
+def blown_up(loss: Floats, first: Floats) -> Bools:
+    return ~(loss < _BLOW_UP * np.maximum(np.abs(first), 1))
+
+
+@dataclass(frozen=True)
+class GradientStepping(Stepping):
+    """An optimiser whose move is a learning rate times some function of the gradient."""
+
+    learning_rate: float | Callable[[int], float]
+    steps: int
+    _: KW_ONLY
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(
+            self, "learning_rate", read_learning_rate(self.learning_rate, self.steps)
+        )
+
+    def _rate(self, step: int) -> float:
+        return self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
+
+    def _time(self, step: int) -> float:
+        if isinstance(self.learning_rate, LearningRates):
+            return float(self.learning_rate.times[step])
+        return step * self._rate(step)
+
+    @abstractmethod
+    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+        """The move to subtract. It may overwrite the gradient."""
+
+    def _descend(
+        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
+    ) -> tuple[Floats, Floats]:
+        loss, gradient = objective.gradient(theta, rows)
+        return loss, self._move(gradient, step, memory)
+
+    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
+        return np.full(len(theta), np.inf)
+
+    def _check(
+        self,
+        objective: Objective,
+        start: Floats,
+        state: State,
+        first: Floats,
+        cache: dict[str, Any],
+    ) -> None:
+        """A network's values are bounded, so its loss may wander rather than grow.
+
+        A loss above its start counts as divergence when the rate is also beyond the stable limit.
+        """
+        if "limits" not in cache:
+            cache["limits"] = self._stable_below(objective, start)
+        limits = cache["limits"]
+        used = self._rate(max(state.step - 1, 0)) if self.steps else 0.0
+        unstable = (state.loss > first) & (used > limits)
+        failed = unstable | blown_up(state.loss, first)
         if failed.any():
             member = np.argmax(failed)
-            rate = min(limits.min() / 2, self.learning_rate / (2 if unstable.any() else 10))
+            rate = min(limits.min() / 2, used / (2 if unstable.any() else 10))
+            rows = len(objective.rows.X)
             raise Diverged(
-                f"Training diverges at the learning rate {describe_rate(self.learning_rate, rows)}: by "
-                f"step {step} the loss rose from {first[member]:.3g} to {loss[member]:.3g}. "
+                f"Training diverges at the learning rate {describe_rate(used, rows)}: by step "
+                f"{state.step} the loss rose from {first[member]:.3g} to {state.loss[member]:.3g}. "
                 f"Use a learning rate of {describe_rate(rate, rows)}.",
                 float(rate),
             )
@@ -168,13 +235,14 @@ def _fraction(value: float, name: str) -> None:
 
 
 @dataclass(frozen=True)
-class GradientDescent(_Stepper):
+class GradientDescent(GradientStepping):
     """Gradient descent: v ← momentum·v + learning_rate·∇loss, and then θ ← θ − v.
 
     Parameters
     ----------
-    learning_rate : float
+    learning_rate : float or callable
         η. The loss is a sum over rows, so multiply a rate for the mean squared error by 2/n.
+        A schedule is a function from the step, counted from 0, to its rate.
     steps : int
         The number of steps.
     momentum : float
@@ -190,7 +258,7 @@ class GradientDescent(_Stepper):
         _fraction(self.momentum, "momentum")
 
     def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
-        gradient *= self.learning_rate
+        gradient *= self._rate(step)
         if self.momentum:
             gradient += self.momentum * memory.get("velocity", 0)
             memory["velocity"] = gradient
@@ -201,13 +269,14 @@ class GradientDescent(_Stepper):
 
 
 @dataclass(frozen=True)
-class Adam(_Stepper):
+class Adam(GradientStepping):
     """Adam (Kingma and Ba, 2015, Algorithm 1).
 
     Parameters
     ----------
-    learning_rate : float
-        About the most that a weight moves in a step.
+    learning_rate : float or callable
+        About the most that a weight moves in a step. A schedule is a function from the step,
+        counted from 0, to its rate.
     steps : int
         The number of steps.
     batch_size : int, optional
@@ -232,5 +301,5 @@ class Adam(_Stepper):
     def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
         memory["mean"] = self.beta1 * memory.get("mean", 0) + (1 - self.beta1) * gradient
         memory["square"] = self.beta2 * memory.get("square", 0) + (1 - self.beta2) * gradient**2
-        spread = np.sqrt(memory["square"] / (1 - self.beta2**step)) + self.epsilon
-        return self.learning_rate / (1 - self.beta1**step) * memory["mean"] / spread
+        spread = np.sqrt(memory["square"] / (1 - self.beta2 ** (step + 1))) + self.epsilon
+        return self._rate(step) / (1 - self.beta1 ** (step + 1)) * memory["mean"] / spread

@@ -149,7 +149,7 @@ def train(
         if single or callback or checkpoint or last_step_of(optimizer) is None:
             raise InputError(
                 "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
-                "callback or checkpoint. GaussNewton needs its time as a list."
+                "callback or checkpoint. GaussNewton needs its time as a list, and LBFGS cannot use one."
             )
         return train_in_parts(job, client)
 

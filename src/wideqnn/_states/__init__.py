@@ -1,0 +1,1 @@
+"""Whole quantum states, and what is computed from them."""

@@ -1,0 +1,209 @@
+"""A circuit as a plain list of steps, and a simulator for it.
+
+The engines drop global phases, and keep only what an observable needs. This simulator keeps the
+whole state with its phase, which is what states, samples and the quantum metric need.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
+from wideqnn._checks import unit_vectors
+from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
+from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._circuit.gates import LETTERS, Kind
+from wideqnn._compile.bits import parity
+from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
+from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._jit import hot, inlined
+
+ROTATION = int(Kind.ROTATION)
+CONTROL = int(Kind.CONTROL)
+SECONDS_PER_AMPLITUDE = 1.5e-9  # for one step
+
+
+class Preparation(NamedTuple):
+    qubits: Ints
+    parameters: slice  # of its amplitudes, among the values of `Steps.evaluate`
+    normalize: bool
+
+
+class Steps:
+    """Step s is of `kinds[s]`, and has Pauli `letters` on `qubits` at `starts[s]:starts[s + 1]`."""
+
+    def __init__(self, circuit: FrozenCircuit, purpose: str) -> None:
+        definitions = circuit.definitions
+        if any(definitions[index].is_channel for index in np.unique(circuit.gates)):
+            raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
+        self.num_qubits = circuit.num_qubits
+        self.num_weights = circuit.num_weights
+        table = [step for gate in definitions for step in gate.steps]
+        gate_starts, entries = take_rows(
+            starts_of([len(gate.steps) for gate in definitions]), circuit.gates
+        )
+        gates = owners_of(gate_starts)
+        kinds = np.array([step.kind for step in table], int)[entries]
+        is_start = kinds == Kind.PREPARE
+        start_gates = gates[is_start]
+        entries = entries[~is_start]
+        gates = gates[~is_start]
+        self.kinds = kinds[~is_start]
+
+        acting = [
+            [(place, LETTERS.index(letter)) for place, letter in enumerate(step.paulis) if letter != "I"]
+            for step in table
+        ]
+        self.starts, pieces = take_rows(starts_of(list(map(len, acting))), entries)
+        places, self.letters = np.array([p for step in acting for p in step], int).reshape(-1, 2)[pieces].T
+        qubit_starts = circuit.qubit_starts()
+        self.qubits = circuit.qubits[qubit_starts[gates[owners_of(self.starts)]] + places]
+
+        numbers = np.array([step[2:] for step in table], float).reshape(-1, 3)[entries]
+        parameter_starts = circuit.parameter_starts()
+        padded = np.concatenate([circuit.parameters, make_terms([CONSTANT], 0.0)])
+        chosen = np.where(numbers[:, 0] < 0, -1, parameter_starts[gates] + numbers[:, 0].astype(int))
+        terms = [transformed(padded[chosen], numbers[:, 1], numbers[:, 2])]
+        self.preparations: list[Preparation] = []
+        first = len(self.kinds)
+        for gate in start_gates.tolist():
+            terms.append(circuit.parameters[parameter_starts[gate] : parameter_starts[gate + 1]])
+            qubits = circuit.qubits[qubit_starts[gate] : qubit_starts[gate + 1]]
+            normalize = definitions[circuit.gates[gate]].detail[1]
+            self.preparations.append(Preparation(qubits, slice(first, first + len(terms[-1])), normalize))
+            first += len(terms[-1])
+        self._terms = np.concatenate(terms)
+        needs = dependence(circuit)
+        self._formula = Formula(circuit, self._terms["node"], needs.depth)
+        on_weights = needs.on[terms[0]["node"]] & ON_WEIGHTS > 0
+        self.trained = np.flatnonzero(on_weights & (np.diff(self.starts) > 0))  # but for phases
+
+    def evaluate(self, theta: Floats, X: Floats) -> Floats:
+        """For each of the S·n points, each step's angle and then the start states' amplitudes."""
+        rows = self._formula.evaluate(theta, X)[self._formula.root_rows].T
+        return np.ascontiguousarray(rows * self._terms["scale"] + self._terms["offset"])
+
+    def angle_jacobian(self, theta: Floats, x: Floats) -> Array:
+        """At one point, a sparse matrix of the derivatives of the `trained` steps' angles."""
+        from scipy.sparse import csr_array
+
+        formula = self._formula
+        roots, root_of = np.unique(formula.root_rows[self.trained], return_inverse=True)
+        count = len(self.trained)
+        by_root = csr_array(
+            (self._terms["scale"][self.trained], (np.arange(count), root_of)), (count, len(roots))
+        )
+        derived = np.flatnonzero(roots >= len(formula.weights))
+        partials = np.empty((2, formula.num_derived, 1))
+        formula.evaluate(theta[None], x[None], partials)
+        plain = np.flatnonzero(roots < len(formula.weights))
+        entries = [(plain, roots[plain], np.ones(len(plain)))]
+        step = max((1 << 22) // formula.num_rows, 1)
+        for first in range(0, len(derived), step):
+            chosen = derived[first : first + step]
+            adjoints = np.zeros((1, len(chosen), formula.num_rows))
+            adjoints[0, np.arange(len(chosen)), roots[chosen]] = 1
+            slopes = formula.pull_back(partials, adjoints)[0][0]
+            rows, columns = np.nonzero(slopes)
+            entries.append((chosen[rows], columns, slopes[rows, columns]))
+        rows, columns, slopes = map(np.concatenate, zip(*entries, strict=True))
+        shape = (len(roots), self.num_weights)
+        return by_root @ csr_array((slopes, (rows, formula.weights[columns])), shape)
+
+    def masks(self, steps: Ints, qubits: Ints) -> Ints:
+        """These steps for `run`, on a state whose bits are these sorted qubits.
+
+        A row holds the kind, the step, and the x and z masks of its first Pauli and of the others.
+        """
+        starts, pieces = take_rows(self.starts, steps)
+        owners = owners_of(starts)
+        bits = 1 << np.searchsorted(qubits, self.qubits[pieces])
+        column = 2 + 2 * (np.arange(len(pieces)) > starts[owners])
+        rows = np.zeros((len(steps), 6), np.int64)
+        rows[:, 0] = self.kinds[steps]
+        rows[:, 1] = steps
+        np.add.at(rows, (owners, column), bits * (self.letters[pieces] & 1))
+        np.add.at(rows, (owners, column + 1), bits * (self.letters[pieces] >> 1))
+        return rows
+
+    def write_starts(self, values: Floats, states: Array) -> None:
+        """Write each point's start state, on all the qubits, given the result of `evaluate`."""
+        indices = np.zeros(1, int)
+        amplitudes = np.ones((len(values), 1), complex)
+        for qubits, parameters, normalize in self.preparations:
+            places = np.zeros(1, int)
+            for qubit in qubits.tolist():
+                places = np.concatenate([places, places | 1 << qubit])
+            parts = unit_vectors(values[:, parameters].T, normalize).T
+            factors = np.ascontiguousarray(parts).view(complex)
+            indices = (indices[:, None] | places).ravel()
+            amplitudes = (amplitudes[:, :, None] * factors[:, None]).reshape(len(values), len(indices))
+        states[:] = 0
+        states[:, indices] = amplitudes
+
+
+@inlined
+def _phase_of(x: int, z: int) -> complex:
+    """The factor in P = phase · Xˣ Zᶻ, which is i for each Y."""
+    phase = 1.0 + 0.0j
+    both = x & z
+    while both:
+        phase *= 1j
+        both &= both - 1
+    return phase
+
+
+@hot
+def combine(state: Array, x: int, z: int, keep: complex, add: complex) -> None:
+    """Replace the state by keep·state + add·P·state, for the Pauli string with these masks."""
+    add *= _phase_of(x, z)
+    if x == 0:
+        even = keep + add
+        odd = keep - add
+        for index in range(len(state)):
+            state[index] *= odd if parity(index & z) else even
+        return
+    low = (x & -x) - 1
+    back = -add if parity(x & z) else add
+    for pair in range(len(state) >> 1):
+        first = pair + (pair & ~low)
+        sign = 1.0 - 2.0 * parity(first & z)
+        u = state[first]
+        v = state[first ^ x]
+        state[first] = keep * u + back * v * sign
+        state[first ^ x] = keep * v + add * u * sign
+
+
+@hot
+def _control(state: Array, x1: int, z1: int, x2: int, z2: int) -> None:
+    """Apply −1 where both Paulis are −1."""
+    if x1 == 0 or x2 == 0:
+        control, x, z = (z1, x2, z2) if x1 == 0 else (z2, x1, z1)
+        phase = _phase_of(x, z)
+        for index in range(len(state)):
+            if index & control and index <= index ^ x:
+                u = state[index] * (-phase if parity(index & z) else phase)
+                state[index] = state[index ^ x] * (-phase if parity((index ^ x) & z) else phase)
+                state[index ^ x] = u
+        return
+    half = np.sqrt(0.5)  # It is exp(iπ(1 − P₁)(1 − P₂)/4).
+    combine(state, x1, z1, half + 0j, -1j * half)
+    combine(state, x2, z2, half + 0j, -1j * half)
+    combine(state, x1 | x2, z1 | z2, 0.5 + 0.5j, -0.5 + 0.5j)
+
+
+@hot
+def run(state: Array, masks: Ints, angles: Floats, backward: bool) -> None:
+    """Apply the steps in turn or, backward, undo them."""
+    for position in range(len(masks)):
+        row = masks[len(masks) - 1 - position if backward else position]
+        if row[0] == ROTATION:
+            half = angles[row[1]] * (-0.5 if backward else 0.5)
+            combine(state, row[2] | row[4], row[3] | row[5], np.cos(half) + 0j, -1j * np.sin(half))
+        elif row[0] == CONTROL:
+            _control(state, row[2], row[3], row[4], row[5])
+        else:
+            both = row[2] | row[4]
+            for index in range(len(state)):
+                if index & both == row[2]:
+                    state[index], state[index ^ both] = state[index ^ both], state[index]
