@@ -14,17 +14,18 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 from sklearn.model_selection import train_test_split
 
 import wideqnn as wq
+from wideqnn.estimators import InfiniteWidthRegressor
 
 QUBITS = 1000
 PLAIN_STEPS = 3000
 
 
 def data_sets():
-    """Each one's name, rows, labels of two classes, and the scale of its standardised inputs."""
-    yield "breast_cancer", *load_breast_cancer(return_X_y=True), 0.1
-    yield "two moons", *make_moons(400, noise=0.15, random_state=0), 0.8
+    """Each one's name, rows, and labels of two classes."""
+    yield "breast_cancer", *load_breast_cancer(return_X_y=True)
+    yield "two moons", *make_moons(400, noise=0.15, random_state=0)
     X, digits = load_digits(return_X_y=True)
-    yield "digits, odd or even", X, digits % 2, 0.2
+    yield "digits, odd or even", X, digits % 2
 
 
 def timed_training(net, X, y, optimizer):
@@ -33,10 +34,14 @@ def timed_training(net, X, y, optimizer):
     return run, time.perf_counter() - start
 
 
-def compare(name, X, labels, scale, device):
-    X = scale * (X - X.mean(axis=0)) / np.maximum(X.std(axis=0), 1e-9)
+def compare(name, X, labels, device):
+    X = (X - X.mean(axis=0)) / np.maximum(X.std(axis=0), 1e-9)
     X, X_test, y, y_test = train_test_split(X, 2.0 * labels - 1, random_state=0)
-    net = wq.Network(wq.circuits.brickwork(QUBITS, 4, X.shape[1])).normalized(X)
+    circuit = wq.circuits.brickwork(QUBITS, 4, X.shape[1])
+    scale = InfiniteWidthRegressor(circuit).fit(X, y).input_scale_  # the library's own choice
+    X = scale * X
+    X_test = scale * X_test
+    net = wq.Network(circuit).normalized(X)
     forecast = wq.Forecast(net, X, y)
     rate = forecast.max_learning_rate / 2
     net = net.on(device)
@@ -49,7 +54,7 @@ def compare(name, X, labels, scale, device):
     steps = forecast.best_time / rate
     accuracy = np.mean(np.sign(net(run.theta, X_test)) == y_test)
     print(
-        f"| {name} | {distance:.4f} | {steps:,.0f} | {len(run.times) - 1} ({run.status}) | "
+        f"| {name} | {scale:.3g} | {distance:.4f} | {steps:,.0f} | {len(run.times) - 1} ({run.status}) | "
         f"{seconds:.2f} s | {steps * plain_seconds / PLAIN_STEPS / seconds:,.0f}× | {accuracy:.3f} |",
         flush=True,
     )
@@ -68,10 +73,8 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--many-rows", action="store_true")
     options = parser.parse_args()
-    print(
-        "| Data | RMS from plain steps | Plain steps to stop | Steps | Time | Sooner | Accuracy |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    print("| Data | Scale | RMS distance | Plain steps | Steps | Time | Sooner | Accuracy |")
+    print("|---|---|---|---|---|---|---|---|")
     for data_set in data_sets():
         compare(*data_set, options.device)
     if options.many_rows:

@@ -43,11 +43,11 @@ def test_random_states_and_their_metrics(seed):
 
 
 def test_a_wide_circuits_metric_comes_from_its_light_cones():
-    circuit = wq.circuits.brickwork(12, 3, 2)
+    circuit = wq.circuits.brickwork(12, 2, 2)
     circuit.rzz(circuit.weights[0] * circuit.inputs[1] + np.sin(circuit.weights[5]), 3, 4)
     circuit.swap(0, 7)
     circuit.crx(circuit.weights[2], 7, 8)
-    net, theta = wq.Network(circuit), np.random.default_rng(0).normal(size=36)
+    net, theta = wq.Network(circuit), np.random.default_rng(0).normal(size=24)
     metric = function_of(net).metric.at(theta, X[0])
     assert_close(metric.toarray(), metric_by_differences(net, theta, X[0]), 1e-6)
 

@@ -21,6 +21,12 @@ RAISE_OPERATIONS = Remedy(
     "You can raise the budget with {}.",
     "Network(..., budget=wq.Budget(operations=...))",
 )
+ALLOW_TOLERANCE = Remedy(
+    "tolerance", "You can allow an approximation with {}.", "Network(..., tolerance=0.01)"
+)
+RAISE_TOLERANCE = Remedy(
+    "tolerance", "You can allow a larger error with {}.", "Network(..., tolerance=...)"
+)
 
 
 class InputError(ValueError):
@@ -98,6 +104,10 @@ class TooCostlyError(InputError):
     *remedies : Remedy
         Settings whose change would help.
     """
+
+
+class UnsettledError(TooCostlyError):
+    """A truncated value cannot be brought within its tolerance at the point that is asked for."""
 
 
 class DivergedError(InputError):

@@ -32,6 +32,10 @@ class MixtureFunction(Function):
         self.experts = experts
         self.networks = networks
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.network.tolerance
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "kinds"}
 

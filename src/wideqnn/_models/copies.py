@@ -29,6 +29,10 @@ class CopiesFunction(Function):
         super().__init__(shapes, network.budget, network.device)
         self.network = network
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.network.tolerance
+
     def split(self, theta: Floats) -> Floats:
         return theta.reshape(len(theta) * self.num_outputs, self.network.num_weights)
 

@@ -40,6 +40,11 @@ class Function(ABC):
         self.num_inputs = len(shapes.input_names)
         self.num_outputs = shapes.num_outputs
 
+    @property
+    def tolerance(self) -> float | None:
+        """That of the network inside, if its values may be approximated."""
+        return None
+
     @abstractmethod
     def draw(self, rng: np.random.Generator, size: int) -> Floats:
         """Initial weights, (S, P)."""

@@ -33,6 +33,10 @@ class HeadFunction(Function):
         super().__init__(shapes, body.budget, body.device)
         self.body = body
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.body.tolerance
+
     def split(self, theta: Floats) -> HeadWeights:
         first = self.body.num_weights
         last = self.num_weights - self.num_outputs

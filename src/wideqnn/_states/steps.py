@@ -10,12 +10,14 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
 from wideqnn._checks import unit_vectors
+from wideqnn._circuit.blocks import Applied
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import LETTERS, Kind
+from wideqnn._circuit.gates import LETTERS, Gate, Kind, fixed
+from wideqnn._circuit.matrices import evolve
 from wideqnn._compile.bits import parity
 from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
-from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._errors import UnsupportedError
 from wideqnn._jit import hot, inlined
 
 ROTATION = int(Kind.ROTATION)
@@ -38,6 +40,7 @@ class Steps:
             raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
         self.num_qubits = circuit.num_qubits
         self.num_weights = circuit.num_weights
+        definitions = tuple(map(_with_its_phase, definitions))
         table = [step for gate in definitions for step in gate.steps]
         gate_starts, entries = take_rows(
             starts_of([len(gate.steps) for gate in definitions]), circuit.gates
@@ -51,18 +54,26 @@ class Steps:
         self.kinds = kinds[~is_start]
 
         acting = [
-            [(place, LETTERS.index(letter)) for place, letter in enumerate(step.paulis) if letter != "I"]
+            [
+                (place, LETTERS.index(letter))
+                for place, letter in enumerate(step.paulis)
+                if letter != "I"
+            ]
             for step in table
         ]
         self.starts, pieces = take_rows(starts_of(list(map(len, acting))), entries)
-        places, self.letters = np.array([p for step in acting for p in step], int).reshape(-1, 2)[pieces].T
+        places, self.letters = (
+            np.array([p for step in acting for p in step], int).reshape(-1, 2)[pieces].T
+        )
         qubit_starts = circuit.qubit_starts()
         self.qubits = circuit.qubits[qubit_starts[gates[owners_of(self.starts)]] + places]
 
         numbers = np.array([step[2:] for step in table], float).reshape(-1, 3)[entries]
         parameter_starts = circuit.parameter_starts()
         padded = np.concatenate([circuit.parameters, make_terms([CONSTANT], 0.0)])
-        chosen = np.where(numbers[:, 0] < 0, -1, parameter_starts[gates] + numbers[:, 0].astype(int))
+        chosen = np.where(
+            numbers[:, 0] < 0, -1, parameter_starts[gates] + numbers[:, 0].astype(int)
+        )
         terms = [transformed(padded[chosen], numbers[:, 1], numbers[:, 2])]
         self.preparations: list[Preparation] = []
         first = len(self.kinds)
@@ -70,7 +81,9 @@ class Steps:
             terms.append(circuit.parameters[parameter_starts[gate] : parameter_starts[gate + 1]])
             qubits = circuit.qubits[qubit_starts[gate] : qubit_starts[gate + 1]]
             normalize = definitions[circuit.gates[gate]].detail[1]
-            self.preparations.append(Preparation(qubits, slice(first, first + len(terms[-1])), normalize))
+            self.preparations.append(
+                Preparation(qubits, slice(first, first + len(terms[-1])), normalize)
+            )
             first += len(terms[-1])
         self._terms = np.concatenate(terms)
         needs = dependence(circuit)
@@ -137,9 +150,21 @@ class Steps:
             parts = unit_vectors(values[:, parameters].T, normalize).T
             factors = np.ascontiguousarray(parts).view(complex)
             indices = (indices[:, None] | places).ravel()
-            amplitudes = (amplitudes[:, :, None] * factors[:, None]).reshape(len(values), len(indices))
+            amplitudes = (amplitudes[:, :, None] * factors[:, None]).reshape(
+                len(values), len(indices)
+            )
         states[:] = 0
         states[:, indices] = amplitudes
+
+
+def _with_its_phase(gate: Gate) -> Gate:
+    """The steps of a `unitary` give its matrix only up to a phase."""
+    if gate.name != "unitary":
+        return gate
+    qubits = range(gate.num_qubits)
+    column = evolve([Applied(gate, [], qubits)], qubits, np.eye(len(gate.detail), 1))
+    missing = float(np.angle(np.vdot(column, gate.detail[:, 0])))
+    return gate._replace(steps=(*gate.steps, *fixed("", -2 * missing)))
 
 
 @inlined

@@ -50,6 +50,7 @@ class Identity:
             "sample_weight": _digest(rows.weights),
             "frozen": _digest([] if frozen is None else np.flatnonzero(frozen)),
             "shots": objective.shots,
+            "tolerance": objective.function.tolerance,
             "seed": seed,
             "record": [_digest(recording.X), recording.weights, recording.every],
         }
@@ -73,7 +74,7 @@ class Identity:
         if header["version"] == 1:
             return self._differences_from_version_1(header["settings"], arrays)
         stored = header["settings"]
-        return [name for name, setting in self.settings.items() if stored[name] != setting] or [
+        return [name for name, setting in self.settings.items() if stored.get(name) != setting] or [
             name.removeprefix(_PROBE)
             for name, probe in self.probes.items()
             if not _agree(arrays[name], probe)

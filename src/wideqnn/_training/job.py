@@ -12,7 +12,13 @@ import numpy as np
 
 from wideqnn._arrays import Bools, Floats, on_host
 from wideqnn._backends.cpu.threads import serial_blas
-from wideqnn._errors import DivergedError, InputError, UnfinishedWarning, UnsupportedError
+from wideqnn._errors import (
+    DivergedError,
+    InputError,
+    UnfinishedWarning,
+    UnsettledError,
+    UnsupportedError,
+)
 from wideqnn._models.model import Model, function_of
 from wideqnn._models.shapes import Shapes
 from wideqnn._progress import task
@@ -104,6 +110,14 @@ class Job:
         except Unfinished as reason:
             status = "unfinished"
             message = f"Training stopped short, at the time {recorder.steps[-1].time:.3g}. {reason}"
+        except UnsettledError as error:
+            if not recorder.steps:
+                raise
+            status = "unfinished"
+            message = (
+                f"Training stopped after step {recorder.steps[-1].step}, at the last weights whose "
+                f"error is within the tolerance. {error}"
+            )
         except KeyboardInterrupt:
             if not recorder.steps:
                 raise

@@ -29,6 +29,10 @@ class LinearFunction(Function):
         self.single = single
         self._expansions: list[tuple[Floats, Floats, Floats]] = []
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.original.tolerance
+
     def expansion(self, X: Floats) -> tuple[Floats, Floats]:
         """The values (S, n, C) and Jacobian (S, n·C, P) at θ₀."""
         for rows, values, jacobian in self._expansions:

@@ -30,7 +30,9 @@ def train_in_parts(job: Job, client: Any) -> Run:
     with task("Training") as report:
         for index, run in as_finished(calls, client):
             if run.status == "unfinished":
-                raise TooCostlyError("A part of the ensemble ran out of steps. Raise max_steps.")
+                raise TooCostlyError(
+                    "A part of the ensemble stopped short. Train it without a client to see why."
+                )
             runs[index] = run.completed()
             report(len(runs) / len(calls))
 

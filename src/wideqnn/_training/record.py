@@ -33,8 +33,9 @@ class Run:
     weights : ndarray of shape (R, P), or None
         The weights, if `record_weights` was set.
     status : {"finished", "stopped", "unfinished", "interrupted", "diverged"}
-        Whether the run reached its end, was stopped by the callback, ran out of `max_steps`, was
-        interrupted by Ctrl-C, or diverged.
+        Whether the run reached its end, was stopped by the callback, stopped short, was
+        interrupted by Ctrl-C, or diverged. It stops short if it runs out of `max_steps`, or if a
+        network can no longer be kept within its `tolerance`.
     model : Model
         The model that was trained.
     optimizer : Optimizer
