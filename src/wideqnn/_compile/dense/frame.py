@@ -96,7 +96,7 @@ def frame_circuit(shape: Array) -> FramedCircuit:
     frame = Frame(wires)
     circuit = FramedCircuit(wires, [], [], [], frame)
     open_channels: dict[int, int] = {}  # by wire: a channel that nothing has followed yet
-    for op, kind, source, pieces in _in_time_order(shape):
+    for op, kind, source, pieces in in_time_order(shape):
         if kind in (Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP):
             _add_channel(circuit.gates, open_channels, frame, op, kind, *pieces[0])
             continue
@@ -132,7 +132,7 @@ def frame_circuit(shape: Array) -> FramedCircuit:
     return circuit
 
 
-def _in_time_order(shape: Array) -> list[tuple[int, int, int, list[tuple[int, int]]]]:
+def in_time_order(shape: Array) -> list[tuple[int, int, int, list[tuple[int, int]]]]:
     """(operation, kind, source, pieces), with the terms last."""
     pieces = shape[Sequencer(shape).sequence(Order(worldline=False, upward=True, backward=False))]
     _, starts = group_by(np.cumsum(np.diff(pieces["op"], prepend=-1) != 0))
