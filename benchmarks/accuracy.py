@@ -21,14 +21,14 @@ def report(name, runs):
         command = [sys.executable, "-m", "wideqnn", "forecast", *arguments, "--json"]
         result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         metric = "accuracy" if result["classes"] else "r2"
-        scores = [result[f"{model}_{metric}"] for model in ("test", "ensemble", "linear", "rbf")]
+        scores = [result[f"{model}_{metric}"] for model in ("test", "forecast", "linear", "rbf")]
         rows.append([*scores, time.perf_counter() - began])
-    *scores, seconds = np.mean(rows, axis=0)
+    *scores, seconds = np.array(rows, float).mean(axis=0)
     print(f"| {name} | " + " | ".join(f"{score:.3f}" for score in scores) + f" | {seconds:.1f} s |")
 
 
 if __name__ == "__main__":
-    print("| data | one network | ensemble | linear | RBF | time |\n" + "|---" * 6 + "|")
+    print("| data | one network | forecast | linear | RBF | time |\n" + "|---" * 6 + "|")
     for name in BUNDLED:
         report(name, [[name, "--seed", str(seed)] for seed in range(5)])
     for train in sorted(Path(sys.argv[1]).glob("*_train.csv")) if sys.argv[1:] else []:

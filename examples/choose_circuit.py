@@ -1,4 +1,4 @@
-"""Choose among circuits without training any."""
+"""Choose among circuits by what training them would give."""
 
 from sklearn.datasets import load_wine
 

@@ -1,6 +1,5 @@
 """Forecast what training my PennyLane circuit would give."""
 
-import numpy as np
 import pennylane as qml
 from sklearn.datasets import make_moons
 
@@ -20,8 +19,6 @@ def circuit(x, weights):
 
 
 X, labels = make_moons(200, noise=0.15, random_state=0)
-X, y = 1.5 * X, 2.0 * labels - 1
 net = wq.from_pennylane(circuit, inputs={"x": 2}, weights={"weights": (3, QUBITS)})
-forecast = wq.Forecast(net.centered().normalized(X[:150]), X[:150], y[:150])
-accuracy = np.mean(np.sign(forecast.predict(X[150:]).sample(100, seed=0)) == y[150:])
-print(f"One trained network would score {accuracy:.2f}.", forecast.verdict)
+answer = wq.assess(net, X, labels)
+print(f"One trained network would score {answer.score:.2f}.", answer.verdict)

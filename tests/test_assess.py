@@ -84,7 +84,7 @@ def test_a_narrow_circuit_is_answered_by_training_several_seeds(tmp_path):
     assert answer.score > 0.6  # A projector is never negative, so this needs its mean taken off.
     assert answer.spread >= np.std(answer.trained_scores, ddof=1) * 0.999
     answer.to_html(tmp_path / "page.html")
-    assert "None was made" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "No forecast was made" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_costly_training_checks_some_classes_and_is_finished_on_request():

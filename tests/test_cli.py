@@ -52,7 +52,7 @@ def test_the_summary_has_the_answer_first_and_symbols_only_on_request(run):
         "RBF",
         "balanced accuracy",
         "Confusion",
-        "None was made",
+        "No forecast was made",
         "classification, 3 classes",
         "mean squared error)",
     ):
@@ -197,3 +197,30 @@ def test_nothing_but_a_model_or_a_page_is_overwritten(run, tmp_path):
     for arguments in (["train", "iris", "--out"], ["forecast", "iris", "--report"]):
         assert run(*arguments, tmp_path / "data.csv")[0] == 2
     assert (tmp_path / "data.csv").read_text() == "mine"
+
+
+def test_train_saves_the_network_that_forecast_answers_for(run, tmp_path):
+    options = ["iris", "--qubits", 40, "--optimizer", "adam", "--steps", 30, "--batch-size", 16]
+    options += ["--loss", "softmax", "--input-scale", 0.4, "--balanced", "--time-budget", 0.1]
+    promise = json.loads(run("forecast", *options, "--json")[1])
+    options += ["--out", tmp_path / "model"]
+    delivered = json.loads(run("train", *options, "--json")[1])
+    assert (promise["forecast_accuracy"], promise["optimizer"]) == (None, "Adam")
+    assert promise["learning_rate_mse"] == promise["learning_rate"] == 0.02
+    assert delivered["promised_accuracy"] == promise["trained_accuracy"] == promise["test_accuracy"]
+    assert delivered["confusion"] == promise["confusion"]
+    assert np.trace(delivered["confusion"]) / 38 == pytest.approx(delivered["test_accuracy"])
+    assert wq.load(tmp_path / "model").optimizer_ == wq.Adam(0.02, 30, batch_size=16)
+    text = " ".join(run("train", *options)[1].split())
+    assert f"Promised {promise['test_accuracy']:.3f}" in text
+    assert "column 'target': classification" in text
+    assert "--optimizer does not apply" in run("train", *options, "--model", "infinite")[2]
+
+
+def test_memory_that_runs_out_is_a_message(run, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("wideqnn._cli.forecast.open_request", fail)
+    code, _, err = run("forecast", "iris")
+    assert (code, "The memory ran out" in err) == (2, True)

@@ -14,6 +14,12 @@ X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
 Y = np.tanh(2 * X[:, 0] * X[:, 1] + X[:, 0])
 
 
+@pytest.fixture(autouse=True)
+def short_pilots(monkeypatch):
+    monkeypatch.setattr("wideqnn._recipe.pilot._SECONDS", 0.1)
+    monkeypatch.setattr("wideqnn._diagnosis.learning._TRIAL_SECONDS", 0.5)
+
+
 def ring(qubits=400, layers=3, inputs=2, **options):
     return wq.Network(wq.circuits.brickwork(qubits, layers, inputs), **options)
 

@@ -31,6 +31,7 @@ def test_the_page_has_every_part_and_keeps_names_as_text(page):
     text, report = page[0].read_text(encoding="utf-8"), page[1]
     assert text.index('id="verdict"') < text.index("<table") < text.index("<img")
     assert f"{report['test_accuracy']:.3f}" in text
+    assert text.index("<details>") < text.index("|N|") < text.index("</details>")
     for phrase in (
         "RBF",
         "theorems",

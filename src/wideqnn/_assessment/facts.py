@@ -18,6 +18,7 @@ from wideqnn._recipe.problem import Problem
 from wideqnn._recipe.recipe import Recipe
 from wideqnn._recipe.scores import MOST_BASELINE_ROWS, R2, Accuracy, Scorer
 from wideqnn._training.gauss_newton import GaussNewton
+from wideqnn._training.optimizers import GradientDescent
 
 Facts = dict[str, Any]
 
@@ -103,6 +104,8 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
         rate = math.nan if callable(rate) else rate  # A schedule has no one rate.
     elif math.isfinite(time):
         steps = max(math.ceil(time / rate), 1)
+    # Adam's steps, for one, are the same for a sum and for a mean.
+    scales_with_loss = isinstance(optimizer, GradientDescent) or not math.isnan(time)
     large_steps = None
     if isinstance(optimizer, GaussNewton) and answer.trained:
         large_steps = answer.trained[0].steps
@@ -124,7 +127,7 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
         "best_time": None if math.isnan(time) else time,
         "steps": steps,
         "learning_rate": rate,
-        "learning_rate_mse": rate * len(problem.X) / 2,
+        "learning_rate_mse": rate * len(problem.X) / 2 if scales_with_loss else rate,
         "max_learning_rate": limit,
         "max_learning_rate_mse": limit * len(problem.X) / 2,
         "rank": recipe.forecast.rank if has_forecast else None,

@@ -154,7 +154,7 @@ def predict(
         data,
         Layout(target, drop or (), None, header, decimal, sheet, encoding, keep or ()),
         as_json,
-        device,
+        device.value,
     )
 
 

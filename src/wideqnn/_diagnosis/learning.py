@@ -105,7 +105,7 @@ def _input_remedy(input_map: InputMap, names: Sequence[str], error: float) -> st
 def _trial(problem: Problem, seed: int) -> Verdict:
     """Train real networks to the forecast's best time, and compare on a quarter of the rows."""
     if not can_forecast(problem):
-        message = "For this circuit a forecast costs more than real training."
+        message = "For this circuit it would cost more than real training."
         return Verdict((Check("forecast", False, math.nan, message),))
     problem = problem.normalized(for_forecast=True)
     ranks = shuffled_ranks(problem.X, np.random.default_rng(seed))

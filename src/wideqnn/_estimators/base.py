@@ -14,7 +14,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, check_X_y, column_or_1d, validate_data
 
 from wideqnn._arrays import Array, Floats
-from wideqnn._data.features import Features, as_table, is_frame
+from wideqnn._data.features import Features
+from wideqnn._data.frames import as_table, is_frame
 from wideqnn._data.preparation import CircuitLike, Prepared, labelled_rows, prepare, warn_of
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, has_label
 from wideqnn._errors import InputError

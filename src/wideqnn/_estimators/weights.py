@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._checks import real_array
-from wideqnn._data.features import is_frame
+from wideqnn._data.frames import is_frame
 from wideqnn._data.targets import Classes, as_array, has_label
 from wideqnn._errors import InputError
 

@@ -36,7 +36,8 @@ class Verdict:
     checks : tuple of Check
         Each has a `name`, whether it `passed`, its measured `value` and a `message`. A check named
         "trial" compares the forecast with real training, and decides alone. Without one, the rules
-        of thumb "cones", "mean" and "move" must all pass.
+        of thumb "cones", "mean" and "move" must all pass. A failed check named "forecast" says why
+        none was made.
     """
 
     checks: tuple[Check, ...]
@@ -61,7 +62,9 @@ class Verdict:
     def __repr__(self) -> str:
         if self.trusted:
             return " ".join(["The limit should hold.", *(c.message for c in self._deciding)])
-        return " ".join(["The limit cannot be trusted.", *self.reasons])
+        is_made = all(check.name != "forecast" for check in self.checks)
+        headline = "The limit cannot be trusted." if is_made else "No forecast was made."
+        return " ".join([headline, *self.reasons])
 
 
 def independent_terms(network: NetworkFunction, X: Floats) -> float:

@@ -122,13 +122,13 @@ def network_outputs(network: Model, theta: Floats, inputs: Floats) -> Floats:
 
 def _why_no_forecast(recipe: Recipe) -> str:
     if recipe.time is None:
-        return "The forecast covers only plain gradient steps on the squared loss."
+        return "It covers only plain gradient steps on the squared loss."
     if reason := why_too_narrow(recipe.problem):
         return reason
     rows = len(recipe.problem.X)
     entries = rows * (rows if rows <= MOST_FULL_RANK else LOW_RANK)
     if not recipe.has_forecast or kernel_seconds(recipe.problem, entries) > _KERNEL_SECONDS:
-        return "For this circuit a forecast would cost more than real training."
+        return "For this circuit it would cost more than real training."
     return ""
 
 

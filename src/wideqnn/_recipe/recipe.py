@@ -210,7 +210,10 @@ def choose_recipe(
             choice = judge_by_forecast(part, None, input_scale, reachable=True)
             rivals = [choice]
         if method.is_default:
-            is_enough = choice.error <= min(rival.least_error for rival in rivals) + _WORTH_TRYING
+            reachable_error = min(rival.error for rival in rivals)
+            is_enough = (
+                reachable_error <= min(rival.least_error for rival in rivals) + _WORTH_TRYING
+            )
             if is_enough or pilots.are_too_costly:
                 recipe = _by_forecast(problem, method, choice)
                 if recipe.verdict or pilots.are_too_costly:

@@ -73,6 +73,10 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
         )
         # Training on some of the copies or rows is scaled up to all of them.
         loss *= parts / len(trained.curves) * rows / (answer.trained_rows or rows)
+        if len(times) > _CURVE_POINTS:  # Averaging smooths the noise of batches.
+            starts = np.unique(np.geomspace(1, len(times), _CURVE_POINTS).astype(int)) - 1
+            counts = np.diff(starts, append=len(times))
+            times, loss = (np.add.reduceat(values, starts) / counts for values in (times, loss))
         label = None if index else "real training"
         ax.loglog(times, loss, color=REAL_COLOUR, linewidth=1, alpha=0.8, label=label)
         first_times.append(times[0])
@@ -82,7 +86,8 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
         last = min(recipe.time, 1e8 * forecast.max_learning_rate)
         draw_loss_band(ax, forecast, np.geomspace(min(first, last / 10), last, _CURVE_POINTS))
     ax.set(xlabel="training time (learning rate × steps)", ylabel="training loss")
-    ax.legend(fontsize=8)
+    if ax.lines:
+        ax.legend(fontsize=8)
 
 
 def _draw_validation(ax: Axes, recipe: Recipe) -> None:
@@ -91,12 +96,13 @@ def _draw_validation(ax: Axes, recipe: Recipe) -> None:
     chosen = times[np.abs(errors - recipe.error).argmin()]
     shown = (times < 1e3 * chosen) & (errors < 1.5 * errors[0])
     is_real = recipe.chosen_by == "training"
-    ax.loglog(
+    ax.semilogx(
         times[shown],
         errors[shown],
         color=REAL_COLOUR if is_real else FORECAST_COLOUR,
         label="real training" if is_real else "forecast",
     )
+    ax.set_ylim(bottom=0)
     ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="stopping time")
     ax.set(
         xlabel="training time (learning rate × steps)", ylabel="held-out error (1 is a constant's)"

@@ -132,7 +132,7 @@ def confusion_lines(facts: Facts, verbose: bool) -> Iterator[Line]:
 def forecast_text(facts: Facts) -> str:
     score = facts[f"forecast_{metric_of(facts)[0]}"]
     if score is None:
-        return f"None was made. {facts['checks'][0]['message']}"
+        return facts["verdict"]
     text = f"{score:.3f} for an infinitely wide network"
     if facts["kernel_error"]:
         text += f" (approximate kernels: outputs ± {facts['kernel_error']:.2g})"
@@ -164,7 +164,7 @@ def training_lines(facts: Facts) -> Iterator[Line]:
     yield "Inputs", _inputs_text(facts)
 
     loss = f"on the {facts['loss']} loss"
-    rate = describe_rate(facts["learning_rate"], facts["train_rows"])
+    rate = _rate_text(facts)
     name = _OPTIMIZER_NAMES.get(facts["optimizer"], facts["optimizer"])
     if facts["optimizer"] in ("GaussNewton", "GradientFlow"):
         count = facts["gauss_newton_steps"]
@@ -185,6 +185,15 @@ def training_lines(facts: Facts) -> Iterator[Line]:
         yield "", "It ran out of steps before the time that validation chose."
     elif facts["was_improving"]:
         yield "", "Validation had no steps left to try longer training, which might do better."
+
+
+def _rate_text(facts: Facts) -> str:
+    rate = facts["learning_rate"]
+    if rate == facts["learning_rate_mse"]:
+        return f"{rate:.3g}"
+    if facts["loss"] == "squared":
+        return describe_rate(rate, facts["train_rows"])
+    return f"{rate:.3g}, for a loss that is summed over rows"
 
 
 def _inputs_text(facts: Facts) -> str:
