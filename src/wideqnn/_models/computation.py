@@ -19,6 +19,7 @@ from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.shared import SharedState
 from wideqnn._evaluate.states import MOST_STATE_QUBITS
+from wideqnn._evaluate.truncated import errors_of, plan_within
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.sampled import SampledMoments, Sampling
@@ -41,6 +42,7 @@ class Computation:
         budget: Budget,
         strategy: Strategy,
         device: Device = CPU,
+        tolerance: float | None = None,
     ) -> None:
         self.circuit = circuit
         self.observables = observables
@@ -48,11 +50,12 @@ class Computation:
         self.budget = budget
         self.strategy = strategy
         self.device = device
+        self.tolerance = tolerance
         self._refusals: dict[bool, InputError | None] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = (self.circuit, self.observables, self.init, self.budget, self.strategy, self.device)
-        return Computation, given
+        return Computation, (*given, self.tolerance)
 
     @cached_property
     def program(self) -> Program:
@@ -60,7 +63,7 @@ class Computation:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator.plan(self.program, self.budget, self.strategy, self.device.backend)
+        return self._plan(self.program)
 
     @cached_property
     def summing_evaluator(self) -> Evaluator | SharedState:
@@ -69,7 +72,7 @@ class Computation:
         if (
             len(np.unique(self.observables.outputs)) < 2
             or circuit.num_qubits > MOST_STATE_QUBITS
-            or self.strategy.engine == "pauli"
+            or self.strategy.engine in ("pauli", "truncated")
             or any(gate.is_channel for gate in circuit.definitions)
         ):
             return self.evaluator
@@ -87,7 +90,14 @@ class Computation:
         """One that differentiates by the inputs as well."""
         circuit = with_differentiable_states(self.circuit)
         program = make_program(circuit, self.observables, by_inputs=True)
-        return Evaluator.plan(program, self.budget, self.strategy, self.device.backend)
+        return self._plan(program)
+
+    def _plan(self, program: Program) -> Evaluator:
+        return plan_within(self.tolerance, program, self.budget, self.strategy, self.device.backend)
+
+    def errors(self, theta: Floats, X: Floats) -> Floats:
+        """How far off each value may be, before the norm, (S, n, C)."""
+        return errors_of(self.summing_evaluator, theta, X, len(self.observables.constants))
 
     @cached_property
     def shots(self) -> Shots:
