@@ -1,14 +1,12 @@
 """The manual's examples run, its links resolve, and it names all that is public."""
 
-import ast
-import inspect
 import re
 import runpy
 from functools import reduce
-from importlib import import_module
 from pathlib import Path
 
 import pytest
+from test_docstrings import OBJECTS
 from typer.main import get_command
 
 import wideqnn as wq
@@ -16,7 +14,7 @@ from wideqnn._cli.app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r"```(\S*)\n(.*?)```", re.DOTALL)
 
 
 def read(name):
@@ -29,10 +27,6 @@ def examples(text):
 
 def spans(text):
     return re.findall(r"`([^`]+)`", text)
-
-
-def words_in_code(text):
-    return set(re.findall(r"\w+", " ".join(spans(text))))
 
 
 def anchors(page):
@@ -51,88 +45,9 @@ def test_page(page, tmp_path, monkeypatch):
         assert not anchor or anchor in anchors(target)
 
 
-def public_names():
-    """Each name with its object, and the word that marks its entry in the reference."""
-    for name in wq.__all__:
-        if not inspect.ismodule(found := getattr(wq, name)):
-            yield name, found, name
-    for part in ("circuits", "estimators", "plots", "torch", "jax"):
-        module = import_module(f"wideqnn.{part}")
-        for name in module.__all__:
-            yield name, getattr(module, name), module.__name__
-
-
-def entry(mark):
-    """The reference's section whose heading has this mark, or else the table rows that it starts."""
-    text = BLOCK.sub("", read("reference.md"))
-    for section in re.split(r"^(?=#+ )", text, flags=re.M):
-        if mark in spans(section.partition("\n")[0]):
-            return section
-    return "\n".join(re.findall(rf"^\|[^|\n]*`{re.escape(mark)}[`(].*", text, re.M))
-
-
-def members(cls):
-    """Methods, properties, fields and attributes, less those that a public base class has."""
-    own = [base for base in cls.__mro__ if base.__module__.startswith("wideqnn")]
-    names = set()
-    for base in own:
-        names |= {*vars(base), *inspect.get_annotations(base)}
-        names |= {
-            node.attr
-            for node in ast.walk(ast.parse(inspect.getsource(base)))
-            if isinstance(node, ast.Attribute)
-            and isinstance(node.ctx, ast.Store)
-            and ast.unparse(node.value) == "self"
-        }
-    for base in own[1:]:
-        if base.__name__ in wq.__all__:
-            names -= members(base)
-    # scikit-learn adds set_score_request and the like to each subclass.
-    return {name for name in names if not re.fullmatch(r"_.*|set_\w+_request", name)}
-
-
-def arguments(function):
-    return {
-        name
-        for name, parameter in inspect.signature(function).parameters.items()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        and not re.fullmatch(r"_.*|self", name)
-    }
-
-
-def described_by(found):
-    """The words that an entry must have."""
-    if not inspect.isclass(found):
-        return arguments(found)
-    names = members(found)
-    methods = [vars(found).get("__call__"), *(getattr(found, name, None) for name in names)]
-    if found not in (wq.Expression, wq.Gaussian, wq.LightCones):  # only the library makes these
-        methods.append(found.__init__)
-    return names.union(*(arguments(method) for method in methods if is_ours(method)))
-
-
-def is_ours(method):
-    return inspect.isroutine(method) and getattr(method, "__module__", "").startswith("wideqnn")
-
-
-def test_the_reference_has_every_public_name_member_and_argument():
-    missing = {
-        name: sorted(({name} | described_by(found)) - words_in_code(entry(mark)))
-        for name, found, mark in public_names()
-    }
-    assert {name: words for name, words in missing.items() if words} == {}
-
-
-def test_every_public_name_is_in_an_example_of_the_reference():
-    used = {
-        ast.unparse(node)
-        for node in ast.walk(ast.parse(examples(read("reference.md"))))
-        if isinstance(node, ast.Attribute | ast.Name)
-    }
-    for name, _, mark in public_names():
-        part = mark.removeprefix("wideqnn.")
-        forms = {f"wq.{name}"} if mark == name else {name, f"{part}.{name}", f"wq.{part}.{name}"}
-        assert forms & used, name
+def test_the_reference_lists_every_public_name_once():
+    listed = re.findall(r"^ +(wideqnn\.\S+)$", read("reference.md"), re.M)
+    assert sorted(listed) == sorted(OBJECTS)
 
 
 def test_every_command_and_option_is_documented():
