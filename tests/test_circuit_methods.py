@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from qiskit.quantum_info import DensityMatrix, Operator
-from reference import QISKIT_GATES, Case, assert_close, random_case
+from reference import QISKIT_GATES, Case, assert_close, differentiate, random_case
 from scipy.stats import unitary_group
 
 import wideqnn as wq
@@ -157,3 +157,15 @@ def test_trained_amplitudes_must_keep_their_length():
         circuit.prepare_state(circuit.weights)
     circuit.prepare_state([np.cos(circuit.weights[0]), np.sin(circuit.weights[0])])
     assert_close(wq.Network(circuit).jacobian([0.3, 0]), [[-2 * np.sin(0.6), 0]])
+
+
+def test_amplitude_encoding_has_derivatives_by_the_inputs():
+    def build(c, x, w):
+        c.h(3)
+        c.prepare_state(x, [1, 2, 0], normalize=True)
+        c.crx(w[0], [3, 0], [0, 1])
+
+    case = Case(build, 4, 5, 1, {"Z1 X2": 1.0, "Y0": 0.5})
+    x = np.array([0.0, 0.0, 0.5, -1.0, 0.7])
+    expected = differentiate(lambda row, theta: case.values(theta, [row]), x, [0.8], 2.0**-9)
+    assert_close(case.network().input_jacobian([0.8], [x]), expected)

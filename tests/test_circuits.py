@@ -27,10 +27,8 @@ FAMILIES = {
 @pytest.mark.parametrize("inputs", [1, 3, 7, 30])
 def test_every_term_has_no_mean_and_every_feature_is_read_without_symmetry(family, layers, inputs):
     circuit = FAMILIES[family](layers, inputs)
-    net, x = (
-        wq.Network(circuit),
-        np.random.default_rng(0).uniform(0.2, 1, inputs) * (-1) ** np.arange(inputs),
-    )
+    net = wq.Network(circuit)
+    x = np.random.default_rng(0).uniform(0.2, 1, inputs) * (-1) ** np.arange(inputs)
     assert net.num_weights == layers * net.num_qubits
     assert net.init(0, size=50).max() < np.pi
     each = wq.Network(circuit, [{f"Z{qubit}": 1.0} for qubit in range(net.num_qubits)])
@@ -51,11 +49,13 @@ def test_the_cones_of_a_ring(layers):
 
 
 def test_the_sets_follow_the_papers_recursion():
-    qubits, layers = 20, 3
+    qubits = 20
+    layers = 3
     cones = wq.Network(wq.circuits.brickwork(qubits, layers, 2)).light_cones()
     past = []
     for term in range(qubits):
-        wires, weights = {term}, set()
+        wires = {term}
+        weights = set()
         for layer in reversed(range(layers)):
             wires |= {(wire + (1 if wire % 2 == layer % 2 else -1)) % qubits for wire in wires}
             weights |= {layer * qubits + wire for wire in wires}
@@ -81,3 +81,17 @@ def test_no_weight_outside_a_cone_has_any_effect(seed):
 def test_a_graph_uses_each_edge_given_enough_layers():
     edges = [(0, 1), (1, 0), (1, 2), (2, 0), (2, 3)]
     assert wq.circuits.on_graph(edges, layers=3, inputs=0).num_gates == 3 * 4 + 4
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: wq.circuits.brickwork(10**12),
+        lambda: wq.circuits.lattice(10**4, 10**4),
+        lambda: wq.circuits.on_graph([(0, 1)], layers=10**9),
+        lambda: wq.circuits.thesis(10**5, inputs=10**5),
+    ],
+)
+def test_a_huge_circuit_is_refused_before_it_is_built(build):
+    with pytest.raises(wq.InputError, match=r"at most|memory"):
+        build()

@@ -31,7 +31,8 @@ FORMULAS = {
 @pytest.mark.parametrize("name", FORMULAS)
 def test_an_expression_and_its_derivative_match_numpy(name):
     case = Case(lambda c, x, w: c.ry(FORMULAS[name](x, w), 0), 1, 2, 2, {"Z0": 1.0, "X0": 0.5})
-    theta, X = np.array([0.4, 0.7]), np.array([[0.3, -0.8], [0.6, 0.2]])
+    theta = np.array([0.4, 0.7])
+    X = np.array([[0.3, -0.8], [0.6, 0.2]])
     values, jacobian = case.network().value_and_jacobian(theta, X)
     assert_close(values, case.values(theta, X))
     assert_close(jacobian, case.jacobian(theta, X, step=2.0**-9))

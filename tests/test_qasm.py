@@ -42,8 +42,10 @@ def test_what_qiskit_writes(seed, dialect):
 
 
 def test_vectors_as_qiskit_names_them(tmp_path):
-    features, ansatz = library.zz_feature_map(4, reps=1), library.efficient_su2(4, reps=1)
-    circuit, path = features.compose(ansatz), tmp_path / "model.qasm"
+    features = library.zz_feature_map(4, reps=1)
+    ansatz = library.efficient_su2(4, reps=1)
+    circuit = features.compose(ansatz)
+    path = tmp_path / "model.qasm"
     path.write_text(qasm3.dumps(circuit).replace("\n", "\r\n"), encoding="utf-8-sig")
     check(
         wq.from_qasm(path, inputs="x", observable=TERMS),
@@ -55,7 +57,9 @@ def test_vectors_as_qiskit_names_them(tmp_path):
 
 
 def test_a_loose_name_that_clashes_with_a_gate():
-    circuit, x, a = QuantumCircuit(4), Parameter("x"), Parameter("a")
+    circuit = QuantumCircuit(4)
+    x = Parameter("x")
+    a = Parameter("a")
     circuit.ry(x * 2 + a, 3)
     check(wq.from_qasm(qasm3.dumps(circuit), "x", TERMS), circuit, [x], [a], OBSERVABLE)
 
@@ -112,7 +116,9 @@ def test_loops_arrays_constants_registers_and_shadowing():
         for int k in {1, 0} rx(t + k) b[k];
     """
     openqasm3.parse(text)
-    circuit, t, x = QuantumCircuit(4), Parameter("t"), [Parameter("x0"), Parameter("x1")]
+    circuit = QuantumCircuit(4)
+    t = Parameter("t")
+    x = [Parameter("x0"), Parameter("x1")]
     for k in range(2):
         circuit.ry(x[k] * (t / 2).sin() ** 2, k)
         circuit.cx(k, 3 - k)
@@ -156,7 +162,8 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
     gate = QISKIT_GATES[name]
     angles = [0.3, 0.8, -1.1, 0.5][: len(gate.params)]
     qubits = ", ".join(f"q[{k}]" for k in range(gate.num_qubits + 1))
-    text, matrix = HEAD + "qubit[4] q;\n" + SPREAD, Operator(gate.base_class(*angles)).data
+    text = HEAD + "qubit[4] q;\n" + SPREAD
+    matrix = Operator(gate.base_class(*angles)).data
     circuit = qasm3.loads(text)
     circuit.unitary(
         np.kron(np.eye(len(matrix)), np.diag([1, 0])) + np.kron(matrix, np.diag([0, 1])),
@@ -169,8 +176,25 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("bit c;\nc = measure q[0];\nh q[0];", "line 6.*measured on line 5"),
-        ("bit c;\nif (c) x q[0];", "line 5.*classical control"),
+        ("bit c;\nwhile (c) x q[0];", "line 5.*no fixed number of turns"),
+        ("h q; bit c = measure q[0];\nrx(c * pi) q[1];", "line 5.*one if statement"),
+        ("input float w; if (w > 0) x q[0];", "line 4.*cannot depend on an input"),
+        ("bit[3] c; c = measure q;", "line 4.*2 qubits are measured into 3 bits"),
+        ("pow(1 / 2) @ x q[0];", "line 4.*rounded"),
+        ("ctrl(3 / 2) @ x q[0], q[1];", "line 4.*rounded"),
+        ("rx(2 ^ 3) q[0];", r"line 4.*\*\*"),
+        ("barrier q\nh q[0];", "line 4.*expected ';'"),
+        ("bit c\nh q[0];", "line 4.*expected ';'"),
+        ("pragma vendor.noise 0.1\n", "line 4.*pragma .* is not known"),
+        ("#pragma braket noise drift(0.1) q[0]\n", "line 4.*drift"),
+        ("#pragma braket noise bit_flip(1.5) q[0]\n", "line 4.*trace"),
+        ("#pragma braket result variance z(q[0])\n", "line 4.*Give from_qasm an observable"),
+        ("opaque v a; v q[0];", "line 4.*v is not defined"),
+        ("h q[0];\nh q[1];\n\nrx(inf) q[0];", "line 7.*inf is not declared"),
+        ("h q[0];\nh q[1];\ncx q[1],q[1];", "line 6.*distinct"),
+        ("h q[0];\nh q[1];\nh q[2];", r"line 6.*q\[2\] is out of range"),
+        ("qubit[6000000] r; h r; h r; h r;", "line 4.*unrolls.*memory budget"),
+        ("for int k in [0:999999] h q[0];", "line 4.*unrolls"),
         ("mystery q[0];", "line 4.*mystery is not defined"),
         ("h q[2];", r"line 4.*q\[2\] is out of range"),
         ("h r;", "line 4.*no qubit register r"),
@@ -228,10 +252,52 @@ def test_a_budget_limits_what_is_read(text):
         wq.from_qasm(text, budget=wq.Budget(memory=1e6))
 
 
+@pytest.mark.parametrize("name", "output stretch bit duration input angle box end pragma".split())
+@pytest.mark.parametrize("head", ["OPENQASM 2.0;", "/* a note */ OPENQASM 2.0;"])
+def test_keywords_of_version_three_are_names_in_version_two(name, head):
+    text = f"{head}\ngate {name} a {{ ry(1) a; }}\nqreg q[1];\n{name} q[0];\n{name} q;"
+    assert_close(wq.from_qasm(text)([]), [np.cos(2)])
+    with pytest.raises(wq.InputError, match=f"{name} is not defined"):
+        wq.from_qasm(f"{head} qreg q[1]; {name} q[0];")
+
+
+def test_teleportation_with_a_switch_and_a_reused_qubit():
+    text = """OPENQASM 3; input float w; qubit[3] q; bit[2] c; int which;
+        ry(w) q[0]; h q[1]; cx q[1], q[2]; cx q[0], q[1]; h q[0];
+        c = measure q[0:1];
+        reset q[0];
+        which = c;
+        switch (which) { case 0 { } case 1 { z q[2]; } case 2 { x q[2]; } default { y q[2]; } }
+    """
+    openqasm3.parse(text)
+    net = wq.from_qasm(text, observable=["X2", "Z2", "Z0", "X1", None])
+    assert_close(net([0.7]), [[np.sin(0.7), np.cos(0.7), 1, 0, 1 + np.cos(0.7)]])
+    with pytest.raises(wq.InputError, match="qubit 3 is out of range"):
+        wq.from_qasm(text, observable="Z3")
+
+
+def test_a_final_measurement_leaves_the_observable_alone():
+    text = "qubit q; bit c; h q; c = measure q;"
+    assert_close(wq.from_qasm(text, observable="X0")([]), [1.0])
+    assert_close(wq.from_qasm(text + "id q;", observable="X0")([]), [0.0])
+
+
+def test_an_angle_wraps_as_its_type_says():
+    assert_close(wq.from_qasm("qubit q; angle a = -pi; ry(a / 2) q;", observable="X0")([]), [1.0])
+
+
+def test_a_memory_budget_raises_the_limit_on_unrolling():
+    text = "qubit[500000] q; x q[0];"
+    with pytest.raises(wq.TooCostlyError, match="unrolls"):
+        wq.from_qasm(text)
+    assert wq.from_qasm(text, budget=wq.Budget(memory=1e9)).num_qubits == 500_000
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_export(seed):
     case = random_case(seed, most_qubits=4)
-    theta, x = np.array([0.3, -0.8, 1.1]), np.array([0.5, -0.2])
+    theta = np.array([0.3, -0.8, 1.1])
+    x = np.array([0.5, -0.2])
     state = Statevector(case.twin(theta, x).states[0].T.ravel())
     assert state.equiv(qasm2.loads(case.circuit().to_qasm(theta, x, version=2)), rtol=0, atol=1e-10)
     assert state.equiv(qasm3.loads(case.circuit().to_qasm(theta, x)), rtol=0, atol=1e-10)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit, transpile
+from qiskit import QiskitError, QuantumCircuit, transpile
 from qiskit.circuit import Gate, Parameter, ParameterVector, library
+from qiskit.primitives import BackendEstimatorV2, StatevectorEstimator
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import (
     DensityMatrix,
     Kraus,
@@ -14,9 +16,14 @@ from qiskit.quantum_info import (
     random_unitary,
 )
 from qiskit.transpiler import CouplingMap
+from qiskit_aer import AerSimulator, noise, primitives
+from qiskit_machine_learning.circuit.library import raw_feature_vector
+from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+from qiskit_machine_learning.primitives import QMLSampler
 from reference import assert_close, differentiate, random_case
 
 import wideqnn as wq
+from wideqnn._circuit.gates import GATES
 
 OBSERVABLE = SparsePauliOp.from_list([("IXZY", 0.7), ("ZIII", -1.2), ("IIZX", 0.4), ("IIII", 0.3)])
 
@@ -30,7 +37,8 @@ def check(net, circuit, inputs, weights, observable, state=Statevector):
         return np.array([state(each).expectation_value(observable).real for each in bound])
 
     rng = np.random.default_rng(0)
-    theta, X = rng.uniform(-1, 1, len(weights)), rng.uniform(-1, 1, (1, len(inputs)))
+    theta = rng.uniform(-1, 1, len(weights))
+    X = rng.uniform(-1, 1, (1, len(inputs)))
     values, jacobian = net.value_and_jacobian(theta, X)
     assert_close(values, source(theta, X))
     assert_close(jacobian, differentiate(source, theta, X))
@@ -77,10 +85,8 @@ def test_templates(name, wrapped):
 
 
 def test_a_transpiled_circuit_with_a_layout():
-    features, ansatz = (
-        library.zz_feature_map(4, reps=1),
-        library.real_amplitudes(4, reps=1, entanglement="full"),
-    )
+    features = library.zz_feature_map(4, reps=1)
+    ansatz = library.real_amplitudes(4, reps=1, entanglement="full")
     circuit = features.compose(ansatz)
     physical = transpile(
         circuit,
@@ -105,7 +111,8 @@ def test_a_transpiled_circuit_with_a_layout():
 
 
 def test_loose_names_bind_in_the_order_given_and_inputs_may_sort_last():
-    weights, inputs = [Parameter(f"w{k}") for k in range(12)], [Parameter("z b"), Parameter("z a")]
+    weights = [Parameter(f"w{k}") for k in range(12)]
+    inputs = [Parameter("z b"), Parameter("z a")]
     circuit = QuantumCircuit(4)
     for k, weight in enumerate(weights):
         circuit.ry((k + 1) / 4 * weight + inputs[k % 2].sin() * weights[0] ** 2, k % 4)
@@ -118,7 +125,8 @@ def test_loose_names_bind_in_the_order_given_and_inputs_may_sort_last():
 
 def test_unusual_instructions():
     w = ParameterVector("w", 3)
-    circuit, impostor = QuantumCircuit(4), QuantumCircuit(1, name="rx")
+    circuit = QuantumCircuit(4)
+    impostor = QuantumCircuit(1, name="rx")
     impostor.ry(w[2], 0)
     circuit.initialize(random_statevector(8, seed=0).data, [2, 0, 3])
     circuit.reset(1)
@@ -152,10 +160,8 @@ def test_channels_and_a_later_reset():
 
 def test_a_list_of_observables():
     circuit = library.real_amplitudes(4, reps=1)
-    net, theta = (
-        wq.from_qiskit(circuit, observable=[OBSERVABLE, wq.Projector("10", [0, 3])]),
-        np.arange(8.0),
-    )
+    net = wq.from_qiskit(circuit, observable=[OBSERVABLE, wq.Projector("10", [0, 3])])
+    theta = np.arange(8.0)
     state = Statevector(circuit.assign_parameters(theta))
     assert_close(
         net(theta), [[state.expectation_value(OBSERVABLE).real, state.probabilities([0, 3])[1]]]
@@ -171,6 +177,22 @@ def test_a_full_cx_block_costs_no_more_than_a_ladder():
     assert_close(full(full.init(0)), ladder(full.init(0)))
 
 
+class Undefined(Gate):
+    def _define(self):
+        raise QiskitError("Bind it first.")
+
+
+class Approximate(Gate):
+    """Its definition is not its matrix."""
+
+    def __array__(self, dtype=None, copy=None):
+        return library.RXGate(0.3).to_matrix()
+
+    def _define(self):
+        self.definition = QuantumCircuit(1)
+        self.definition.rx(0.3001, 0)
+
+
 def refused(change, **options):
     circuit = QuantumCircuit(2, 1)
     circuit.ry(Parameter("a"), 0)
@@ -178,25 +200,23 @@ def refused(change, **options):
     return lambda: wq.from_qiskit(circuit, **options)
 
 
-def conditional(circuit):
-    with circuit.if_test((0, 1)):
+def endless(circuit):
+    with circuit.while_loop((0, 1)):
         circuit.x(1)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (refused(lambda c: (c.measure(0, 0), c.h(0))), "mid-circuit measure before h"),
-        (refused(conditional), "if_else"),
-        (refused(lambda c: c.append(Gate("mystery", 1, []), [0])), "mystery"),
+        (refused(endless), "while_loop"),
+        (refused(lambda c: c.append(Gate("measure", 1, []), [0])), "measure has neither"),
         (
-            refused(
-                lambda c: c.append(
-                    library.PauliEvolutionGate(SparsePauliOp(["XI", "ZZ"]), 0.9), [0, 1]
-                )
-            ),
-            "differs.*PauliEvolution",
+            refused(lambda c: c.append(Undefined("odd", 1, [Parameter("b")]), [0])),
+            "odd has no definition",
         ),
+        (refused(lambda c: c.append(Approximate("rough", 1, []), [0])), "differs.*rough"),
+        (refused(lambda c: c.rx((c.parameters[0] - 1e9).arcsin(), 0)), "cannot be checked"),
+        (refused(lambda c: c.append(Gate("mystery", 1, []), [0])), "mystery"),
         (refused(lambda c: None, inputs="x"), "no parameter 'x'"),
         (refused(lambda c: None, inputs="a", weights="a"), "both"),
         (refused(lambda c: None, weights=[]), "a is neither"),
@@ -210,7 +230,7 @@ def test_refusals_name_the_cause(call, message):
 
 @pytest.mark.parametrize("qubits", [3, 60])
 def test_the_self_check_catches_a_wrong_gate(qubits, monkeypatch):
-    monkeypatch.setattr(wq.Circuit, "rz", wq.Circuit.rx)
+    monkeypatch.setitem(GATES, "rz", GATES["rx"])
     with pytest.raises(wq.UnsupportedError, match=r"differs from its source.* rz"):
         wq.from_qiskit(library.efficient_su2(qubits))
 
@@ -218,7 +238,8 @@ def test_the_self_check_catches_a_wrong_gate(qubits, monkeypatch):
 @pytest.mark.parametrize("seed", range(25))
 def test_export_bound_and_free(seed):
     case = random_case(seed, noisy=seed % 3 == 0, most_qubits=4)
-    theta, x = np.array([0.3, -0.8, 1.1]), np.array([0.5, -0.2])
+    theta = np.array([0.3, -0.8, 1.1])
+    x = np.array([0.5, -0.2])
     states = case.twin(theta, x).states
     vectors = states.transpose(0, *range(case.qubits, 0, -1)).reshape(len(states), -1)
     free = case.circuit().to_qiskit()
@@ -241,3 +262,130 @@ def test_trained_weights_go_back_in_order():
     assert Statevector(net.circuit.to_qiskit().assign_parameters(theta)).equiv(
         circuit.assign_parameters(theta)
     )
+
+
+@pytest.mark.parametrize("qubits", [4, 14])
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_an_evolution_is_exact_at_any_width(qubits):
+    circuit = QuantumCircuit(qubits)
+    time = Parameter("t")
+    circuit.ry(0.3, range(qubits))
+    circuit.append(library.PauliEvolutionGate(SparsePauliOp(["ZZ", "IX", "XI"]), time), [0, 1])
+    observable = SparsePauliOp.from_sparse_list([("Z", [0], 1)], qubits)
+    check(wq.from_qiskit(circuit, observable=observable), circuit, [], [time], observable)
+
+
+def test_a_wide_evolution_needs_terms_that_commute():
+    circuit = QuantumCircuit(12)
+    chain = [("ZZ", [qubit, qubit + 1], 1.0) for qubit in range(11)]
+    circuit.h(range(12))
+    circuit.append(
+        library.PauliEvolutionGate(SparsePauliOp.from_sparse_list(chain, 12), 0.3), range(12)
+    )
+    assert_close(wq.from_qiskit(circuit, observable="X5")([]), [np.cos(0.6) ** 2])
+    field = [("X", [qubit], 1.0) for qubit in range(12)]
+    circuit.append(
+        library.PauliEvolutionGate(SparsePauliOp.from_sparse_list(chain + field, 12)), range(12)
+    )
+    with pytest.raises(wq.UnsupportedError, match="Trotter"):
+        wq.from_qiskit(circuit)
+
+
+@pytest.mark.parametrize("name", ["measure", "barrier", "reset", "delay", "global_phase"])
+def test_a_name_does_not_make_an_instruction(name):
+    block = QuantumCircuit(1, name=name)
+    block.ry(0.7, 0)
+    circuit = QuantumCircuit(12)
+    circuit.append(block.to_gate(), [0])
+    circuit.append(block.to_instruction(), [0])
+    assert_close(wq.from_qiskit(circuit, observable="Z0")([]), [np.cos(1.4)])
+
+
+def test_odd_names_and_full_precision_in_angles():
+    names = [Parameter(name) for name in ("lambda", "a + b", "pi", "I", "β[2]")]
+    circuit = QuantumCircuit(4)
+    for qubit, name in enumerate(names):
+        circuit.ry(0.1234567890123456 * name * names[0] + (name / 3).exp(), qubit % 4)
+    check(wq.from_qiskit(circuit, [], names, OBSERVABLE), circuit, [], names, OBSERVABLE)
+
+
+def test_pooling_by_measurement_needs_no_further_qubit():
+    w = ParameterVector("w", 3)
+    circuit = QuantumCircuit(4, 1)
+    circuit.ry(w[0], range(4))
+    circuit.rxx(w[1], 0, 3)
+    deferred = circuit.copy()
+    deferred.cry(w[2], 3, 0)
+    circuit.measure(3, 0)
+    with circuit.if_test((0, 1)):
+        circuit.ry(w[2], 0)
+    net = wq.from_qiskit(circuit, observable=OBSERVABLE)
+    assert net.num_qubits == 4
+    check(net, deferred, [], w, OBSERVABLE)
+    assert_close(wq.from_qiskit(circuit, observable="X3")([0.4, 0.5, 0.6]), [0.0])
+
+
+def test_raw_feature_vector():
+    features = raw_feature_vector(8)
+    ansatz = library.real_amplitudes(4, reps=1)
+    circuit = ansatz.compose(features, [2, 0, 1], front=True)
+    net = wq.from_qiskit(circuit, "x", observable=OBSERVABLE)
+    check(net, circuit, features.parameters, ansatz.parameters, OBSERVABLE)
+
+
+def qnn_circuit(measured=()):
+    features = library.zz_feature_map(3, reps=1)
+    ansatz = library.real_amplitudes(3, reps=1)
+    circuit = QuantumCircuit(3, len(measured)) if measured else QuantumCircuit(3)
+    circuit.compose(features.compose(ansatz), inplace=True)
+    for bit, qubit in enumerate(measured):
+        circuit.measure(qubit, bit)
+    return {
+        "circuit": circuit,
+        "input_params": features.parameters,
+        "weight_params": ansatz.parameters[::-1],
+    }
+
+
+EXACT = {"estimator": StatevectorEstimator(), "default_precision": 0}
+QNNS = {
+    "estimator": lambda: EstimatorQNN(**qnn_circuit(), **EXACT),
+    "observables": lambda: EstimatorQNN(
+        **qnn_circuit(), observables=[SparsePauliOp("IXZ"), SparsePauliOp("ZII", 2)], **EXACT
+    ),
+    "sampler": lambda: SamplerQNN(**qnn_circuit(), sampler=QMLSampler()),
+    "parity": lambda: SamplerQNN(
+        **qnn_circuit(),
+        interpret=lambda key: key.bit_count() % 2,
+        output_shape=2,
+        sampler=QMLSampler(),
+    ),
+    "pairs": lambda: SamplerQNN(
+        **qnn_circuit([2, 0]),
+        interpret=lambda key: (key % 2, key),
+        output_shape=(2, 4),
+        sampler=QMLSampler(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", QNNS)
+def test_a_neural_network_as_it_stands(name):
+    qnn = QNNS[name]()
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-3, 3, 6)
+    X = rng.uniform(-3, 3, (2, 3))
+    assert_close(wq.from_qiskit(qnn)(theta, X), [qnn.forward(x, theta).ravel() for x in X])
+
+
+def test_noise_in_a_primitive_is_not_dropped():
+    wq.from_qiskit(EstimatorQNN(**qnn_circuit(), estimator=primitives.EstimatorV2()))
+    model = noise.NoiseModel()
+    model.add_all_qubit_quantum_error(noise.depolarizing_error(0.1, 2), "cx")
+    for estimator in (
+        primitives.EstimatorV2(options={"backend_options": {"noise_model": model}}),
+        primitives.EstimatorV2.from_backend(AerSimulator(noise_model=model)),
+        BackendEstimatorV2(backend=GenericBackendV2(3, seed=0)),
+    ):
+        with pytest.raises(wq.UnsupportedError, match="may add noise"):
+            wq.from_qiskit(EstimatorQNN(**qnn_circuit(), estimator=estimator))

@@ -14,12 +14,15 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from wideqnn._arrays import Ints
+from wideqnn._budget import Budget
 from wideqnn._checks import whole_number
-from wideqnn._circuit.arguments import MAX_SIZE, qubit_array
-from wideqnn._circuit.circuit import Circuit, freeze, thaw
+from wideqnn._circuit.arguments import MAX_SIZE, circuit_size, qubit_array
+from wideqnn._circuit.circuit import Circuit, mark_periodic
 from wideqnn._errors import InputError
 
 __all__ = ["abedi", "brickwork", "lattice", "on_graph", "thesis"]
+
+_BYTES_PER_WEIGHT = 250  # at the peak of building, with the gates that come with a weight
 
 
 @runtime_checkable
@@ -195,7 +198,9 @@ def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
     qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
     angles = 2 * qubits * layers
     each = np.arange(qubits)
-    circuit = Circuit(qubits, count, angles + (inputs is not None) * qubits * (count + 1))
+    num_weights = angles + (inputs is not None) * qubits * (count + 1)
+    _check_weights(num_weights)
+    circuit = Circuit(qubits, count, num_weights)
     weights = circuit.weights
     u = circuit.inputs
     if inputs is not None:
@@ -209,11 +214,16 @@ def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
 
 
 def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:
-    return (
-        whole_number(qubits, "qubits", 1),
-        whole_number(layers, "layers", 1),
-        whole_number(inputs, "inputs"),
-    )
+    qubits = circuit_size(qubits, "qubits", 1)
+    layers = whole_number(layers, "layers", 1)
+    inputs = circuit_size(inputs, "inputs")
+    _check_weights(qubits * layers + inputs)
+    return qubits, layers, inputs
+
+
+def _check_weights(count: int) -> None:
+    circuit_size(count, "The number of weights and inputs")
+    Budget().check_memory(count * _BYTES_PER_WEIGHT, "The circuit", "Use fewer qubits or layers")
 
 
 def seamless_builder(name: str, layers: int, inputs: int) -> "partial[Circuit]":
@@ -227,7 +237,8 @@ def seamless_builder(name: str, layers: int, inputs: int) -> "partial[Circuit]":
 
 
 def _periodic(circuit: Circuit, name: str, layers: int, inputs: int) -> Circuit:
-    return thaw(freeze(circuit)._replace(seamless=seamless_builder(name, layers, inputs)))
+    mark_periodic(circuit, seamless_builder(name, layers, inputs))
+    return circuit
 
 
 def _seamless_size(layers: int, inputs: int) -> int:

@@ -27,6 +27,7 @@ MOST_CONTROLS = 12  # each one doubles the number of rotations
 _NEGLIGIBLE_ANGLE = 1e-15
 # The gates whose controlled form is a standard gate too, with the same angles.
 _CONTROLLED = {name: "c" + name for name in "x y z h s sdg sx rx ry rz p u1 u3 swap cx cz".split()}
+_SELF_INVERSE = frozenset("id x y z h cx cy cz ch swap ccx ccz cswap".split())
 
 
 class Applied(NamedTuple):
@@ -63,12 +64,14 @@ def rotation(angle: Any, paulis: str, qubits: Sequence[int]) -> Block:
 
 
 def inverted(block: Block) -> Block:
-    return [
-        turn
-        for applied in reversed(block)
-        for angle, paulis in reversed(_rotations_of(applied))
-        for turn in rotation(-angle, paulis, applied.qubits)
-    ]
+    result = []
+    for applied in reversed(block):
+        if applied.gate.name in _SELF_INVERSE:
+            result.append(applied)
+            continue
+        for angle, paulis in reversed(_rotations_of(applied)):
+            result += rotation(-angle, paulis, applied.qubits)
+    return result
 
 
 def controlled(block: Block, controls: Sequence[int], values: Sequence[bool]) -> Block:

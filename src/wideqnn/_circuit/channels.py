@@ -27,11 +27,31 @@ def read_kraus(operators: ArrayLike) -> Floats:
         raise InputError(
             "A channel takes a list of fixed Kraus operators, 2 × 2 on one qubit or 4 × 4 on two."
         )
+    return checked_transfer(kraus)
+
+
+def checked_transfer(kraus: Array) -> Floats:
+    _check_trace(kraus)
     transfer = transfer_of_kraus(kraus)
-    if not np.allclose(transfer[0], np.eye(len(transfer))[0], rtol=0, atol=1e-9):
-        raise InputError("The Kraus operators do not preserve the trace: Σ K†K is not I.")
     transfer[0] = np.eye(len(transfer))[0]
     return transfer
+
+
+def dilation(kraus: Array) -> Array:
+    """A unitary that is the channel where its further, higher qubits start in |0…0⟩."""
+    from scipy.linalg import null_space
+
+    _check_trace(kraus)
+    size = kraus.shape[-1]
+    isometry = np.zeros((size << (len(kraus) - 1).bit_length(), size), complex)
+    isometry[: len(kraus) * size] = kraus.reshape(-1, size)
+    return np.hstack([isometry, null_space(isometry.conj().T)])
+
+
+def _check_trace(kraus: Array) -> None:
+    total = (kraus.conj().mT @ kraus).sum(axis=0)
+    if not np.allclose(total, np.eye(len(total)), rtol=0, atol=1e-9):
+        raise InputError("The Kraus operators do not preserve the trace: Σ K†K is not I.")
 
 
 def channel_block(transfer: Floats, qubits: Sequence[int]) -> Block:

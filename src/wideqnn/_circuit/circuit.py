@@ -441,13 +441,6 @@ class Circuit(GateMethods):
         """
         return export_qasm(freeze(self), weights, inputs, version)
 
-    def _emptied(self, num_qubits: int) -> "Circuit":
-        circuit = thaw(freeze(self)._replace(num_qubits=num_qubits))
-        circuit._graph = self._graph
-        circuit.inputs = self.inputs
-        circuit.weights = self.weights
-        return circuit
-
     @classmethod
     def _from(cls, frozen: FrozenCircuit) -> "Circuit":
         circuit = cls(
@@ -548,6 +541,11 @@ def freeze(circuit: Circuit) -> FrozenCircuit:
 def thaw(frozen: FrozenCircuit) -> Circuit:
     """A circuit that equals a frozen one, and to which gates can be added."""
     return Circuit._from(frozen)  # noqa: SLF001
+
+
+def mark_periodic(circuit: Circuit, seamless: Callable[[], Circuit]) -> None:
+    """Note what builds a ring of the circuit's whole periods. A further gate undoes this."""
+    circuit._seamless = seamless  # noqa: SLF001
 
 
 def assembled(symbols: Circuit, num_qubits: int, block: Block) -> Circuit:

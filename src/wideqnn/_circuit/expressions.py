@@ -147,9 +147,9 @@ class Graph:
         self.num_leaves = num_weights + num_inputs
         self._records = bytearray()
 
-    def nodes(self) -> Array:
-        """The derived nodes; row i is node `num_leaves + i`."""
-        return np.frombuffer(bytes(self._records), NODE)
+    def nodes(self, first: int = 0) -> Array:
+        """The derived nodes; row i is node `num_leaves + first + i`."""
+        return np.frombuffer(bytes(self._records[first * NODE.itemsize :]), NODE)
 
     def leaves_below(self, terms: Array) -> Ints:
         """The weights and inputs that the terms depend on."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Projector:
                 f"not {qubits!r:.80}."
             )
         object.__setattr__(self, "qubits", tuple(map(int, qubits)))
+
+
+_OneObservable: TypeAlias = "str | Mapping[str, float] | Projector | TermSum | None"
+Observable: TypeAlias = "_OneObservable | Sequence[_OneObservable]"
 
 
 class Term(NamedTuple):

@@ -71,19 +71,23 @@ def state_rotations(graph: Graph, terms: Array, qubits: Sequence[int]) -> Block:
         sin = np.sin(tilt / 2)
         parts = [on_bit(np.array([[cos, -sin], [sin, cos]]), part, bit) for part in parts]
         ending += standard("ry", -tilt, qubit)
-    lengths: Any = parts[0]
-    if not is_real:
-        lengths = np.hypot(parts[0], parts[1])
-        ending = diagonal(np.arctan2(parts[1], parts[0]), qubits) + ending
+    if is_real:
+        return rotations_to(parts[0], qubits) + ending
+    phases = diagonal(np.arctan2(parts[1], parts[0]), qubits)
+    return rotations_to(np.hypot(parts[0], parts[1]), qubits) + phases + ending
+
+
+def rotations_to(amplitudes: Any, qubits: Sequence[int]) -> Block:
+    """Multiplexed Y rotations that take |0…0⟩ to the direction of a real vector of expressions."""
     block: Block = []
     for bit, qubit in enumerate(qubits):
-        pairs = lengths.reshape(-1, 2)
-        lengths = np.hypot(pairs[:, 0], pairs[:, 1])
-        if len(lengths) == 1:
-            pairs = pairs / lengths  # this refuses the zero vector, which arctan2 would take
+        pairs = amplitudes.reshape(-1, 2)
+        amplitudes = np.hypot(pairs[:, 0], pairs[:, 1])
+        if len(amplitudes) == 1:
+            pairs = pairs / amplitudes  # this refuses the zero vector, which arctan2 would take
         angles = 2 * np.arctan2(pairs[:, 1], pairs[:, 0])
         block = multiplexed("Y", angles, qubits[bit + 1 :], [qubit]) + block
-    return block + ending
+    return block
 
 
 def _check_always_unit(graph: Graph, terms: Array) -> None:

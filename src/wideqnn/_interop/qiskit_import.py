@@ -1,97 +1,176 @@
 """Networks from Qiskit circuits."""
 
-import ast
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._circuit.gates import GATES
-from wideqnn._circuit.observables import Term, TermSum, terms_of
-from wideqnn._circuit.synthesis import MAX_QUBITS
+from wideqnn._circuit.expressions import Graph, unpack
+from wideqnn._circuit.observables import Observable, Term
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
-from wideqnn._interop.verify import Source, trial_values, verify
+from wideqnn._interop.deferral import Deferral
+from wideqnn._interop.options import NetworkOptions
+from wideqnn._interop.qiskit import neural_networks
+from wideqnn._interop.qiskit.angles import Angles
+from wideqnn._interop.qiskit.circuits import CircuitReader
+from wideqnn._interop.qiskit.gates import Claim
+from wideqnn._interop.qiskit.observables import read_observable
+from wideqnn._interop.verify import Check, is_small, terms_in, trial_points
 from wideqnn._models.network import Network
 
-_IGNORED = ("barrier", "delay", "global_phase")
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Pow: operator.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-}
-_FUNCTIONS = {"asin": "arcsin", "acos": "arccos", "atan": "arctan"} | {
-    name: name for name in ("sin", "cos", "tan", "exp", "log", "abs", "sign", "conj")
-}
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+    from qiskit.circuit import Parameter
+    from qiskit.quantum_info import SparseObservable, SparsePauliOp
+    from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+
+Parameters: TypeAlias = "str | Parameter | Iterable[Parameters]"
+_PROBES = 24
 
 
 def from_qiskit(
-    circuit: Any, inputs: Any = (), weights: Any = None, observable: Any = None, **options: Any
+    circuit: "QuantumCircuit | EstimatorQNN | SamplerQNN",
+    inputs: "Parameters | None" = (),
+    weights: "Parameters | None" = None,
+    observable: "Observable | SparsePauliOp | SparseObservable | Sequence[SparsePauliOp]" = None,
+    **options: Unpack[NetworkOptions],
 ) -> Network:
-    """A network that gives the expectation values of a Qiskit `QuantumCircuit`.
+    """Import a Qiskit circuit or neural network, and check the import against it.
 
-    `inputs` and `weights` are parameters, vectors of them, or their names. Columns of X and
-    entries of theta follow the order given; `weights` defaults to the remaining parameters, in
-    `circuit.parameters` order. `observable` is as in `Network`, or a `SparsePauliOp`, or a list.
+    Parameters
+    ----------
+    circuit : qiskit.QuantumCircuit, EstimatorQNN or SamplerQNN
+        The source. A neural network brings its own inputs, weights and outputs.
+    inputs : Parameter, ParameterVector, str or a list of these, optional
+        The parameters that are features, or their names. The columns of X follow this order.
+    weights : Parameter, ParameterVector, str or a list of these, optional
+        Likewise for theta. By default they are the rest, in the order of `circuit.parameters`.
+    observable : SparsePauliOp, SparseObservable, an observable of `Network` or a list, optional
+        By default the sum of Z. On a transpiled circuit it refers to the qubits before
+        transpiling, unless it is one of Qiskit's operators and as wide as the circuit.
+    **options
+        Options of `Network`, such as `init` and `budget`.
 
-    On a transpiled circuit, observables refer to the qubits before transpiling. The exception is a
-    `SparsePauliOp` as wide as the circuit, which is taken as it is, as Qiskit's estimators take it.
-    Other options, such as `init`, go to `Network`.
+    Returns
+    -------
+    Network
+        It gives the expectation values, or what the neural network's `forward` gives.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> from qiskit.circuit.library import real_amplitudes, z_feature_map
+    >>> circuit = z_feature_map(3).compose(real_amplitudes(3, reps=1))
+    >>> net = wq.from_qiskit(circuit, inputs="x", observable="Z0")
+    >>> net.num_inputs, net.num_weights
+    (3, 6)
     """
     qiskit = require("qiskit")
-    if not isinstance(circuit, qiskit.QuantumCircuit):
-        raise InputError(f"from_qiskit needs a QuantumCircuit, not {circuit!r:.80}.")
+    qnn = circuit
+    kind = neural_networks.kind_of_network(qnn)
+    if kind is not None:
+        if inputs not in ((), None) or weights is not None or observable is not None:
+            raise InputError(
+                f"An {kind} has its own inputs, weights and outputs. To choose others, import its "
+                ".circuit."
+            )
+        is_sampler = kind == "SamplerQNN"
+        neural_networks.check_noiseless(qnn.sampler if is_sampler else qnn.estimator)
+        circuit = neural_networks.sampled_circuit(qnn) if is_sampler else qnn.circuit
+        inputs = qnn.input_params
+        weights = qnn.weight_params
+        observable = None if is_sampler else list(qnn.observables)
+    elif not isinstance(circuit, qiskit.QuantumCircuit) or not circuit.num_qubits:
+        raise InputError(
+            f"from_qiskit needs a QuantumCircuit with qubits, an EstimatorQNN or a SamplerQNN, not "
+            f"{circuit!r:.80}."
+        )
     input_names, weight_names = _bind(circuit, inputs, weights)
-    instructions = _quantum_instructions(circuit)
+    symbols = Circuit(1, input_names, weight_names)
+    graph, _ = unpack(symbols.weights)
+    names = [*weight_names, *input_names]
+    angles = Angles(dict(zip(names, [*symbols.weights, *symbols.inputs], strict=True)))
+    program = Deferral(circuit.num_qubits)
+    reader = CircuitReader(qiskit, graph, angles, program)
+    reader.read(circuit, range(circuit.num_qubits), circuit.clbits)
+    if kind == "SamplerQNN":
+        outputs: Any = neural_networks.sampled_outputs(qnn, circuit, reader.value_of_bit, program)
+    else:
+        outputs = program.closed_for(read_observable(observable, circuit))
+    imported = program.circuit(symbols)
 
-    def translate(indices: Iterable[int], qubits: Sequence[int]) -> Circuit:
-        translator, wire_of = _Translator(len(qubits), input_names, weight_names), _places(qubits)
-        for instruction, own in map(instructions.__getitem__, indices):
-            translator.add(instruction, [wire_of[qubit] for qubit in own])
-        return translator.circuit
-
-    def simulate(
-        indices: Sequence[int], qubits: Sequence[int], terms: list[Term], theta: Floats, x: Floats
-    ) -> float:
-        window, wire_of = qiskit.QuantumCircuit(len(qubits)), _places(qubits)
-        for instruction, own in map(instructions.__getitem__, indices):
-            window.append(instruction.operation, [wire_of[qubit] for qubit in own])
-        values = dict(zip([*weight_names, *input_names], [*theta, *x], strict=True))
-        window.assign_parameters(
-            [values[parameter.name] for parameter in window.parameters], inplace=True
-        )
-        info, listed = (
-            qiskit.quantum_info,
-            [(term.letters, term.qubits, term.coefficient) for term in terms],
-        )
-        state = (info.DensityMatrix if noisy else info.Statevector)(window)
-        return float(
-            state.expectation_value(info.SparsePauliOp.from_sparse_list(listed, len(qubits))).real
-        )
-
-    whole = translate(range(len(instructions)), range(circuit.num_qubits))
-    network = Network(whole, _observables(observable, circuit), **options)
-    noisy = any(gate.is_channel for gate in whole._definitions)
-    names, qubits = (
-        [instruction.name for instruction, _ in instructions],
-        [own for _, own in instructions],
-    )
-    verify(
-        Source(names, qubits, noisy, translate, simulate),
-        *trial_values(len(weight_names), len(input_names)),
-    )
-    return network
+    points = trial_points(graph, terms_in([ours for _, ours in angles.translated], graph))
+    trials = [dict(zip(names, point.tolist(), strict=True)) for point in points]
+    check = _checked_parts(qiskit, graph, points, trials, angles, reader.gates.claims)
+    is_static = not reader.is_dynamic and program.num_qubits == circuit.num_qubits
+    if is_static and is_small(circuit.num_qubits, program.block):
+        is_noisy = any(applied.gate.is_channel for applied in program.block)
+        _check_whole(qiskit, check, imported, _bound(circuit, trials[0]), is_noisy)
+    return Network(imported, outputs, **options)
 
 
-def _places(items: Iterable[Any]) -> dict[Any, int]:
-    return {item: place for place, item in enumerate(items)}
+def _checked_parts(
+    qiskit: Any,
+    graph: Graph,
+    points: list[Floats],
+    trials: list[dict[str, float]],
+    angles: Angles,
+    claims: list[Claim],
+) -> Check:
+    check = Check(graph, points)
+    for theirs, ours in angles.translated:
+        numbers = [
+            complex(theirs.bind_all({item: trial[item.name] for item in theirs.parameters}))
+            for trial in trials
+        ]
+        real = [number.real if abs(number.imag) < 1e-12 else np.nan for number in numbers]
+        check.angle(theirs, ours, real)
+    check.finish()
+    for operation, block, qubits, with_phase in claims:
+        alone = qiskit.QuantumCircuit(len(qubits))
+        alone.append(operation, alone.qubits)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                matrices = [qiskit.quantum_info.Operator(_bound(alone, t)).data for t in trials]
+        except Exception as error:
+            raise UnsupportedError(
+                f"The import cannot be checked, because Qiskit gives no matrix for {operation.name} "
+                f"({error!s:.120}). Write it with standard gates."
+            ) from error
+        check.unitary(operation.name, block, qubits, matrices, with_phase=with_phase)
+    return check
+
+
+def _check_whole(qiskit: Any, check: Check, imported: Circuit, bound: Any, is_noisy: bool) -> None:
+    """Compare the two states on random products of Paulis."""
+    info = qiskit.quantum_info
+    unmeasured = bound.copy_empty_like()
+    for instruction in bound.data:
+        if not isinstance(instruction.operation, qiskit.circuit.Measure):
+            unmeasured.append(instruction)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            state = (info.DensityMatrix if is_noisy else info.Statevector)(unmeasured)
+    except qiskit.QiskitError:
+        return  # Qiskit cannot simulate some instruction, such as one that saves a state
+    rng = np.random.default_rng(0)
+    supports = [[qubit] for qubit in range(bound.num_qubits) for _ in range(3)]
+    supports += [
+        rng.permutation(bound.num_qubits)[:size].tolist() for size in rng.integers(2, 11, _PROBES)
+    ]
+    terms = [
+        Term(1.0, "".join(rng.choice(list("XYZ"), len(qubits))), qubits) for qubits in supports
+    ]
+    expected = [state.expectation_value(info.Pauli(t.letters[::-1]), t.qubits).real for t in terms]
+    check.whole(imported, [[term] for term in terms], np.array(expected))
+
+
+def _bound(circuit: Any, trial: dict[str, float]) -> Any:
+    return circuit.assign_parameters([trial[parameter.name] for parameter in circuit.parameters])
 
 
 def _bind(circuit: Any, inputs: Any, weights: Any) -> tuple[list[str], list[str]]:
@@ -131,165 +210,3 @@ def _bind(circuit: Any, inputs: Any, weights: Any) -> tuple[list[str], list[str]
             f"The parameter {min(unbound)} is neither an input nor a weight. List it or assign it."
         )
     return input_names, weight_names
-
-
-def _quantum_instructions(circuit: Any) -> list[tuple[Any, list[int]]]:
-    """Each instruction with its qubits, without barriers and final measurements."""
-    index_of, measured, instructions = _places(circuit.qubits), set(), []
-    for instruction in circuit.data:
-        qubits = [index_of[qubit] for qubit in instruction.qubits]
-        if instruction.name == "measure":
-            measured.update(qubits)
-        elif instruction.is_control_flow() or instruction.clbits:
-            raise UnsupportedError(
-                f"The instruction {instruction.name} uses classical bits or control flow, which "
-                "is not supported."
-            )
-        elif instruction.name not in _IGNORED:
-            if again := measured.intersection(qubits):
-                raise UnsupportedError(
-                    f"Qubit {min(again)} has a mid-circuit measure before {instruction.name}. "
-                    "Only final measurements are supported."
-                )
-            instructions.append((instruction, qubits))
-    return instructions
-
-
-class _Translator:
-    def __init__(self, qubits: int, input_names: list[str], weight_names: list[str]) -> None:
-        self.circuit = Circuit(qubits, input_names, weight_names)
-        self._symbols = {
-            name: (self.circuit.inputs, index) for index, name in enumerate(input_names)
-        }
-        self._symbols |= {
-            name: (self.circuit.weights, index) for index, name in enumerate(weight_names)
-        }
-        self._used: set[int] = set()
-        self._placeholders: list[Any] = []
-        self._angles: dict[tuple[str, ...], Any] = {}
-
-    def add(self, instruction: Any, qubits: list[int]) -> None:
-        name, fresh = instruction.name, self._used.isdisjoint(qubits)
-        if name in _IGNORED or (name == "reset" and fresh):
-            return
-        if instruction.is_standard_gate() and name in GATES:
-            getattr(self.circuit, name)(*map(self._angle, instruction.params), *qubits)
-        else:
-            self._add_other(instruction.operation, qubits, fresh)
-        self._used.update(qubits)
-
-    def _add_other(self, operation: Any, qubits: list[int], fresh: bool) -> None:
-        from qiskit import QuantumCircuit, quantum_info
-        from qiskit.circuit import library
-
-        name = operation.name
-        if name == "reset":
-            self.circuit.amplitude_damp(1.0, qubits[0])
-        elif name == "kraus" and len(qubits) == 1:
-            self.circuit.kraus(operation.params, qubits[0])
-        elif isinstance(operation, library.UnitaryGate) and len(qubits) <= MAX_QUBITS:
-            self.circuit.unitary(operation.to_matrix(), qubits)
-        elif (
-            isinstance(operation, library.StatePreparation | library.Initialize)
-            and fresh
-            and len(operation.params) == 2 ** len(qubits)
-            and not name.endswith("_dg")
-        ):
-            self.circuit.prepare_state(np.array(operation.params, complex), qubits)
-        elif isinstance(definition := getattr(operation, "definition", None), QuantumCircuit):
-            for instruction, own in _quantum_instructions(definition):
-                self.add(instruction, [qubits[qubit] for qubit in own])
-        else:
-            try:
-                matrix = (
-                    quantum_info.Operator(operation).data if len(qubits) <= MAX_QUBITS else None
-                )
-            except Exception:  # Qiskit raises several kinds for "it has no matrix"
-                matrix = None
-            if matrix is None:
-                raise UnsupportedError(
-                    f"The instruction {name} has no definition or fixed matrix. Transpile it to "
-                    "standard gates first."
-                )
-            self.circuit.unitary(matrix, qubits)
-
-    def _angle(self, value: Any) -> Any:
-        parameters = list(getattr(value, "parameters", ()))
-        if not parameters:
-            return float(value)
-        from qiskit.circuit import Parameter
-
-        if isinstance(value, Parameter):
-            return self._symbol(value.name)
-        # Qiskit prints expressions at full precision. Plain names make the text safe to parse.
-        self._placeholders += [
-            Parameter(f"_wq{k}") for k in range(len(self._placeholders), len(parameters))
-        ]
-        parameters.sort(key=lambda parameter: parameter.name)
-        text = str(value.subs(dict(zip(parameters, self._placeholders, strict=False))))
-        key = (text, *(parameter.name for parameter in parameters))
-        if key not in self._angles:
-            try:
-                self._angles[key] = _evaluate(
-                    ast.parse(text, mode="eval").body, list(map(self._symbol, key[1:]))
-                )
-            except (SyntaxError, ValueError, KeyError, AttributeError, RecursionError):
-                raise UnsupportedError(
-                    f"Cannot import the angle {str(value)[:80]}: it is not real, or nests too deep."
-                ) from None
-        return self._angles[key]
-
-    def _symbol(self, name: str) -> Any:
-        vector, index = self._symbols[name]
-        return vector[index]
-
-
-def _evaluate(node: Any, symbols: list[Any]) -> Any:
-    match node:
-        case ast.Constant():
-            return float(repr(node.value))
-        case ast.Name():
-            return symbols[int(node.id.removeprefix("_wq"))]
-        case ast.BinOp():
-            return _OPERATORS[type(node.op)](
-                _evaluate(node.left, symbols), _evaluate(node.right, symbols)
-            )
-        case ast.UnaryOp():
-            return _OPERATORS[type(node.op)](_evaluate(node.operand, symbols))
-    return getattr(np, _FUNCTIONS[node.func.id])(_evaluate(node.args[0], symbols))
-
-
-def _observables(observable: Any, circuit: Any) -> Any:
-    if isinstance(observable, list | tuple):
-        return [_observables(item, circuit) for item in observable]
-    from qiskit.quantum_info import Pauli, SparsePauliOp
-
-    physical = circuit.layout.final_index_layout() if circuit.layout else range(circuit.num_qubits)
-    if isinstance(observable, SparsePauliOp | Pauli):
-        observable = SparsePauliOp(observable)
-        if observable.num_qubits == circuit.num_qubits:
-            physical = range(circuit.num_qubits)
-        elif observable.num_qubits != len(physical):
-            raise InputError(
-                f"The observable has {observable.num_qubits} qubits, but the circuit has "
-                f"{len(physical)}."
-            )
-        if observable.coeffs.dtype == object or np.abs(observable.coeffs.imag).max() > 1e-12:
-            raise InputError("The observable's coefficients must be real numbers.")
-        terms: Sequence[Term] = [
-            Term(c.real, letters, qubits) for letters, qubits, c in observable.to_sparse_list()
-        ]
-    elif circuit.layout is None:
-        return observable
-    else:
-        terms = terms_of(observable, len(physical))
-    if outside := [
-        qubit for term in terms for qubit in term.qubits if not 0 <= qubit < len(physical)
-    ]:
-        raise InputError(
-            f"The observable's qubit {outside[0]} is out of range: before transpiling the "
-            f"circuit had {len(physical)} qubits."
-        )
-    return TermSum(
-        [term._replace(qubits=[physical[qubit] for qubit in term.qubits]) for term in terms]
-    )

@@ -1,114 +1,199 @@
-"""Checks an import against its source, at random values.
+"""The check of an import against its source.
 
-A source too wide or long to simulate is checked on windows: the last part of a qubit's light cone,
-as far as it stays narrow.
+No part of it depends on the circuit's width or length. At two trial points, every angle is compared
+with the number that the source computes, and every distinct gate alone with the source's matrix.
+A circuit small enough to simulate is also compared as a whole.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Array, Floats
+from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.expressions import (
+    TERM,
+    Expression,
+    Graph,
+    node_values,
+    nodes_below,
+    term_values,
+)
+from wideqnn._circuit.matrices import evolve
 from wideqnn._circuit.observables import Term, TermSum
 from wideqnn._compile.strategy import Strategy
-from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._errors import UnsupportedError
 from wideqnn._models.network import Network
 
 TOLERANCE = 1e-8
-_WINDOW_GATES = 1000
-_WINDOW_QUBITS, _NOISY_WINDOW_QUBITS = 10, 5
-_WINDOWS, _PROBES = 2, 12
+SINGLE_PRECISION_TOLERANCE = 2e-5
+MOST_CHECKED_QUBITS = 8  # of a gate that is compared with its matrix
+_MOST_WHOLE_QUBITS = 10  # of a circuit that is compared as a whole; noise counts each twice
+_MOST_WHOLE_GATES = 2000
+_TRIALS = 2
+# An input or weight is drawn from the first range, and from later ones where an angle needs that.
+# The first goes beyond two turns, where a gate's root or period would show.
+_RANGES = [(-14, 14), (0.1, 14), (-1, 1), (0.1, 0.9), (1.1, 3), (-3, -1.1), (-0.9, -0.1)]
+_RANGES += [(0.1 * scale, scale) for scale in (1e-1, 1e-2, 1e-4, 1e-8, 1e2, 1e3, 1e6)]
+_LARGEST_TRIAL_ANGLE = 1e3
 _DENSE = Strategy(engine="dense", tile_size=1 << 30)
 
-
-class Source(NamedTuple):
-    """A circuit in its own framework. A window is (its instructions' indices, their qubits)."""
-
-    names: Sequence[str]  # of each instruction
-    qubits: Sequence[Sequence[int]]
-    noisy: bool
-    translate: Callable[[Sequence[int], Sequence[int]], Circuit]
-    # The expectation of a sum of terms on a window's qubits, renumbered from 0.
-    simulate: Callable[[Sequence[int], Sequence[int], list[Term], Floats, Floats], float]
+# Given the values of all nodes and a trial's number, it moves the inputs and weights among them.
+Adjustment = Callable[[Floats, int], None]
 
 
-def trial_values(weights: int, inputs: int) -> tuple[Floats, Floats]:
-    """Generic values inside the domain of log, sqrt and arcsin."""
-    values = np.random.default_rng(0).uniform(0.1, 0.9, weights + inputs)
-    return values[:weights], values[weights:]
-
-
-def is_small(source: Source) -> bool:
-    """Whether the whole source can be run in a moment."""
-    width = len({qubit for qubits in source.qubits for qubit in qubits})
-    return width <= _width(source) and len(source.qubits) <= _WINDOW_GATES
-
-
-def verify(source: Source, theta: Floats, x: Floats) -> None:
-    for indices, qubits in _windows(source):
-        if _gap(source, indices, qubits, theta, x) > TOLERANCE:
-            good, bad = 0, len(indices)
-            while bad - good > 1:
-                middle = (good + bad) // 2
-                wrong = _gap(source, indices[:middle], qubits, theta, x) > TOLERANCE
-                good, bad = (good, middle) if wrong else (middle, bad)
-            raise UnsupportedError(
-                f"The import differs from its source at instruction {indices[good]}, "
-                f"{source.names[indices[good]]}: that gate is random, or its decomposition is only "
-                "approximate. Seed it or decompose it, then import again."
-            )
-
-
-def check_values(network: Network, theta: Floats, x: Floats, expected: Floats) -> None:
-    gap = np.abs(network(theta, x[None]).ravel() - expected).max()
-    if not gap <= TOLERANCE * max(np.abs(expected).max(), 1):
-        raise UnsupportedError(
-            f"The import's values differ from its source's by {gap:.2g}. The source must give the "
-            "same circuit at every call, and return plain expectation values or probabilities."
-        )
-
-
-def _width(source: Source) -> int:
-    return _NOISY_WINDOW_QUBITS if source.noisy else _WINDOW_QUBITS
-
-
-def _windows(source: Source) -> list[tuple[list[int], list[int]]]:
-    used = sorted({qubit for qubits in source.qubits for qubit in qubits})
-    if is_small(source):
-        return [(list(range(len(source.qubits))), used)] if used else []
-    windows = []
-    for seed in np.random.default_rng(0).choice(used, _WINDOWS).tolist():
-        indices, window = list[int](), {seed}
-        for index in reversed(range(len(source.qubits))):
-            own = source.qubits[index]
-            if (
-                len(indices) < _WINDOW_GATES
-                and not window.isdisjoint(own)
-                and len(window.union(own)) <= _width(source)
-            ):
-                window.update(own)
-                indices.append(index)
-        windows.append((indices[::-1], sorted(window)))
-    return windows
-
-
-def _gap(
-    source: Source, indices: Sequence[int], qubits: Sequence[int], theta: Floats, x: Floats
-) -> float:
+def trial_points(graph: Graph, angles: Array, adjust: Adjustment | None = None) -> list[Floats]:
+    """Values of the weights and inputs, as wide as they can be with every angle defined."""
     rng = np.random.default_rng(0)
-    supports = [[qubit] for qubit in range(len(qubits)) for _ in "XYZ"]
-    terms = [
-        Term(rng.normal(), letter, support)
-        for support, letter in zip(supports, "XYZ" * len(qubits), strict=True)
-    ]
-    for _ in range(_PROBES):
-        support = rng.permutation(len(qubits))[: rng.integers(2, 11)].tolist()
-        terms.append(Term(rng.normal(), "".join(rng.choice(list("XYZ"), len(support))), support))
-    network = Network(source.translate(indices, qubits), TermSum(terms), strategy=_DENSE)
-    try:
-        ours = network(theta, x[None])[0]
-    except InputError:
-        return 0.0  # an angle is undefined at these values, in the source as well
-    return float(abs(ours - source.simulate(indices, qubits, terms, theta, x)))
+    return [_trial_point(graph, angles, adjust, trial, rng) for trial in range(_TRIALS)]
+
+
+def _trial_point(
+    graph: Graph, angles: Array, adjust: Adjustment | None, trial: int, rng: np.random.Generator
+) -> Floats:
+    nodes = graph.nodes()
+    used = nodes_below(nodes, graph.num_leaves, angles["node"])
+    leaves = np.zeros(graph.num_leaves)
+    redrawn = np.arange(graph.num_leaves)
+    defined = None
+    for attempt in range(8 * len(_RANGES)):
+        # The ranges are tried in turn, and then mixed, for angles that need several at once.
+        count = len(redrawn)
+        choice = np.full(count, attempt) if attempt < len(_RANGES) else rng.integers(7, size=count)
+        leaves[redrawn] = rng.uniform(*np.array(_RANGES)[choice].T).astype(np.float32)
+        values = node_values(nodes, leaves)
+        if adjust is not None:
+            adjust(values, trial)
+            leaves = values[: graph.num_leaves].copy()
+            values = node_values(nodes, leaves)
+        undefined = used[np.isnan(values[used])]
+        large = np.abs(values[angles["node"]] * angles["scale"]) > _LARGEST_TRIAL_ANGLE
+        if not len(undefined):
+            defined = leaves.copy()
+            if not large.any() or attempt >= len(_RANGES):
+                return defined
+        below = nodes_below(nodes, graph.num_leaves, np.append(undefined, angles["node"][large]))
+        redrawn = below[below < graph.num_leaves]
+    if defined is None:
+        raise UnsupportedError(
+            "The import cannot be checked, because some angle is undefined at all the inputs and "
+            "weights that were tried. Shift or scale them so that values near 0 or 1 are valid."
+        )
+    return defined
+
+
+class Check:
+    """Compares what was translated with what the source gives at each of the trial points."""
+
+    def __init__(self, graph: Graph, points: list[Floats], tolerance: float = TOLERANCE) -> None:
+        self._graph = graph
+        self._points = points
+        self._tolerance = tolerance
+        self._values = [np.append(point, 0.0) for point in points]
+        self._checked: set[Hashable] = set()
+        self._angle_names: list[object] = []
+        self._angles: list[bytes] = []
+        self._expected_angles: list[Sequence[float]] = []
+
+    def is_new(self, kind: Hashable) -> bool:
+        """Whether this is the first gate of a kind, all of which differ by their angles alone."""
+        is_new = kind not in self._checked
+        self._checked.add(kind)
+        return is_new
+
+    def angle(self, name: object, angle: Any, expected: Sequence[float]) -> None:
+        """Note a number or scalar expression, which `finish` compares with the others."""
+        self._angle_names.append(name)
+        self._angles.append(self._graph.terms_of(angle).tobytes())
+        self._expected_angles.append(expected)
+
+    def finish(self) -> None:
+        angles = np.frombuffer(b"".join(self._angles), TERM)
+        expected = np.reshape(self._expected_angles, (len(angles), len(self._points))).T
+        gaps = np.abs(self._numbers(angles) - expected) / (1 + np.abs(expected))
+        for index in np.flatnonzero(~(gaps <= self._tolerance).all(axis=0)):
+            raise differs(f"{self._angle_names[index]!s:.80}")
+
+    def array(self, name: str, values: Any, expected: Sequence[Array]) -> None:
+        found = self._numbers(self._graph.terms_of(values))
+        for ours, theirs in zip(found, expected, strict=True):
+            if ours.shape != np.shape(theirs):
+                raise differs(name)
+            self._compare(name, ours, theirs, 1 + np.abs(ours).max(initial=0))
+
+    def unitary(
+        self,
+        name: str,
+        block: Block,
+        qubits: Sequence[int],
+        matrices: Sequence[Array],
+        *,
+        with_phase: bool,
+    ) -> None:
+        """Compare a block with matrices, whose index has the first qubit as its low bit."""
+        rng = np.random.default_rng(0)
+        states = rng.normal(size=(2 ** len(qubits), 2, 2)) @ [1, 1j]
+        if not {qubit for applied in block for qubit in applied.qubits} <= set(qubits):
+            raise differs(name)
+        angles = [angle for applied in block for angle in applied.parameters]
+        terms = np.frombuffer(b"".join(self._graph.terms_of(a).tobytes() for a in angles), TERM)
+        for numbers, matrix in zip(self._numbers(terms), matrices, strict=True):
+            remaining = iter(numbers.tolist())
+            bound = [
+                applied._replace(parameters=[next(remaining) for _ in applied.parameters])
+                for applied in block
+            ]
+            ours = evolve(bound, qubits, states)
+            theirs = matrix @ states
+            if not with_phase:
+                ours = ours * np.exp(1j * np.angle(np.vdot(ours, theirs)))
+            self._compare(name, ours, theirs, 3 + np.abs(numbers).max(initial=0) / 3)
+
+    def whole(self, circuit: Circuit, outputs: Sequence[Sequence[Term]], expected: Floats) -> None:
+        """Compare the values of a small circuit at the first trial point, in one random sum."""
+        shares = np.random.default_rng(0).normal(size=len(outputs))
+        terms = [
+            term._replace(coefficient=share * term.coefficient)
+            for share, output in zip(shares, outputs, strict=True)
+            for term in output
+        ]
+        theta, x = np.split(self._points[0], [circuit.num_weights])
+        value = Network(circuit, TermSum(terms), strategy=_DENSE)(theta, x[None])
+        scale = 10 * (1 + sum(abs(term.coefficient) for term in terms))
+        if expected.shape != shares.shape:
+            raise differs("its results")
+        self._compare("its results", value, shares @ expected, scale)
+
+    def _compare(self, name: str, ours: Array, theirs: Any, scale: float) -> None:
+        if not np.abs(ours - theirs).max(initial=0) <= self._tolerance * scale:
+            raise differs(name)
+
+    def _numbers(self, terms: Array) -> Floats:
+        """The terms at each trial point. The graph may have grown since the last call."""
+        added = self._graph.nodes(first=len(self._values[0]) - 1 - self._graph.num_leaves)
+        if len(added):
+            self._values = [node_values(added, values[:-1]) for values in self._values]
+        return np.array([term_values(terms, values) for values in self._values])
+
+
+def is_small(num_qubits: int, block: Block) -> bool:
+    """Whether a whole circuit can be simulated in a moment."""
+    if len(block) > _MOST_WHOLE_GATES:
+        return False
+    is_noisy = any(applied.gate.is_channel for applied in block)
+    return num_qubits * (1 + is_noisy) <= _MOST_WHOLE_QUBITS
+
+
+def differs(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The import differs from its source at {name}. The source must build the same circuit at "
+        "every call, so seed whatever in it is random; and a gate's decomposition must equal its "
+        "matrix, so decompose any that is only approximate."
+    )
+
+
+def terms_in(expressions: Sequence[Expression], graph: Graph) -> Array:
+    """The entries of some expressions, end to end."""
+    return np.frombuffer(b"".join(graph.terms_of(item).tobytes() for item in expressions), TERM)

@@ -1,44 +1,22 @@
-"""OpenQASM text as a list of statements.
+"""OpenQASM text as a list of statements."""
 
-An expression is a number, or a tuple: ("name", text), ("index", text, expression), ("call", function,
-*arguments), or the name of a NumPy function followed by its operands. Only version 3 has integers.
-"""
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
 
-import re
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from wideqnn._errors import UnsupportedError
+from wideqnn._interop.qasm.tokens import RUN, Cursor
 
-from wideqnn._errors import InputError, UnsupportedError
-
-MOST_NESTING = 100  # of brackets, blocks and gate definitions
-LARGEST_WHOLE = 2**53  # integers are computed as floats
 _TOKENS_PER_STEP = 16
-# Every character starts a match, and an unclosed comment takes the rest, so the time is linear.
-_TOKEN = re.compile(
-    r"""[^\S\n]*(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/|\#?pragma\b[^\n]*)
-    |(?P<token>0[xXbBo]\w+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?
-    |[^\W\d]\w*|\$[0-9]{1,18}|"[^"\n]*"|'[^'\n]*'|\*\*|->|/\*.*|\S))""",
-    re.VERBOSE | re.DOTALL,
-)
-_PLAIN_INDEX = re.compile("[0-9]{1,9}")
-_BINARY = {
-    "+": (1, "add"),
-    "-": (1, "subtract"),
-    "*": (2, "multiply"),
-    "/": (2, "divide"),
-    "%": (2, "remainder"),
-    "**": (4, "power"),
-    "^": (4, "power"),
-}
 _NUMBER_TYPES = ("float", "angle", "int", "uint")
 _MODIFIERS = ("inv", "ctrl", "negctrl", "pow")
 _REFUSED = {
-    **dict.fromkeys(("if", "else", "while", "switch", "break", "continue"), "classical control"),
-    **dict.fromkeys(("def", "extern", "return"), "subroutines"),
-    **dict.fromkeys(("cal", "defcal", "defcalgrammar"), "calibrations"),
-    **dict.fromkeys(("let", "box", "array", "bool", "complex", "end", "nop"), "this statement"),
+    **dict.fromkeys(("while", "break", "continue"), "a loop with no fixed number of turns"),
+    **dict.fromkeys(("def", "extern", "return"), "a subroutine"),
+    **dict.fromkeys(("cal", "defcal", "defcalgrammar"), "a calibration"),
+    **dict.fromkeys(("let", "array", "complex", "end", "else"), "this statement"),
 }
-_Item = TypeVar("_Item")
+# The other keywords are ordinary names in version 2.
+_KEYWORDS_OF_VERSION_2 = "include qreg creg gate opaque measure reset barrier if".split()
 
 
 class Span(NamedTuple):
@@ -53,266 +31,300 @@ class Operand(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """`kind` is qubits, input, value, gate, call, measure, reset or for."""
+    """What the fields hold depends on `kind`.
+
+    ===========  ==========  ====================  ============  =================================
+    kind         name        arguments             operands      body
+    ===========  ==========  ====================  ============  =================================
+    qubits       register    size
+    input        parameter   size
+    bits         register    size
+    variable     variable    (type, width)
+    value        constant    expression
+    assign                   expression            [target]
+    gate         gate        parameters' names     qubit names   statements
+    opaque       gate
+    call         gate        angles                qubits        modifiers: (word, expression)
+    run          plain text
+    measure                  target, if any        [qubits]
+    reset                                          qubits
+    for          variable    Span or expressions                 statements
+    switch                   expression                          (values or None, statements)
+    pragma       text
+    ===========  ==========  ====================  ============  =================================
+
+    An `if` is a switch whose one case is 0, for its else, and a box is a switch on a constant.
+    """
 
     kind: str
     line: int
     name: str = ""
-    arguments: Any = ()  # angles, a size, a value, a loop's range, or a gate's parameter names
-    operands: Any = ()  # qubits, or a gate's qubit names
-    body: Any = ()  # statements, or a call's modifiers as (word, expression or None)
+    arguments: Any = ()
+    operands: Any = ()
+    body: Any = ()
     steps: float = 1.0  # the work of running it once, which is more for a long one
 
 
 class Parser:
-    def __init__(self, text: str, source: str) -> None:
-        self._source, self._depth, self._at, line = source, 0, 0, 1
-        self._tokens: list[str] = []
-        self._lines: list[int] = []
-        for skipped, token in _TOKEN.findall(text.rstrip()):
-            if token:
-                self._tokens.append(token)
-                self._lines.append(line)
-            line += skipped.count("\n")
-        self._tokens.append("")
-        self._lines.append(line)
-        self._version = 3
+    """`gates` are the names that the text before this has defined."""
+
+    def __init__(self, cursor: Cursor, gates: Container[str] = ()) -> None:
+        self._cursor = cursor
+        self._earlier_gates = gates
+        self._gates: set[str] = set()
+        readers: dict[str, Callable[[str, int], list[Statement]]] = {
+            **dict.fromkeys(("qreg", "qubit", "creg", "bit"), self._register),
+            **dict.fromkeys(("const", "bool", *_NUMBER_TYPES), self._declaration),
+            **dict.fromkeys(("barrier", "delay", "nop"), self._idle),
+            **dict.fromkeys(("duration", "stretch"), self._timing),
+            **dict.fromkeys(_REFUSED, self._refuse),
+            **dict.fromkeys(("gate", "opaque"), self._gate),
+            "include": self._include,
+            "input": self._input,
+            "output": lambda word, line: self._statement(),
+            "for": self._loop,
+            "if": self._if,
+            "switch": self._switch,
+            "box": self._box,
+            "measure": self._measure,
+            "reset": lambda word, line: [Statement("reset", line, operands=self._operands())],
+        }
+        if cursor.version == 2:
+            readers = {word: readers[word] for word in _KEYWORDS_OF_VERSION_2}
+        self._readers = readers
 
     def parse(self) -> list[Statement]:
-        if self._take("OPENQASM"):
-            version = self._next()
-            if version.split(".")[0] not in ("2", "3"):
-                raise self._error(f"OpenQASM {version} is unknown; versions 2 and 3 are read")
-            self._version = int(version[0])
-            self._expect(";")
+        cursor = self._cursor
+        if cursor.take("OPENQASM"):
+            if (version := cursor.next()).split(".")[0] != str(cursor.version):
+                raise cursor.error(f"OpenQASM {version[:20]} is unknown; versions 2 and 3 are read")
+            cursor.expect(";")
         return self._statements("")
 
-    def _error(self, message: str, kind: type[InputError] = InputError) -> InputError:
-        return kind(f"{self._source}, line {self._lines[max(self._at - 1, 0)]}: {message}.")
-
-    def _next(self) -> str:
-        if not (token := self._tokens[self._at]):
-            raise self._error("the text ends in the middle of a statement")
-        self._at += 1
-        return token
-
-    def _take(self, token: str) -> bool:
-        found = self._tokens[self._at] == token
-        self._at += found
-        return found
-
-    def _expect(self, token: str) -> None:
-        if not self._take(token):
-            raise self._error(
-                f"expected {token!r}, but found {self._tokens[self._at][:40] or 'the end'!r}"
-            )
-
-    def _name(self) -> str:
-        if not ((token := self._next()).isidentifier() or (token[0] == "$" and token[1:])):
-            raise self._error(f"expected a name, but found {token[:40]!r}")
-        return token
-
-    def _list(self, item: Callable[[], _Item], end: str) -> list[_Item]:
-        items = []
-        while not self._take(end):
-            items.append(item())
-            if not self._take(","):
-                self._expect(end)
-                break
-        return items
-
-    def _nest(self, change: int) -> None:
-        self._depth += change
-        if self._depth > MOST_NESTING:
-            raise self._error(f"brackets or blocks nest over {MOST_NESTING} deep")
-
     def _statements(self, end: str) -> list[Statement]:
-        self._nest(1)
+        self._cursor.nest(1)
         statements = []
-        while not self._take(end):
+        while not self._cursor.take(end):
             statements += self._counted()
-        self._nest(-1)
+        self._cursor.nest(-1)
         return statements
 
+    def _block(self) -> list[Statement]:
+        """Statements in braces, or a single one."""
+        self._cursor.nest(1)
+        body = self._statements("}") if self._cursor.take("{") else self._counted()
+        self._cursor.nest(-1)
+        return body
+
     def _counted(self) -> list[Statement]:
-        """The next statement, unless it has no effect."""
-        start, statement = self._at, self._statement()
-        steps = (self._at - start) / _TOKENS_PER_STEP
-        return [statement._replace(steps=steps) if steps > 1 else statement] if statement else []
+        start = self._cursor.position
+        statements = self._statement()
+        steps = (self._cursor.position - start) / _TOKENS_PER_STEP
+        return [item._replace(steps=steps) for item in statements] if steps > 1 else statements
 
-    def _statement(self) -> Statement | None:
-        line = self._lines[self._at]
-        if self._take("@"):  # an annotation, which runs to the end of its line
-            while self._tokens[self._at] and self._lines[self._at] == line:
-                self._at += 1
-            return None
-        word = self._name()
-        if word in _REFUSED:
-            raise self._error(f"{_REFUSED[word]} ({word}) is not supported", UnsupportedError)
-        if word == "include":
-            if (name := self._next()[1:-1]) not in ("stdgates.inc", "qelib1.inc"):
-                raise self._error(
-                    f"cannot include {name[:80]!r}; paste its definitions in", UnsupportedError
-                )
-            self._expect(";")
-            return None
-        if word in ("barrier", "delay", "creg", "bit", "opaque", "output", "duration", "stretch"):
-            return self._skip(line)
-        if word in ("qreg", "qubit"):
-            size, name = self._size(), self._name()
-            size = self._size() if word == "qreg" else size
-            self._expect(";")
-            return Statement("qubits", line, name, size)
-        if word == "input":
-            return self._input(line)
-        if word == "const" or word in _NUMBER_TYPES:
-            self._at -= word != "const"
-            whole, name = self._number_type(), self._name()
-            self._expect("=")
-            value = self._expression()
-            self._expect(";")
-            return Statement("value", line, name, ("call", "int" if whole else "float", value))
-        if word == "gate":
-            name, parameters = self._name(), self._list(self._name, ")") if self._take("(") else []
-            return Statement(
-                "gate", line, name, parameters, self._list(self._name, "{"), self._statements("}")
+    def _statement(self) -> list[Statement]:
+        cursor = self._cursor
+        line = cursor.line
+        if cursor.ahead.startswith(RUN) and cursor.ahead != RUN:
+            return [Statement("run", line, cursor.next()[1:])]
+        if cursor.ahead.startswith("#pragma") or (
+            cursor.version == 3 and cursor.ahead.split()[:1] == ["pragma"]
+        ):
+            return [Statement("pragma", line, cursor.next().partition("pragma")[2].strip())]
+        if cursor.take("@"):  # an annotation, which runs to the end of its line
+            while cursor.ahead and cursor.line == line and not cursor.ahead.startswith(RUN):
+                cursor.next()
+            return []
+        word = cursor.name()
+        if word in self._readers and word not in self._gates and word not in self._earlier_gates:
+            return self._readers[word](word, line)
+        if cursor.version == 3 and cursor.ahead in ("[", "="):
+            cursor.position -= 1
+            target = self._operand()
+            cursor.expect("=")
+            return self._assignment(target, line)
+        return [self._call(word, line)]
+
+    def _refuse(self, word: str, line: int) -> list[Statement]:
+        raise self._cursor.error(f"{_REFUSED[word]} ({word}) is not supported", UnsupportedError)
+
+    def _include(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        if (name := cursor.next()[1:-1]) not in ("stdgates.inc", "qelib1.inc"):
+            raise cursor.error(
+                f"cannot include {name[:80]!r}; paste its definitions in", UnsupportedError
             )
-        if word == "for":
-            return self._loop(line)
-        if word == "measure":
-            operand = self._operand()
-            self._skip(line)
-            return Statement("measure", line, operands=[operand])
-        if word == "reset":
-            return Statement("reset", line, operands=self._list(self._operand, ";"))
-        if self._tokens[self._at] in ("[", "="):
-            if measurement := self._skip(line):
-                return measurement
-            raise self._error(f"assigning to {word} is not supported", UnsupportedError)
-        return self._call(line, word)
+        cursor.expect(";")
+        return []
 
-    def _skip(self, line: int) -> Statement | None:
-        """Pass over a classical statement, keeping the measurement in it, if any."""
-        while (token := self._next()) != ";":
-            if token == "measure":
-                return Statement("measure", line, operands=self._list(self._operand, ";"))
-        return None
+    def _idle(self, word: str, line: int) -> list[Statement]:
+        self._skip_duration()
+        self._operands()
+        return []
 
-    def _size(self) -> Any:
-        if not self._take("["):
-            return None
-        size = self._expression()
-        self._expect("]")
-        return size
+    def _skip_duration(self) -> None:
+        depth = int(self._cursor.take("["))
+        while depth:
+            if (token := self._cursor.next()) == ";":
+                raise self._cursor.error("expected ']', but found ';'")
+            depth += (token == "[") - (token == "]")
 
-    def _number_type(self) -> bool:
-        """Read a type, and say whether it holds whole numbers."""
-        if (word := self._name()) not in _NUMBER_TYPES:
-            raise self._error(
+    def _timing(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        cursor.name()
+        if cursor.take("="):
+            while cursor.line == line and cursor.ahead != ";":
+                cursor.next()
+        cursor.expect(";")
+        return []
+
+    def _register(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        size = None if word.endswith("reg") else cursor.size()
+        name = cursor.name()
+        size = cursor.size() if word.endswith("reg") else size
+        declaration = Statement("qubits" if word[0] == "q" else "bits", line, name, size)
+        if word == "bit" and cursor.take("="):
+            return [declaration, *self._assignment(Operand(name, None), line)]
+        cursor.expect(";")
+        return [declaration]
+
+    def _declaration(self, word: str, line: int) -> list[Statement]:
+        """A number with a value is a constant. One without, or a bool, can be assigned later."""
+        cursor = self._cursor
+        cursor.position -= word != "const"
+        kind, width = ("bool", None) if cursor.take("bool") else self._number_type()
+        name = cursor.name()
+        variable = Statement("variable", line, name, (kind, width))
+        if word != "const" and kind in ("bool", "int", "uint") and cursor.take(";"):
+            return [variable]
+        cursor.expect("=")
+        if word == "bool":
+            return [variable, *self._assignment(Operand(name, None), line)]
+        value = ("cast", kind, width, cursor.expression())
+        cursor.expect(";")
+        return [Statement("value", line, name, value)]
+
+    def _assignment(self, target: Operand, line: int) -> list[Statement]:
+        """What follows an equals sign."""
+        cursor = self._cursor
+        if cursor.take("measure"):
+            statement = Statement("measure", line, arguments=target, operands=[self._operand()])
+        else:
+            statement = Statement("assign", line, arguments=cursor.expression(), operands=[target])
+        cursor.expect(";")
+        return [statement]
+
+    def _measure(self, word: str, line: int) -> list[Statement]:
+        qubits = self._operand()
+        target = self._operand() if self._cursor.take("->") else None
+        self._cursor.expect(";")
+        return [Statement("measure", line, arguments=target, operands=[qubits])]
+
+    def _number_type(self) -> tuple[str, Any]:
+        """A type's name and width."""
+        if (word := self._cursor.name()) not in _NUMBER_TYPES:
+            raise self._cursor.error(
                 f"the type {word} is not supported; use float or angle", UnsupportedError
             )
-        self._size()
-        return word.endswith("int")
+        return word, self._cursor.size()
 
-    def _input(self, line: int) -> Statement:
+    def _input(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
         size = None
-        if self._take("array"):
-            self._expect("[")
+        if cursor.take("array"):
+            cursor.expect("[")
             self._number_type()
-            self._expect(",")
-            size = self._expression()
-            self._expect("]")
+            size = cursor.enclosed(",", "]")
         else:
             self._number_type()
-        statement = Statement("input", line, self._name(), size)
-        self._expect(";")
-        return statement
+        statement = Statement("input", line, cursor.name(), size)
+        cursor.expect(";")
+        return [statement]
 
-    def _loop(self, line: int) -> Statement:
-        cast = (
-            "int" if self._tokens[self._at] not in _NUMBER_TYPES or self._number_type() else "float"
-        )
-        name = self._name()
-        self._expect("in")
-        if self._take("{"):
-            values: Any = [("call", cast, item) for item in self._list(self._expression, "}")]
+    def _gate(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        name = cursor.name()
+        if name in _KEYWORDS_OF_VERSION_2:
+            raise cursor.error(f"{name} is a keyword, so it cannot name a gate")
+        parameters = cursor.items(cursor.name, ")") if cursor.take("(") else []
+        qubits = cursor.items(cursor.name, "{" if word == "gate" else ";")
+        body = self._statements("}") if word == "gate" else []
+        self._gates.add(name)
+        return [Statement(word, line, name, parameters, qubits, body)]
+
+    def _loop(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        kind, width = self._number_type() if cursor.ahead in _NUMBER_TYPES else ("int", None)
+        name = cursor.name()
+        cursor.expect("in")
+        if cursor.take("{"):
+            values: Any = [
+                ("cast", kind, width, item) for item in cursor.items(cursor.expression, "}")
+            ]
         else:
-            self._expect("[")
-            if not isinstance(values := self._index(), Span) or cast != "int":
-                raise self._error("a loop runs over a set, or an int over a range such as [0:9]")
-        self._nest(1)
-        body = self._statements("}") if self._take("{") else self._counted()
-        self._nest(-1)
-        return Statement("for", line, name, values, body=body)
+            cursor.expect("[")
+            if not isinstance(values := self._index(), Span) or not kind.endswith("int"):
+                raise cursor.error("a loop runs over a set, or an int over a range such as [0:9]")
+        return [Statement("for", line, name, values, body=self._block())]
 
-    def _call(self, line: int, name: str) -> Statement:
+    def _if(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        condition = cursor.enclosed("(", ")")
+        cases: list[tuple[Any, list[Statement]]] = [(None, self._block())]
+        cases.append(([0], self._block() if cursor.version == 3 and cursor.take("else") else []))
+        return [Statement("switch", line, arguments=condition, body=cases)]
+
+    def _switch(self, word: str, line: int) -> list[Statement]:
+        cursor = self._cursor
+        target = cursor.enclosed("(", ")")
+        cases: list[tuple[Any, list[Statement]]] = []
+        cursor.expect("{")
+        while not cursor.take("}"):
+            if cursor.take("default"):
+                cursor.expect("{")
+                cases.append((None, self._statements("}")))
+            else:
+                cursor.expect("case")
+                cases.append((cursor.items(cursor.expression, "{"), self._statements("}")))
+        return [Statement("switch", line, arguments=target, body=cases)]
+
+    def _box(self, word: str, line: int) -> list[Statement]:
+        self._skip_duration()
+        self._cursor.expect("{")
+        return [Statement("switch", line, arguments=0, body=[(None, self._statements("}"))])]
+
+    def _call(self, name: str, line: int) -> Statement:
+        cursor = self._cursor
         modifiers: list[tuple[str, Any]] = []
         while True:
-            arguments = self._list(self._expression, ")") if self._take("(") else []
-            if name not in _MODIFIERS or not self._take("@"):
-                return Statement(
-                    "call", line, name, arguments, self._list(self._operand, ";"), modifiers
-                )
+            arguments = cursor.items(cursor.expression, ")") if cursor.take("(") else []
+            if name not in _MODIFIERS or not cursor.take("@"):
+                return Statement("call", line, name, arguments, self._operands(), modifiers)
             if len(arguments) not in {"inv": (0,), "pow": (1,)}.get(name, (0, 1)):
-                raise self._error(f"{name} cannot take {len(arguments)} arguments")
+                raise cursor.error(f"{name} cannot take {len(arguments)} arguments")
             modifiers.append((name, arguments[0] if arguments else None))
-            name = self._name()
+            name = cursor.name()
+
+    def _operands(self) -> list[Operand]:
+        return self._cursor.items(self._operand, ";")
 
     def _operand(self) -> Operand:
-        name, ahead = self._name(), self._tokens[self._at : self._at + 3]
-        if name[0] != "$" and ahead[::2] == ["[", "]"] and _PLAIN_INDEX.fullmatch(ahead[1]):
-            self._at += 3  # most operands are like q[12]
-            return Operand(name, int(ahead[1]))
-        return Operand(name, self._index() if name[0] != "$" and self._take("[") else None)
+        name = self._cursor.name()
+        return Operand(name, self._index() if name[0] != "$" and self._cursor.take("[") else None)
 
     def _index(self) -> Any:
         """What follows an opening square bracket."""
-        if self._take("{"):
-            index: Any = self._list(self._expression, "}")
+        cursor = self._cursor
+        if cursor.take("{"):
+            index: Any = cursor.items(cursor.expression, "}")
         else:
             parts: list[Any] = []
-            while not parts or (len(parts) < 3 and self._take(":")):
-                parts.append(None if self._tokens[self._at] in (":", "]") else self._expression())
+            while not parts or (len(parts) < 3 and cursor.take(":")):
+                parts.append(None if cursor.ahead in (":", "]") else cursor.expression())
             if parts == [None]:
-                raise self._error("an index is missing")
-            index = (
-                parts[0]
-                if len(parts) == 1
-                else Span(parts[0], parts[1] if parts[2:] else None, parts[-1])
-            )
-        self._expect("]")
+                raise cursor.error("an index is missing")
+            step = parts[1] if len(parts) == 3 else None
+            index = parts[0] if len(parts) == 1 else Span(parts[0], step, parts[-1])
+        cursor.expect("]")
         return index
-
-    def _expression(self, lowest: int = 1) -> Any:
-        self._nest(1)
-        left = self._atom()
-        while (found := _BINARY.get(self._tokens[self._at])) and found[0] >= lowest:
-            if self._next() == "^" and self._version == 3:
-                raise self._error(
-                    "^ is a bitwise operator in OpenQASM 3; write a power as **", UnsupportedError
-                )
-            left = (found[1], left, self._expression(3 if found[1] == "power" else found[0] + 1))
-        self._nest(-1)
-        return left
-
-    def _atom(self) -> Any:
-        token = self._next()
-        if token in "+-":
-            return ("negative" if token == "-" else "positive", self._expression(3))
-        if token == "(":
-            inner = self._expression()
-            self._expect(")")
-            return inner
-        if token.isidentifier():
-            if self._take("("):
-                return ("call", token, *self._list(self._expression, ")"))
-            return (
-                ("index", token, self._size()) if self._tokens[self._at] == "[" else ("name", token)
-            )
-        try:
-            is_based = token[:2].lower() in ("0x", "0b", "0o")
-            value = float(int(token, 0) if is_based else token.encode())  # bytes: ASCII digits only
-            is_whole = self._version == 3 and (is_based or token.replace("_", "").isdigit())
-            return int(value) if is_whole and value < LARGEST_WHOLE else value
-        except (ValueError, OverflowError):
-            raise self._error(f"expected a number, but found {token[:40]!r}") from None

@@ -1,0 +1,165 @@
+"""QNodes that call jax.numpy, which takes no arrays but its own.
+
+JAX traces the QNode into a list of its primitives, and those are then applied to symbols.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from wideqnn._circuit.expressions import Graph
+from wideqnn._interop.pennylane.symbols import NoValueError, Symbols, as_symbols
+
+# The primitives that only move entries, and how many of their first operands hold such entries.
+_MOVES = {
+    **dict.fromkeys(
+        "slice squeeze reshape transpose broadcast_in_dim rev gather dynamic_slice split tile "
+        "expand_dims unstack".split(),
+        1,
+    ),
+    **dict.fromkeys(("pad", "dynamic_update_slice"), 2),
+    **dict.fromkeys(("concatenate", "stack"), None),
+}
+_SAME_AS_NUMPY = """add sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2
+expm1 log log1p sqrt cbrt square abs sign floor ceil pow real imag conj"""
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_AS_NUMPY.split()},
+    "add_any": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "rem": np.fmod,
+    "round": np.rint,
+    "max": np.maximum,
+    "min": np.minimum,
+    "gt": np.greater,
+    "lt": np.less,
+    "ge": np.greater_equal,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "copy": np.positive,
+    "rsqrt": lambda a: a**-0.5,
+    "logistic": lambda a: 0.5 + 0.5 * np.tanh(0.5 * a),
+    "complex": lambda real, imag: real + 1j * imag,
+    "clamp": lambda low, a, high: np.minimum(np.maximum(a, low), high),
+    "select_n": lambda which, if_false, if_true: np.where(which, if_true, if_false),
+    "stop_gradient": np.positive,  # softmax and its like put it on a shift that cancels
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "reduce_sum": np.sum,
+    "reduce_prod": np.prod,
+    "reduce_max": np.max,
+    "reduce_min": np.min,
+}
+_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
+
+
+def double_precision(jax: Any) -> AbstractContextManager[None]:
+    """JAX rounds to single precision unless told not to."""
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+
+
+def traced_tape(jax: Any, build: Callable[[Any, Any], Any], theta: Symbols, x: Symbols) -> Any:
+    """The tape of `build(theta, x)`, with symbols for the parameters that depend on the two."""
+    tapes = []
+    places: list[int] = []
+
+    def varying_parameters(theta: Any, x: Any) -> list[Any]:
+        tapes.append(build(theta, x))
+        parameters = tapes[0].get_parameters(trainable_only=False)
+        places.extend(k for k, value in enumerate(parameters) if isinstance(value, jax.core.Tracer))
+        return [parameters[place] for place in places]
+
+    with double_precision(jax):
+        program = jax.make_jaxpr(varying_parameters)(np.zeros(theta.shape), np.zeros(x.shape))
+        parameters = _run(program, [theta, x], theta.graph)
+    parameters = [
+        value if isinstance(value, Symbols) else np.asarray(value) for value in parameters
+    ]
+    return tapes[0].bind_new_parameters(parameters, places)
+
+
+def _run(program: Any, arguments: Sequence[Any], graph: Graph) -> list[Any]:
+    from jax.extend.core import Literal
+    from jax.extend.source_info_util import summarize
+
+    jaxpr = program.jaxpr
+    values = dict(
+        zip([*jaxpr.constvars, *jaxpr.invars], [*program.consts, *arguments], strict=True)
+    )
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in jaxpr.eqns:
+        try:
+            results = _apply(equation, list(map(read, equation.invars)), graph)
+        except NoValueError as error:
+            error.place = summarize(equation.source_info)  # the outermost call is noted last
+            raise
+        is_several = equation.primitive.multiple_results
+        values.update(zip(equation.outvars, results if is_several else [results], strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
+    name = equation.primitive.name
+    options = equation.params
+    if name in _CALLS:
+        return _run(options.get("jaxpr") or options["call_jaxpr"], operands, graph)
+    if not any(isinstance(operand, Symbols) for operand in operands):
+        return equation.primitive.bind(*operands, **options)
+    if name in _MOVES:
+        count = _MOVES[name] or len(operands)
+        return _moved(equation, operands, range(count), graph)
+    if name == "scatter":
+        return _moved(equation, operands, [0, 2], graph)
+    if name == "max" and np.isneginf(_number_or_nan(operands[0])).all():
+        return operands[1]  # a maximum's starting value
+    symbols = [as_symbols(operand, graph) for operand in operands]
+    if name in _ELEMENTWISE:
+        return _ELEMENTWISE[name](*symbols)
+    if name in _REDUCTIONS:
+        return _REDUCTIONS[name](symbols[0], axis=options["axes"])
+    if name == "integer_pow":
+        return symbols[0] ** options["y"]
+    if name == "convert_element_type":
+        kind = np.dtype(options["new_dtype"]).kind
+        return (
+            symbols[0] != 0 if kind == "b" else np.trunc(symbols[0]) if kind in "iu" else symbols[0]
+        )
+    if name == "cumsum" and not options["reverse"]:
+        return np.cumsum(symbols[0], options["axis"])
+    if name == "dot_general" and not options["dimension_numbers"][1][0]:
+        return np.tensordot(symbols[0], symbols[1], options["dimension_numbers"][0])
+    raise NoValueError(f"JAX's {name} cannot be applied to symbols.")
+
+
+def _number_or_nan(value: Any) -> Any:
+    return np.nan if isinstance(value, Symbols) else np.asarray(value)
+
+
+def _moved(equation: Any, operands: list[Any], moving: Sequence[int], graph: Graph) -> Any:
+    """Let JAX move the entries' numbers, and pick the symbols by where those land."""
+    entries = [as_symbols(operands[place], graph) for place in moving]
+    numbered = list(operands)
+    first = 0
+    for place, array in zip(moving, entries, strict=True):
+        numbered[place] = np.arange(first, first + array.size, dtype=float).reshape(array.shape)
+        first += array.size
+    if any(isinstance(operand, Symbols) for operand in numbered):
+        raise NoValueError("An index cannot depend on an input or weight. Use jnp.where instead.")
+    pool = np.concatenate([array.reshape(-1) for array in entries])
+    landed = equation.primitive.bind(*numbered, **equation.params)
+    is_several = equation.primitive.multiple_results
+    picked = [
+        pool[np.asarray(places).astype(int)] for places in (landed if is_several else [landed])
+    ]
+    return picked if is_several else picked[0]

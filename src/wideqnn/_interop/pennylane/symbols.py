@@ -1,0 +1,333 @@
+"""The stand-in for an array that a QNode is run on.
+
+It is NumPy's and PyTorch's kind of array at once, through their protocols for array-like classes,
+and it may be complex. All that the importer assumes of how PennyLane treats such an array is in the
+three places that call `_is_asked_by_pennylane`.
+"""
+
+import inspect
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Array
+from wideqnn._circuit.expressions import CONSTANT, Expression, Graph, make_terms, unpack
+from wideqnn._errors import UnsupportedError
+from wideqnn._interop.pennylane.functions import (
+    COMPLEX_UFUNCS,
+    NUMPY_FUNCTIONS,
+    REAL_UFUNCS,
+    TORCH_FUNCTIONS,
+    reduced,
+)
+
+# The modules through which a call passes on its way from the code that makes it.
+_CARRIERS = ("wideqnn.", "numpy.", "autoray.", "autograd.", "pennylane.math", "pennylane.numpy")
+_NUMPY_METHODS = "sum prod mean std var max min clip round dot cumsum squeeze ravel take swapaxes"
+_ON_OPERATORS = {np.multiply: operator.mul, np.power: operator.pow}
+
+
+class NoValueError(UnsupportedError):
+    """The QNode needs the value of an input or weight, or a function that angles cannot use."""
+
+    place = ""  # the line at fault, where the traceback does not pass through it
+
+
+class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
+    """An array of expressions. `imaginary` is None where it is real."""
+
+    device = "cpu"
+
+    def __init__(self, real: Expression, imaginary: Expression | None = None) -> None:
+        self.graph, terms = unpack(real)
+        if imaginary is not None:
+            others = unpack(imaginary)[1]
+            if (others["node"] == CONSTANT).all() and not others["offset"].any():
+                imaginary = None
+            elif others.shape != terms.shape:
+                real, imaginary = (
+                    Expression(self.graph, part.copy())
+                    for part in np.broadcast_arrays(terms, others)
+                )
+        self.real_part = real
+        self.imaginary_part = imaginary
+        self.is_length = False
+        self._is_in_set = False
+
+    @property
+    def parts(self) -> list[Expression]:
+        return [part for part in (self.real_part, self.imaginary_part) if part is not None]
+
+    @property
+    def numbers(self) -> Array | None:
+        """The values, if no input or weight enters them."""
+        terms = [unpack(part)[1] for part in self.parts]
+        if any((part["node"] != CONSTANT).any() for part in terms):
+            return None
+        return terms[0]["offset"] + 1j * terms[1]["offset"] if terms[1:] else terms[0]["offset"]
+
+    def rearranged(self, function: Callable[[Array], Any]) -> "Symbols":
+        """The result of a function that only moves entries about."""
+        return Symbols(*(Expression(self.graph, function(unpack(part)[1])) for part in self.parts))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.real_part.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(float if self.imaginary_part is None else complex)
+
+    @property
+    def ndim(self) -> int:
+        return self.real_part.ndim
+
+    @property
+    def size(self) -> int:
+        return _Size(self.shape)
+
+    @property
+    def real(self) -> "Symbols":
+        return Symbols(self.real_part)
+
+    @property
+    def imag(self) -> "Symbols":
+        return Symbols(0 * self.real_part if self.imaginary_part is None else self.imaginary_part)
+
+    @property
+    def T(self) -> "Symbols":
+        return self.rearranged(np.transpose)
+
+    def reshape(self, *shape: Any, **options: Any) -> "Symbols":
+        return self.rearranged(lambda terms: terms.reshape(*shape, **options))
+
+    def copy(self) -> "Symbols":
+        return self.rearranged(np.copy)
+
+    def unwrap(self) -> Array:
+        """A `pennylane.numpy.tensor` calls this on the other operand, and then needs an ndarray."""
+        return np.asarray(self)
+
+    def __deepcopy__(self, memo: object) -> "Symbols":
+        return self.copy()
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        """A cast to integers truncates, except that of BasisState, whose entries are bits."""
+        kind = np.dtype(dtype).kind
+        if kind not in "biu" or _is_asked_by_pennylane():
+            return self
+        return self != 0 if kind == "b" else np.trunc(self)
+
+    def __len__(self) -> int:
+        return len(self.real_part)
+
+    def __iter__(self) -> Iterator["Symbols"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Symbols":
+        return self.rearranged(lambda terms: terms[_fixed(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        value = as_symbols(value, self.graph)
+        if value.imaginary_part is not None or self.imaginary_part is not None:
+            self.imaginary_part = self.imag.copy().real_part
+            unpack(self.imaginary_part)[1][_fixed(index)] = unpack(value.imag.real_part)[1]
+        unpack(self.real_part)[1][_fixed(index)] = unpack(value.real_part)[1]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """An object array of scalars, on which NumPy's other functions work entry by entry."""
+        if dtype is not None and np.dtype(dtype) != object:
+            return self._value().astype(dtype)
+        items = np.empty(self.size, object)
+        for index, item in enumerate(self.reshape(-1)):
+            items[index] = item
+        return items.reshape(self.shape)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        options.pop("out", None)  # `a += b` rebinds a
+        options.pop("dtype", None)
+        if ufunc in _ON_OPERATORS and any(hasattr(operand, "pauli_rep") for operand in inputs):
+            # PennyLane's operators take a factor or a power only as an ndarray.
+            scaled = inputs[1] if inputs[0] is self else inputs[0]
+            if ufunc is np.multiply or inputs[1] is self:
+                return _ON_OPERATORS[ufunc](scaled, np.asarray(self))
+        operands = [as_symbols(operand, self.graph) for operand in inputs]
+        if method == "reduce":
+            return reduced(ufunc, operands[0], **{"axis": 0, **options})
+        if method != "__call__" or options:
+            raise NoValueError(f"np.{ufunc.__name__} cannot be used on symbols in this way.")
+        if ufunc in COMPLEX_UFUNCS and any(item.imaginary_part is not None for item in operands):
+            pairs = [(item.real_part, item.imag.real_part) for item in operands]
+            return Symbols(*COMPLEX_UFUNCS[ufunc](*pairs))
+        if any(item.imaginary_part is not None for item in operands):
+            raise NoValueError(f"np.{ufunc.__name__} cannot be applied to complex symbols.")
+        result = Symbols(REAL_UFUNCS.get(ufunc, ufunc)(*(item.real_part for item in operands)))
+        result.is_length = ufunc is np.sqrt
+        return result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.allclose:
+            return _is_close(*(as_symbols(operand, self.graph) for operand in args[:2]))
+        if function in NUMPY_FUNCTIONS:
+            return NUMPY_FUNCTIONS[function](*args, **options)
+        result = function(*_as_object_arrays(args), **_as_object_arrays(options))
+        if isinstance(result, list | tuple):
+            return type(result)(self._wrapped(item) for item in result)
+        return self._wrapped(result)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = function.__name__.strip("_")
+        if name not in TORCH_FUNCTIONS:
+            raise NoValueError(f"PyTorch's {name} cannot be applied to symbols.")
+        return TORCH_FUNCTIONS[name](*_without_tensors(args), **_without_tensors(kwargs or {}))
+
+    def __getattr__(self, name: str) -> Any:
+        """NumPy's and PyTorch's methods. On object arrays NumPy also calls its functions so."""
+        if name in _NUMPY_METHODS.split():
+            return partial(TORCH_FUNCTIONS.get(name) or getattr(np, name), self)
+        if isinstance(ufunc := getattr(np, name, None), np.ufunc):
+            return partial(ufunc, self)
+        if name in TORCH_FUNCTIONS:
+            return lambda *args, **kwargs: TORCH_FUNCTIONS[name](
+                self, *_without_tensors(args), **_without_tensors(kwargs)
+            )
+        raise AttributeError(f"An array of symbols has no attribute {name!r}")
+
+    def __hash__(self) -> int:
+        """BasisState checks that the set of its entries lies in {0, 1}. Each passes for 0."""
+        if self.ndim or not _is_asked_by_pennylane():
+            raise NoValueError("An input or weight cannot be looked up in a set or a dict.")
+        self._is_in_set = True
+        return hash(0)
+
+    def __eq__(self, other: Any) -> Any:
+        if self._is_in_set:
+            return isinstance(other, Symbols) or (type(other) is int and other == 0)
+        return other is not None and not isinstance(other, str) and super().__eq__(other)
+
+    def __bool__(self) -> bool:
+        if self.numbers is None:
+            raise NoValueError(
+                "The QNode branches on an input or weight, but a network is one fixed list of "
+                "gates. Choose the angle with np.where instead, and give bits to qml.BasisEmbedding."
+            )
+        return bool(self.numbers)
+
+    def __float__(self) -> float:
+        return float(self._value())
+
+    def __int__(self) -> int:
+        return int(self._value())
+
+    def __complex__(self) -> complex:
+        return complex(self._value())
+
+    def __repr__(self) -> str:
+        """Unequal symbols print differently, since PennyLane hashes an operation by this text."""
+        return f"Symbols({[unpack(part)[1].tolist() for part in self.parts]})"
+
+    def _value(self) -> Array:
+        if (numbers := self.numbers) is None:
+            raise NoValueError(
+                "This needs the value of an input or weight, which has none while the QNode is "
+                "imported. Write np.sin or torch.sin, not math.sin; leave out float() and .item(); "
+                "and collect angles with np.stack or torch.stack, not in an array of floats."
+            )
+        return numbers
+
+    def _wrapped(self, result: Any) -> Any:
+        is_objects = isinstance(result, np.ndarray) and result.dtype == object
+        return as_symbols(result, self.graph) if is_objects else result
+
+
+class _Size(int):
+    """NumPy's `size`, which is a number, and PyTorch's, which is a method."""
+
+    shape: tuple[int, ...]
+
+    def __new__(cls, shape: tuple[int, ...]) -> "_Size":
+        size = super().__new__(cls, math.prod(shape))
+        size.shape = shape
+        return size
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether this is an array of symbols, or one of NumPy's that may hold some."""
+    return isinstance(value, Symbols) or getattr(value, "dtype", None) == np.dtype(object)
+
+
+def as_symbols(value: Any, graph: Graph) -> Any:
+    """Symbols, numbers of any framework, or a nested sequence of these, as one array."""
+    if isinstance(value, Symbols):
+        return value
+    array = np.asarray(_without_tensors(value))
+    if array.dtype != object:
+        parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
+        return Symbols(*(Expression(graph, graph.terms_of(part)) for part in parts))
+    terms = make_terms(np.full((2, array.size), CONSTANT), 0.0)
+    for index, item in enumerate(array.flat):
+        if not is_symbolic(item) and np.asarray(_without_tensors(item)).dtype == object:
+            raise NoValueError(f"{item!r:.80} is not a number.")
+        for row, part in enumerate(as_symbols(item, graph).parts):
+            terms[row, index] = unpack(part)[1]
+    return Symbols(*(Expression(graph, row.reshape(array.shape)) for row in terms))
+
+
+def _is_close(first: Symbols, second: Symbols) -> bool:
+    """Answer PennyLane's tests for special values, of which symbols are taken to have none.
+
+    The exception is a state's length, which passes for 1: the circuit normalises the state, or
+    checks it, once the amplitudes are known.
+    """
+    if first.numbers is not None and second.numbers is not None:
+        return bool(np.allclose(first.numbers, second.numbers))
+    if not _is_asked_by_pennylane():
+        return bool(first - second)
+    if first.is_length:
+        return second.numbers is not None and bool((second.numbers == 1).all())
+    return repr(first) == repr(second)
+
+
+def _is_asked_by_pennylane() -> bool:
+    """Whether PennyLane's own code makes this call. The same call in the user's code is a branch."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_globals.get("__name__", "") + ".").startswith(_CARRIERS):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__", "").startswith("pennylane.")
+
+
+def _fixed(index: Any) -> Any:
+    if isinstance(index, tuple):
+        return tuple(map(_fixed, index))
+    if isinstance(index, Symbols):
+        raise NoValueError("An index cannot depend on an input or weight. Use np.where instead.")
+    return _without_tensors(index)
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to the items of nested arguments."""
+    if isinstance(value, dict):
+        return {key: _mapped(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_mapped(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
+_as_object_arrays = partial(
+    _mapped, lambda value: np.asarray(value) if isinstance(value, Symbols) else value
+)
+_without_tensors = partial(
+    _mapped,
+    lambda value: value.numpy(force=True) if hasattr(type(value), "detach") else value,
+)

@@ -1,0 +1,215 @@
+"""Running a QNode's function: once on symbols, and again on numbers for the check."""
+
+import math
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._extras import require
+from wideqnn._interop.pennylane.jax_tracing import double_precision, traced_tape
+from wideqnn._interop.pennylane.symbols import NoValueError, Symbols
+
+Shapes: TypeAlias = Mapping[str, "int | tuple[int, ...] | list[int] | Shapes"]
+_LIBRARIES = "wideqnn pennylane numpy autoray autograd torch jax scipy contextlib functools".split()
+
+
+class Tracer:
+    """Builds the QNode's tape, before its transforms, from flat weights and a flat row."""
+
+    def __init__(
+        self, qml: Any, qnode: Any, inputs: Shapes, weights: Shapes, fixed: Mapping[str, Any]
+    ) -> None:
+        self._qml = qml
+        self._qnode = qnode
+        self._inputs = inputs
+        self._weights = weights
+        self._fixed = fixed
+        self._is_batched = False  # whether the QNode needs its row as a batch of one
+        self.may_round = False  # whether it may compute in single precision, as PyTorch does
+        input_names = _names(inputs)
+        weight_names = _names(weights)
+        self.symbols = Circuit(1, input_names, weight_names)
+        if both := set(input_names) & set(weight_names):
+            raise InputError(f"{min(both)} is among both the inputs and the weights.")
+
+    def symbolic_tape(self) -> Any:
+        require("autoray").register_backend(Symbols, "numpy")
+        try:
+            return self._unbatched(self._traced())
+        except (IndexError, ValueError) as error:
+            if isinstance(error, InputError) or not self._inputs:
+                raise _explained(error) from error
+            first_error = error
+        except Exception as error:
+            raise _explained(error) from error
+        self._is_batched = True
+        try:
+            return self._unbatched(self._traced())
+        except Exception as error:
+            raise _explained(error if isinstance(error, NoValueError) else first_error) from error
+
+    def numeric_tape(self, point: Floats) -> Any:
+        """The tape at these weights and inputs, given in the first kind of array that works."""
+        errors: list[Exception] = []
+        for convert, context in _array_kinds():
+            theta, x = np.split(point.copy(), [self.symbols.num_weights])
+            try:
+                with context, _quiet():
+                    tape = self._unbatched(self._build(convert(theta), convert(x)))
+                    tape = self._qml.transforms.convert_to_numpy_parameters(tape)[0][0]
+            except Exception as error:
+                errors.append(error)
+                continue
+            kinds = {
+                str(getattr(value, "dtype", "")) for op in tape.operations for value in op.data
+            }
+            self.may_round = bool(errors or kinds & {"float32", "complex64"})
+            return tape
+        raise UnsupportedError(
+            f"The import cannot be checked, because the QNode fails on trial numbers"
+            f"{_place_of(errors[0])}: {type(errors[0]).__name__}: {errors[0]}"
+        ) from errors[0]
+
+    def _traced(self) -> Any:
+        theta = Symbols(self.symbols.weights).copy()
+        x = Symbols(self.symbols.inputs).copy()
+        try:
+            return self._build(theta.copy(), x.copy())
+        except Exception as error:
+            if not _is_from_jax(error):
+                raise
+        return traced_tape(require("jax"), self._build, theta, x)
+
+    def _build(self, theta: Any, x: Any) -> Any:
+        arguments = dict(self._fixed)
+        _fill(arguments, self._weights, theta, ())
+        _fill(arguments, self._inputs, x, (1,) * self._is_batched)
+        tape = self._qml.workflow.construct_tape(self._qnode, level=0)(**arguments)
+        return tape.copy(shots=None)
+
+    def _unbatched(self, tape: Any) -> Any:
+        if tape.batch_size is None:
+            return tape
+        if tape.batch_size > 1:
+            name = next(op.name for op in tape.operations if op.batch_size)
+            raise UnsupportedError(
+                f"{name} was given an array of angles, which PennyLane takes for a batch. Give "
+                "inputs the shape of one row, not of a batch."
+            )
+        return self._qml.transforms.broadcast_expand(tape)[0][0]
+
+
+def _array_kinds() -> Iterator[tuple[Callable[[Floats], Any], Any]]:
+    """A conversion to each loaded framework's arrays, and a context to call the QNode in."""
+    jax = sys.modules.get("jax")
+    yield np.asarray, double_precision(jax) if jax else nullcontext()
+    if torch := sys.modules.get("torch"):
+        for dtype in (torch.float64, torch.float32):
+            yield partial(torch.tensor, dtype=dtype), torch.no_grad()
+    if jax:
+        yield jax.numpy.asarray, double_precision(jax)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Warnings about the trial numbers would mean nothing to the user."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _shape(name: str, given: Any) -> tuple[int, ...]:
+    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
+        raise InputError(
+            f"The shape of {name} must be a length, a tuple of them or a dict, not {given!r:.80}."
+        )
+    return shape
+
+
+def _names(shapes: Shapes, prefix: str = "") -> list[str]:
+    names = []
+    for key, given in shapes.items():
+        name = f"{prefix}{key}"
+        if isinstance(given, Mapping):
+            names += _names(given, name + ".")
+        else:
+            indices = np.ndindex(_shape(name, given))
+            names += [name + (str(list(index)) if index else "") for index in indices]
+    return names
+
+
+def _fill(arguments: dict[str, Any], shapes: Shapes, values: Any, batch: tuple[int, ...]) -> int:
+    """Cut flat values into the arguments, and say how many that took."""
+    taken = 0
+    for name, given in shapes.items():
+        if isinstance(given, Mapping):
+            arguments[name] = dict(arguments.get(name, {}))
+            taken += _fill(arguments[name], given, values[taken:], batch)
+            continue
+        shape = batch + _shape(name, given)
+        size = math.prod(shape)
+        arguments[name] = values[taken : taken + size].reshape(shape) if shape else values[taken]
+        taken += size
+    return taken
+
+
+def _frames(error: BaseException) -> list[tuple[str, traceback.FrameSummary]]:
+    """Each frame that an error passed through, with the name of its module."""
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return list(zip(modules, traceback.extract_tb(error.__traceback__), strict=True))
+
+
+def _is_from_jax(error: Exception) -> bool:
+    """Whether JAX refused a symbol. It may leave its frames out, and then says so in a note."""
+    modules = [name.partition(".")[0] for name, _ in _frames(error)]
+    words = " ".join([str(error), *getattr(error, "__notes__", ())])
+    return "jax" in modules or "JAX" in words or "no attribute 'at'" in words
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the user's own code that an error passed through."""
+    for module, frame in reversed(_frames(error)):
+        if module.partition(".")[0] not in _LIBRARIES:
+            return f" at {frame.filename}, line {frame.lineno}" + (
+                f" (`{frame.line:.120}`)" if frame.line else ""
+            )
+    return f" at {error.place}" if isinstance(error, NoValueError) and error.place else ""
+
+
+def _explained(error: BaseException) -> InputError:
+    """Say where the QNode failed on symbols, why, and what to write instead."""
+    place = _place_of(error)
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, InputError):
+        cause = cause.__cause__
+    if cause is not None:
+        return UnsupportedError(f"The QNode cannot be imported{place}. {cause}")
+    text = str(error).partition("\n")[0].rstrip(".")
+    if not place or isinstance(error, IndexError | KeyError) or "shape" in text.lower():
+        advice = "Check that inputs and weights name its arguments and give their shapes."
+    elif "Tracer" in type(error).__name__ or "Concretization" in type(error).__name__:
+        advice = (
+            "A QNode that uses jax.numpy must work under jax.jit: use jax.numpy for all of its "
+            "angles, and jnp.where in place of branches."
+        )
+    else:
+        advice = (
+            "It is run on symbols, so compute angles with arithmetic and the elementary functions "
+            "of NumPy, PyTorch or JAX, and join them with stack. Whatever else reads the data can "
+            "be applied to X beforehand."
+        )
+    return UnsupportedError(
+        f"The QNode cannot be imported{place}. {type(error).__name__}: {text:.300}. {advice}"
+    )
