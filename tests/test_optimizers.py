@@ -39,6 +39,8 @@ def test_a_head_is_a_linear_map_with_its_derivatives(name, tmp_path):
     assert_close(head.jacobian(theta, X)[1], jacobian, 1e-8)
     gradient = np.tensordot(head(theta[1], X) - 1, jacobian, len(shape))
     assert_close(head.loss_and_gradient(theta, X, np.ones(shape))[1][1], gradient, 1e-8)
+    wq.save(head, tmp_path / "head.wqnn")
+    assert np.array_equal(wq.load(tmp_path / "head.wqnn")(theta, X), head(theta, X))
     rows = torch.tensor(X[:2], requires_grad=True)
     assert torch.autograd.gradcheck(QuantumLayer(head, theta[1], dtype=torch.float64), rows)
 

@@ -1,6 +1,9 @@
+from . import analysis as analysis
 from . import circuits as circuits
 from . import estimators as estimators
 from . import plots as plots
+from ._analysis.kernels import fidelity_kernel as fidelity_kernel
+from ._analysis.kernels import projected_kernel as projected_kernel
 from ._assessment.assess import assess as assess
 from ._assessment.result import Assessment as Assessment
 from ._backends.cpu.threads import get_threads as get_threads

@@ -3,6 +3,7 @@
 from wideqnn._estimators.infinite import InfiniteWidthClassifier, InfiniteWidthRegressor
 from wideqnn._estimators.mixture import MixtureClassifier, MixtureRegressor
 from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor
+from wideqnn._estimators.quantum_kernel import QuantumKernelClassifier, QuantumKernelRegressor
 
 __all__ = [
     "InfiniteWidthClassifier",
@@ -11,4 +12,6 @@ __all__ = [
     "MixtureRegressor",
     "QNNClassifier",
     "QNNRegressor",
+    "QuantumKernelClassifier",
+    "QuantumKernelRegressor",
 ]

@@ -54,6 +54,35 @@ input_scale : float, optional
     default expert.
 optimizer : an optimiser, optional
     By default it is Adam, stopped where held-out rows fare best.""",
+    "kernel_parameters": """\
+circuit : Circuit, Network or callable, optional
+    The embedding, or a function of the number of inputs that returns one. By default it is an IQP
+    circuit, with one qubit for each input. For the fidelity kernel, inputs beyond the tenth drive
+    rotations on several of ten qubits.
+kernel : {"fidelity", "projected"}
+    `wq.fidelity_kernel` or `wq.projected_kernel`.
+theta : array_like of shape (P,), optional
+    The embedding's weights, if it has any. By default they are drawn.
+input_scale : float, optional
+    The factor on the standardised features, which sets the kernel's bandwidth. By default it is
+    cross-validated.
+C : float, optional
+    The inverse of the regularisation's strength. By default it is cross-validated.
+gamma : float, optional
+    That of the projected kernel. By default it follows from the training rows.""",
+    "kernel_attributes": """\
+model_ : Network
+    The embedding.
+theta_ : ndarray of shape (1, P)
+    Its weights.
+input_scale_, C_, gamma_ : float
+    The settings that were used.
+support_vectors_ : ndarray of shape (m, inputs)
+    The training rows that predictions need, as the circuit reads them.
+dual_coef_ : ndarray of shape (m, columns)
+    The factor on the kernel with each of them.
+intercept_ : ndarray of shape (columns,)
+    What is added to the outputs.""",
     "class_weight": """\
 class_weight : dict or "balanced", optional
     A factor on the loss of each class, by label. "balanced" makes all classes weigh alike. The

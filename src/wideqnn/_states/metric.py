@@ -23,13 +23,15 @@ _BYTES_PER_AMPLITUDE = 100  # of a sparse vector, while its indices are found
 
 
 class Metric:
-    def __init__(self, circuit: FrozenCircuit, budget: Budget) -> None:
+    def __init__(self, circuit: FrozenCircuit, budget: Budget, dense: bool = False) -> None:
         self._steps = steps = Steps(circuit, "The quantum metric")
         self._budget = budget
         cones = self._cones()
         widest = max((len(qubits) for _, qubits in cones), default=0)
-        self._is_dense = bool(steps.preparations) or circuit.num_qubits <= max(
-            _MOST_DENSE_QUBITS, widest + 1
+        self._is_dense = (
+            dense
+            or bool(steps.preparations)
+            or circuit.num_qubits <= max(_MOST_DENSE_QUBITS, widest + 1)
         )
         if self._is_dense:
             check_states(circuit, 2 * len(cones) + 1, budget)
@@ -61,28 +63,34 @@ class Metric:
                 past[qubit] = members, reached
             if is_trained[step] or len(reached) > 40:
                 amplitudes += 2.0 ** min(len(reached), 900)
-                size = (_BYTES_PER_AMPLITUDE if steps.num_qubits > len(reached) + 1 else 32) * amplitudes
+                size = (
+                    _BYTES_PER_AMPLITUDE if steps.num_qubits > len(reached) + 1 else 32
+                ) * amplitudes
                 self._budget.check_memory(size, "The quantum metric", "Use fewer qubits or layers")
             if is_trained[step]:
                 cones.append((np.array(sorted(members)), np.array(sorted(reached))))
         return cones
 
+    def tangents(self, theta: Floats, x: Floats) -> Array:
+        """i·U†∂ψ for each weight, without its part along the start, (P, 2^q). It needs dense states."""
+        values = self._steps.evaluate(theta[None], x[None])
+        start = np.empty((1, 1 << self._steps.num_qubits), complex)
+        self._steps.write_starts(values, start)
+        vectors = np.repeat(start, len(self._starts) - 1, axis=0)
+        self._turn(vectors.ravel(), values[0])
+        vectors -= (vectors @ start.conj().T) * start
+        return np.ascontiguousarray(self._steps.angle_jacobian(theta, x).T @ vectors / 2)
+
     def at(self, theta: Floats, x: Floats) -> Any:
         """The metric (P, P) at one point. It is a sparse matrix for a wide circuit."""
         from scipy.sparse import csr_array
 
+        if self._is_dense:
+            parts = self.tangents(theta, x).view(float)
+            return parts @ parts.T
         values = self._steps.evaluate(theta[None], x[None])
         slopes = self._steps.angle_jacobian(theta, x).T / 2
         vectors = np.zeros(self._starts[-1], complex)
-        if self._is_dense:
-            start = np.empty((1, 1 << self._steps.num_qubits), complex)
-            self._steps.write_starts(values, start)
-            rows = vectors.reshape(-1, start.size)
-            rows[:] = start
-            self._turn(vectors, values[0])
-            rows -= (rows @ start.conj().T) * start
-            tangents = slopes @ rows.view(float)
-            return tangents @ tangents.T
         vectors[self._starts[:-1]] = 1
         self._turn(vectors, values[0])
         vectors[self._starts[:-1]] = 0
@@ -94,7 +102,9 @@ class Metric:
     def mean(self, theta: Floats, X: Floats) -> Floats:
         """The mean over the rows for each member, (S, P, P)."""
         size = theta.shape[1]
-        self._budget.check_memory(8.0 * (len(theta) + 1) * size**2, "The metric", "Use fewer weights")
+        self._budget.check_memory(
+            8.0 * (len(theta) + 1) * size**2, "The metric", "Use fewer weights"
+        )
         total = np.zeros((len(theta), size, size))
         for member, metric in zip(theta, total, strict=True):
             for x in X:
@@ -108,14 +118,22 @@ class Metric:
 
     def _turn(self, vectors: Array, angles: Floats) -> None:
         def work(start: int, stop: int) -> None:
-            _apply_generators(vectors, self._starts, self._masks, self._mask_starts, angles, start, stop)
+            _apply_generators(
+                vectors, self._starts, self._masks, self._mask_starts, angles, start, stop
+            )
 
         threads.split(work, len(self._starts) - 1, self._seconds)
 
 
 @hot
 def _apply_generators(
-    vectors: Array, starts: Ints, masks: Ints, mask_starts: Ints, angles: Floats, start: int, stop: int
+    vectors: Array,
+    starts: Ints,
+    masks: Ints,
+    mask_starts: Ints,
+    angles: Floats,
+    start: int,
+    stop: int,
 ) -> None:
     """Apply U†PU to each vector."""
     for index in range(start, stop):

@@ -13,7 +13,7 @@ from wideqnn._compile.program import make_program
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.outcomes import Outcomes
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, run
+from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run
 
 _BATCH_AMPLITUDES = 1 << 21
 _MOST_NOISY_QUBITS = 8
@@ -47,15 +47,22 @@ class Simulator:
         points = max(_BATCH_AMPLITUDES // (self._size + len(self._masks)), threads.get_threads())
         for members, rows in spans(len(theta), len(X), points):
             values = self._steps.evaluate(theta[members], X[rows])
-            self._fill(values, states[members, rows].reshape(len(values), self._size))
+            block = states[members, rows].reshape(len(values), self._size)
+            self._steps.write_starts(values, block)
+            self._run(values, block)
         return states
 
-    def _fill(self, values: Floats, states: Array) -> None:
-        self._steps.write_starts(values, states)
+    def evolved(self, vectors: Array, theta: Floats, x: Floats) -> Array:
+        """These vectors (k, 2^q), which are overwritten, after the gates at one point."""
+        self._run(self._steps.evaluate(theta[None], x[None]), vectors)
+        return vectors
+
+    def _run(self, values: Floats, states: Array) -> None:
+        """`values` has a row for each state, or one for all."""
 
         def work(start: int, stop: int) -> None:
             for point in range(start, stop):
-                run(states[point], self._masks, values[point], False)
+                run(states[point], self._masks, values[point % len(values)], False)
 
         threads.split(work, len(states), self.seconds * len(states))
 
@@ -80,7 +87,7 @@ def sample_bits(
     points = len(theta) * len(X)
     budget.check_memory((points + 16.0) * shots * qubits, "The samples", "Use fewer shots or rows")
     source: Simulator | Outcomes | None = None
-    if not any(circuit.definitions[index].is_channel for index in np.unique(circuit.gates)):
+    if not has_noise(circuit):
         source = Simulator(circuit, budget, "Sampling")
     elif qubits <= _MOST_NOISY_QUBITS:
         everything = read_observables(Projector("0" * qubits), qubits)
@@ -94,6 +101,8 @@ def sample_bits(
     for point, probabilities in enumerate(source.probabilities(theta, X)):
         totals = np.cumsum(np.maximum(probabilities, 0))
         drawn = np.searchsorted(totals, totals[-1] * rng.random(shots), side="right")
-        is_dense = isinstance(source, Simulator)
-        bits[point] = drawn[:, None] >> np.arange(qubits) & 1 if is_dense else source.bits[drawn]  # type: ignore[union-attr]
+        if isinstance(source, Simulator):
+            bits[point] = drawn[:, None] >> np.arange(qubits) & 1
+        else:
+            bits[point] = source.bits[drawn]
     return bits.reshape(len(theta), len(X), shots, qubits)

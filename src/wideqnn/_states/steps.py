@@ -25,6 +25,10 @@ CONTROL = int(Kind.CONTROL)
 SECONDS_PER_AMPLITUDE = 1.5e-9  # for one step
 
 
+def has_noise(circuit: FrozenCircuit) -> bool:
+    return any(circuit.definitions[index].is_channel for index in np.unique(circuit.gates))
+
+
 class Preparation(NamedTuple):
     qubits: Ints
     parameters: slice  # of its amplitudes, among the values of `Steps.evaluate`
@@ -34,9 +38,10 @@ class Preparation(NamedTuple):
 class Steps:
     """Step s is of `kinds[s]`, and has Pauli `letters` on `qubits` at `starts[s]:starts[s + 1]`."""
 
-    def __init__(self, circuit: FrozenCircuit, purpose: str) -> None:
+    def __init__(self, circuit: FrozenCircuit, purpose: str | None) -> None:
+        """A `purpose` is what the steps will be run for, which rules out noise."""
         definitions = circuit.definitions
-        if any(definitions[index].is_channel for index in np.unique(circuit.gates)):
+        if purpose and has_noise(circuit):
             raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
         self.num_qubits = circuit.num_qubits
         self.num_weights = circuit.num_weights

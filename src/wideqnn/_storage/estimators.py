@@ -138,7 +138,23 @@ def _check_model(estimator: Any) -> int:
     _require(model.num_inputs == estimator.features_.num_inputs > 0 and copies, "model")
     if (input_map := getattr(estimator, "input_map_", None)) is not None:
         _check_input_map(input_map, model.num_inputs)
+    if hasattr(estimator, "dual_coef_"):
+        return _check_kernel_machine(estimator, model.num_inputs)
     return copies * model.num_outputs
+
+
+def _check_kernel_machine(estimator: Any, inputs: int) -> int:
+    positive_number(estimator.gamma_, "gamma_")
+    rows, columns = np.shape(estimator.dual_coef_)
+    shapes: dict[str, tuple[int, ...]] = {
+        "dual_coef_": (rows, columns),
+        "intercept_": (columns,),
+        "support_vectors_": (rows, inputs),
+    }
+    for name, shape in shapes.items():
+        part = getattr(estimator, name)
+        _require(_is_array(part, shape) and np.isfinite(part).all(), name)
+    return int(columns)
 
 
 def _check_input_map(input_map: Any, inputs: int) -> None:

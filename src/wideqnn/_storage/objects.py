@@ -10,6 +10,7 @@ from wideqnn._errors import InputError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.copies import Copies
+from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 from wideqnn._storage.circuits import circuit_fields, read_circuit
 from wideqnn._storage.estimators import estimator_fields, is_estimator, read_estimator
@@ -77,6 +78,8 @@ def _kind_and_fields(value: Any) -> tuple[str, dict[str, Any]]:
             return "Network", network_fields(value)
         case Copies():
             return "Copies", {"network": value.network, "copies": value.num_outputs}
+        case Head():
+            return "Head", {"model": value.model, "outputs": value.outputs}
         case Mixture():
             return "Mixture", mixture_fields(value)
         case Forecast():  # Its matrices are n × n, and cheaper to find again than to store.
@@ -103,6 +106,8 @@ def _build(kind: str, fields: dict[str, Any]) -> Any:
             return read_network(fields)
         case "Copies":
             return Copies(**fields)
+        case "Head":
+            return Head(**fields)
         case "Mixture":
             return read_mixture(fields)
         case "Forecast":

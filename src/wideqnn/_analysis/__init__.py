@@ -1,0 +1,1 @@
+"""Quantum kernels, and the standard measures of a circuit."""

@@ -1,0 +1,55 @@
+"""What the kernels and the measures share: a circuit as their subject, and networks made from it."""
+
+from typing import Any
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.observables import read_observables
+from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._models.model import function_of
+from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
+from wideqnn._states.steps import has_noise
+
+
+def read_circuit(circuit: Any) -> NetworkFunction:
+    """A network lends its `init`, budget and device. Its observable, norm and centring are ignored."""
+    if isinstance(circuit, Circuit):
+        circuit = Network(circuit)
+    if not isinstance(circuit, Network):
+        raise InputError(f"This needs a wq.Circuit or a wq.Network, not {circuit!r:.80}.")
+    return function_of(circuit).changed(norm=1.0, is_centered=False)
+
+
+def read_one_theta(function: NetworkFunction, theta: Any) -> Floats:
+    """One model's weights, (1, P). They may be left out if there are none."""
+    if theta is None and function.num_weights:
+        raise InputError(f"theta is missing, but the circuit has {function.num_weights} weights.")
+    weights, single = function.shapes.read_weights([] if theta is None else theta)
+    if not single:
+        raise InputError(f"theta must have shape ({function.num_weights},), not {weights.shape}.")
+    return weights
+
+
+def read_some_inputs(function: NetworkFunction, X: Any) -> Floats:
+    rows = function.shapes.read_inputs(X)
+    if not len(rows):
+        raise InputError("X has no rows.")
+    return rows
+
+
+def measuring(function: NetworkFunction, observable: Any) -> NetworkFunction:
+    return function.rebuilt(observables=read_observables(observable, function.circuit.num_qubits))
+
+
+def with_bloch_vectors(function: NetworkFunction) -> NetworkFunction:
+    """The circuit with the outputs ⟨X⟩, ⟨Y⟩ and ⟨Z⟩ of each qubit in turn."""
+    qubits = range(function.circuit.num_qubits)
+    return measuring(function, [f"{letter}{qubit}" for qubit in qubits for letter in "XYZ"])
+
+
+def refuse_noise(function: NetworkFunction, purpose: str) -> None:
+    if has_noise(function.circuit):
+        raise UnsupportedError(f"{purpose} is defined for pure states, but the circuit has noise.")

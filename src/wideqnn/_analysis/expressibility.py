@@ -1,0 +1,137 @@
+"""The descriptors of Sim, Johnson and Aspuru-Guzik (2019), over a circuit's initial weights."""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wideqnn._analysis.arguments import (
+    read_circuit,
+    read_some_inputs,
+    refuse_noise,
+    with_bloch_vectors,
+)
+from wideqnn._analysis.estimate import Estimate, mean_of
+from wideqnn._analysis.overlaps import Overlaps
+from wideqnn._arrays import Floats
+from wideqnn._checks import Seed, random_generator, whole_number
+from wideqnn._circuit.circuit import Circuit
+from wideqnn._errors import InputError
+from wideqnn._evaluate.batches import spans
+from wideqnn._models.network import Network
+
+_BLOCK_DOUBLES = 1 << 22
+
+
+def expressibility(
+    circuit: Circuit | Network,
+    x: ArrayLike | None = None,
+    *,
+    samples: int = 5000,
+    bins: int = 75,
+    seed: Seed = 0,
+) -> Estimate:
+    """Estimate how far a circuit's states are from uniformly random ones. Lower is more expressive.
+
+    It is the Kullback-Leibler divergence of a histogram of the fidelities between pairs of the
+    circuit's states from that of Haar-random states. Sampling alone adds about (filled bins − 1) /
+    (2·samples). Beyond about ten qubits, Haar-random fidelities all fall in the first bin, and the
+    measure then shows only whether the circuit's do too.
+
+    Parameters
+    ----------
+    circuit : Circuit or Network
+        It must have no noise. Each weight is uniform over its period, unless a network gives another
+        `init`. Sim et al. take every weight from 0 to 2π, which is half a controlled rotation's
+        period.
+    x : array_like of shape (d,), optional
+        The input, if the circuit has inputs.
+    samples : int
+        The number of pairs of states.
+    bins : int
+        The number of equal bins from 0 to 1.
+    seed : int or numpy.random.Generator
+        For the weights.
+
+    Returns
+    -------
+    Estimate
+        The divergence in nats, with its standard error.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> shallow, deep = wq.circuits.thesis(3, layers=1), wq.circuits.thesis(3, layers=4)
+    >>> wq.analysis.expressibility(shallow, [0, 0, 0]) > wq.analysis.expressibility(deep, [0, 0, 0])
+    True
+    """
+    function = read_circuit(circuit)
+    row = read_some_inputs(function, x if x is None or np.ndim(x) == 2 else np.reshape(x, (1, -1)))
+    if len(row) > 1:
+        raise InputError(f"expressibility takes one input x, not {len(row):,} rows.")
+    samples = whole_number(samples, "samples", minimum=2)
+    bins = whole_number(bins, "bins", minimum=2)
+    function.budget.check_memory(40.0 * min(samples + bins, 1e200), "The fidelities", "Use fewer")
+    draw = partial(function.draw, random_generator(seed))
+    fidelities = Overlaps(function, "Expressibility").of_drawn_pairs(draw, row, samples)
+    places = np.minimum((fidelities * bins).astype(int), bins - 1)
+    shares = np.bincount(places)[places] / samples
+    return mean_of(np.log(shares) - _log_haar_shares(function.circuit.num_qubits, bins)[places])
+
+
+def _log_haar_shares(qubits: int, bins: int) -> Floats:
+    """A Haar-random fidelity exceeds F with the probability (1 − F)^(2^qubits − 1)."""
+    with np.errstate(divide="ignore"):
+        log_tails = (2.0 ** min(qubits, 500) - 1) * np.log1p(-np.arange(bins + 1) / bins)
+    return log_tails[:-1] + np.log(-np.expm1(np.diff(log_tails)))
+
+
+def entangling_capability(
+    circuit: Circuit | Network, X: ArrayLike | None = None, *, samples: int = 1000, seed: Seed = 0
+) -> Estimate:
+    """Estimate the mean Meyer-Wallach entanglement of a circuit's states.
+
+    A state's entanglement is 2·(1 − the mean purity of its qubits). It needs only light cones, so
+    the circuit may have any width.
+
+    Parameters
+    ----------
+    circuit : Circuit or Network
+        It must have no noise. Each weight is uniform over its period, unless a network gives another
+        `init`.
+    X : array_like of shape (n, d) or (d,), optional
+        The inputs to average over, if the circuit has inputs.
+    samples : int
+        How many sets of weights to draw.
+    seed : int or numpy.random.Generator
+        For the weights.
+
+    Returns
+    -------
+    Estimate
+        A number from 0, for product states, to 1, with its standard error.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> bell = wq.Circuit(2)
+    >>> bell.h(0)
+    >>> bell.cx(0, 1)
+    >>> round(wq.analysis.entangling_capability(bell), 6)
+    1.0
+    """
+    function = read_circuit(circuit)
+    refuse_noise(function, "Entangling capability")
+    rows = read_some_inputs(function, np.reshape(X, (1, -1)) if np.ndim(X) == 1 else X)  # type: ignore[arg-type]
+    samples = whole_number(samples, "samples", minimum=2)
+    function.budget.check_memory(8.0 * min(samples, 1e200), "The samples", "Use fewer")
+    bloch = with_bloch_vectors(function)
+    rng = random_generator(seed)
+    totals = np.zeros(samples)
+    points = math.ceil(_BLOCK_DOUBLES / (bloch.num_outputs + function.num_weights))
+    for members, part in spans(samples, len(rows), points):
+        if part.start == 0:
+            theta = function.draw(rng, len(totals[members]))
+        totals[members] += np.square(bloch.values(theta, rows[part])).sum(axis=(1, 2))
+    return mean_of(np.clip(1 - totals / (len(rows) * function.circuit.num_qubits), 0, 1))

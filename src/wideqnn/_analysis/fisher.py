@@ -1,0 +1,234 @@
+"""Fisher information, and the effective dimension that follows from it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wideqnn._analysis.arguments import (
+    measuring,
+    read_circuit,
+    read_one_theta,
+    read_some_inputs,
+)
+from wideqnn._analysis.estimate import Estimate
+from wideqnn._arrays import Floats
+from wideqnn._checks import Seed, positive_number, random_generator, whole_number
+from wideqnn._circuit.circuit import Circuit, qubit_array
+from wideqnn._circuit.observables import Projector
+from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
+from wideqnn._states.metric import Metric
+from wideqnn._states.simulation import Simulator
+from wideqnn._states.steps import has_noise
+
+Outcomes = Literal["bits", "parity"]
+
+_MOST_PROJECTED_QUBITS = 10
+_IMPOSSIBLE = 1e-15  # A smaller probability is rounding error.
+_BLOCK_DOUBLES = 1 << 22
+
+
+def quantum_fisher_information(
+    circuit: Circuit | Network, theta: ArrayLike, X: ArrayLike | None = None
+) -> Floats:
+    """Compute the quantum Fisher information of a circuit's state, exactly.
+
+    It is four times the Fubini-Study metric. It comes from the rotations' light cones, so a shallow
+    circuit may have any width.
+
+    Parameters
+    ----------
+    circuit : Circuit or Network
+        It must have no noise.
+    theta : array_like of shape (P,)
+        The weights.
+    X : array_like of shape (n, d), optional
+        The inputs to average over, if the circuit has inputs.
+
+    Returns
+    -------
+    ndarray of shape (P, P)
+        4·Re(⟨∂ᵢψ|∂ⱼψ⟩ − ⟨∂ᵢψ|ψ⟩⟨ψ|∂ⱼψ⟩), as a mean over the rows.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> circuit = wq.Circuit(1, weights=1)
+    >>> circuit.ry(circuit.weights[0], 0)
+    >>> wq.analysis.quantum_fisher_information(circuit, [0.3]).round(6)
+    array([[1.]])
+    """
+    function = read_circuit(circuit)
+    rows = read_some_inputs(function, X)
+    return 4 * function.metric.mean(read_one_theta(function, theta), rows)[0]
+
+
+def fisher_information(
+    circuit: Circuit | Network,
+    theta: ArrayLike,
+    X: ArrayLike | None = None,
+    *,
+    qubits: Sequence[int] | None = None,
+    outcomes: Outcomes = "bits",
+) -> Floats:
+    """Compute the classical Fisher information of a measurement in the computational basis, exactly.
+
+    Outcomes that cannot occur at these weights are left out.
+
+    Parameters
+    ----------
+    circuit : Circuit or Network
+        The circuit. A network's observable is not used.
+    theta : array_like of shape (P,)
+        The weights.
+    X : array_like of shape (n, d), optional
+        The inputs to average over, if the circuit has inputs.
+    qubits : sequence of int, optional
+        The qubits that are measured, by default all. Up to 10 of them need only their light cone,
+        so the circuit may then have any width, and noise.
+    outcomes : {"bits", "parity"}
+        Whether an outcome is the string of bits, or only their parity, as in a binary classifier.
+
+    Returns
+    -------
+    ndarray of shape (P, P)
+        The sum over outcomes of ∂ᵢp·∂ⱼp / p, as a mean over the rows.
+    """
+    function = read_circuit(circuit)
+    information = _information(function, read_some_inputs(function, X), qubits, outcomes)
+    return information(read_one_theta(function, theta)[0])
+
+
+def effective_dimension(
+    circuit: Circuit | Network,
+    X: ArrayLike | None = None,
+    data_size: float = 100_000,
+    *,
+    gamma: float = 1.0,
+    qubits: Sequence[int] | None = None,
+    outcomes: Outcomes = "bits",
+    samples: int = 100,
+    seed: Seed = 0,
+) -> Estimate:
+    """Estimate how many of a circuit's weights are of use (Abbas et al., 2021).
+
+    It is 2·log(E √det(1 + κF̂)) / log κ, with κ = γn / (2π log n). F̂ is the Fisher information,
+    scaled so that its trace is P on average over the weights.
+
+    Parameters
+    ----------
+    circuit : Circuit or Network
+        Each weight is uniform over its period, unless a network gives another `init`.
+    X : array_like of shape (rows, d), optional
+        The inputs to average over, if the circuit has inputs.
+    data_size : float
+        n, the number of data points that sets the resolution.
+    gamma : float
+        γ, above 0 and at most 1.
+    qubits : sequence of int, optional
+        As in `fisher_information`.
+    outcomes : {"bits", "parity"}
+        As in `fisher_information`. Abbas et al. use the parity.
+    samples : int
+        How many sets of weights to draw.
+    seed : int or numpy.random.Generator
+        For the weights.
+
+    Returns
+    -------
+    Estimate
+        The dimension, with its standard error by the jackknife. Divide it by P to normalise it. With
+        many weights a few draws dominate the mean, and the estimate tends to be low.
+    """
+    function = read_circuit(circuit)
+    size = positive_number(data_size, "data_size")
+    if not positive_number(gamma, "gamma") <= 1:
+        raise InputError(f"gamma must be at most 1, not {gamma}.")
+    if size < 3 or not (kappa := gamma * size / (2 * math.pi * math.log(size))) > 1:
+        raise InputError(f"data_size={data_size} is too small: γn must exceed 2π log n.")
+    information = _information(function, read_some_inputs(function, X), qubits, outcomes)
+    theta = function.draw(random_generator(seed), whole_number(samples, "samples", minimum=2))
+    spectra = np.maximum([np.linalg.eigvalsh(information(member)) for member in theta], 0)
+    left_out = [_dimension(np.delete(spectra, index, 0), kappa) for index in range(len(spectra))]
+    return Estimate(_dimension(spectra, kappa), np.std(left_out) * math.sqrt(len(spectra) - 1))
+
+
+def _dimension(spectra: Floats, kappa: float) -> float:
+    from scipy.special import logsumexp
+
+    if not spectra.sum() > 1e-20:
+        return 0.0
+    logarithms = np.log1p(kappa * spectra / spectra.mean()).sum(axis=1) / 2
+    return float(2 * (logsumexp(logarithms) - math.log(len(spectra))) / math.log(kappa))
+
+
+def _information(
+    function: NetworkFunction, X: Floats, qubits: Sequence[int] | None, outcomes: str
+) -> Callable[[Floats], Floats]:
+    """A function from the weights (P,) to the Fisher information."""
+    width = function.circuit.num_qubits
+    chosen = range(width) if qubits is None else qubits
+    measured = qubit_array(chosen, width, "fisher_information").ravel().tolist()
+    if not 0 < len(set(measured)) == len(measured):
+        raise InputError(f"qubits must list distinct qubits, not {qubits!r:.80}.")
+    if outcomes not in ("bits", "parity"):
+        raise InputError(f'outcomes must be "bits" or "parity", not {outcomes!r:.80}.')
+    weights = function.num_weights
+    function.budget.check_memory(24.0 * weights**2, "The Fisher information", "Use fewer weights")
+    if outcomes == "parity":
+        word = " ".join(f"Z{qubit}" for qubit in measured)
+        slopes = _by_light_cones(measuring(function, [{"I": 0.5, word: s} for s in (0.5, -0.5)]))
+    elif len(measured) == width and not has_noise(function.circuit):
+        slopes = _by_states(function)
+    elif len(measured) <= _MOST_PROJECTED_QUBITS:
+        strings = (f"{state:0{len(measured)}b}" for state in range(1 << len(measured)))
+        slopes = _by_light_cones(measuring(function, [Projector(s, measured) for s in strings]))
+    else:
+        raise TooCostlyError(
+            f"The bits of {len(measured):,} qubits have too many outcomes. List at most "
+            f'{_MOST_PROJECTED_QUBITS} qubits, or take outcomes="parity".'
+        )
+    count = 2 if outcomes == "parity" else 1 << len(measured)
+    step = max(_BLOCK_DOUBLES // (count * weights + 1), 1)
+
+    def information(theta: Floats) -> Floats:
+        total = np.zeros((weights, weights))
+        for start in range(0, len(X), step):
+            probabilities, jacobian = slopes(theta, X[start : start + step])
+            is_possible = probabilities > _IMPOSSIBLE
+            scores = jacobian[is_possible] / np.sqrt(probabilities[is_possible])[:, None]
+            total += scores.T @ scores
+        return total / len(X)
+
+    return information
+
+
+# From weights (P,) and rows to each outcome's probability (n, K) and its derivatives (n, K, P).
+_Slopes = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+def _by_light_cones(projectors: NetworkFunction) -> _Slopes:
+    def slopes(theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        probabilities, jacobian = projectors.jacobian(theta[None], X)
+        return probabilities[0], jacobian[0]
+
+    return slopes
+
+
+def _by_states(function: NetworkFunction) -> _Slopes:
+    simulator = Simulator(function.circuit, function.budget, "The Fisher information")
+    metric = Metric(function.circuit, function.budget, dense=True)
+
+    def slopes(theta: Floats, X: Floats) -> tuple[Floats, Floats]:
+        states = simulator.states(theta[None], X)[0]
+        jacobians = [
+            2 * (state.conj() * simulator.evolved(metric.tangents(theta, x), theta, x)).imag.T
+            for state, x in zip(states, X, strict=True)
+        ]
+        return np.abs(states) ** 2, np.array(jacobians)
+
+    return slopes

@@ -1,0 +1,142 @@
+"""Fidelities |⟨ψ′|ψ⟩|², from whole states or, for a wide circuit, from U′†U and its light cones."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wideqnn._analysis.arguments import refuse_noise
+from wideqnn._arrays import Array, Floats
+from wideqnn._circuit.combine import Sharing, composed, inverse_of
+from wideqnn._circuit.observables import Projector, read_observables
+from wideqnn._errors import TooCostlyError, UnsupportedError
+from wideqnn._evaluate.cotangent import fixed
+from wideqnn._evaluate.states import MOST_STATE_QUBITS, NO_STARTS
+from wideqnn._models.network_function import NetworkFunction
+from wideqnn._progress import task
+from wideqnn._states.simulation import Simulator
+
+_BLOCK_AMPLITUDES = 1 << 26
+_BLOCK_DOUBLES = 1 << 21  # of the pairs' inputs or weights
+_SECONDS_PER_PRODUCT = 1e-10  # of two amplitudes, within a matrix product
+
+
+class Overlaps:
+    def __init__(self, function: NetworkFunction, purpose: str) -> None:
+        refuse_noise(function, purpose)
+        self._function = function
+        self._purpose = purpose
+        self._qubits = function.circuit.num_qubits
+        room = min(_BLOCK_AMPLITUDES, int(function.budget.bytes / 64))
+        self._block_rows = max(room >> min(self._qubits, 62), 1)
+
+    @cached_property
+    def _engine(self) -> Any:
+        """The engine's states, where it has them, are several times faster than the simulator's."""
+        function = self._function
+        if self._qubits <= MOST_STATE_QUBITS:
+            return function.device.states(function.circuit, function.budget)
+        return Simulator(function.circuit, function.budget, self._purpose)
+
+    def _states(self, theta: Floats, X: Floats) -> Array:
+        return np.asarray(self._engine.states(theta, X)).reshape(len(theta) * len(X), -1)
+
+    def _doubled(self, inputs: Sharing, weights: Sharing) -> NetworkFunction:
+        """The probability of |0…0⟩ after the circuit and its inverse, which is the fidelity."""
+        circuit = self._function.circuit._replace(input_names=None, weight_names=None)
+        doubled = composed(circuit, inverse_of(circuit), np.arange(self._qubits), inputs, weights)
+        projector = read_observables(Projector("0" * self._qubits), self._qubits)
+        return self._function.rebuilt(circuit=doubled, observables=projector)
+
+    def _doubled_if_cheaper(
+        self, inputs: Sharing, weights: Sharing, states: int, pairs: int
+    ) -> NetworkFunction | None:
+        if self._qubits <= MOST_STATE_QUBITS:
+            return None
+        try:
+            products = _SECONDS_PER_PRODUCT * pairs * 2.0 ** min(self._qubits, 900)
+            dense_seconds = states * self._engine.seconds + products
+        except TooCostlyError:
+            return self._doubled(inputs, weights)
+        try:
+            doubled = self._doubled(inputs, weights) if dense_seconds > 1 else None
+            return doubled if doubled and doubled.gradient_seconds(pairs) < 3 * dense_seconds else None
+        except (TooCostlyError, UnsupportedError):
+            return None
+
+    def kernel(self, theta: Floats, X: Floats, X2: Floats | None) -> Floats:
+        """The fidelity of each row of X with each of X2, (n, n2)."""
+        other = X if X2 is None else X2
+        self._function.budget.check_memory(32.0 * len(X) * len(other), "The kernel")
+        kernel = np.zeros((len(X), len(other)))
+        if not kernel.size:
+            return kernel
+        pairs = kernel.size // (2 if X2 is None else 1)
+        doubled = self._doubled_if_cheaper("new", "shared", len(X) + len(other), pairs)
+        if doubled is None:
+            self._fill_from_states(kernel, theta, X, X2)
+        else:
+            for rows, columns, inputs in _pairs(X, X2):
+                kernel[rows, columns] = doubled.values(theta, inputs)[0, :, 0]
+        if X2 is None:
+            kernel = np.triu(kernel, 1)
+            kernel += kernel.T + np.eye(len(X))
+        return np.clip(kernel, 0, 1, out=kernel)
+
+    def _fill_from_states(self, kernel: Floats, theta: Floats, X: Floats, X2: Floats | None) -> None:
+        """Without X2, only the upper triangle is filled."""
+        from scipy.linalg.blas import zgemm, zherk
+
+        other = X if X2 is None else X2
+        step = self._block_rows
+        for i in range(0, len(X), step):
+            left = self._states(theta, X[i : i + step]).T  # in the order that BLAS wants
+            for j in range(i if X2 is None else 0, len(other), step):
+                if X2 is None and i == j:
+                    overlaps = zherk(1.0, left, trans=2)
+                else:
+                    overlaps = zgemm(1.0, left, self._states(theta, other[j : j + step]).T, trans_a=2)
+                kernel[i : i + step, j : j + step] = overlaps.real**2 + overlaps.imag**2
+
+    def kernel_gradient(self, theta: Floats, X: Floats, cotangent: Floats) -> Floats:
+        """The gradient (P,) of Σ cotangent·kernel, for a symmetric cotangent."""
+        if self._qubits <= MOST_STATE_QUBITS and len(X) <= self._block_rows:
+            states = self._states(theta, X)
+            adjoints = 2 * (cotangent * (states @ states.conj().T)) @ states
+            return np.asarray(self._engine.pull_back(theta, X, NO_STARTS, adjoints[None])[0])
+        doubled = self._doubled("new", "shared")
+        gradient = np.zeros(theta.shape[1])
+        for rows, columns, inputs in _pairs(X, None):
+            factors = 2 * cotangent[rows, columns][None, :, None]
+            gradient += doubled.gradient(theta, inputs, fixed(factors))[1][0]
+        return gradient
+
+    def of_drawn_pairs(self, draw: Callable[[int], Floats], x: Floats, count: int) -> Floats:
+        """The fidelities (count,) of pairs of weights from `draw`, at one row x, (1, d)."""
+        doubled = self._doubled_if_cheaper("shared", "new", 2 * count, count)
+        step = _BLOCK_DOUBLES // (self._function.num_weights + 1) + 1
+        step = step if doubled else min(step, max(self._block_rows // 16, 1))
+        fidelities = []
+        for start in range(0, count, step):
+            size = min(step, count - start)
+            theta = draw(2 * size)
+            if doubled:
+                fidelities.append(doubled.values(theta.reshape(size, -1), x).ravel())
+            else:
+                states = self._states(theta, x)
+                fidelities.append(np.abs(np.vecdot(states[::2], states[1::2])) ** 2)
+        return np.clip(np.concatenate(fidelities), 0, 1)
+
+
+def _pairs(X: Floats, X2: Floats | None) -> Iterator[tuple[Array, Array, Floats]]:
+    """Blocks of pairs: their rows, their columns and both inputs. Without X2, those above the diagonal."""
+    other = X if X2 is None else X2
+    is_wanted = np.ones((len(X), len(other)), bool)
+    rows, columns = np.nonzero(np.triu(is_wanted, 1) if X2 is None else is_wanted)
+    step = min(_BLOCK_DOUBLES // (2 * X.shape[1] + 1) + 1, 4096)
+    with task("Fidelities") as report:
+        for start in range(0, len(rows), step):
+            block = slice(start, start + step)
+            yield rows[block], columns[block], np.hstack([X[rows[block]], other[columns[block]]])
+            report(min(start + step, len(rows)) / len(rows))
