@@ -121,51 +121,67 @@ def times_i(_: Any, vector: Any) -> Any:
     """i times the complex numbers whose real parts are the first half of the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        real, imaginary = _halves(builder, arguments[0])
-        return _join(builder, builder.fneg(imaginary), real)
+        real, imaginary = _cut(builder, arguments[0], LANES // 2)
+        return _join(builder, [builder.fneg(imaginary), real])
 
     return _VECTOR(_VECTOR), generate
 
 
-def _halves(builder: Any, vector: Any) -> list[Any]:
+def _cut(builder: Any, vector: Any, size: int) -> list[Any]:
+    """The vector in parts of this many lanes."""
     return [
-        _shuffle(builder, vector, [*range(start, start + LANES // 2)]) for start in (0, LANES // 2)
+        _shuffle(builder, vector, [*range(start, start + size)]) for start in range(0, LANES, size)
     ]
 
 
-def _join(builder: Any, low: Any, high: Any) -> Any:
-    return builder.shuffle_vector(
-        low, high, ir.Constant(ir.VectorType(_INDEX, LANES), [*range(LANES)])
+def _join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        size = 2 * parts[0].type.count
+        lanes = ir.Constant(ir.VectorType(_INDEX, size), [*range(size)])
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [builder.shuffle_vector(low, high, lanes) for low, high in pairs]
+    return parts[0]
+
+
+def _register_lanes(context: Any) -> int:
+    """How many doubles one of the processor's registers holds."""
+    features = context.codegen().magic_tuple()[2]
+    return 8 if "+avx512f" in features else 4 if "+avx2" in features else 2
+
+
+def _flip_register(builder: Any, part: Any, mask: Any) -> Any:
+    """Lane l takes lane l XOR mask, for the bits of the mask that number a register's lanes."""
+    size = part.type.count
+    mask = builder.and_(mask, mask.type(size - 1))
+    if size == 2:
+        is_set = builder.icmp_unsigned("!=", mask, mask.type(0))
+        return builder.select(is_set, _shuffle(builder, part, [1, 0]), part)
+    if size == 8:
+        name = "llvm.x86.avx512.permvar.df.512"
+        elements = part.type
+    else:  # AVX2 can permute only floats by a variable, so a double goes as two
+        name = "llvm.x86.avx2.permps"
+        elements = ir.VectorType(ir.FloatType(), 8)
+        mask = builder.shl(builder.trunc(mask, _INDEX), _INDEX(1))
+    indices = ir.VectorType(mask.type, 8)
+    first = builder.insert_element(ir.Constant(indices, ir.Undefined), mask, _INDEX(0))
+    sources = builder.xor(_shuffle(builder, first, [0] * 8), ir.Constant(indices, [*range(8)]))
+    signature = ir.FunctionType(elements, [elements, indices])
+    permute = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.bitcast(
+        builder.call(permute, [builder.bitcast(part, elements), sources]), part.type
     )
 
 
-def _flip_half(context: Any, builder: Any, half: Any, mask: Any) -> Any:
-    """Lane l takes lane l XOR mask. AVX-512 does that in one instruction."""
-    size = LANES // 2
-    if "+avx512f" in context.codegen().magic_tuple()[2]:
-        indices = ir.VectorType(mask.type, size)
-        first = builder.insert_element(ir.Constant(indices, ir.Undefined), mask, _INDEX(0))
-        lanes = builder.xor(
-            _shuffle(builder, first, [0] * size), ir.Constant(indices, [*range(size)])
-        )
-        signature = ir.FunctionType(_HALF, [_HALF, indices])
-        permute = cgutils.get_or_insert_function(
-            builder.module, signature, "llvm.x86.avx512.permvar.df.512"
-        )
-        return builder.call(permute, [half, lanes])
-    for bit in (1, 2, 4):
-        is_set = builder.icmp_unsigned("!=", builder.and_(mask, mask.type(bit)), mask.type(0))
-        half = builder.select(
-            is_set, _shuffle(builder, half, [lane ^ bit for lane in range(size)]), half
-        )
-    return half
-
-
-def _half_addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """The two halves of a vector in memory, exchanged if the mask's top bit is set."""
-    halves = builder.bitcast(_address(context, builder, signature, arguments), _HALF.as_pointer())
-    top = builder.lshr(arguments[2], arguments[2].type(3))
-    return [builder.gep(halves, [builder.xor(top, top.type(half))]) for half in (0, 1)]
+def _flipped_addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """A vector's registers in memory, exchanged as the mask's higher bits say."""
+    size = _register_lanes(context)
+    pointer = ir.VectorType(ir.DoubleType(), size).as_pointer()
+    first = builder.bitcast(_address(context, builder, signature, arguments), pointer)
+    high = builder.lshr(arguments[2], arguments[2].type(size.bit_length() - 1))
+    return [
+        builder.gep(first, [builder.xor(high, high.type(part))]) for part in range(LANES // size)
+    ]
 
 
 @intrinsic
@@ -173,13 +189,9 @@ def load_flipped(_: Any, array: Any, offset: Any, mask: Any) -> Any:
     """A vector whose lane l is the stored one's lane l XOR mask."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        halves = [
-            builder.load(half, align=8)
-            for half in _half_addresses(context, builder, signature, arguments)
-        ]
-        return _join(
-            builder, *(_flip_half(context, builder, half, arguments[2]) for half in halves)
-        )
+        addresses = _flipped_addresses(context, builder, signature, arguments)
+        parts = [builder.load(address, align=8) for address in addresses]
+        return _join(builder, [_flip_register(builder, part, arguments[2]) for part in parts])
 
     return _VECTOR(array, offset, types.int64), generate
 
@@ -189,8 +201,9 @@ def store_flipped(_: Any, array: Any, offset: Any, mask: Any, vector: Any) -> An
     """The inverse of `load_flipped`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        addresses = _half_addresses(context, builder, signature, arguments)
-        for half, address in zip(_halves(builder, arguments[3]), addresses, strict=True):
-            builder.store(_flip_half(context, builder, half, arguments[2]), address, align=8)
+        addresses = _flipped_addresses(context, builder, signature, arguments)
+        parts = _cut(builder, arguments[3], _register_lanes(context))
+        for part, address in zip(parts, addresses, strict=True):
+            builder.store(_flip_register(builder, part, arguments[2]), address, align=8)
 
     return types.void(array, offset, types.int64, _VECTOR), generate
