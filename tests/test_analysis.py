@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pennylane as qml
 import pytest
+from matplotlib.figure import Figure
 from reference import assert_close, differentiate, random_case
 from scipy.linalg import sqrtm
 
@@ -129,7 +130,9 @@ def test_alignment_and_geometric_difference():
 def test_quantum_fisher_information_matches_pennylane():
     weights = qml.numpy.array(THETA)
     inputs = qml.numpy.array(X[:2], requires_grad=False)
-    metrics = [qml.adjoint_metric_tensor(node(lambda: qml.expval(qml.Z(0))))(x, weights) for x in inputs]
+    metrics = [
+        qml.adjoint_metric_tensor(node(lambda: qml.expval(qml.Z(0))))(x, weights) for x in inputs
+    ]
     assert_close(
         analysis.quantum_fisher_information(NET, THETA, X[:2]), 4 * np.mean(metrics, axis=0)
     )
@@ -255,3 +258,26 @@ def with_angle(angle):
 def test_refusals(call, message):
     with pytest.raises(wq.InputError, match=message):
         call()
+
+
+def test_the_plots_show_the_measures(tmp_path):
+    figure = Figure(figsize=(15, 8), layout="constrained")
+    axes, circuit = figure.subplots(2, 3).ravel(), wq.circuits.brickwork(3, 2, 2)
+    noisy = NET.circuit.with_noise(depolarize=0.1, after="cry")
+    noisy.ccx(0, 3, 1)
+    noisy.swap(2, 3)
+    labels = [text.get_text() for text in wq.plots.circuit(noisy, axes[0]).texts]
+    assert [labels.count(label) for label in ("RY", "~", "X", "SWAP")] == [3, 2, 1, 2]
+    shares = wq.plots.expressibility(circuit, X[0], axes[1], samples=200).patches
+    assert [patch.get_data().values.sum() for patch in shares] == pytest.approx([1, 1])
+    assert wq.plots.fisher_spectrum(np.diag([1, 2, 0]), axes[2]).get_title() == "Rank 2 of 3"
+    curve = wq.plots.effective_dimension(circuit, X, axes[3], samples=4).lines[0]
+    assert_close(6 * curve.get_ydata()[6], analysis.effective_dimension(circuit, X, samples=4))
+    spectrum = analysis.fourier_spectrum(circuit)
+    assert (
+        wq.plots.fourier_spectrum(spectrum, axes[4]).lines[0].get_ydata()[-1] == spectrum.power[-1]
+    )
+    trend = wq.gradient_trend(lambda size: wq.Network(wq.circuits.brickwork(size, 2, 0)), [4, 6])
+    assert_close(wq.plots.gradient_trend(trend, axes[5]).lines[0].get_ydata(), trend["variance"])
+    figure.savefig(tmp_path / "plots.png", dpi=60)
+    assert "32 of 1,000 qubits" in wq.circuits.brickwork(1000).draw(Figure().subplots()).get_title()

@@ -125,7 +125,7 @@ def whole_number(value: Any, name: str, minimum: int = 0) -> int:
 def positive_number(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise InputError(f"{name} must be a positive number, not {value!r}.")
-    if not abs(value) <= sys.float_info.max or not float(value) > 0:
+    if not -sys.float_info.max <= value <= sys.float_info.max or not float(value) > 0:  # type: ignore[operator]
         raise InputError(f"{name} must be a positive, finite number, not {value!s:.80}.")
     return float(value)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wideqnn._circuit.drawing import axis_or_current
 from wideqnn._diagnosis.gradients import weight_variances
 from wideqnn._errors import InputError
 from wideqnn._forecast.forecast import Forecast
@@ -18,20 +19,33 @@ from wideqnn._plots.drawing import (
     draw_loss_band,
     draw_variances,
 )
+from wideqnn._plots.measures import (
+    circuit,
+    effective_dimension,
+    expressibility,
+    fisher_spectrum,
+    fourier_spectrum,
+    gradient_trend,
+)
 from wideqnn._training.record import Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["gradient_variance", "kernel", "learning_curves", "light_cone", "spectrum", "validation"]
-
-
-def _axis(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.gca()
+__all__ = [
+    "circuit",
+    "effective_dimension",
+    "expressibility",
+    "fisher_spectrum",
+    "fourier_spectrum",
+    "gradient_trend",
+    "gradient_variance",
+    "kernel",
+    "learning_curves",
+    "light_cone",
+    "spectrum",
+    "validation",
+]
 
 
 def light_cone(
@@ -58,7 +72,7 @@ def light_cone(
     term = len(terms) // 2 if term is None else term
     if not -len(terms) <= term < len(terms):
         raise InputError(f"There is no term {term}: the observable has {len(terms)}.")
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     draw_cone(ax, function.circuit, list(terms[term].qubits))
     return ax
 
@@ -86,7 +100,7 @@ def kernel(matrix: ArrayLike, labels: ArrayLike | None = None, ax: "Axes | None"
             f"This needs one square kernel, such as k.ntk, not the shape {matrix.shape}."
         )
     order = np.arange(len(matrix)) if labels is None else np.argsort(labels, kind="stable")
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     ax.figure.colorbar(ax.imshow(matrix[np.ix_(order, order)], cmap="viridis"), ax=ax)
     ax.set(xlabel="row" if labels is None else "row, sorted by label")
     return ax
@@ -111,7 +125,7 @@ def spectrum(forecast: Forecast, ax: "Axes | None" = None, *, time: float | None
     """
     values = forecast.eigenvalues[::-1]
     values = values[values > 1e-13 * values[0]]
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     ax.loglog(np.arange(1, len(values) + 1), values, color=FORECAST_COLOUR)
     level = 1 / (time or forecast.best_time)
     ax.axhline(level, color=REAL_COLOUR, linestyle="--", label="learned by the stopping time")
@@ -137,7 +151,7 @@ def validation(forecast: Forecast, ax: "Axes | None" = None) -> "Axes":
     """
     times, errors = forecast.validation
     shown = (times < 1e3 * forecast.best_time) & (errors < 1.5 * errors[0])
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     ax.loglog(times[shown], errors[shown], color=FORECAST_COLOUR)
     ax.axvline(forecast.best_time, color=REAL_COLOUR, linestyle="--", label="stopping time")
     ax.set(xlabel="time η·t", ylabel="held-out squared error")
@@ -165,7 +179,7 @@ def gradient_variance(
         The axis that was drawn on.
     """
     variances = weight_variances(network, shapes_of(network).read_inputs(X))
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     draw_variances(ax, network, variances)
     return ax
 
@@ -187,7 +201,7 @@ def learning_curves(forecast: Forecast, run: Run | None = None, ax: "Axes | None
     matplotlib.axes.Axes
         The axis that was drawn on.
     """
-    ax = _axis(ax)
+    ax = axis_or_current(ax)
     if run is None:
         times = np.geomspace(forecast.max_learning_rate / 20, 10 * forecast.best_time, 60)
     else:

@@ -34,9 +34,20 @@ def read_one_theta(function: NetworkFunction, theta: Any) -> Floats:
 
 
 def read_some_inputs(function: NetworkFunction, X: Any) -> Floats:
+    """Rows (n, d), from those or from one row (d,)."""
+    if np.ndim(X) == 1:
+        X = X.to_frame().T if hasattr(X, "to_frame") else [X]
     rows = function.shapes.read_inputs(X)
     if not len(rows):
         raise InputError("X has no rows.")
+    return rows
+
+
+def read_one_row(function: NetworkFunction, x: Any) -> Floats:
+    """(1, d)."""
+    rows = read_some_inputs(function, x)
+    if len(rows) > 1:
+        raise InputError(f"x must be one row of inputs, not {len(rows):,}.")
     return rows
 
 

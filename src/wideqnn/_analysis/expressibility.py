@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from wideqnn._analysis.arguments import (
     read_circuit,
+    read_one_row,
     read_some_inputs,
     refuse_noise,
     with_bloch_vectors,
@@ -17,9 +18,9 @@ from wideqnn._analysis.overlaps import Overlaps
 from wideqnn._arrays import Floats
 from wideqnn._checks import Seed, random_generator, whole_number
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._errors import InputError
 from wideqnn._evaluate.batches import spans
 from wideqnn._models.network import Network
+from wideqnn._models.network_function import NetworkFunction
 
 _BLOCK_DOUBLES = 1 << 22
 
@@ -67,20 +68,25 @@ def expressibility(
     True
     """
     function = read_circuit(circuit)
-    row = read_some_inputs(function, x if x is None or np.ndim(x) == 2 else np.reshape(x, (1, -1)))
-    if len(row) > 1:
-        raise InputError(f"expressibility takes one input x, not {len(row):,} rows.")
-    samples = whole_number(samples, "samples", minimum=2)
     bins = whole_number(bins, "bins", minimum=2)
-    function.budget.check_memory(40.0 * min(samples + bins, 1e200), "The fidelities", "Use fewer")
-    draw = partial(function.draw, random_generator(seed))
-    fidelities = Overlaps(function, "Expressibility").of_drawn_pairs(draw, row, samples)
+    function.budget.check_memory(40.0 * min(bins, 1e200), "The histogram", "Use fewer bins")
+    fidelities = drawn_fidelities(function, x, samples, seed)
     places = np.minimum((fidelities * bins).astype(int), bins - 1)
     shares = np.bincount(places)[places] / samples
-    return mean_of(np.log(shares) - _log_haar_shares(function.circuit.num_qubits, bins)[places])
+    return mean_of(np.log(shares) - log_haar_shares(function.circuit.num_qubits, bins)[places])
 
 
-def _log_haar_shares(qubits: int, bins: int) -> Floats:
+def drawn_fidelities(
+    function: NetworkFunction, x: ArrayLike | None, samples: int, seed: Seed
+) -> Floats:
+    samples = whole_number(samples, "samples", minimum=2)
+    function.budget.check_memory(40.0 * min(samples, 1e200), "The fidelities", "Use fewer samples")
+    draw = partial(function.draw, random_generator(seed))
+    overlaps = Overlaps(function, "Expressibility")
+    return overlaps.of_drawn_pairs(draw, read_one_row(function, x), samples)
+
+
+def log_haar_shares(qubits: int, bins: int) -> Floats:
     """A Haar-random fidelity exceeds F with the probability (1 − F)^(2^qubits − 1)."""
     with np.errstate(divide="ignore"):
         log_tails = (2.0 ** min(qubits, 500) - 1) * np.log1p(-np.arange(bins + 1) / bins)
@@ -123,9 +129,9 @@ def entangling_capability(
     """
     function = read_circuit(circuit)
     refuse_noise(function, "Entangling capability")
-    rows = read_some_inputs(function, np.reshape(X, (1, -1)) if np.ndim(X) == 1 else X)  # type: ignore[arg-type]
+    rows = read_some_inputs(function, X)
     samples = whole_number(samples, "samples", minimum=2)
-    function.budget.check_memory(8.0 * min(samples, 1e200), "The samples", "Use fewer")
+    function.budget.check_memory(8.0 * min(samples, 1e200), "The samples", "Use fewer samples")
     bloch = with_bloch_vectors(function)
     rng = random_generator(seed)
     totals = np.zeros(samples)

@@ -144,17 +144,40 @@ def effective_dimension(
         The dimension, with its standard error by the jackknife. Divide it by P to normalise it. With
         many weights a few draws dominate the mean, and the estimate tends to be low.
     """
-    function = read_circuit(circuit)
+    kappa = resolution(data_size, gamma)
+    spectra = fisher_spectra(read_circuit(circuit), X, qubits, outcomes, samples, seed)
+    return dimension_of(spectra, kappa)
+
+
+def resolution(data_size: float, gamma: float) -> float:
+    """κ."""
     size = positive_number(data_size, "data_size")
     if not positive_number(gamma, "gamma") <= 1:
         raise InputError(f"gamma must be at most 1, not {gamma}.")
     if size < 3 or not (kappa := gamma * size / (2 * math.pi * math.log(size))) > 1:
         raise InputError(f"data_size={data_size} is too small: γn must exceed 2π log n.")
+    return kappa
+
+
+def fisher_spectra(
+    function: NetworkFunction,
+    X: ArrayLike | None,
+    qubits: Sequence[int] | None,
+    outcomes: Outcomes,
+    samples: int,
+    seed: Seed,
+) -> Floats:
+    """The Fisher information's eigenvalues at drawn weights, (samples, P)."""
     information = _information(function, read_some_inputs(function, X), qubits, outcomes)
     theta = function.draw(random_generator(seed), whole_number(samples, "samples", minimum=2))
-    spectra = np.maximum([np.linalg.eigvalsh(information(member)) for member in theta], 0)
-    left_out = [_dimension(np.delete(spectra, index, 0), kappa) for index in range(len(spectra))]
-    return Estimate(_dimension(spectra, kappa), np.std(left_out) * math.sqrt(len(spectra) - 1))
+    return np.maximum([np.linalg.eigvalsh(information(member)) for member in theta], 0)
+
+
+def dimension_of(spectra: Floats, kappa: float) -> Estimate:
+    """The error comes from leaving out each of up to 50 groups of draws."""
+    groups = np.array_split(np.arange(len(spectra)), min(len(spectra), 50))
+    left_out = [_dimension(np.delete(spectra, group, 0), kappa) for group in groups]
+    return Estimate(_dimension(spectra, kappa), np.std(left_out) * math.sqrt(len(groups) - 1))
 
 
 def _dimension(spectra: Floats, kappa: float) -> float:

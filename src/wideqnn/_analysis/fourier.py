@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wideqnn._analysis.arguments import read_circuit, read_one_theta
+from wideqnn._analysis.arguments import read_circuit, read_one_row, read_one_theta
 from wideqnn._arrays import Array, Floats
 from wideqnn._checks import Seed, random_generator, whole_number
 from wideqnn._circuit.circuit import Circuit
@@ -93,10 +93,7 @@ def fourier_spectrum(
     column = names.index(feature) if feature in names else feature
     if isinstance(column, str) or whole_number(column, "feature") >= len(names):
         raise InputError(f"The circuit's {len(names)} inputs do not include {feature!r:.80}.")
-    given = np.zeros(len(names)) if x is None else x
-    held = function.shapes.read_inputs(given if np.ndim(given) == 2 else np.reshape(given, (1, -1)))
-    if len(held) != 1:
-        raise InputError(f"x must be one row, not {len(held):,}.")
+    held = read_one_row(function, np.zeros(len(names)) if x is None else x)
     is_drawn = theta is None and function.num_weights > 0
     if is_drawn:
         weights = function.draw(random_generator(seed), whole_number(samples, "samples", minimum=2))
@@ -119,11 +116,13 @@ def fourier_spectrum(
     coefficients = coefficients_up_to(degree, weights[:2])
     sizes = np.abs(coefficients).max(axis=(0, 2))
     degree = int(np.flatnonzero(sizes > _NEGLIGIBLE * sizes.max()).max(initial=0))
-    coefficients = coefficients_up_to(degree, weights) if is_drawn else coefficients[:, : degree + 1]
+    coefficients = (
+        coefficients_up_to(degree, weights) if is_drawn else coefficients[:, : degree + 1]
+    )
     coefficients = function.shapes.for_user(coefficients, single=False)
     power = np.abs(coefficients) ** 2
     return FourierSpectrum(
-        unit * np.arange(degree + 1),
+        unit * np.arange(degree + 1, dtype=np.float64),
         coefficients if is_drawn else coefficients[0],
         power.mean(axis=0),
         power.std(axis=0) / math.sqrt(max(len(power) - 1, 1)),
@@ -148,7 +147,9 @@ def _frequencies(function: NetworkFunction, theta: Floats, probes: Floats) -> tu
     if not is_linear or slopes[:, len(steps.kinds) :].any():
         raise refusal
     if not np.allclose(slopes, slopes[0], 1e-9, 1e-12):
-        raise UnsupportedError("A weight multiplies this input, so the frequencies depend on it. Give theta.")
+        raise UnsupportedError(
+            "A weight multiplies this input, so the frequencies depend on it. Give theta."
+        )
     rates = np.abs(slopes[0][np.abs(slopes[0]) > 1e-12])
     if not len(rates):
         return 1.0, 0
@@ -157,7 +158,10 @@ def _frequencies(function: NetworkFunction, theta: Floats, probes: Floats) -> tu
     multiple = min(math.lcm(*(fraction.denominator for fraction in fractions)), _MOST_FREQUENCIES)
     unit = float(f"{rates.min() / multiple:.13g}")
     multiples = rates / unit
-    if not np.allclose(multiples, multiples.round(), 1e-11, 1e-9) or multiples.sum() >= _MOST_FREQUENCIES:
+    if (
+        not np.allclose(multiples, multiples.round(), 1e-11, 1e-9)
+        or multiples.sum() >= _MOST_FREQUENCIES
+    ):
         raise UnsupportedError(
             "The factors with which this input enters are not simple multiples of one frequency, so "
             "the network has no period of a workable length."

@@ -21,6 +21,7 @@ from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.calls import GateCall, call_of
 from wideqnn._circuit.combine import Sharing, check_untouched, composed, inverse_of
 from wideqnn._circuit.device_noise import with_device_noise
+from wideqnn._circuit.drawing import axis_or_current, draw_circuit
 from wideqnn._circuit.export.qasm import export_qasm
 from wideqnn._circuit.export.qiskit import export_qiskit
 from wideqnn._circuit.expressions import TERM, Angle, Expression, Graph, make_terms, unpack
@@ -35,6 +36,7 @@ from wideqnn._circuit.synthesis import unitary_gate
 from wideqnn._errors import InputError
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from qiskit import QuantumCircuit
     from qiskit.providers import BackendV2
     from qiskit_aer.noise import NoiseModel
@@ -396,6 +398,25 @@ class Circuit(GateMethods):
         [GateCall(name='crx', parameters=(0.5,), qubits=(0, 1))]
         """
         yield from map(call_of, unpacked(freeze(self), self._graph))
+
+    def draw(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the circuit, with gates coloured by whether they read weights or inputs.
+
+        Of a large circuit, the first 32 qubits and 60 columns are drawn, and the title says so.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default the current axis.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axis that was drawn on.
+        """
+        ax = axis_or_current(ax)
+        draw_circuit(ax, freeze(self))
+        return ax
 
     def to_qiskit(
         self, weights: ArrayLike | None = None, inputs: ArrayLike | None = None
