@@ -17,6 +17,7 @@ from sklearn.datasets import load_iris
 
 import wideqnn as wq
 from wideqnn._files import atomic_write
+from wideqnn._storage.records import RECORDS
 
 SAMPLE = Path(__file__).parent / "samples" / "version-1.wqnn"
 KINDS = sorted(SAMPLE.parent.glob("kinds-*.wqnn"))
@@ -42,7 +43,8 @@ def test_version_one_opens_whole():
     for name in ("network", "copies", "mixture"):
         assert_close(stored[name](stored[f"{name} theta"], X), stored[f"{name} values"])
     rows = load_iris(as_frame=True).data[::15]
-    for name in wq.estimators.__all__:
+    families = ("InfiniteWidth", "QNN", "Mixture")
+    for name in (family + task for family in families for task in ("Classifier", "Regressor")):
         call = (
             stored[name].predict if name.endswith("Regressor") else stored[name].decision_function
         )
@@ -60,11 +62,12 @@ def assert_gives_its_values(stored):
     values = stored["values"]
     assert_close(wq.Network(objects["circuit"])(stored["theta"], stored["X"]), values["circuit"])
     assert_close(objects["forecast"].predict(stored["X"] / 2).mean, values["forecast"], 1e-8)
-    for name in ("listed", "noisy", "copies", "mixture"):
+    for name in (name for name, own in objects.items() if isinstance(own, wq.Model)):
         assert_close(objects[name](objects[name].init(0), stored["X"]), values[name])
     frame = pd.DataFrame(stored["inside"], columns=["b", "same", "a"])
     estimators = {name: own for name, own in objects.items() if hasattr(own, "fit")}
-    assert {type(own).__name__ for own in estimators.values()} >= set(wq.estimators.__all__)
+    estimators.pop("coded", None)
+    assert len({type(own) for own in estimators.values()}) >= 6
     for name, estimator in estimators.items():
         rows = stored["inside"] if name == "command" else frame[["a", "b", "same"]]
         if hasattr(estimator, "classes_"):
@@ -83,6 +86,21 @@ def test_every_kind_of_every_version_opens_whole_and_can_be_saved_again(path, tm
     assert stored["objects"]["command"].table_places_ == [1, 2, 3, 4]
     assert stored["objects"]["listed"].budget.memory == 1e8
     assert stored["objects"]["listed"].weight_names == ["u", "v"]
+
+
+def test_the_newest_sample_holds_every_estimator_and_record():
+    with zipfile.ZipFile(KINDS[-1]) as archive:
+        manifest = archive.read("manifest.json").decode()
+    assert [
+        name for name in [*wq.estimators.__all__, *RECORDS] if f'"{name}"' not in manifest
+    ] == []
+    stored = wq.load(KINDS[-1])
+    rows = pd.DataFrame({"a": [0.1, None], "colour": ["?", "g"]})
+    with pytest.warns(wq.DataWarning):
+        assert_close(stored["objects"]["coded"].predict(rows), stored["values"]["coded"], 1e-8)
+    selection = stored["selection"]
+    assert_close(selection["selecting"].predict(selection["rows"]), selection["values"], 1e-8)
+    assert [optimizer.steps for optimizer in stored["objects"]["optimizers"][1:]] == [5, 5, 5, 3]
 
 
 def test_version_one_saturates_where_its_file_holds_the_training_rows():

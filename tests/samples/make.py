@@ -1,7 +1,8 @@
 """Write a model file with one object of every kind, and the values that each gave when stored.
 
 Run `python tests/samples/make.py tests/samples/kinds-N.wqnn` when format version N is released.
-A sample is never made again: the tests hold later code to what it stores.
+After that it is never made again: the tests hold later code to what it stores. A sample of an
+earlier version lacks the kinds that came later.
 """
 
 import subprocess
@@ -37,6 +38,7 @@ def models():
         ).centered(),
         "copies": wq.Copies(small, 2),
         "mixture": wq.Mixture(small, 3, observables="each"),
+        "head": wq.Head(small, 2),
     }
 
 
@@ -63,6 +65,8 @@ def fitted_estimators():
             ),
             FRAME["a"],
         ),
+        "kernel": (estimators.QuantumKernelClassifier(named, input_scale=0.4), LABELS),
+        "projected": (estimators.QuantumKernelRegressor(named, kernel="projected"), FRAME["a"]),
     }
     return {name: estimator.fit(FRAME, y) for name, (estimator, y) in fits.items()}
 
@@ -94,8 +98,26 @@ def main(path):
             if hasattr(estimator, "classes_"):
                 values[f"{name} labels"] = estimator.predict(rows)
                 values[f"{name} scores"] = estimator.decision_function(rows)
+    table = pd.DataFrame({"id": range(16), "colour": list("rgb?") * 4, "a": FRAME["a"]})
+    coded = estimators.InfiniteWidthRegressor(qubits=8, layers=2, keep=["colour"], rescale=False)
+    objects["coded"] = coded.fit(table, FRAME["b"])
+    values["coded"] = coded.predict(pd.DataFrame({"a": [0.1, None], "colour": ["?", "g"]}))
+    wide = RNG.normal(size=(40, 24))
+    selecting = estimators.InfiniteWidthRegressor(qubits=48, layers=2).fit(wide, wide[:, 3])
+    selection = {
+        "selecting": selecting,
+        "rows": wide[:3] / 2,
+        "values": selecting.predict(wide[:3] / 2),
+    }
+    objects["optimizers"] = [
+        wq.GaussNewton(2.0),
+        wq.LBFGS(5),
+        wq.SPSA(5),
+        wq.NaturalGradient(0.1, 5),
+        wq.Adam(lambda step: 0.1 / (1 + step), 3),
+    ]
     data = {"X": X, "theta": THETA, "training": FRAME.to_numpy(), "inside": INSIDE.to_numpy()}
-    wq.save({"objects": objects, "values": values, **data}, path)
+    wq.save({"objects": objects, "values": values, "selection": selection, **data}, path)
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     obj : object
-        A `Circuit`, `Network`, `Copies`, `Mixture`, `Forecast` or fitted estimator, or a dict or
-        list of these, of arrays and of plain values. An estimator keeps its preparation of the
-        data, its labels and its column names, but no parameter that is code.
+        A `Circuit`, `Network`, `Copies`, `Mixture`, `Head`, `Forecast` or fitted estimator, or a
+        dict or list of these, of arrays and of plain values. An estimator keeps its preparation of
+        the data, its labels and its column names, but no parameter that is code.
     path : str or path-like
         The file to write. By custom its name ends in ".wqnn".
 
