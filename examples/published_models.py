@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 from sklearn.datasets import make_moons
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 import wideqnn as wq
 from wideqnn.estimators import QuantumKernelClassifier
@@ -72,11 +72,11 @@ def dressed(X, y, X_test, layers=3):
 
 def iqp_variational(X, y, X_test, layers=10):
     """An IQP embedding, trained layers, and the parity of two qubits (Havlíček et al., 2019)."""
-    scaler = MinMaxScaler((-np.pi / 2, np.pi / 2), clip=True).fit(X)
+    scale = X.shape[1] ** -0.5  # At larger angles, the states of different rows hardly overlap.
     circuit = iqp_embedding(X.shape[1], 3 * layers * X.shape[1])
     entangling_layers(circuit, circuit.weights)
     model = wq.Head(wq.Network(circuit, "Z0 Z1"))
-    return trained_signs(model, scaler.transform(X), y, scaler.transform(X_test), loss="logistic")
+    return trained_signs(model, scale * X, y, scale * X_test, loss="logistic")
 
 
 def circuit_centric(X, y, X_test, copies=2, layers=5):
@@ -144,5 +144,4 @@ def main(paths):
         print(f"{model.__name__:18}{accuracy:.2f}", flush=True)
 
 
-if __name__ == "__main__":
-    main([argument for argument in sys.argv[1:] if argument.endswith(".csv")])
+main([argument for argument in sys.argv[1:] if argument.endswith(".csv")])
