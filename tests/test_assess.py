@@ -14,7 +14,7 @@ from sklearn.datasets import load_iris
 import wideqnn as wq
 from wideqnn._recipe.inputs import propose_maps
 from wideqnn._recipe.scores import R2, Accuracy
-from wideqnn.estimators import QNNClassifier, QNNRegressor
+from wideqnn.estimators import InfiniteWidthClassifier, QNNClassifier, QNNRegressor
 
 RNG = np.random.default_rng(0)
 X, X_TEST = RNG.normal(size=(80, 3)), RNG.normal(size=(200, 3))
@@ -85,6 +85,21 @@ def test_a_narrow_circuit_is_answered_by_training_several_seeds(tmp_path):
     assert answer.spread >= np.std(answer.trained_scores, ddof=1) * 0.999
     answer.to_html(tmp_path / "page.html")
     assert "No forecast was made" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("outputs", "loss"), [(3, "softmax"), (1, None)])
+def test_a_head_is_trained_with_its_network(outputs, loss, tmp_path):
+    rows, labels = load_iris(return_X_y=True)
+    head = wq.Head(wq.Network(wq.circuits.brickwork(4, 2, 4), ["Z0", "Z1", "Z2", "Z3"]), outputs)
+    answer = wq.assess(head, rows, labels, loss=loss, input_scale=0.5, time_budget=0.2)
+    assert answer.score > 0.85
+    assert answer.estimator.theta_.shape == (3 // outputs, head.num_weights)
+    assert answer.forecast_score is None
+    wq.save(answer.estimator, tmp_path / "model")
+    assert_close(wq.load(tmp_path / "model").outputs(rows), answer.estimator.outputs(rows))
+    assert answer.diagnosis["dead weights"].value == 0
+    with pytest.raises(wq.InputError, match="does not cover a Head"):
+        InfiniteWidthClassifier(head).fit(rows, labels)
 
 
 def test_costly_training_checks_some_classes_and_is_finished_on_request():

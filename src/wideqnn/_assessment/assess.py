@@ -49,7 +49,7 @@ def assess(
 
     Parameters
     ----------
-    circuit : Circuit, Network or callable
+    circuit : Circuit, Network, Head or callable
         The circuit, or a function of the number of inputs that returns one.
     X : array_like or DataFrame of shape (n, features)
         The rows, as they are. A DataFrame may hold categories and missing cells.

@@ -39,7 +39,7 @@ def data_facts(estimator: Estimator, training: Problem, scorer: Scorer) -> Facts
         "ignored_columns": estimator.features_.ignored_columns,
         "train_rows": len(training.X),
         "test_rows": len(scorer.X),
-        "qubits": training.network.num_qubits,
+        "qubits": training.body.num_qubits,
     }
 
 
@@ -112,12 +112,12 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
     return {
         "weights": problem.network.num_weights,
         "copies": problem.copies,
-        "cones": _cones(problem.network),
+        "cones": _cones(problem.body),
         "chosen_by": recipe.chosen_by,
         "input_scale": recipe.input_scale,
         "rescaled": estimator.rescale,
         **_input_facts(recipe, estimator),
-        "norm": problem.network.norm,
+        "norm": problem.body.norm,
         "optimizer": type(optimizer).__name__,
         "loss": "custom" if callable(recipe.method.loss) else recipe.method.loss or "squared",
         "batch_size": getattr(optimizer, "batch_size", None),

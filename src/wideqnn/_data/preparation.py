@@ -13,9 +13,10 @@ from wideqnn._data.features import Features
 from wideqnn._data.frames import as_table, is_frame
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
 from wideqnn._errors import DataWarning, InputError
+from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 
-CircuitLike = Circuit | Network | Callable[[int], Circuit | Network]
+CircuitLike = Circuit | Network | Head | Callable[[int], Circuit | Network | Head]
 
 
 class Rows(NamedTuple):
@@ -32,7 +33,7 @@ class Prepared(NamedTuple):
 
     features: Features
     target: Classes | Quantities
-    network: Network | None  # None if no circuit was given.
+    network: Network | Head | None  # None if no circuit was given.
     train: Rows
 
     def rows(self, X: Any, y: Any) -> Rows:
@@ -84,14 +85,14 @@ def labelled_rows(
     return X[is_labelled], as_array(y[is_labelled]), [note]
 
 
-def resolve_circuit(circuit: CircuitLike, num_inputs: int) -> Network:
+def resolve_circuit(circuit: CircuitLike, num_inputs: int) -> Network | Head:
     """The network that a user's `circuit` argument stands for."""
     found = circuit
-    if callable(found) and not isinstance(found, Network):
+    if callable(found) and not isinstance(found, Network | Head):
         found = found(num_inputs)
     if isinstance(found, Circuit):
         return Network(found)
-    if not isinstance(found, Network):
+    if not isinstance(found, Network | Head):
         raise InputError(
             "circuit must be a wq.Circuit, a wq.Network, or a function of the number of "
             f"features that returns one, not {found!r:.80}."
@@ -108,7 +109,7 @@ def warn_of(notes: Iterable[str], stacklevel: int = 2) -> None:
 def _code(
     features: Features,
     target: Classes | Quantities,
-    network: Network | None,
+    network: Network | Head | None,
     X: Any,
     y: Array,
     notes: list[str],

@@ -96,7 +96,7 @@ def compare(
 def _judged(problem: Problem, input_scale: float | None) -> dict[str, Any]:
     if not problem.targets.var(axis=0).any():
         raise InputError("y has only one class or value, so there is nothing to learn.")
-    sizes = {"qubits": problem.network.num_qubits, "weights": problem.network.num_weights}
+    sizes = {"qubits": problem.body.num_qubits, "weights": problem.network.num_weights}
     try:
         recipe = choose_recipe(problem, Method(), input_scale)
     except TooCostlyError as error:

@@ -49,6 +49,7 @@ class _Questions(NamedTuple):
     trend: "pd.DataFrame | None" = None
     learning_rate: float | None = None
     shots: int | None = None
+    judges_mean: bool = True  # A recipe takes off the mean itself, as far as training needs.
 
 
 def diagnose(
@@ -125,7 +126,8 @@ def diagnose_recipe(recipe: Recipe, verdict: Verdict, beats_constant: bool, seed
         Finding("input scale", False, 1.0, message, ""),
     )
     rate = recipe.method.learning_rate if recipe.time is not None else None
-    return _diagnose(recipe.problem, lambda _: learning, _Questions(learning_rate=rate), seed)
+    questions = _Questions(learning_rate=rate, judges_mean=False)
+    return _diagnose(recipe.problem, lambda _: learning, questions, seed)
 
 
 def _diagnose(
@@ -144,7 +146,8 @@ def _findings(
 ) -> Iterator[Finding]:
     chosen = np.sort(np.random.default_rng(seed).permutation(len(whole.X))[:_MOST_ROWS])
     problem = whole.take(chosen)
-    network, X, targets, _ = problem
+    _, X, targets, _ = problem
+    network = problem.body
     is_exact = can_forecast(problem)
     variances = weight_variances(network, X, is_exact)
     yield vanishing_gradients(network, X, variances, questions.trend)
@@ -160,7 +163,8 @@ def _findings(
     # A sampled mean counts only as far as it is beyond its own error.
     check = check_mean(np.maximum(np.abs(mean.value) - 2 * mean.error, 0), variance)
     message = f"The mean is {check.value:.2g} standard deviations."
-    yield Finding("mean", not check.passed, check.value, message, "Use net.centered().")
+    fired = questions.judges_mean and not check.passed
+    yield Finding("mean", fired, check.value, message, "Use net.centered().")
 
     size = max(math.sqrt(np.mean(targets**2)), 1e-300)
     yield Finding(

@@ -10,7 +10,8 @@ _PARAGRAPHS = {
 circuit : Circuit, Network or callable, optional
     The circuit, or a function of the number of inputs that returns one. By default it is
     `wq.circuits.brickwork`. With one output, it is trained once for each class or quantity, but
-    once for two classes. Columns that bear its input names are matched to them.""",
+    once for two classes. Columns that bear its input names are matched to them. The QNN
+    estimators also take a `Head`.""",
     "size": """\
 qubits : int
     The width of the default circuit.

@@ -11,6 +11,7 @@ from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import Projector
 from wideqnn._data.preparation import CircuitLike
+from wideqnn._errors import InputError
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
 from wideqnn._estimators.docstrings import documented
 from wideqnn._estimators.weights import ClassWeight
@@ -86,7 +87,9 @@ class _Mixture(Estimator):
         return Network(circuit, Projector("0" * qubits), norm=2.0**-qubits)
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
-        self.model_ = Mixture(fitting.problem.network, self.experts)
+        if not isinstance(expert := fitting.problem.network, Network):
+            raise InputError("An expert must be a Circuit or a Network, not a Head.")
+        self.model_ = Mixture(expert, self.experts)
         self.input_scale_ = self._scale(fitting.problem.X.shape[1])
         problem = fitting.problem.scaled(None, self.input_scale_)
         rows = len(problem.X)

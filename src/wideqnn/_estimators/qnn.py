@@ -13,6 +13,7 @@ from wideqnn._errors import InputError, UnfinishedWarning
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
 from wideqnn._estimators.docstrings import documented
 from wideqnn._estimators.weights import ClassWeight
+from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import network_outputs
 from wideqnn._recipe.inputs import InputMap, circuit_inputs
@@ -34,7 +35,7 @@ class QNN(Estimator):
         "time_",
     )
 
-    model_: Network
+    model_: Network | Head
     theta_: Floats
     optimizer_: Optimizer
     loss_curve_: Floats

@@ -9,6 +9,7 @@ from wideqnn._arrays import Floats
 from wideqnn._forecast.forecast import LOW_RANK, MOST_FULL_RANK
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.verdict import Check, Verdict
+from wideqnn._models.head import Head
 from wideqnn._models.model import Model, function_of
 from wideqnn._progress import task
 from wideqnn._recipe.limit import kernel_seconds, why_too_narrow
@@ -123,6 +124,8 @@ def network_outputs(network: Model, theta: Floats, inputs: Floats) -> Floats:
 def _why_no_forecast(recipe: Recipe) -> str:
     if recipe.time is None:
         return "It covers only plain gradient steps on the squared loss."
+    if isinstance(recipe.network, Head):
+        return "It does not cover a Head."
     if reason := why_too_narrow(recipe.problem):
         return reason
     rows = len(recipe.problem.X)

@@ -9,6 +9,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.verdict import check_terms, independent_terms
+from wideqnn._models.head import Head
 from wideqnn._models.model import function_of
 from wideqnn._progress import task
 from wideqnn._recipe.inputs import InputMap
@@ -46,6 +47,8 @@ class Forecasted(NamedTuple):
 
 def can_forecast(problem: Problem) -> bool:
     """Whether exact kernels come cheaply. Sampled ones always cost more than real training."""
+    if isinstance(problem.network, Head):
+        return False
     function = function_of(problem.network)
     if function.gradient_seconds(1) > _CHEAP_ROW_SECONDS:
         plan = problem.network.plan()
@@ -61,12 +64,12 @@ def can_forecast(problem: Problem) -> bool:
 
 def why_too_narrow(problem: Problem) -> str:
     """A sentence, if the network is so far from wide that a forecast could agree only by luck."""
-    independent = independent_terms(function_of(problem.network), problem.X)
+    independent = independent_terms(function_of(problem.body), problem.X)
     return check_terms(independent).message if independent < _TOO_NARROW else ""
 
 
 def kernel_seconds(problem: Problem, entries: float) -> float:
-    return entries * function_of(problem.network).computation.kernel_entry_seconds()
+    return entries * function_of(problem.body).computation.kernel_entry_seconds()
 
 
 def search_rows(problem: Problem) -> Ints:

@@ -10,9 +10,8 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
-from wideqnn._models.copies import Copies
-from wideqnn._models.model import function_of
-from wideqnn._models.network import Network
+from wideqnn._models.head import Head
+from wideqnn._models.model import Model, function_of, shapes_of
 from wideqnn._recipe.problem import Problem
 from wideqnn._training.flow import GradientFlow
 from wideqnn._training.gauss_newton import GaussNewton, gauss_newton_step_seconds
@@ -132,16 +131,24 @@ class Method:
         loss = self.loss or "squared"
         if loss == "softmax" and columns == 1:
             loss = "logistic"
-        if problem.copies > 1 and self.takes_large_steps and loss in ("squared", "logistic"):
-            model = Copies(problem.network, 1)  # Each copy then chooses its own steps.
-            return [Part(model, slice(copy, copy + 1), loss) for copy in range(columns)]
+        network = problem.network
+        if problem.copies == 1:
+            return [Part(network, slice(0, columns), loss)]
+        # Gauss-Newton copies are best apart, as each then chooses its own steps.
+        is_separable = loss in ("squared", "logistic")
+        if is_separable and (self.takes_large_steps or isinstance(network, Head)):
+            return [Part(network, slice(copy, copy + 1), loss) for copy in range(columns)]
+        if isinstance(network, Head):
+            raise InputError(
+                f"This loss needs all the outputs at once. Pass outputs={columns} to Head."
+            )
         return [Part(problem.model, slice(0, columns), loss)]
 
 
 class Part(NamedTuple):
     """A model that learns some columns of the targets."""
 
-    model: Network | Copies
+    model: Model
     columns: slice
     loss: LossLike
 
@@ -154,7 +161,9 @@ class Part(NamedTuple):
         callback: Callable[[State], bool] | None = None,
     ) -> Run:
         """`theta` is (copies, P), for all the problem's copies."""
-        y = problem.targets[:, self.columns]
+        y = problem.targets[:, self.columns].reshape(
+            shapes_of(self.model).of_values(len(problem.X))
+        )
         return train(
             self.model,
             problem.X,

@@ -1,7 +1,7 @@
 """A network and the rows that it is to learn."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -11,7 +11,9 @@ from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._errors import InputError, Remedy, TooCostlyError, UnsupportedError, UntrainableError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.copies import Copies
-from wideqnn._models.model import function_of
+from wideqnn._models.function import Function
+from wideqnn._models.head import Head
+from wideqnn._models.model import Model, function_of
 from wideqnn._models.network import Network, as_network
 from wideqnn._recipe.inputs import InputMap, circuit_inputs
 
@@ -31,7 +33,7 @@ _KERNEL_DOUBLES = 1 << 24
 class Problem(NamedTuple):
     """A network with one output is trained once for each column of the targets."""
 
-    network: Network
+    network: Network | Head
     X: Floats  # (n, inputs)
     targets: Floats  # (n, columns), of about unit size
     weights: Floats | None = None  # (n,), positive
@@ -41,8 +43,18 @@ class Problem(NamedTuple):
         return self.targets.shape[1] // self.network.num_outputs
 
     @property
+    def body(self) -> Network:
+        """The network or, if it has a head, the one under that."""
+        model: Any = self.network
+        while not isinstance(model, Network):
+            model = model.model if isinstance(model, Head) else model.network
+        return model
+
+    @property
     def model(self) -> Network | Copies:
-        """One model whose values have the targets' shape."""
+        """One model whose values have the targets' shape. It is for the forecast, so has no head."""
+        if isinstance(self.network, Head):
+            raise UnsupportedError("The forecast does not cover a Head. Train it instead.")
         if self.network.num_outputs > 1:
             return self.network
         return Copies(self.network, self.targets.shape[1])
@@ -108,7 +120,7 @@ class Problem(NamedTuple):
 
     def normalized(self, for_forecast: bool) -> "Problem":
         """With the network brought to zero mean and unit variance on these rows."""
-        function = function_of(self.network).changed(is_centered=False)
+        function = _uncentered(self.network)
         if self.X.size:  # A circuit that is undefined for the outermost rows says so now.
             outermost = self.X[[self.X.min(axis=1).argmin(), self.X.max(axis=1).argmax()]]
             theta = function.draw(np.random.default_rng(0), 1)
@@ -119,6 +131,11 @@ class Problem(NamedTuple):
             except InputError as error:
                 span = f"The inputs range from {self.X.min():.3g} to {self.X.max():.3g}."
                 raise InputError(f"{error.problem} {span}", _KEEP_INPUTS) from None
+        if isinstance(self.network, Head):
+            if not isinstance(self.network.model, Network):
+                return self
+            body = _normalized_by_draws(self._replace(network=self.body))
+            return self._replace(network=Head(body, self.network.outputs))
         if for_forecast:
             return self._replace(network=self.network.centered().normalized(self.X))
         return self._replace(network=_normalized_by_draws(self))
@@ -128,7 +145,7 @@ class Problem(NamedTuple):
 
     def stable_rate(self, theta: Floats) -> float:
         """1 / λmax of these networks' own kernels, (S, P), estimated from some of the rows."""
-        function = function_of(self.network).changed(is_centered=False)
+        function = _uncentered(self.network)
         most = _KERNEL_DOUBLES // (function.num_weights * function.num_outputs)
         part = self.take(
             self.some_rows(int(np.clip(most, 8, _KERNEL_ROWS // function.num_outputs + 8)))
@@ -148,12 +165,19 @@ def classes_of(targets: Floats) -> Ints:
     return targets.argmax(axis=1) if targets.shape[1] > 1 else (targets[:, 0] > 0).astype(int)
 
 
+def _uncentered(model: Model) -> Function:
+    """It has the same gradients, and spares computing a mean."""
+    if isinstance(model, Network):
+        return function_of(model).changed(is_centered=False)
+    return function_of(model)
+
+
 def _normalized_by_draws(problem: Problem) -> Network:
     """Real training needs only about the right size, which a few drawn networks give.
 
     A sampled mean would cost thousands of networks for every row, so only a constant is taken off.
     """
-    function = function_of(problem.network).changed(norm=1.0, is_centered=False)
+    function = function_of(problem.body).changed(norm=1.0, is_centered=False)
     X = problem.X[problem.some_rows(_DRAWN_ROWS)]
     affordable = _DRAWING_SECONDS / max(function.gradient_seconds(len(X)), 1e-9)
     count = int(np.clip(affordable, _FEWEST_DRAWS, _DRAWS))

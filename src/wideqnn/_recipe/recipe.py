@@ -19,6 +19,7 @@ from wideqnn._errors import DivergedError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.stopping import Validation
 from wideqnn._forecast.verdict import Verdict
+from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 from wideqnn._progress import task
 from wideqnn._recipe.inputs import InputMap, circuit_inputs, propose_maps
@@ -102,7 +103,7 @@ class Recipe:
     made_forecast: Forecast | None = None
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Network | Head:
         return self.problem.network
 
     @property

@@ -21,7 +21,7 @@ _CURVE_POINTS = 60
 
 def draw_figures(recipe: Recipe, answer: Answer) -> dict[str, str]:
     """Data URLs by name. There is no spectrum without a forecast."""
-    network = recipe.network
+    network = recipe.problem.body
     variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
     figures = {
         "curves": _image(lambda ax: _draw_losses(ax, recipe, answer)),
@@ -49,7 +49,7 @@ def _image(draw: Callable[[Axes], object]) -> str:
 def _draw_kernel(ax: Axes, recipe: Recipe) -> None:
     network, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
     if recipe.has_forecast:
-        ntk = function_of(network).kernels(X).ntk
+        ntk = function_of(recipe.problem.body).kernels(X).ntk
     else:
         shape = (len(X), network.num_outputs)
         ntk = network.empirical_ntk(network.init(0), X).reshape(*shape, *shape)

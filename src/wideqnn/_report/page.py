@@ -54,8 +54,8 @@ def _bounds(recipe: Recipe) -> Bounds | str:
     """The theorems' bounds, or why there are none."""
     if not recipe.has_forecast:
         return "The bounds need exact kernels, which are out of easy reach for this circuit."
-    network, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
+    _, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
     try:
-        return bounds(network, X[:-1], targets[:-1, 0], X[-1:])
+        return bounds(recipe.problem.body, X[:-1], targets[:-1, 0], X[-1:])
     except InputError as error:
         return str(error)
