@@ -117,8 +117,10 @@ def assess(
     task = "classification" if is_classification else "regression"
     if X_test is None:
         is_test = choose_test_rows(rows, labels, task=task, keep=keep, seed=seed)
-        X_test, y_test = rows[is_test], labels[is_test]
-        rows, labels = rows[~is_test], labels[~is_test]
+        X_test = rows[is_test]
+        y_test = labels[is_test]
+        rows = rows[~is_test]
+        labels = labels[~is_test]
     if class_weight is not None and not is_classification:
         raise InputError("class_weight is for classes, but the target is a quantity.")
 

@@ -150,7 +150,7 @@ def _input_facts(recipe: Recipe, estimator: Estimator) -> Facts:
     names = estimator.features_.input_names
     if names is not None and sorted(names) == sorted(recipe.network.input_names):
         names = recipe.network.input_names  # The inputs are then in the circuit's order.
-    labels = names or list(range(len(input_map.columns)))
+    labels = range(len(input_map.columns)) if names is None else names
     return {
         "decorrelated": input_map.mixing is not None,
         "selected_features": input_map.selected and [labels[k] for k in input_map.selected],

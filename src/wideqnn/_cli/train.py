@@ -25,7 +25,7 @@ def train_and_save(
             f"--out needs a new name, or an old model's, in a folder that exists; {out} is not."
         )
     loaded = open_request(request)
-    train, test = loaded.train, loaded.test
+    train, test, _, _ = loaded
     with show_progress():
         if kind == "network":
             estimator, promise = _train_network(request, loaded, training)

@@ -118,7 +118,9 @@ def network_outputs(network: Model, theta: Floats, inputs: Floats) -> Floats:
     function = function_of(network)
     step = max(_BLOCK_VALUES // (len(theta) * function.num_outputs), 1)
     starts = range(0, max(len(inputs), 1), step)
-    return np.vstack([np.hstack(function.values(theta, inputs[i : i + step])) for i in starts])
+    return np.vstack(
+        [np.hstack(list(function.values(theta, inputs[i : i + step]))) for i in starts]
+    )
 
 
 def _why_no_forecast(recipe: Recipe) -> str:

@@ -83,7 +83,8 @@ class Pilots:
         self._seconds = 0.0
         self._candidates = 0
         allowed = _SECONDS / _USUAL_CANDIDATES
-        fewest_steps, most_steps = _FEWEST_SMALL_STEPS, method.max_steps
+        fewest_steps = _FEWEST_SMALL_STEPS
+        most_steps = method.max_steps
         if method.takes_large_steps:
             # The steps to a time vary between seeds, so the real training needs some to spare.
             fewest_steps = _LARGE_STEPS[0]

@@ -168,6 +168,7 @@ class Recipe:
                 return part.train(self.problem, start, optimizer, seed, callback)
             except DivergedError:  # A narrow network's own kernel can be far above the others'.
                 assert isinstance(optimizer, GradientDescent)
+                assert not callable(optimizer.learning_rate)
                 steps = self.method.steps or 2 * optimizer.steps
                 optimizer = replace(
                     optimizer, learning_rate=optimizer.learning_rate / 2, steps=steps
