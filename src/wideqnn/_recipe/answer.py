@@ -18,10 +18,9 @@ from wideqnn._recipe.scores import Scorer
 
 TIME_BUDGET = 15.0  # for real training, in the planner's estimated seconds on one core
 # These are multiples of the budget.
-_WITHOUT_A_FORECAST = 4.0  # for one seed, when nothing else can answer
+_WITHOUT_A_FORECAST = 2.5  # for one seed, when nothing else can answer
 _MORE_SEEDS = (0.08, 0.35)  # for all the seeds, when the forecast agrees and when it does not
 _SEEDS = (10, 16)  # the most, likewise
-_FEWEST_SEEDS = 2  # without a forecast that agrees
 _FEWEST_ROWS = 50
 _KERNEL_SECONDS = 120.0
 
@@ -97,9 +96,12 @@ def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_
         checks = (trial, *prediction.checks)
         gap = trial.value
     verdict = Verdict(checks)
+    counts_forecast = prediction is not None and (verdict.trusted or len(scores) == 1)
     return Answer(
         float(scores.mean()),
-        _spread(scorer.by_row(outputs), prediction.spread if prediction and verdict else None),
+        _spread(
+            scorer.by_row(outputs), prediction.spread if prediction and counts_forecast else None
+        ),
         True,
         outputs,
         float(scorer.scores(outputs.mean(axis=0))),
@@ -206,7 +208,8 @@ def _train_more(
                 check.passed for check in (_trial(prediction, scores, True), *prediction.checks)
             )
             kind = 0 if is_vouched else 1
-            fewest = 1 if is_vouched else _FEWEST_SEEDS
+            # One seed has no spread, so it is enough only if the forecast can give that.
+            fewest = 1 if is_vouched or (prediction and seconds > budget) else 2
             wanted = int(np.clip(_MORE_SEEDS[kind] * budget / seconds, fewest, _SEEDS[kind]))
             if len(trained) >= wanted:
                 return trained, np.array(outputs)
