@@ -185,3 +185,15 @@ def test_the_budget_follows_ulimit():
         "print(wq.Budget().bytes)"
     )
     assert 1e8 < float(subprocess.check_output([sys.executable, "-c", code])) < 2e9
+
+
+def test_a_tolerance_stays_with_the_network_and_tells_runs_apart(tmp_path):
+    net = wq.Network(NET.circuit, tolerance=0.01)
+    derived = net.centered().normalized(X).with_noise(depolarize=0.1), net.infinite_width()
+    assert [other.tolerance for other in (*derived, NET)] == [0.01, 0.01, None]
+    assert np.array_equal(NET.error([THETA, THETA], X), np.zeros((2, 5)))
+    wq.train(NET, X, Y, THETA, DESCENT, checkpoint=tmp_path / "run.npz")
+    with pytest.raises(wq.InputError, match="another tolerance"):
+        wq.train(net, X, Y, THETA, DESCENT, checkpoint=tmp_path / "run.npz")
+    with pytest.raises(wq.InputError, match="below 1"):
+        wq.Network(NET.circuit, tolerance=1)

@@ -61,6 +61,11 @@ class Network(Model):
         What the expectation value is divided by. `normalized` chooses it from data.
     init : Uniform or Normal, optional
         The distribution of the initial weights. By default each is uniform over its own period.
+    tolerance : float, optional
+        By default values and gradients are exact, or refused. With a tolerance they may be
+        approximated where that is cheaper. It is the root-mean-square error allowed in one Pauli
+        term of coefficient 1, whatever the norm. That term's gradient is within ten times the
+        tolerance, in Euclidean norm. See `error`.
     budget : Budget, optional
         Limits on time and memory.
     strategy : Strategy, optional
@@ -83,6 +88,7 @@ class Network(Model):
         norm: float = 1.0,
         init: Law | None = None,
         *,
+        tolerance: float | None = None,
         budget: Budget | None = None,
         strategy: Strategy | None = None,
     ) -> None:
@@ -102,8 +108,10 @@ class Network(Model):
         if init is not None:
             init.parameters(circuit.num_weights)
         observables = read_observables(observable, circuit.num_qubits)
+        strategy = strategy or Strategy()
+        tolerance = _read_tolerance(tolerance, strategy)
         computation = Computation(
-            freeze(circuit), observables, init, budget, strategy or Strategy()
+            freeze(circuit), observables, init, budget, strategy, tolerance=tolerance
         )
         super().__init__(
             NetworkFunction(computation, float(norm), has_default_observable=observable is None)
@@ -136,6 +144,11 @@ class Network(Model):
         return self._function.norm
 
     @property
+    def tolerance(self) -> float | None:
+        """The error allowed in one Pauli term, or None if values are exact."""
+        return self._function.tolerance
+
+    @property
     def weight_names(self) -> list[str]:
         """The name of each entry of theta."""
         return [self._function.circuit.name_of(index) for index in range(self.num_weights)]
@@ -158,6 +171,26 @@ class Network(Model):
         """
         offset = self._function.split_offset(self._shapes.read_inputs(X))[1]
         return self._shapes.for_user(0.0 - self.norm * offset[None], single=True)
+
+    def error(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Estimate how far off each value may be, for a network with a `tolerance`.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The errors, in the network's own units. They cover about 95% of values or more, and are
+            zero where those are exact.
+        """
+        weights, single = self._shapes.read_weights(theta)
+        errors = self._function.computation.errors(weights, self._shapes.read_inputs(X))
+        return self._shapes.for_user(errors / self.norm, single)
 
     def plan(self) -> Plan:
         """Plan the computation, without running it.
@@ -531,7 +564,9 @@ class Network(Model):
         if init is not None and parameters is not None:
             init = type(init)(*parameters[:, 0])
         norm = function.norm * math.sqrt(circuit.num_qubits / self.num_qubits)
-        limit = function_of(Network(circuit, None, norm, init, budget=self.budget))
+        limit = function_of(
+            Network(circuit, None, norm, init, tolerance=self.tolerance, budget=self.budget)
+        )
         if not function.is_centered and limit.computation.has_mean():
             raise UnsupportedError(
                 "This network's mean grows with its width. Take centered() first."
@@ -544,6 +579,7 @@ class Network(Model):
             f"<Network: {self.num_qubits:,} qubits, {self.num_inputs:,} inputs, {self.num_weights:,} "
             f"weights, {self.num_outputs:,} output{'s' * (self.num_outputs > 1)}, "
             f"norm {self.norm:.4g}{', centred' * self._function.is_centered}"
+            f"{f', tolerance {self.tolerance:g}' if self.tolerance else ''}"
             f"{', on the GPU' * (self.device != 'cpu')}>"
         )
 
@@ -553,6 +589,18 @@ class Network(Model):
             message = f'This average is sampled, to about {rtol:.0%}. Pass method="sample" to accept that.'
             warnings.warn(message, SampledWarning, stacklevel=3)
         return self._shapes.for_user(average.value[None], single=True)
+
+
+def _read_tolerance(tolerance: float | None, strategy: Strategy) -> float | None:
+    if tolerance is None:
+        if strategy.engine == "truncated":
+            raise InputError('The engine "truncated" needs a tolerance, such as tolerance=0.01.')
+        return None
+    if not positive_number(tolerance, "tolerance") < 1:
+        raise InputError(
+            f"tolerance must be below 1, not {tolerance}, since a Pauli term lies between −1 and 1."
+        )
+    return float(tolerance)
 
 
 def as_network(function: NetworkFunction) -> Network:

@@ -62,6 +62,10 @@ class NetworkFunction(Function):
         self._metric: Metric | None = None
         self._last_offset: tuple[Floats, Floats] | None = None
 
+    @property
+    def tolerance(self) -> float | None:
+        return self.computation.tolerance
+
     # Related functions
 
     def changed(
@@ -90,6 +94,7 @@ class NetworkFunction(Function):
             budget or self.budget,
             self.computation.strategy,
             device or self.device,
+            self.tolerance,
         )
         return NetworkFunction(
             computation,
