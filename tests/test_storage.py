@@ -98,6 +98,7 @@ def test_the_newest_sample_holds_every_estimator_and_record():
     rows = pd.DataFrame({"a": [0.1, None], "colour": ["?", "g"]})
     with pytest.warns(wq.DataWarning):
         assert_close(stored["objects"]["coded"].predict(rows), stored["values"]["coded"], 1e-8)
+    assert stored["objects"]["tolerant"].tolerance == 0.01
     selection = stored["selection"]
     assert_close(selection["selecting"].predict(selection["rows"]), selection["values"], 1e-8)
     assert [optimizer.steps for optimizer in stored["objects"]["optimizers"][1:]] == [5, 5, 5, 3]

@@ -38,6 +38,7 @@ def models():
         ).centered(),
         "copies": wq.Copies(small, 2),
         "mixture": wq.Mixture(small, 3, observables="each"),
+        "tolerant": wq.Network(small.circuit, tolerance=0.01),
         "head": wq.Head(small, 2),
     }
 
@@ -102,8 +103,8 @@ def main(path):
     coded = estimators.InfiniteWidthRegressor(qubits=8, layers=2, keep=["colour"], rescale=False)
     objects["coded"] = coded.fit(table, FRAME["b"])
     values["coded"] = coded.predict(pd.DataFrame({"a": [0.1, None], "colour": ["?", "g"]}))
-    wide = RNG.normal(size=(40, 24))
-    selecting = estimators.InfiniteWidthRegressor(qubits=48, layers=2).fit(wide, wide[:, 3])
+    wide = RNG.normal(size=(40, 30))
+    selecting = estimators.QNNRegressor(qubits=32, layers=2).fit(wide, wide[:, 3])
     selection = {
         "selecting": selecting,
         "rows": wide[:3] / 2,

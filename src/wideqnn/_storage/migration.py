@@ -1,4 +1,4 @@
-"""Objects from files of format version 1, as version 2 stores them. Only estimators differ."""
+"""Objects from files of format version 1, as version 2 stores them."""
 
 import operator
 from typing import Any
@@ -20,6 +20,8 @@ def from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, An
     """One object's kind and fields. The objects within its fields are converted already."""
     if kind == "Standardiser":
         return "dict", fields
+    if kind == "Network":
+        return kind, fields | {"tolerance": None}
     if kind != "estimator":
         return kind, fields
     fitted = dict(fields["fitted"])

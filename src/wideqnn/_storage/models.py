@@ -19,6 +19,7 @@ def network_fields(network: Network) -> dict[str, Any]:
         "centered": function.is_centered,
         "default_observable": function.has_default_observable,
         "norm": function.norm,
+        "tolerance": function.tolerance,
         "budget": function.budget,
         "strategy": function.computation.strategy,
     }
@@ -31,6 +32,7 @@ def read_network(fields: dict[str, Any]) -> Network:
         {},
         fields["norm"],
         fields["init"],
+        tolerance=fields["tolerance"],
         budget=fields["budget"],
         strategy=fields["strategy"],
     )
