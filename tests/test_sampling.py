@@ -149,7 +149,10 @@ def test_shots_are_seeded_and_a_wide_projector_counts_whole_shots():
 @pytest.mark.parametrize("shots", [1, 3, 1000, 10**18])
 @pytest.mark.parametrize("spread", [0.0, 0.03, 0.2, 3.0])
 @pytest.mark.parametrize("kind", ["sum", "signs", "unequal"])
-def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(kind, spread, shots):
+def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(
+    kind, spread, shots, monkeypatch
+):
+    monkeypatch.setattr("wideqnn._models.shots._MOST_SWEPT_GATES", 0)
     rng = np.random.default_rng(0)
     sizes = rng.integers(1, 4, 40) if kind == "unequal" else np.ones(40, int)
     signs = rng.choice([-1, 1], 40) if kind != "sum" else np.ones(40)
@@ -168,12 +171,18 @@ def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(kind, spre
     assert abs(np.mean(errors**2) - variance) <= allowed + 1e-24
 
 
-def test_a_wide_cat_state_gives_its_two_outcomes():
-    circuit = wq.Circuit(20)
-    circuit.h(0)
-    circuit.cx(range(19), range(1, 20))
-    values = wq.Network(circuit)([], np.empty((200, 0)), shots=1, seed=0)
-    assert np.mean(np.abs(values) == 20) > 0.98
+def test_a_few_shots_on_many_qubits_keep_the_relations_between_terms():
+    cat = wq.Circuit(20)
+    cat.h(0)
+    cat.cx(range(19), range(1, 20))
+    values = wq.Network(cat)([], np.empty((200, 0)), shots=4, seed=0)
+    assert set(values) == {-20, -10, 0, 10, 20}
+    pairs = {f"X{qubit} X{(qubit + 1) % 30}": 1.0 for qubit in range(30)}
+    ring = wq.Network(wq.circuits.brickwork(30, 2, 0), [pairs, wq.Projector("1", [0])])
+    values = ring(ring.init(0), np.empty((1000, 0)), shots=1, seed=0)
+    assert not ((values[:, 0] - 30) % 4).any()
+    assert_close(values.mean(axis=0), ring(ring.init(0))[0], 0.5)
+    assert values.var(axis=0) == pytest.approx(ring.shot_variance(ring.init(0))[0], rel=0.15)
 
 
 def test_sampled_averages_carry_their_error():

@@ -258,7 +258,9 @@ class Network(Model):
     ) -> NDArray[np.int8]:
         """Measure every qubit in the computational basis.
 
-        One state vector must fit the memory budget. With noise there may be at most 8 qubits.
+        One state vector must fit the memory budget, unless the circuit is a shallow chain or the
+        like, whose qubits can be measured one after another. With noise there may be at most 8
+        qubits.
 
         Parameters
         ----------
@@ -291,7 +293,8 @@ class Network(Model):
         -------
         list
             For each group, its numbers of `terms` and `qubits`, and the `method` by which its shots
-            are drawn: "exact" or "gaussian".
+            are drawn: "exact" or "gaussian". A few shots of a "gaussian" group are drawn exactly
+            too, where that is cheap.
         """
         return self._function.computation.shots.measurements
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, owners_of, take_rows
+from wideqnn._arrays import Floats, Ints, owners_of, starts_of, take_rows
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import freeze, thaw
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -17,8 +17,11 @@ from wideqnn._compile.strategy import Strategy
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._models.counts import draw_sums
+from wideqnn._states.sweep import Sweep
 
 _MOST_MEASURED_QUBITS = 16
+_MOST_SWEEP_SECONDS = 5e-4  # for all the shots at one point
+_MOST_SWEPT_GATES = 20_000  # likewise
 _BASIS = str.maketrans("01", "ZZ")
 _EIGENVALUES = {"X": (1, -1), "Y": (1, -1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
 _BYTES_PER_PAIR = 128  # of terms and a qubit in both their cones
@@ -121,9 +124,29 @@ class _Group:
                 [count @ values / shots for count in counts],
                 (len(theta), len(X), len(self.outputs)),
             )
+        # The first test is a lower bound on the second, and spares planning the sweep.
+        is_cheap = shots * len(self._circuit.gates) < _MOST_SWEPT_GATES
+        if is_cheap and self._sweep and shots * self._sweep.seconds < _MOST_SWEEP_SECONDS:
+            return self._sample_by_sweep(self._sweep, theta, X, shots, rng)
         means, covariance = self.moments(theta, X)
         sums = draw_sums(self._terms, self._output_of, means, covariance, shots, rng)
         return sums.reshape(len(theta), len(X), len(self.outputs))
+
+    def _sample_by_sweep(
+        self, sweep: Sweep, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        column_of = {qubit: column for column, qubit in enumerate(self._basis)}
+        columns = [column_of[qubit] for term in self._terms for qubit in term.qubits]
+        eigenvalues = np.array([_EIGENVALUES[c] for term in self._terms for c in term.letters])
+        starts = starts_of([len(term.letters) for term in self._terms])[:-1]
+        coefficients = np.array([term.coefficient for term in self._terms])
+        values = np.empty((len(theta), len(X), len(self.outputs)))
+        for member, row in np.ndindex(values.shape[:2]):
+            bits = sweep.bits(theta[member], X[row], shots, rng)[:, columns]
+            factors = np.where(bits, eigenvalues[:, 1], eigenvalues[:, 0])
+            totals = np.multiply.reduceat(factors, starts, axis=1).sum(axis=0)
+            values[member, row] = np.bincount(self._output_of, coefficients * totals) / shots
+        return values
 
     def _sample_one_term(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
@@ -179,12 +202,9 @@ class _Group:
         """The outcomes' distribution and each one's values, if the measured qubits' cone is small."""
         if len(self._basis) > _MOST_MEASURED_QUBITS:
             return None
-        circuit = thaw(self._circuit)
         qubits = list(self._basis)
-        circuit.ry(-np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "X"])
-        circuit.rx(np.pi / 2, [qubit for qubit in qubits if self._basis[qubit] == "Y"])
         projector = TermSum([Term(1.0, "0" * len(qubits), qubits)])
-        if (outcomes := Outcomes.if_small(self._program(freeze(circuit), [projector])[0])) is None:
+        if (outcomes := Outcomes.if_small(self._program(self._rotated, [projector])[0])) is None:
             return None
         values = np.zeros((len(outcomes.bits), len(self.outputs)))
         for term, output in zip(self._terms, self._output_of, strict=True):
@@ -195,6 +215,18 @@ class _Group:
             ]
             values[:, output] += term.coefficient * np.prod(signs, axis=0)
         return outcomes, values
+
+    @cached_property
+    def _rotated(self) -> FrozenCircuit:
+        """The circuit, followed by the turn of each measured qubit's basis into that of Z."""
+        circuit = thaw(self._circuit)
+        circuit.ry(-np.pi / 2, [qubit for qubit, letter in self._basis.items() if letter == "X"])
+        circuit.rx(np.pi / 2, [qubit for qubit, letter in self._basis.items() if letter == "Y"])
+        return freeze(circuit)
+
+    @cached_property
+    def _sweep(self) -> Sweep | None:
+        return Sweep.of(self._rotated, list(self._basis))
 
     @staticmethod
     def _program(circuit: FrozenCircuit, sums: list[TermSum]) -> tuple[Program, Floats]:

@@ -14,9 +14,11 @@ from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run
+from wideqnn._states.sweep import Sweep
 
 _BATCH_AMPLITUDES = 1 << 21
 _MOST_NOISY_QUBITS = 8
+_ALWAYS_DENSE_QUBITS = 16
 
 
 def check_states(circuit: FrozenCircuit, count: float, budget: Budget) -> None:
@@ -86,6 +88,12 @@ def sample_bits(
     qubits = circuit.num_qubits
     points = len(theta) * len(X)
     budget.check_memory((points + 16.0) * shots * qubits, "The samples", "Use fewer shots or rows")
+    sweep = Sweep.of(circuit, list(range(qubits))) if qubits > _ALWAYS_DENSE_QUBITS else None
+    dense_seconds = SECONDS_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
+    fits = 32 * 2.0 ** min(qubits, 900) <= budget.bytes
+    if sweep and (not fits or shots * sweep.seconds < dense_seconds):
+        swept = [sweep.bits(member, x, shots, rng) for member in theta for x in X]
+        return np.array(swept, np.int8).reshape(len(theta), len(X), shots, qubits)
     source: Simulator | Outcomes | None = None
     if not has_noise(circuit):
         source = Simulator(circuit, budget, "Sampling")

@@ -129,13 +129,19 @@ class Steps:
         return by_root @ csr_array((slopes, (rows, formula.weights[columns])), shape)
 
     def masks(self, steps: Ints, qubits: Ints) -> Ints:
-        """These steps for `run`, on a state whose bits are these sorted qubits.
-
-        A row holds the kind, the step, and the x and z masks of its first Pauli and of the others.
-        """
+        """These steps for `run`, on a state whose bits are these sorted qubits."""
         starts, pieces = take_rows(self.starts, steps)
+        return self._masks(steps, starts, pieces, np.searchsorted(qubits, self.qubits[pieces]))
+
+    def masks_at(self, steps: Ints, places: Ints) -> Ints:
+        """The same, where `places` has the bit of the state for each entry of `qubits`."""
+        starts, pieces = take_rows(self.starts, steps)
+        return self._masks(steps, starts, pieces, places[pieces])
+
+    def _masks(self, steps: Ints, starts: Ints, pieces: Ints, places: Ints) -> Ints:
+        """A row holds the kind, the step, and the x and z masks of its first Pauli and of the others."""
         owners = owners_of(starts)
-        bits = 1 << np.searchsorted(qubits, self.qubits[pieces])
+        bits = 1 << places
         column = 2 + 2 * (np.arange(len(pieces)) > starts[owners])
         rows = np.zeros((len(steps), 6), np.int64)
         rows[:, 0] = self.kinds[steps]

@@ -118,6 +118,8 @@ def train(
             f"wq.GaussNewton; it got a {type(model).__name__} and a {type(optimizer).__name__}."
         )
     start, single = shapes_of(model).read_weights(theta)
+    if not len(start):
+        raise InputError("theta has no members, so there is nothing to train.")
     generator = random_generator(0 if seed is None and checkpoint is not None else seed)
     run_seed = int(generator.integers(1 << 62))
     shapes = shapes_of(model).named_like(X)
