@@ -103,4 +103,8 @@ class Search(Generic[Result]):
             errors = {place: error for place, error in errors.items() if error < bar} or plain
         bar = _AS_GOOD * min(errors.values()) + NEGLIGIBLE_ERROR
         good = [place for place, error in errors.items() if error <= bar]
-        return min(good, key=lambda place: self.results[place].effort)
+        # Efforts on a grid of times often tie, and rounding must not decide. A larger scale moves
+        # the angles less.
+        least_effort = min(self.results[place].effort for place in good)
+        easiest = [place for place in good if self.results[place].effort <= 1.001 * least_effort]
+        return max(easiest, key=lambda place: place.rung)
