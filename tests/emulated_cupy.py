@@ -176,8 +176,12 @@ def empty(shape, dtype=float):
     return ndarray(np.full(shape, np.nan, dtype))
 
 
-def zeros(shape):
-    return ndarray(np.zeros(shape))
+def zeros(shape, dtype=float):
+    return ndarray(np.zeros(shape, dtype))
+
+
+def matmul(left, right, out=None):
+    return _call(np.matmul, left, right, out=out)
 
 
 def arange(*limits, dtype=None):

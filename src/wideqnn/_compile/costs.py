@@ -36,6 +36,24 @@ class DenseCosts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TensorCosts:
+    """What a tree of contractions costs, and the portions in which the back end works on it."""
+
+    # A contraction that is done as a stack of matrix products:
+    product: float  # for each complex multiply-add
+    entry: float  # of its result
+    matrix: float  # in the stack
+    step: float  # whatever its size
+    # One of at most 2^small_bits multiply-adds is done entry by entry, together with many others.
+    small_product: float
+    small_bits: int
+
+    least_sought: float  # no tree is sought for a shape that another engine does for less
+    chunk_bytes: int  # of the points that go through a tree together
+    ample_bytes: int  # a tree is sliced down to this, as far as that costs little
+
+
+@dataclass(frozen=True, kw_only=True)
 class Costs:
     """One back end's costs. Those not named in seconds count operations.
 
@@ -45,6 +63,7 @@ class Costs:
     seconds_per_operation: float
     tape: TapeCosts
     dense: DenseCosts
+    tensor: TensorCosts
     # For each amplitude, to read many observables from one state:
     seconds_per_flip: float
     seconds_per_output: float

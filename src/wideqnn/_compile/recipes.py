@@ -10,12 +10,14 @@ from wideqnn._compile.dense.engine import DenseEngine
 from wideqnn._compile.engine import Engine, Priced
 from wideqnn._compile.pauli.engine import PauliEngine
 from wideqnn._compile.strategy import Strategy
-from wideqnn._errors import RAISE_MEMORY, TooCostlyError
+from wideqnn._compile.tensor.engine import TensorEngine
+from wideqnn._errors import ALLOW_TOLERANCE, RAISE_MEMORY, TooCostlyError
 
-# They are tried in this order, and each has to beat those before it.
+_SHORT_TAPE = 5e5  # operations. The search for a tape this short takes about as long as for a tree
 ENGINES: dict[str, Callable[[Budget, Strategy, Costs], Engine]] = {
     "pauli": PauliEngine,
     "dense": DenseEngine,
+    "tensor": TensorEngine,
 }
 
 
@@ -27,11 +29,11 @@ class Recipes:
     ) -> None:
         self._shapes = shapes
         self._budget = budget
-        self._engines = [
-            make(budget, strategy, costs)
+        self._engines = {
+            name: make(budget, strategy, costs)
             for name, make in ENGINES.items()
-            if strategy.engine in (None, name)
-        ]
+            if strategy.engine in (None, "truncated", name)
+        }
         self._found: dict[int, Priced] = {}
 
     def find(self, shape: int, limit: float = math.inf) -> Priced | None:
@@ -41,20 +43,23 @@ class Recipes:
         return self._found.get(shape)
 
     def _search(self, shape: Array, limit: float) -> Priced | None:
-        best = None
-        for index, engine in enumerate(self._engines):
-            rivals = [later.sure_cost(shape) for later in self._engines[index + 1 :]]
-            found = engine.compile(shape, min([limit, *rivals]))
-            if found and (best is None or found.cost <= best.cost):
-                best = found
-                limit = min(limit, found.cost)
-        return best
+        engines = list(self._engines.values())
+        trees = self._engines.get("tensor")
+        sure_cost = min(engine.sure_cost(shape) for engine in engines)
+        if isinstance(trees, TensorEngine) and trees.tries(shape, min(limit, sure_cost)):
+            # A short tape is found sooner than a tree, and a long tape far later. So the Pauli
+            # engine has a short try, and has a longer one only against the tree's cost.
+            tapes = self._engines.get("pauli")
+            if tapes and (found := tapes.compile(shape, _SHORT_TAPE)):
+                return found
+            engines.sort(key=lambda engine: engine is not trees)
+        return _cheapest(engines, shape, limit)
 
     def refusal(self, shapes: Ints, count: int) -> TooCostlyError:
         """The error for `count` tiles like these, some of whose shapes have no recipe."""
         missing = [self._shapes[shape] for shape in shapes if shape not in self._found]
         shape = max(missing, key=len, default=self._shapes[shapes[0]])
-        options = [needs for engine in self._engines if (needs := engine.needs(shape))]
+        options = [needs for engine in self._engines.values() if (needs := engine.needs(shape))]
         if not options:
             return TooCostlyError('A prepared state needs the dense engine. Drop engine="pauli".')
         memory, operations = min(options)
@@ -64,5 +69,18 @@ class Recipes:
             f"({operations * count:.1e} for all such cones) and {format_bytes(memory)} of memory. "
             "Use fewer layers or a more local observable. The budget is "
             f"{format_bytes(self._budget.bytes)}.",
+            ALLOW_TOLERANCE,
             RAISE_MEMORY,
         )
+
+
+def _cheapest(engines: Sequence[Engine], shape: Array, limit: float) -> Priced | None:
+    """Each engine has to beat those before it, and what those after it are sure of."""
+    best = None
+    for index, engine in enumerate(engines):
+        rivals = [later.sure_cost(shape) for later in engines[index + 1 :]]
+        found = engine.compile(shape, min([limit, *rivals]))
+        if found and (best is None or found.cost <= best.cost):
+            best = found
+            limit = min(limit, found.cost)
+    return best

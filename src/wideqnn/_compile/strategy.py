@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
 
-EngineName = Literal["pauli", "dense"]
+EngineName = Literal["pauli", "dense", "tensor", "truncated"]
 OrderName = Literal["worldline", "gate"]
 
 
@@ -14,12 +14,14 @@ OrderName = Literal["worldline", "gate"]
 class Strategy:
     """Choices that the planner makes itself unless they are forced here.
 
-    It is meant for tests and benchmarks. A forced choice gives the same values, and is seldom faster.
+    It is meant for tests and benchmarks. A forced choice is seldom faster. The exact engines
+    all give the same values.
 
     Parameters
     ----------
-    engine : {"pauli", "dense"}, optional
-        The engine for every light cone: a tape of Pauli strings, or a dense state.
+    engine : {"pauli", "dense", "tensor", "truncated"}, optional
+        The engine for every light cone: a tape of Pauli strings, a dense state, a tree of tensor
+        contractions, or a truncated tape, which needs a tolerance.
     order : {"worldline", "gate"}, optional
         The order in which the Pauli engine contracts: a qubit at a time, or a gate at a time.
     tile_size : int, optional

@@ -13,9 +13,11 @@ from wideqnn._backends.cpu.grid import CpuGrid, mirror
 from wideqnn._backends.cpu.pauli import TapeExecutor
 from wideqnn._backends.cpu.states import CpuStates
 from wideqnn._backends.cpu.sums import CpuCollector
+from wideqnn._backends.cpu.tensor import CPU_TENSOR_TOOLS
 from wideqnn._backends.cpu.trigonometry import fill_trigonometry
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.protocol import Angles, Backend, Batch, Executors, Table
+from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._compile.factors import Source
 from wideqnn._compile.formulas import carry_adjoints
 
@@ -34,6 +36,9 @@ class CpuBackend:
             "pauli": lambda placements, _: [TapeExecutor(placements)],
             "dense": lambda placements, factors: [
                 DenseExecutor(each, factors) for each in placements
+            ],
+            "tensor": lambda placements, _: [
+                TensorExecutor(each, self, CPU_TENSOR_TOOLS) for each in placements
             ],
         }
 

@@ -1,6 +1,6 @@
 """What work costs on one core of a processor with wide vectors. benchmarks/planner.py checks these."""
 
-from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts
+from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
 
 COSTS = Costs(
     seconds_per_operation=2.5e-9 / 16,
@@ -17,6 +17,17 @@ COSTS = Costs(
         small_bits=7,  # up to here 8 states and their adjoints fit the first-level cache
         block_bits=14,  # a block and its adjoint take 512 kB
         run_bits=6,  # 1 kB
+    ),
+    tensor=TensorCosts(
+        product=3.0,
+        entry=40.0,
+        matrix=1500.0,
+        step=5000.0,
+        small_product=50.0,
+        small_bits=7,
+        least_sought=6e6,
+        chunk_bytes=1 << 24,
+        ample_bytes=1 << 28,
     ),
     seconds_per_flip=5e-9,
     seconds_per_output=1e-10,

@@ -13,7 +13,9 @@ from wideqnn._backends.cuda.pauli import graph_executors
 from wideqnn._backends.cuda.states import CudaStates
 from wideqnn._backends.cuda.sums import CudaCollector
 from wideqnn._backends.cuda.tables import carry_adjoints, fill_angles
+from wideqnn._backends.cuda.tensor import CUDA_TENSOR_TOOLS
 from wideqnn._backends.protocol import Backend, Batch, Executors
+from wideqnn._backends.tensor import TensorExecutor
 
 _MOST_BATCH_DOUBLES = 1 << 28
 
@@ -31,6 +33,9 @@ class CudaBackend:
         self.executors: Executors = {
             "pauli": lambda placements, _: graph_executors(placements),
             "dense": lambda placements, factors: [CudaDense(each, factors) for each in placements],
+            "tensor": lambda placements, _: [
+                TensorExecutor(each, self, CUDA_TENSOR_TOOLS) for each in placements
+            ],
         }
 
     place = staticmethod(runtime.upload)

@@ -1,6 +1,6 @@
 """What work costs on a whole GPU, as measured on an H100 by benchmarks/gpu.py."""
 
-from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts
+from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
 
 # Compiling a printed graph takes about a millisecond a node, and more beyond a few thousand.
 LONGEST_PRINTED = 1500
@@ -31,6 +31,17 @@ def gpu_costs(shared_bytes: int) -> Costs:
             small_bits=7,
             block_bits=max(min(_BLOCK_BITS, (shared_bytes // 32).bit_length() - 1), 10),
             run_bits=3,  # 128 bytes, which is a line of the cache
+        ),
+        tensor=TensorCosts(  # estimated from the device's arithmetic and bandwidth
+            product=2.0,
+            entry=100.0,
+            matrix=3000.0,
+            step=3e5,
+            small_product=200.0,
+            small_bits=10,
+            least_sought=3e7,
+            chunk_bytes=1 << 31,
+            ample_bytes=1 << 33,
         ),
         seconds_per_flip=5e-11,
         seconds_per_output=1e-12,
