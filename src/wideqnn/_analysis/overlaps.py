@@ -61,7 +61,9 @@ class Overlaps:
             return self._doubled(inputs, weights)
         try:
             doubled = self._doubled(inputs, weights) if dense_seconds > 1 else None
-            return doubled if doubled and doubled.gradient_seconds(pairs) < 3 * dense_seconds else None
+            return (
+                doubled if doubled and doubled.gradient_seconds(pairs) < 3 * dense_seconds else None
+            )
         except (TooCostlyError, UnsupportedError):
             return None
 
@@ -84,7 +86,9 @@ class Overlaps:
             kernel += kernel.T + np.eye(len(X))
         return np.clip(kernel, 0, 1, out=kernel)
 
-    def _fill_from_states(self, kernel: Floats, theta: Floats, X: Floats, X2: Floats | None) -> None:
+    def _fill_from_states(
+        self, kernel: Floats, theta: Floats, X: Floats, X2: Floats | None
+    ) -> None:
         """Without X2, only the upper triangle is filled."""
         from scipy.linalg.blas import zgemm, zherk
 
@@ -96,7 +100,9 @@ class Overlaps:
                 if X2 is None and i == j:
                     overlaps = zherk(1.0, left, trans=2)
                 else:
-                    overlaps = zgemm(1.0, left, self._states(theta, other[j : j + step]).T, trans_a=2)
+                    overlaps = zgemm(
+                        1.0, left, self._states(theta, other[j : j + step]).T, trans_a=2
+                    )
                 kernel[i : i + step, j : j + step] = overlaps.real**2 + overlaps.imag**2
 
     def kernel_gradient(self, theta: Floats, X: Floats, cotangent: Floats) -> Floats:

@@ -125,11 +125,13 @@ class Planner:
         cones = cones or self.walker.cones(tiles)
         order, starts = group_by(cones.shapes)
         groups: list[Group] = []
+        total = 0.0
         members = np.split(order, starts[1:-1]) if len(order) else []
         # The largest go first, so that a refusal comes early.
         for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
             shape = cones.shapes[chosen[0]]
             one = tiles.take(chosen[:1])
+            known = len(groups)
             if found := self._recipes.find(shape):
                 recipe, cost = found
                 if recipe.sign:
@@ -144,7 +146,8 @@ class Planner:
                 groups += self.groups(singles, np.repeat(labels[chosen], len(one.terms)))
             else:
                 raise self._recipes.refusal(cones.shapes[chosen[:1]], len(chosen))
-        self.budget.check_operations(cost_of(groups), "This circuit")
+            total += cost_of(groups[known:])
+            self.budget.check_operations(total, "This circuit")
         return groups
 
 

@@ -32,6 +32,10 @@ class Contraction(NamedTuple):
     work: int  # edges drawn
 
 
+class Overflow(NamedTuple):
+    outlook: float  # the edges that are still to draw, if the frontier keeps its size
+
+
 class Layout(NamedTuple):
     """Where each open leg's label sits in a frontier's keys."""
 
@@ -56,15 +60,16 @@ def lay_out(network: TensorNetwork) -> Layout:
     return Layout(closing, opening, bits, fields * bits // 64 + 1, bound)
 
 
-def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contraction | None:
-    """The nodes that compute the network, or None if finding them takes over `most_work` edges."""
+def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contraction | Overflow:
+    """The nodes that compute the network, unless finding them takes over `most_work` edges."""
     if not network.domains[0]:
         return Contraction(np.zeros(1, DRAFT_NODE), 0, 0)
     edges = np.empty(most_work, EDGE)
     steps = np.zeros((2, len(network.legs) + 1), np.int64)
     work = _explore(*network[:5], *layout[:4], edges, steps)
     if work < 0:
-        return None
+        done = np.count_nonzero(steps[1])
+        return Overflow(float(steps[1, done - 1]) * (steps.shape[1] - done))
     alive = np.empty((2, steps[1].max()), np.bool_)
     count = _prune(edges, steps, alive)
     nodes = np.zeros(count + 1, DRAFT_NODE)

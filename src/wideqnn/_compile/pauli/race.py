@@ -5,13 +5,23 @@ from typing import NamedTuple
 
 from wideqnn._arrays import Array
 from wideqnn._compile.cache import by_shape
-from wideqnn._compile.pauli.contraction import DEAD, Contraction, Layout, contract, lay_out
+from wideqnn._compile.pauli.contraction import (
+    DEAD,
+    Contraction,
+    Layout,
+    Overflow,
+    contract,
+    lay_out,
+)
 from wideqnn._compile.pauli.graph import Graph, make_graph
 from wideqnn._compile.pauli.network import TensorNetwork, build_network
 from wideqnn._compile.pauli.orders import Order, Sequencer
 
 _GROWTH = 8  # of the cap, between rounds
 _LARGE_WORK = 300_000  # edges, about 10 ms: beyond it, only the likelier orders go on
+_VAST_WORK = 3_000_000  # beyond it, only the orders with the best outlook go on
+_FINALISTS = 2
+_PESSIMISM = 3  # the factor by which an outlook has been seen to exceed the true work
 _TWIN_SHARE = 0.4  # of a node's cost, when orders are compared
 
 
@@ -53,7 +63,8 @@ def race(
     bound = candidates[0].layout.bound
     cap = min(first_cap(shape), most_work)
     while candidates:
-        if winner := _round(candidates, cap):
+        outlooks: dict[Order, float] = {}
+        if winner := _round(candidates, cap, outlooks):
             return winner
         if cap >= most_work:
             break
@@ -61,15 +72,22 @@ def race(
         candidates = [c for c in candidates if last_resort or c.least_work <= most_work]
         if cap > _LARGE_WORK:
             candidates = _likeliest(candidates)
+            candidates = [c for c in candidates if outlooks[c.order] <= _PESSIMISM * most_work]
+        if cap > _VAST_WORK:
+            candidates = sorted(candidates, key=lambda c: outlooks[c.order])[:_FINALISTS]
     return TooLarge(bound)
 
 
-def _round(candidates: list[_Candidate], cap: int) -> Winner | None:
+def _round(candidates: list[_Candidate], cap: int, outlooks: dict[Order, float]) -> Winner | None:
+    """If no order finishes, `outlooks` gets the work that each has left."""
     finishers: list[tuple[_Candidate, Contraction]] = []
     for candidate in candidates:
         if finishers and candidate.least_work > cap:
             continue
-        if contraction := contract(candidate.network, candidate.layout, cap):
+        contraction = contract(candidate.network, candidate.layout, cap)
+        if isinstance(contraction, Overflow):
+            outlooks[candidate.order] = contraction.outlook
+        else:
             finishers.append((candidate, contraction))
             # An order that draws somewhat more edges may still keep fewer of them.
             cap = min(cap, max(contraction.work, min(4 * contraction.work, _LARGE_WORK)))
