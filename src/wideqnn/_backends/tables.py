@@ -18,11 +18,13 @@ class TableFiller:
         self._backend = backend
         self._bounds = factors.bounds
         self._constants = place(factors.constants)
-        arrays = (
-            place(factors.rows.astype(np.int64)),
-            place(factors.scales),
-            place(factors.offsets),
-        )
+        rows = factors.rows.astype(np.int64)
+        # Most often the inputs are angles themselves, which are then read straight from X.
+        self._reads_inputs_directly = not (factors.inputs.num_derived or factors.encodings)
+        if self._reads_inputs_directly:
+            of_inputs = rows[factors.bounds[Source.INPUT] :]
+            of_inputs[:] = factors.inputs.inputs[of_inputs]
+        arrays = (place(rows), place(factors.scales), place(factors.offsets))
         self._angles = [
             Angles(*arrays, *factors.angles_of(source))
             for source in (Source.WEIGHT, Source.MIXED, Source.INPUT)
@@ -50,7 +52,7 @@ class TableFiller:
             values = self.mixed.evaluate(theta, X, partials)
             fill_angles(self._angles[1], table, Source.MIXED, values)
         if bounds[3] > bounds[2]:
-            values = self._inputs.evaluate(theta[:1], X)
+            values = X.T if self._reads_inputs_directly else self._inputs.evaluate(theta[:1], X)
             fill_angles(self._angles[2], table, Source.INPUT, values)
             if self._encodings:
                 self._fill_amplitudes(table, values)

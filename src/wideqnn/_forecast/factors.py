@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, on_host
 from wideqnn._forecast.stopping import CrossValidation, Validation
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
@@ -95,7 +95,9 @@ class FullFactors(Factors):
 
     @cached_property
     def mode_covariance(self) -> Floats:
-        return self.spectrum.vectors.T @ self._covariance @ self.spectrum.vectors
+        place = self._network.device.place
+        vectors = place(self.spectrum.vectors)
+        return on_host(vectors.T @ place(self._covariance) @ vectors)
 
     @cached_property
     def cross_validation(self) -> CrossValidation:

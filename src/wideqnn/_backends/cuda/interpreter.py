@@ -26,7 +26,6 @@ from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
 _MOST_THREADS = 512  # in a block
 _RESIDENT_THREADS = 2048  # on one processor
 _RESIDENT_BLOCKS = 32
-_LOOKAHEAD = 2  # steps whose instructions are fetched early
 
 # The tiles that share one graph.
 _GROUP = np.dtype(
@@ -42,7 +41,7 @@ _GROUP = np.dtype(
 _SOURCE = (
     READ_TABLE
     + struct("Group", _GROUP)
-    + constants(FIRST_SLOT_ROW=FIRST_SLOT_ROW)
+    + constants(FIRST_SLOT_ROW=FIRST_SLOT_ROW, CHUNK=schedule.CHUNK)
     + constants(
         **{
             name: getattr(schedule, name)
@@ -51,13 +50,26 @@ _SOURCE = (
     )
     + f"__constant__ double FIXED_ROWS[] = {{{', '.join(map(str, FIXED_ROWS))}}};"
     + """
-extern "C" __global__ void __launch_bounds__(512, 3) interpret(TABLE, const Group* groups,
+// An instruction stays in whole words until it runs. Narrower fields would overflow the registers.
+struct alignas(IN_SHARED ? 16 : 4) Instruction {
+    unsigned words[IN_SHARED ? 4 : 7];
+
+    __device__ unsigned field(int n) const {
+        return IN_SHARED ? words[n / 2] >> n % 2 * 16 & 0xffff : words[n];
+    }
+    __device__ unsigned flags() const { return field(0); }
+    __device__ unsigned k() const { return words[IN_SHARED ? 3 : 6]; }
+};
+enum { OUT = 1, A, I, B, J };
+#define EACH_STEP _Pragma("unroll") for (int n = 0; n < CHUNK; n++)
+
+extern "C" __global__ void __launch_bounds__(512, 2) interpret(TABLE, const Group* groups,
         const int* all_factors, const int* sources, const Instruction* instructions,
         const Int* group_of, Int tiles, Int lanes, Int registers, Int most_saved, Int derivatives,
         double* scratch, double* buffer) {
     extern __shared__ double memory[];
-    int width = lanes, lane = threadIdx.x % width, worker = threadIdx.x / width;
-    int workers = blockDim.x / width;
+    unsigned width = lanes, lane = threadIdx.x % width, worker = threadIdx.x / width;
+    unsigned workers = blockDim.x / width;
     double* saved = scratch + blockIdx.x * (most_saved + (IN_SHARED ? 0 : registers)) * lanes + lane;
     double* file = IN_SHARED ? memory + lane : saved + most_saved * lanes;
     Int runs_of_tile = (points + lanes - 1) / lanes;
@@ -72,32 +84,31 @@ extern "C" __global__ void __launch_bounds__(512, 3) interpret(TABLE, const Grou
             file[row * width] = row < FIRST_SLOT_ROW ? FIXED_ROWS[row]
                 : read(sources[group.first_slot + slot], factors[slot], row & 1);
         }
+        int value_row = group.value_row + tile;
+        int slope_rows = group.derivative_row + tile * group.differentiated - 1;
+        double* column = buffer + point;
         const Instruction* stream = instructions + group.first_step * workers + worker;
-        Instruction now = stream[0], next = stream[workers];
-        stream += 2 * workers;
-        double recalled = 0;
-        __syncthreads();
-        for (int left = derivatives ? group.steps : group.forward_steps; left; left--) {
-            // Global memory is slow, so the next steps' loads start before this one's work.
-            Instruction later = *stream;
-            stream += workers;
-            double coming = next.flags & RECALLS ? saved[(Int)next.k * width] : 0;
-            if (now.flags) {
-                double u = file[now.i * width], v = file[now.j * width];
-                if (now.flags & NEGATES) v = -v;
-                double b = now.flags & RECALLS ? recalled : file[now.b * width];
-                double value = file[now.a * width] * u + b * v;
-                if (now.flags & WRITES) file[now.out * width] = value;
-                else buffer[point + points * (now.k
-                    ? group.derivative_row + tile * group.differentiated + now.k - 1
-                    : group.value_row + tile)] = value;
-                if (now.flags & SAVES && derivatives) saved[(Int)now.k * width] =
-                    file[(now.a ^ 1) * width] * (now.a & 1 ? u : -u)
-                    + file[(now.b ^ 1) * width] * (now.b & 1 ? v : -v);
+        for (int left = derivatives ? group.steps : group.forward_steps; left > 0; left -= CHUNK) {
+            // Global memory is slow, so the loads for several steps are in flight together.
+            Instruction chunk[CHUNK];
+            double recalled[CHUNK];
+            EACH_STEP chunk[n] = stream[n * workers];
+            stream += CHUNK * workers;
+            EACH_STEP recalled[n] = chunk[n].flags() & RECALLS ? saved[chunk[n].k() * (Int)width] : 0;
+            EACH_STEP {
+                __syncthreads();
+                Instruction now = chunk[n];
+                unsigned flags = now.flags(), a = now.field(A), b = now.field(B);
+                double u = file[now.field(I) * width], v = file[now.field(J) * width];
+                if (flags & NEGATES) v = -v;
+                double value = file[a * width] * u + (flags & RECALLS ? recalled[n] : file[b * width]) * v;
+                if (flags & WRITES) file[now.field(OUT) * width] = value;
+                if (flags & REPORTS) column[points * (now.k() ? slope_rows + now.k() : value_row)] = value;
+                if (flags & SAVES && derivatives) saved[now.k() * (Int)width] =
+                    file[(a ^ 1) * width] * (a & 1 ? u : -u) + file[(b ^ 1) * width] * (b & 1 ? v : -v);
             }
-            now = next, next = later, recalled = coming;
-            __syncthreads();
         }
+        __syncthreads();
     }
 }
 """
@@ -105,8 +116,7 @@ extern "C" __global__ void __launch_bounds__(512, 3) interpret(TABLE, const Grou
 # Shared memory holds under 2^16 registers, so its instructions take half the room.
 _INSTRUCTIONS = {True: instruction_type(np.uint16), False: instruction_type(np.uint32)}
 _IN_SHARED, _IN_GLOBAL = (
-    Kernel("interpret", constants(IN_SHARED=shared) + struct("Instruction", record) + _SOURCE)
-    for shared, record in _INSTRUCTIONS.items()
+    Kernel("interpret", constants(IN_SHARED=shared) + _SOURCE) for shared in _INSTRUCTIONS
 )
 
 
@@ -184,9 +194,8 @@ def _plan(
     groups["first_tile"] = starts_of(tiles)[:-1]
     groups["first_factor"] = starts_of(groups["slots"] * tiles)[:-1]
     groups["first_slot"] = starts_of(groups["slots"])[:-1]
-    groups["first_step"] = starts_of(groups["steps"] + _LOOKAHEAD)[:-1]
-    idle = np.zeros((_LOOKAHEAD, schedules[0].instructions.shape[1]), record)
-    streams = [part for each in schedules for part in (each.instructions.astype(record), idle)]
+    groups["first_step"] = starts_of(groups["steps"])[:-1]
+    streams = [each.instructions.astype(record) for each in schedules]
     return (
         groups,
         np.concatenate([placement.factors.ravel() for placement in placements], dtype=np.int32),

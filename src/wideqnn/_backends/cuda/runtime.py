@@ -47,6 +47,8 @@ def cupy() -> Any:
 
 def upload(array: Array) -> Any:
     """A contiguous array on the GPU. Records go as their bytes."""
+    if not isinstance(array, np.ndarray) and array.flags.c_contiguous:
+        return array
     if array.dtype.names:
         array = np.ascontiguousarray(array).view(np.uint8)
     return cupy().ascontiguousarray(cupy().asarray(array))

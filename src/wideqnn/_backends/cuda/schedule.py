@@ -25,7 +25,8 @@ RECALLS = 16  # the kept number k stands in for b
 
 # While scheduling, `i` and `j` are earlier instructions. Number 0 stands for 1, and -1 for 0.
 _DRAFT = np.dtype([(name, np.int32) for name in ("flags", "a", "i", "b", "j", "k", "step")])
-_MOST_WORKERS = 256
+CHUNK = 4  # steps that are fetched together. Each pass has a whole number of chunks
+_MOST_WORKERS = 512
 _WINDOW = 6  # steps that an instruction may go back to fill a gap; more would hold more registers
 
 
@@ -75,7 +76,8 @@ def _make_schedule(graph: Graph) -> Schedule:
     registers += graph.num_rows - 1
     registers[[0, -1]] = ONE, ZERO
 
-    instructions = np.zeros((len(starts) - 1, workers), instruction_type(np.uint32))
+    all_steps = _whole_chunks.py_func(max(len(starts) - 1, forward_steps))
+    instructions = np.zeros((all_steps, workers), instruction_type(np.uint32))
     steps = drafts["step"][1:]
     places = (steps, np.arange(1, len(drafts)) - starts[steps])
     for field in ("flags", "a", "b", "k"):
@@ -115,6 +117,11 @@ def _add(
 
 
 @inlined
+def _whole_chunks(steps: int) -> int:
+    return -(-steps // CHUNK) * CHUNK
+
+
+@inlined
 def _close_old_steps(drafts: Array, state: Ints, value: int) -> None:
     state[1] = max(state[1], drafts[max(abs(value) - 1, 0)].step - _WINDOW)
 
@@ -126,7 +133,7 @@ def _draft(
     """Every instruction with its step, and the number of steps in the forward pass."""
     drafts = np.zeros(5 * len(nodes) + differentiated + 2, _DRAFT)
     drafts[0].step = drafts[0].i = drafts[0].j = -1
-    room = np.full(len(drafts) + 2, workers, np.int32)
+    room = np.full(len(drafts) + 2 * CHUNK, workers, np.int32)
     state = np.array([1, 0])
     zero = int64(0)
     one = int64(ONE)
@@ -146,8 +153,8 @@ def _draft(
             remaining[slots[index]] += 1
             saved += 1
     _add(drafts, room, state, reports, one, zero, one, sign * (result + 1), zero)
-    forward_steps = drafts[state[0] - 1].step + 1
-    state[1] = forward_steps + 1  # kept numbers are fetched a step before they are used
+    # A chunk's kept numbers are fetched before its first barrier, so an idle step ends this pass.
+    forward_steps = state[1] = _whole_chunks(drafts[state[0] - 1].step + 2)
 
     # A slot's derivative is summed along several chains, which are then joined pairwise.
     chains = np.zeros((differentiated, workers), np.int64)

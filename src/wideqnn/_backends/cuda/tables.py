@@ -34,10 +34,12 @@ _TRIGONOMETRY = Kernel(
     "trigonometry",
     """
 extern "C" __global__ void trigonometry(const double* values, const Int* rows, const double* scales,
-        const double* offsets, double* pairs, Int base, Int half, Int first, Int count, Int extent) {
+        const double* offsets, double* pairs, Int base, Int half, Int first, Int count, Int extent,
+        Int row_stride, Int index_stride) {
     if (THREAD >= count * extent) return;
     Int factor = first + THREAD / extent, index = THREAD % extent;
-    double angle = scales[factor] * values[rows[factor] * extent + index] + offsets[factor];
+    double angle = scales[factor] * values[rows[factor] * row_stride + index * index_stride]
+        + offsets[factor];
     double* pair = pairs + (base + factor * extent + index);
     sincos(angle, pair + half, pair);
 }
@@ -69,8 +71,12 @@ def table_arguments(table: Table, batch: Batch) -> tuple[Any, ...]:
 def fill_angles(angles: Angles, table: Table, source: Source, values: Floats) -> None:
     rows, scales, offsets, first, count = angles
     extent = values.shape[1]
-    arrays = (upload(values), rows, scales, offsets, table.pairs)
-    _TRIGONOMETRY(count * extent, *arrays, table.base[source], table.half, first, count, extent)
+    # The values are most often theta or X, transposed.
+    is_transposed = values.flags.f_contiguous
+    strides = (1, len(values)) if is_transposed else (extent, 1)
+    arrays = (values.T if is_transposed else upload(values), rows, scales, offsets, table.pairs)
+    sizes = (table.base[source], table.half, first, count, extent, *strides)
+    _TRIGONOMETRY(count * extent, *arrays, *sizes)
 
 
 def carry_adjoints(
