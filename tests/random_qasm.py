@@ -25,7 +25,7 @@ import wideqnn as wq
 # The text of an angle, and its value given the weights, the inputs and a number.
 ANGLES = (
     ("{c!r}", lambda w, x, c: c),
-    ("{c!r}", lambda w, x, c: c),
+    ("pi*{c!r}/2", lambda w, x, c: np.pi * c / 2),
     ("-3*pi/4", lambda w, x, c: -3 * np.pi / 4),
     ("2*sin({c!r})+1e-1", lambda w, x, c: 2 * np.sin(c) + 0.1),
     ("w{k}", lambda w, x, c: w),

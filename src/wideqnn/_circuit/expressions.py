@@ -5,7 +5,7 @@ weights, then the inputs, then one node for each nonlinear operation or sum.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -180,6 +180,10 @@ class Graph:
                 items = [self.terms_of(item, name).item() for item in value.flat]
                 return np.array(items, TERM).reshape(value.shape)
         return make_terms(CONSTANT, 0.0, real_array(value, name))
+
+    def terms_in(self, values: Iterable[Any]) -> Array:
+        """The entries of several numbers or expressions, end to end."""
+        return np.frombuffer(b"".join(self.terms_of(value).tobytes() for value in values), TERM)
 
     def apply(self, function: np.ufunc, left: Array, right: Array) -> Array:
         """The terms of `function(left, right)`, folding what is affine."""

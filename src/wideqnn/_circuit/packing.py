@@ -1,47 +1,47 @@
 """Between blocks of gates and the flat arrays of a frozen circuit."""
 
-import struct
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from wideqnn._checks import real_array
+from wideqnn._arrays import Array
 from wideqnn._circuit.blocks import Applied, Block
-from wideqnn._circuit.expressions import CONSTANT, TERM, Expression, Graph
+from wideqnn._circuit.expressions import CONSTANT, Expression, Graph
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import Gate, identity_of
+from wideqnn._circuit.gates import identity_of
 from wideqnn._circuit.states import state_rotations
-
-_TERM_BYTES = struct.Struct("qdd")
 
 
 def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
-    """The circuit of just these gates, with the qubits, inputs and weights of `frame`."""
-    block = [applied for applied in block if applied.qubits]  # a global phase has no qubits
-    definitions: dict[object, Gate] = {}
-    key_of = {}
-    for gate in {id(applied.gate): applied.gate for applied in block}.values():
-        key_of[id(gate)] = identity_of(gate)
-        definitions.setdefault(key_of[id(gate)], gate)
-    place_of = {key: place for place, key in enumerate(definitions)}
-    terms = bytearray()
-    for _, parameters, _ in block:
-        for value in [parameters] if isinstance(parameters, Expression) else parameters:
-            if isinstance(value, float):
-                terms += _TERM_BYTES.pack(CONSTANT, 0.0, value)
-            else:
-                terms += graph.terms_of(value).tobytes()
-    parameters = np.frombuffer(terms, TERM)
-    real_array(parameters["offset"], "An angle")
+    """The circuit of just these gates, with the qubits, inputs and weights of `frame`.
+
+    Global phases, which have no qubits, are left out.
+    """
+    gates, parameters, qubits = ([item[field] for item in block if item[2]] for field in range(3))
+    by_identity = {id(gate): gate for gate in gates}
+    definitions = {identity_of(gate): gate for gate in by_identity.values()}
+    place_of_key = {key: place for place, key in enumerate(definitions)}
+    place_of = {number: place_of_key[identity_of(gate)] for number, gate in by_identity.items()}
     return frame._replace(
         definitions=tuple(definitions.values()),
-        gates=np.array([place_of[key_of[id(applied.gate)]] for applied in block], np.int32),
-        qubits=np.fromiter(chain.from_iterable(applied.qubits for applied in block), np.int32),
-        parameters=parameters,
+        gates=np.fromiter(map(place_of.__getitem__, map(id, gates)), np.int32),
+        qubits=np.fromiter(chain.from_iterable(qubits), np.int32),
+        parameters=_terms_of(parameters, graph),
         nodes=graph.nodes(),
         seamless=None,
     )
+
+
+def _terms_of(parameters: list[Any], graph: Graph) -> Array:
+    """The parameters of all gates in turn. A start state's come as one array."""
+    values = list(
+        chain.from_iterable([item] if type(item) is Expression else item for item in parameters)
+    )
+    if set(map(type, values)) <= {float}:
+        return graph.terms_of(np.array(values))
+    return graph.terms_in(values)
 
 
 def unpacked(circuit: FrozenCircuit, graph: Graph) -> Iterator[Applied]:

@@ -6,6 +6,8 @@ If the qubit is used again, the result is first copied to a fresh qubit that not
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -45,7 +47,7 @@ class Deferral:
         return self._touched.isdisjoint(qubits)
 
     def apply(self, block: Block) -> None:
-        qubits = {qubit for applied in block for qubit in applied.qubits}
+        qubits = set(chain.from_iterable(map(attrgetter("qubits"), block)))
         if self._condition is not _ALWAYS and not self._condition.table.any():
             return
         for qubit in sorted(qubits & self._measured.keys()) if self._measured else ():

@@ -24,7 +24,6 @@ from wideqnn._interop.verify import (
     Check,
     differs,
     is_small,
-    terms_in,
     trial_points,
 )
 from wideqnn._models.network import Network
@@ -127,7 +126,7 @@ def _angles_of(tape: Any, graph: Graph) -> Any:
         for value in op.data
         if is_symbolic(value)
     ]
-    return terms_in([part for symbols in symbolic for part in symbols.parts], graph)
+    return graph.terms_in(part for symbols in symbolic for part in symbols.parts)
 
 
 def _translate(

@@ -19,7 +19,7 @@ from wideqnn._interop.qiskit.angles import Angles
 from wideqnn._interop.qiskit.circuits import CircuitReader
 from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
-from wideqnn._interop.verify import Check, is_small, terms_in, trial_points
+from wideqnn._interop.verify import Check, is_small, trial_points
 from wideqnn._models.network import Network
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def from_qiskit(
         outputs = program.closed_for(read_observable(observable, circuit))
     imported = program.circuit(symbols)
 
-    points = trial_points(graph, terms_in([ours for _, ours in angles.translated], graph))
+    points = trial_points(graph, graph.terms_in(ours for _, ours in angles.translated))
     trials = [dict(zip(names, point.tolist(), strict=True)) for point in points]
     check = _checked_parts(qiskit, graph, points, trials, angles, reader.gates.claims)
     is_static = not reader.is_dynamic and program.num_qubits == circuit.num_qubits

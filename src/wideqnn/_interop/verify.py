@@ -14,8 +14,6 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.expressions import (
-    TERM,
-    Expression,
     Graph,
     node_values,
     nodes_below,
@@ -94,7 +92,7 @@ class Check:
         self._values = [np.append(point, 0.0) for point in points]
         self._checked: set[Hashable] = set()
         self._angle_names: list[object] = []
-        self._angles: list[bytes] = []
+        self._angles: list[Any] = []
         self._expected_angles: list[Sequence[float]] = []
 
     def is_new(self, kind: Hashable) -> bool:
@@ -106,11 +104,11 @@ class Check:
     def angle(self, name: object, angle: Any, expected: Sequence[float]) -> None:
         """Note a number or scalar expression, which `finish` compares with the others."""
         self._angle_names.append(name)
-        self._angles.append(self._graph.terms_of(angle).tobytes())
+        self._angles.append(angle)
         self._expected_angles.append(expected)
 
     def finish(self) -> None:
-        angles = np.frombuffer(b"".join(self._angles), TERM)
+        angles = self._graph.terms_in(self._angles)
         expected = np.reshape(self._expected_angles, (len(angles), len(self._points))).T
         gaps = np.abs(self._numbers(angles) - expected) / (1 + np.abs(expected))
         for index in np.flatnonzero(~(gaps <= self._tolerance).all(axis=0)):
@@ -138,7 +136,7 @@ class Check:
         if not {qubit for applied in block for qubit in applied.qubits} <= set(qubits):
             raise differs(name)
         angles = [angle for applied in block for angle in applied.parameters]
-        terms = np.frombuffer(b"".join(self._graph.terms_of(a).tobytes() for a in angles), TERM)
+        terms = self._graph.terms_in(angles)
         for numbers, matrix in zip(self._numbers(terms), matrices, strict=True):
             remaining = iter(numbers.tolist())
             bound = [
@@ -192,8 +190,3 @@ def differs(name: str) -> UnsupportedError:
         "every call, so seed whatever in it is random; and a gate's decomposition must equal its "
         "matrix, so decompose any that is only approximate."
     )
-
-
-def terms_in(expressions: Sequence[Expression], graph: Graph) -> Array:
-    """The entries of some expressions, end to end."""
-    return np.frombuffer(b"".join(graph.terms_of(item).tobytes() for item in expressions), TERM)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._circuit.blocks import Applied, Block
-from wideqnn._circuit.gates import Gate
+from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.observables import Term
 from wideqnn._circuit.synthesis import unitary_block
 from wideqnn._errors import InputError, UnsupportedError
@@ -16,8 +15,9 @@ from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.outcomes import Outcome, bit_of, constant
 from wideqnn._interop.qasm import braket
 from wideqnn._interop.qasm.gates import Gates, size_of
+from wideqnn._interop.qasm.plain_calls import PlainCalls
 from wideqnn._interop.qasm.syntax import Operand, Parser, Span, Statement
-from wideqnn._interop.qasm.tokens import PLAIN_CALL, Cursor
+from wideqnn._interop.qasm.tokens import Cursor
 from wideqnn._interop.qasm.values import (
     Bits,
     Scope,
@@ -26,7 +26,6 @@ from wideqnn._interop.qasm.values import (
     cast,
     evaluate,
     indices,
-    real,
     selected,
     whole,
 )
@@ -49,6 +48,7 @@ class Program:
         self._work = work
         self._version = version
         self._gates = Gates(work, version)
+        self._plain_calls = PlainCalls(registers)
         self._results: list[Statement] = []
         self._defined: set[str] = set()
 
@@ -58,7 +58,7 @@ class Program:
             if statement.kind == "call":
                 self._call(statement, scope)
             elif statement.kind == "run":
-                self._plain_calls(statement, scope)
+                self._run_of_calls(statement, scope)
             else:
                 self._work.spend(statement.steps)
                 self._other(statement, scope)
@@ -122,45 +122,17 @@ class Program:
             block += self._gates.block(statement, gate, scope, qubits)
         self._apply(block)
 
-    def _plain_calls(self, run: Statement, scope: MutableMapping[str, Any]) -> None:
-        """Built-in gates on single qubits, without the parser. It takes any other statement."""
-        calls = PLAIN_CALL.findall(run.name)
-        self._work.spend(len(calls))
-        gates = {name: gate for name, gate in self._gates.known.items() if isinstance(gate, Gate)}
-        qubit_of = _QubitsByText(self._registers)
-        parsed_angles: dict[str, list[Any]] = {"": []}
-        line = run.line
-        block: Block = []
-        for space, name, angle_text, operands in calls:
-            line += space.count("\n")
-            try:
-                gate = gates[name]
-                qubits = [qubit_of[text] for text in operands.split(",")]
-                angles = parsed_angles.get(angle_text)
-                if angles is None:
-                    angles = list(map(float, angle_text.split(",")))
-                    # float also reads "inf" and "nan", which here are names.
-                    if not math.isfinite(sum(angles)):
-                        raise ValueError
-                if (
-                    len(angles) == len(gate.periods)
-                    and len(set(qubits)) == len(qubits) == gate.num_qubits
-                ):
-                    block.append(Applied(gate, angles, qubits))
-                    continue
-            except (KeyError, ValueError):
-                pass
+    def _run_of_calls(self, run: Statement, scope: MutableMapping[str, Any]) -> None:
+        self._work.spend(run.name.count(";"))
+        has_pi = scope["pi"] is math.pi
+        for block, text, line in self._plain_calls.read(
+            run.name, run.line, self._gates.known, has_pi
+        ):
             self._apply(block)
-            block = []
             self.line = line
-            text = f"{name}({angle_text}) {operands};" if angle_text else f"{name} {operands};"
-            statements = Parser(Cursor(text, "", self._version, line), self._defined).parse()
-            self.run(statements, scope)
-            if name in gates:
-                parsed_angles[angle_text] = [
-                    real(evaluate(argument, scope)) for argument in statements[0].arguments
-                ]
-        self._apply(block)
+            if text:
+                cursor = Cursor(text, "", self._version, line)
+                self.run(Parser(cursor, self._defined).parse(), scope)
 
     def _apply(self, block: Block) -> None:
         if controls := self.deferral.num_controls:
@@ -270,17 +242,3 @@ class Program:
         if operand.name not in self._registers:
             raise InputError(f"There is no qubit register {operand.name}.")
         return selected(operand, self._registers[operand.name], scope)
-
-
-class _QubitsByText(dict[str, int]):
-    """The number of a qubit that is written as q[3]."""
-
-    def __init__(self, registers: Mapping[str, range]) -> None:
-        self._registers = registers
-
-    def __missing__(self, text: str) -> int:
-        name, _, index = text.strip(" ]").partition("[")
-        if int(index) >= len(self._registers[name]):
-            raise KeyError(text)
-        self[text] = self._registers[name][int(index)]
-        return self[text]

@@ -1,5 +1,6 @@
 """OpenQASM text as a list of statements."""
 
+import re
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
@@ -132,8 +133,11 @@ class Parser:
         ):
             return [Statement("pragma", line, cursor.next().partition("pragma")[2].strip())]
         if cursor.take("@"):  # an annotation, which runs to the end of its line
-            while cursor.ahead and cursor.line == line and not cursor.ahead.startswith(RUN):
-                cursor.next()
+            while cursor.ahead and cursor.line == line:
+                if re.match(RUN + r"[^\S\n]*(\n|//)", cursor.ahead):
+                    break
+                if cursor.next().startswith(RUN):
+                    raise cursor.error("an annotation holds statements; give them a line")
             return []
         word = cursor.name()
         if word in self._readers and word not in self._gates and word not in self._earlier_gates:

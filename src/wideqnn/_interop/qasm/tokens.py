@@ -10,22 +10,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._interop.qasm.plain_calls import RUN_PATTERN
 
 MOST_NESTING = 100  # of brackets, blocks and gate definitions
 LARGEST_WHOLE = 2**53  # integers are computed as floats
 RUN = "\0"  # begins the token of a run of plain calls, which no text can imitate
-# Most of a long file is calls such as `rx(0.5) q[3];`. A run of them is one token.
-_NAME = r"(?!(?:[qc]reg|reset|measure|barrier|nop|else|if|pragma)\b)[a-zA-Z][a-zA-Z0-9_]*+"
-_ANGLES = r"(?:[-+*., a-zA-Z0-9_]|/(?![/*]))++"
-_QUBITS = r"[a-zA-Z0-9_]++\[[0-9]{1,9}+\](?:, ?[a-zA-Z0-9_]++\[[0-9]{1,9}+\])*+"
-PLAIN_CALL = re.compile(r"(\s*+)(\w++)(?:\(([^)]++)\))? ?([^;]++);")  # splits a run again
-_RUN = rf"(?:\s*+{_NAME}(?:\({_ANGLES}\) ?| ){_QUBITS};)++"
 # Every character starts a match, and an unclosed comment takes the rest, so the time is linear.
-_TOKEN = r"""[^\S\n]*+(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/)|;(?P<run>(?=\r?\n)(?-x:%s))
+_TOKEN = r"""[^\S\n]*+(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/)|;(?P<run>(?-x:%s))
     |(?P<token>%s\b[^\n]*|0[xXbBo]\w+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?
     |[^\W\d]\w*|\$[0-9]{1,18}|"[^"\n]*"|'[^'\n]*'|\*\*|->|[=!<>]=|&&|\|\||>>|/\*.*|\S))"""
 _TOKENS = {
-    version: re.compile(_TOKEN % (_RUN, pragma), re.VERBOSE | re.DOTALL)
+    version: re.compile(_TOKEN % (RUN_PATTERN, pragma), re.VERBOSE | re.DOTALL)
     for version, pragma in ((2, r"\#pragma"), (3, r"\#?pragma"))
 }
 _VERSION_2 = re.compile(r"(?>\s|//[^\n]*|/\*.*?\*/)*+OPENQASM\s+2\b", re.DOTALL)
