@@ -386,6 +386,15 @@ def test_the_overlap_of_two_amplitude_encodings():
     compare(node, x=(0.3, -0.5, 0.8, 0.0, 0.0, -0.7, 0.2))
 
 
+def test_a_wide_diagonal_matrix_as_the_observable():
+    @qml.qnode(qml.device("default.qubit"))
+    def node(x, w):
+        spread(9)
+        return qml.expval(qml.Hermitian(np.diag(np.eye(2**9)[5]), range(9)))
+
+    compare(node)
+
+
 def test_amplitudes_collected_in_a_list():
     @qml.qnode(qml.device("default.qubit", wires=2))
     def node(x, w):

@@ -17,12 +17,28 @@ torch.manual_seed(0)
 LAYER = torch.nn.Linear(4, 3)
 F = torch.nn.functional
 
+
+def changed_in_place(x, w):
+    angles = x[:3].copy()
+    first = angles[0]
+    tail = angles[1:]
+    angles *= w
+    angles[0] += 1
+    return angles + first + tail[0]
+
+
 # Each gives three angles.
 NUMPY = [
     lambda x, w: qml.numpy.tanh(qml.numpy.array(MATRIX) @ x) * qml.numpy.array([1.0, 2.0, 3.0]) + w,
     lambda x, w: qml.numpy.array([2.0, 1.0, 3.0]) * w + qml.math.sum(qml.math.cos(x)),
     lambda x, w: np.array([x[0] * w[0], np.sqrt(x @ x), np.mean(x) + np.std(x)]),
     lambda x, w: np.maximum(x[:3], w).clip(0, 1) + np.round(3 * x[1:]) + np.max(x) + x.min(),
+    lambda x, w: x.std() + x[:2].repeat(2)[:3] + x.reshape(2, 2).transpose(0, 1)[0, 1],
+    lambda x, w: qml.numpy.concatenate([x[:1], qml.numpy.tanh(w[1:])]) + qml.numpy.stack(list(w)),
+    lambda x, w: (
+        qml.numpy.hstack([x[0], w[1:]]) + qml.numpy.append(x[:2], 1) + qml.numpy.tile(w[0], 3)
+    ),
+    changed_in_place,
     lambda x, w: np.einsum("ij,j->i", MATRIX, x) + np.pad(w[:2], (0, 1)) + np.cumsum(w),
     lambda x, w: np.where((x[:3] > 0) & (w < 1), w, x[1:] // 0.25),
 ]
@@ -34,6 +50,9 @@ TORCH = [
         min=-0.2
     ),
     lambda x, w: F.normalize(w, dim=-1) + F.softmax(x, dim=0)[1:] + 2 / torch.exp(w) - x.size(0),
+    lambda x, w: F.pad(x.split(2)[1], (1, 0), value=0.5) * torch.inner(w, x[1:]) + torch.max(x),
+    lambda x, w: F.elu(w) + torch.std(x) + x[:1].expand(3) + x.sum(dim=0) * x.mean(),
+    lambda x, w: x.std() + x[:2].repeat(2)[:3] + x.reshape(2, 2).transpose(0, 1)[0, 1],
     lambda x, w: LAYER(x.float()).tanh() + w.to(x.device),
 ]
 JAX = [
@@ -79,6 +98,11 @@ def test_torch(angles):
     assert_close(jacobian, [theta.grad.numpy()], 1e-6)
 
 
+def test_a_qnode_that_does_not_say_that_it_is_for_torch():
+    node = node_of(lambda x, w: x[:1].repeat(1, 3)[0] + torch.sin(w) * x.std(), "auto")
+    assert_close(imported(node)[0], [node(torch.tensor(ROW), torch.tensor(THETA)).item()])
+
+
 @pytest.mark.parametrize("angles", JAX)
 def test_jax(angles):
     values, jacobian = imported(jax.jit(node_of(angles, "jax")))
@@ -119,6 +143,25 @@ def test_jax_with_encodings_and_measurements():
         return qml.expval(qml.Z(1) + qml.Z(2))
 
     assert_close(imported(node)[0], [node(ROW, THETA)], 1e-5)
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_an_encoding_by_a_matrix_exponential(framework):
+    paulis = np.array([qml.matrix(gate(0)) for gate in (qml.X, qml.Y, qml.Z, qml.I)])
+    array, expm = (
+        (jnp.array, jax.scipy.linalg.expm)
+        if framework == "jax"
+        else (torch.tensor, torch.matrix_exp)
+    )
+
+    @qml.qnode(qml.device("default.qubit", wires=2))
+    def node(x, w):
+        generator = sum(x[k] * array(paulis[k]) for k in range(4))
+        qml.H(1)
+        qml.ctrl(qml.QubitUnitary(expm(-0.5j * w[0] * generator), 0), 1)
+        return qml.expval(qml.X(0) + qml.Y(1))
+
+    assert_close(imported(node)[0], [float(node(array(ROW), array(THETA)))], 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from qiskit.quantum_info import (
 from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator, noise, primitives
 from qiskit_machine_learning.circuit.library import raw_feature_vector
+from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from qiskit_machine_learning.primitives import QMLSampler
 from reference import assert_close, differentiate, random_case
@@ -376,6 +377,14 @@ def test_a_neural_network_as_it_stands(name):
     theta = rng.uniform(-3, 3, 6)
     X = rng.uniform(-3, 3, (2, 3))
     assert_close(wq.from_qiskit(qnn)(theta, X), [qnn.forward(x, theta).ravel() for x in X])
+
+
+def test_a_torch_connector():
+    qnn = QNNS["parity"]()
+    assert_close(
+        wq.from_qiskit(TorchConnector(qnn))(np.ones(6), [np.ones(3)]),
+        qnn.forward(np.ones(3), np.ones(6)),
+    )
 
 
 def test_noise_in_a_primitive_is_not_dropped():

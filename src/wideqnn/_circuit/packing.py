@@ -19,7 +19,8 @@ def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
 
     Global phases, which have no qubits, are left out.
     """
-    gates, parameters, qubits = ([item[field] for item in block if item[2]] for field in range(3))
+    block = [applied for applied in block if applied.qubits]
+    gates = [applied.gate for applied in block]
     by_identity = {id(gate): gate for gate in gates}
     definitions = {identity_of(gate): gate for gate in by_identity.values()}
     place_of_key = {key: place for place, key in enumerate(definitions)}
@@ -27,8 +28,8 @@ def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
     return frame._replace(
         definitions=tuple(definitions.values()),
         gates=np.fromiter(map(place_of.__getitem__, map(id, gates)), np.int32),
-        qubits=np.fromiter(chain.from_iterable(qubits), np.int32),
-        parameters=_terms_of(parameters, graph),
+        qubits=np.fromiter(chain.from_iterable(applied.qubits for applied in block), np.int32),
+        parameters=_terms_of([applied.parameters for applied in block], graph),
         nodes=graph.nodes(),
         seamless=None,
     )

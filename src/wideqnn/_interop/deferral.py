@@ -14,12 +14,13 @@ import numpy as np
 
 from wideqnn._arrays import Array
 from wideqnn._circuit import channels
-from wideqnn._circuit.blocks import Applied, Block, conditioned, is_unitary, standard, walsh
+from wideqnn._circuit.blocks import Applied, Block, conditioned, is_unitary, standard
 from wideqnn._circuit.circuit import Circuit, assembled
 from wideqnn._circuit.observables import Term, TermSum, read_observables, terms_of
 from wideqnn._circuit.synthesis import MAX_QUBITS, unitary_block
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.outcomes import Outcome, combined, constant
+from wideqnn._interop.pauli_sums import terms_of_diagonal
 
 _ALWAYS = constant(True)
 
@@ -153,21 +154,7 @@ class Deferral:
     def terms_of(self, value: Outcome) -> list[Term]:
         """The observable whose expectation is the mean of a value. The program must be closed."""
         qubits = [self._holders[record] for record in value.records]
-        table = value.table.ravel(order="F").astype(float)
-        products = walsh(table)
-        places = range(len(qubits))
-        if np.count_nonzero(table) < np.count_nonzero(products):
-            return [
-                Term(table[bits], "".join("01"[bits >> place & 1] for place in places), qubits)
-                for bits in np.flatnonzero(table).tolist()
-            ]
-        supports = {
-            mask: [qubits[place] for place in places if mask >> place & 1]
-            for mask in np.flatnonzero(products).tolist()
-        }
-        return [
-            Term(products[mask], "Z" * len(support), support) for mask, support in supports.items()
-        ]
+        return terms_of_diagonal(value.table.ravel(order="F").astype(float), qubits)
 
     def circuit(self, symbols: Circuit) -> Circuit:
         return assembled(symbols, self.num_qubits, self.block)

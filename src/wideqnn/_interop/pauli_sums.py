@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, group_by
-from wideqnn._circuit.blocks import Block, rotation
+from wideqnn._arrays import Array, Floats, group_by
+from wideqnn._circuit.blocks import Block, rotation, walsh
 from wideqnn._circuit.expressions import Expression
 from wideqnn._circuit.matrices import pauli_matrix, pauli_strings
 from wideqnn._circuit.observables import Term
@@ -52,15 +52,33 @@ def _summands(letter: str, projectors: str) -> list[tuple[float, str]]:
     return [(0.5, "I"), (0.5 * sign, pauli)]
 
 
+def terms_of_diagonal(values: Floats, qubits: Sequence[Any]) -> list[Term]:
+    """A diagonal as projectors or as products of Z, whichever are fewer."""
+    products = walsh(values)
+    places = range(len(qubits))
+    if np.count_nonzero(values) < np.count_nonzero(products):
+        return [
+            Term(values[bits], "".join("01"[bits >> place & 1] for place in places), qubits)
+            for bits in np.flatnonzero(values).tolist()
+        ]
+    supports = {
+        mask: [qubits[place] for place in places if mask >> place & 1]
+        for mask in np.flatnonzero(products).tolist()
+    }
+    return [Term(products[mask], "Z" * len(support), support) for mask, support in supports.items()]
+
+
 def terms_of_matrix(matrix: Array, qubits: Sequence[Any]) -> list[Term]:
-    """A Hermitian matrix as Paulis. The first qubit is the low bit of its index."""
-    if len(qubits) > MAX_QUBITS:
-        raise UnsupportedError(
-            f"An operator given as a matrix may act on at most {MAX_QUBITS} qubits, not "
-            f"{len(qubits)}. Write it as Paulis."
-        )
+    """A Hermitian matrix as terms. The first qubit is the low bit of its index."""
     if matrix.shape != (2 ** len(qubits),) * 2 or not np.allclose(matrix, matrix.conj().T):
         raise InputError(f"The matrix is not a Hermitian operator on {len(qubits)} qubits.")
+    if np.count_nonzero(matrix) == np.count_nonzero(np.diag(matrix)):
+        return terms_of_diagonal(np.diag(matrix).real.astype(float), qubits)
+    if len(qubits) > MAX_QUBITS:
+        raise UnsupportedError(
+            f"An operator given as a matrix must be diagonal or act on at most {MAX_QUBITS} qubits, "
+            f"not {len(qubits)}. Write it as Paulis."
+        )
     paulis = np.array([pauli_matrix(letter) for letter in "IXYZ"]) / 2
     coefficients = matrix[None]
     for _ in qubits:  # each round traces out the highest qubit

@@ -80,14 +80,19 @@ def from_pennylane(
     array([0.7602])
     """
     qml = require("pennylane", "pennylane==0.45.*")
-    qnode, weights = _unwrapped(qml, qnode, weights)
+    is_layer = "torch" in sys.modules and isinstance(qnode, qml.qnn.TorchLayer)
+    if is_layer and weights is None:
+        weights = {name: tuple(value.shape) for name, value in qnode.qnode_weights.items()}
+    qnode = qnode.qnode if is_layer else _without_jit(qnode)
+    if not isinstance(qnode, qml.QNode):
+        raise InputError(f"from_pennylane needs a QNode or a TorchLayer, not {qnode!r:.80}.")
     for name, shapes in (("inputs", inputs), ("weights", weights), ("arguments", arguments)):
         if not isinstance(shapes, Mapping | None):
             raise InputError(
                 f"{name} must be a dict whose keys are the QNode's arguments, not {shapes!r:.80}."
             )
     execution = Execution(qml, qnode)
-    tracer = Tracer(qml, qnode, inputs or {}, weights or {}, arguments or {})
+    tracer = Tracer(qml, qnode, inputs or {}, weights or {}, arguments or {}, is_layer)
     graph, _ = unpack(tracer.symbols.weights)
     with qml.QueuingManager.stop_recording():
         tape = tracer.symbolic_tape()
@@ -107,16 +112,10 @@ def from_pennylane(
     return Network(circuit, sums[0] if len(sums) == 1 else sums, **options)
 
 
-def _unwrapped(qml: Any, qnode: Any, weights: Shapes | None) -> tuple[Any, Shapes | None]:
+def _without_jit(function: Any) -> Any:
     jax = sys.modules.get("jax")
-    if jax and isinstance(qnode, jax.stages.Wrapped) and hasattr(qnode, "__wrapped__"):
-        qnode = qnode.__wrapped__
-    if "torch" in sys.modules and isinstance(qnode, qml.qnn.TorchLayer):
-        shapes = {name: tuple(value.shape) for name, value in qnode.qnode_weights.items()}
-        return qnode.qnode, shapes if weights is None else weights
-    if not isinstance(qnode, qml.QNode):
-        raise InputError(f"from_pennylane needs a QNode or a TorchLayer, not {qnode!r:.80}.")
-    return qnode, weights
+    is_jitted = jax is not None and isinstance(function, jax.stages.Wrapped)
+    return getattr(function, "__wrapped__", function) if is_jitted else function
 
 
 def _angles_of(tape: Any, graph: Graph) -> Any:

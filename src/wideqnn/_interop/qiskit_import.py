@@ -44,7 +44,8 @@ def from_qiskit(
     Parameters
     ----------
     circuit : qiskit.QuantumCircuit, EstimatorQNN or SamplerQNN
-        The source. A neural network brings its own inputs, weights and outputs.
+        The source. A neural network brings its own inputs, weights and outputs, and may be wrapped
+        in a `TorchConnector`.
     inputs : Parameter, ParameterVector, str or a list of these, optional
         The parameters that are features, or their names. The columns of X follow this order.
     weights : Parameter, ParameterVector, str or a list of these, optional
@@ -70,7 +71,7 @@ def from_qiskit(
     (3, 6)
     """
     qiskit = require("qiskit")
-    qnn = circuit
+    qnn = neural_networks.unwrapped(circuit)
     kind = neural_networks.kind_of_network(qnn)
     if kind is not None:
         if inputs not in ((), None) or weights is not None or observable is not None:
@@ -96,7 +97,15 @@ def from_qiskit(
     angles = Angles(dict(zip(names, [*symbols.weights, *symbols.inputs], strict=True)))
     program = Deferral(circuit.num_qubits)
     reader = CircuitReader(qiskit, graph, angles, program)
-    reader.read(circuit, range(circuit.num_qubits), circuit.clbits)
+    try:
+        reader.read(circuit, range(circuit.num_qubits), circuit.clbits)
+    except (qiskit.QiskitError, RecursionError, TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise UnsupportedError(
+            f"Cannot import some instruction of the circuit ({type(error).__name__}: "
+            f"{error!s:.200}). Write it with standard gates."
+        ) from error
     if kind == "SamplerQNN":
         outputs: Any = neural_networks.sampled_outputs(qnn, circuit, reader.value_of_bit, program)
     else:

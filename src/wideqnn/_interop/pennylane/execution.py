@@ -15,7 +15,7 @@ lightning.qubit lightning.gpu lightning.kokkos lightning.amdgpu lightning.tensor
 # noise, sees the gates that they made.
 _REWRITES = """cancel_inverses commute_controlled merge_rotations single_qubit_fusion undo_swaps
 remove_barrier combine_global_phases unitary_to_rot merge_amplitude_embedding defer_measurements
-dynamic_one_shot split_non_commuting split_to_single_terms diagonalize_measurements"""
+dynamic_one_shot split_non_commuting split_to_single_terms"""
 # These leave the results alone too, except that they may take another root for a gate's power.
 _DECOMPOSERS = ("compile", "decompose", "_simplify_transform")
 _OPEN_ENDED_OPTIONS = {"pipeline", "fixed_decomps", "alt_decomps"}  # they may hold any code

@@ -156,6 +156,19 @@ def _clip(
     return a
 
 
+def matrix_exponential(a: Any) -> Any:
+    """exp(A) for an anti-Hermitian A on one qubit. Any other A fails the import's check."""
+    if a.shape != (2, 2):
+        raise UnsupportedError(
+            "The exponential of a matrix of symbols must be 2 × 2. Write qml.evolve(H, time)."
+        )
+    middle = (a[0, 0] + a[1, 1]) / 2
+    traceless = a - middle * np.eye(2)
+    # The tiny term keeps the angle from zero, where it has no derivative.
+    angle = np.sqrt(np.sum(traceless * np.conj(traceless)).real / 2 + 1e-40)
+    return np.exp(middle) * (np.cos(angle) * np.eye(2) + np.sin(angle) / angle * traceless)
+
+
 NUMPY_FUNCTIONS: _Functions = {
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
@@ -214,13 +227,27 @@ def _squeeze(a: Any, dim: int | None = None, *, axis: int | None = None) -> Any:
     return a if dim is not None and a.shape[dim] != 1 else np.squeeze(a, dim)
 
 
-def _transpose(a: Any, *axes: Any) -> Any:
-    """PyTorch swaps two axes, where NumPy lists them all."""
-    return np.swapaxes(a, *axes) if len(axes) == 2 else np.transpose(a, _one_tuple(axes) or None)
-
-
 def _one_tuple(items: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(items[0]) if len(items) == 1 and np.ndim(items[0]) else items
+
+
+def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
+    """PyTorch's max or min, of all entries or of two arrays. Along an axis it also gives indices."""
+
+    def extreme(a: Any, other: Any = None, **options: Any) -> Any:
+        if options or isinstance(other, int):
+            raise UnsupportedError("Along an axis, write torch.amax or torch.amin.")
+        return reduced(ufunc, a) if other is None else ufunc(a, other)
+
+    return extreme
+
+
+def _pad(a: Any, pad: Any, mode: str = "constant", value: float | None = None) -> Any:
+    """PyTorch lists the widths from the last axis back."""
+    widths = [(0, 0)] * (a.ndim - len(pad) // 2) + np.reshape(pad, (-1, 2))[::-1].tolist()
+    if mode != "constant":
+        raise UnsupportedError("An array of symbols can be padded with a constant only.")
+    return np.pad(a, widths, constant_values=value or 0.0)
 
 
 def _unchanged(a: Any, *args: Any, **options: Any) -> Any:
@@ -235,7 +262,8 @@ _SAME_AS_NUMPY = """sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh 
 arctan arctan2 arcsinh arccosh arctanh exp exp2 expm1 log log2 log10 log1p sqrt square abs absolute
 sign reciprocal negative floor ceil trunc round hypot maximum minimum remainder fmod deg2rad rad2deg
 pow add subtract multiply divide true_divide matmul dot outer kron einsum where clip real imag conj
-angle tile ravel hstack vstack zeros_like ones_like"""
+angle tile ravel hstack vstack column_stack zeros_like ones_like inner tensordot trace
+moveaxis swapaxes broadcast_to atleast_1d atleast_2d logaddexp float_power floor_divide diff"""
 _RENAMED: _Functions = {
     "neg": np.negative,
     "sub": np.subtract,
@@ -258,12 +286,12 @@ TORCH_FUNCTIONS: _Functions = {
     **dict.fromkeys("to type type_as float double cpu cuda contiguous".split(), _unchanged),
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _torch_norm),
     **dict.fromkeys(("cat", "concat"), lambda arrays, dim=0: np.concatenate(arrays, dim)),
-    **dict.fromkeys(("reshape", "view"), lambda a, *shape: a.reshape(*shape)),
+    "reshape": lambda a, *shape: a.reshape(*shape),
     "stack": lambda arrays, dim=0: np.stack(arrays, dim),
     "unsqueeze": lambda a, dim: np.expand_dims(a, dim),
     "squeeze": _squeeze,
     "flatten": _flatten,
-    "transpose": _transpose,
+    "transpose": np.swapaxes,
     "permute": lambda a, *dims: np.transpose(a, _one_tuple(dims)),
     "repeat": lambda a, *counts: np.tile(a, _one_tuple(counts)),
     "repeat_interleave": lambda a, repeats, dim=None: np.repeat(a, repeats, dim),
@@ -277,6 +305,21 @@ TORCH_FUNCTIONS: _Functions = {
     "numel": lambda a: int(a.size),
     "tolist": lambda a: np.asarray(a).tolist(),
     "rsqrt": lambda a: a**-0.5,
+    "bmm": np.matmul,
+    "max": _extreme(np.maximum),
+    "min": _extreme(np.minimum),
+    "std": lambda a, dim=None, keepdim=False: np.std(a, dim, ddof=1, keepdims=keepdim),
+    "var": lambda a, dim=None, keepdim=False: np.var(a, dim, ddof=1, keepdims=keepdim),
+    "expand": lambda a, *sizes: np.broadcast_arrays(a, np.ones(np.abs(_one_tuple(sizes))))[0],
+    "split": lambda a, size, dim=0: np.split(
+        a, np.cumsum(size)[:-1] if np.ndim(size) else range(size, a.shape[dim], size), dim
+    ),
+    "pad": _pad,
+    "matrix_exp": matrix_exponential,
+    "linalg_matrix_exp": matrix_exponential,
+    "elu": lambda a, alpha=1.0, inplace=False: (
+        np.maximum(a, 0.0) + alpha * np.expm1(np.minimum(a, 0.0))
+    ),
     "sigmoid": _sigmoid,
     "silu": lambda a, inplace=False: a * _sigmoid(a),
     "relu": lambda a, inplace=False: np.maximum(a, 0.0),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._circuit.expressions import Graph
+from wideqnn._interop.pennylane.functions import matrix_exponential
 from wideqnn._interop.pennylane.symbols import NoValueError, Symbols, as_symbols
 
 # The primitives that only move entries, and how many of their first operands hold such entries.
@@ -112,6 +113,8 @@ def _run(program: Any, arguments: Sequence[Any], graph: Graph) -> list[Any]:
 def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
     name = equation.primitive.name
     options = equation.params
+    if name in _CALLS and options.get("name") == "expm" and isinstance(operands[0], Symbols):
+        return [matrix_exponential(operands[0])]
     if name in _CALLS:
         return _run(options.get("jaxpr") or options["call_jaxpr"], operands, graph)
     if not any(isinstance(operand, Symbols) for operand in operands):

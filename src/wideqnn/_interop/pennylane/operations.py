@@ -29,6 +29,7 @@ from wideqnn._circuit.states import rotations_to
 from wideqnn._circuit.synthesis import MAX_QUBITS, spectral_block, unitary_block
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.pauli_sums import evolution_block
+from wideqnn._interop.pennylane.functions import matrix_exponential
 from wideqnn._interop.pennylane.measurements import terms_of
 from wideqnn._interop.pennylane.symbols import Symbols, as_symbols, is_symbolic
 from wideqnn._interop.verify import MOST_CHECKED_QUBITS, Check, differs
@@ -53,7 +54,6 @@ _GATES = {
 _WITHOUT_EFFECT = ("Barrier", "Identity", "Snapshot", "WireCut")
 _MOST_EXPANDED_CONTROLS = 8  # with more, PennyLane's decomposition is shorter
 _MOST_REPEATS = 10_000
-_TINY = 1e-40  # keeps the length of an axis from zero, where it has no derivative
 
 
 class Operations:
@@ -207,12 +207,9 @@ class Operations:
         the matrix times a rotation by an arbitrary angle, which is then undone.
         """
         if type(op) is self._qml.SpecialUnitary:
+            paulis = np.array([MATRICES[letter] for letter in "XYZ"])
             axis = as_symbols(op.data[0], self._graph)
-            length = np.sqrt(np.sum(axis * axis) + _TINY)
-            generator = sum(
-                part * MATRICES[letter] for part, letter in zip(axis, "XYZ", strict=True)
-            )
-            matrix = np.cos(length) * np.eye(2) + 1j * np.sin(length) / length * generator
+            matrix = matrix_exponential(1j * np.sum(axis[:, None, None] * paulis, 0))
         else:
             matrix = as_symbols(op.matrix(), self._graph)
         tilt = standard("u", 1.1, 0.7, 0.4, qubit)
@@ -308,7 +305,8 @@ class Operations:
             triangle, vectors = schur(self._matrix(op.base), output="complex")
             phases = np.angle(np.diag(triangle) * np.exp(-1e-12j)) + 1e-12  # -1 has the phase +π
         else:
-            rates, vectors = np.linalg.eigh(qml.matrix(op.base.generator(), wire_order=op.wires))
+            generator = qml.matrix(op.base.generator(), wire_order=op.wires)
+            rates, vectors = np.linalg.eigh(generator.astype(complex))
             phases = np.pi - (np.pi - rates * self._angle(op.base.data[0])) % (2 * np.pi)
         return spectral_block(vectors, phases * power, self.qubits_of(op.wires)[::-1])
 

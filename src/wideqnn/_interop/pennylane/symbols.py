@@ -9,6 +9,8 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,8 +29,20 @@ from wideqnn._interop.pennylane.functions import (
 
 # The modules through which a call passes on its way from the code that makes it.
 _CARRIERS = ("wideqnn.", "numpy.", "autoray.", "autograd.", "pennylane.math", "pennylane.numpy")
-_NUMPY_METHODS = "sum prod mean std var max min clip round dot cumsum squeeze ravel take swapaxes"
+# The methods that mean one thing to NumPy and another to PyTorch.
+_AMBIGUOUS_METHODS = "std var max min repeat transpose take".split()
 _ON_OPERATORS = {np.multiply: operator.mul, np.power: operator.pow}
+
+
+@dataclass
+class Dialect:
+    """Whose arrays the symbols stand for, and whether the QNode has shown that it expects tensors."""
+
+    is_torch: bool
+    saw_torch: bool = False
+
+
+DIALECT: ContextVar[Dialect] = ContextVar("dialect")
 
 
 class NoValueError(UnsupportedError):
@@ -105,6 +119,13 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
     def reshape(self, *shape: Any, **options: Any) -> "Symbols":
         return self.rearranged(lambda terms: terms.reshape(*shape, **options))
 
+    def view(self, *shape: Any) -> "Symbols":
+        """To PyTorch this is a reshape. Autograd passes a class, to drop a subclass of ndarray."""
+        if shape == (np.ndarray,):
+            return self
+        DIALECT.get(Dialect(True)).saw_torch = True
+        return self.reshape(*shape)
+
     def copy(self) -> "Symbols":
         return self.rearranged(np.copy)
 
@@ -129,7 +150,8 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> "Symbols":
-        return self.rearranged(lambda terms: terms[_fixed(index)])
+        picked = self.rearranged(lambda terms: terms[_fixed(index)])
+        return picked if picked.ndim else picked.copy()  # a slice is a view, as in NumPy
 
     def __setitem__(self, index: Any, value: Any) -> None:
         value = as_symbols(value, self.graph)
@@ -148,7 +170,10 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         return items.reshape(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        options.pop("out", None)  # `a += b` rebinds a
+        (target, *_) = options.pop("out", [None])
+        if isinstance(target, Symbols) and target.ndim:  # on anything else, `a += b` rebinds a
+            target[...] = self.__array_ufunc__(ufunc, method, *inputs, **options)
+            return target
         options.pop("dtype", None)
         if ufunc in _ON_OPERATORS and any(hasattr(operand, "pauli_rep") for operand in inputs):
             # PennyLane's operators take a factor or a power only as an ndarray.
@@ -184,17 +209,22 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = function.__name__.strip("_")
+        DIALECT.get(Dialect(True)).saw_torch = True
         if name not in TORCH_FUNCTIONS:
             raise NoValueError(f"PyTorch's {name} cannot be applied to symbols.")
         return TORCH_FUNCTIONS[name](*_without_tensors(args), **_without_tensors(kwargs or {}))
 
     def __getattr__(self, name: str) -> Any:
         """NumPy's and PyTorch's methods. On object arrays NumPy also calls its functions so."""
-        if name in _NUMPY_METHODS.split():
-            return partial(TORCH_FUNCTIONS.get(name) or getattr(np, name), self)
+        dialect = DIALECT.get(Dialect(is_torch=False))
+        if name in _AMBIGUOUS_METHODS and not dialect.is_torch:
+            if name == "transpose":
+                return lambda *axes: self.rearranged(lambda terms: terms.transpose(*axes))
+            return partial(getattr(np, name), self)
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             return partial(ufunc, self)
         if name in TORCH_FUNCTIONS:
+            dialect.saw_torch |= not hasattr(np.ndarray, name)
             return lambda *args, **kwargs: TORCH_FUNCTIONS[name](
                 self, *_without_tensors(args), **_without_tensors(kwargs)
             )

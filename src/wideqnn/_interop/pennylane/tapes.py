@@ -28,10 +28,14 @@ class TapeReader:
         self._operations = operations
         self._program = program
         self._outcomes: dict[Any, Outcome] = {}
+        self._deferred: dict[Any, Outcome] = {}
 
     def read(self, tape: Any, twins: Sequence[Any]) -> None:
         if any(len(twin.operations) != len(tape.operations) for twin in twins):
-            raise differs("the number of its operations")
+            raise UnsupportedError(
+                "The QNode has other gates on numbers than on symbols. Seed whatever in it is "
+                "random, and leave out transforms that decompose gates by their angles' values."
+            )
         for op, *op_twins in zip(*(item.operations for item in (tape, *twins)), strict=True):
             try:
                 self._add(op, op_twins)
@@ -47,6 +51,10 @@ class TapeReader:
         return [term._replace(qubits=self._operations.qubits_of(term.qubits)) for term in terms]
 
     def terms_of_statistic(self, statistic: Statistic) -> list[Term]:
+        if not self._outcomes:  # a transform has deferred the measurements, and left their wires
+            for measurement in (item for value in statistic.values for item in value.measurements):
+                (qubit,) = self._operations.qubits_of(measurement.wires)
+                self._deferred[measurement] = self._program.measure(qubit)
         values = [self._outcome(value) for value in statistic.values]
         if statistic.bits is None:
             return self._program.terms_of(values[0])
@@ -99,9 +107,10 @@ class TapeReader:
             self._program.reset(qubit)
 
     def _outcome(self, value: Any) -> Outcome:
-        if not all(measurement in self._outcomes for measurement in value.measurements):
+        known = self._outcomes or self._deferred
+        if not all(measurement in known for measurement in value.measurements):
             raise UnsupportedError("A measured value must come from qml.measure in this QNode.")
-        bits = [self._outcomes[measurement] for measurement in value.measurements]
+        bits = [known[measurement] for measurement in value.measurements]
         return combined(np.vectorize(value.processing_fn, otypes=[float]), *bits)
 
     def _add_channel(self, op: Any, twins: Sequence[Any]) -> None:

@@ -16,7 +16,7 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
 from wideqnn._interop.pennylane.jax_tracing import double_precision, traced_tape
-from wideqnn._interop.pennylane.symbols import NoValueError, Symbols
+from wideqnn._interop.pennylane.symbols import DIALECT, Dialect, NoValueError, Symbols
 
 Shapes: TypeAlias = Mapping[str, "int | tuple[int, ...] | list[int] | Shapes"]
 _LIBRARIES = "wideqnn pennylane numpy autoray autograd torch jax scipy contextlib functools".split()
@@ -26,7 +26,13 @@ class Tracer:
     """Builds the QNode's tape, before its transforms, from flat weights and a flat row."""
 
     def __init__(
-        self, qml: Any, qnode: Any, inputs: Shapes, weights: Shapes, fixed: Mapping[str, Any]
+        self,
+        qml: Any,
+        qnode: Any,
+        inputs: Shapes,
+        weights: Shapes,
+        fixed: Mapping[str, Any],
+        is_layer: bool,
     ) -> None:
         self._qml = qml
         self._qnode = qnode
@@ -34,6 +40,7 @@ class Tracer:
         self._weights = weights
         self._fixed = fixed
         self._is_batched = False  # whether the QNode needs its row as a batch of one
+        self._is_torch = is_layer or qnode.interface == "torch"
         self.may_round = False  # whether it may compute in single precision, as PyTorch does
         input_names = _names(inputs)
         weight_names = _names(weights)
@@ -60,7 +67,7 @@ class Tracer:
     def numeric_tape(self, point: Floats) -> Any:
         """The tape at these weights and inputs, given in the first kind of array that works."""
         errors: list[Exception] = []
-        for convert, context in _array_kinds():
+        for convert, context in _array_kinds(self._is_torch):
             theta, x = np.split(point.copy(), [self.symbols.num_weights])
             try:
                 with context, _quiet():
@@ -72,7 +79,7 @@ class Tracer:
             kinds = {
                 str(getattr(value, "dtype", "")) for op in tape.operations for value in op.data
             }
-            self.may_round = bool(errors or kinds & {"float32", "complex64"})
+            self.may_round = bool(self._is_torch or errors or kinds & {"float32", "complex64"})
             return tape
         raise UnsupportedError(
             f"The import cannot be checked, because the QNode fails on trial numbers"
@@ -80,14 +87,26 @@ class Tracer:
         ) from errors[0]
 
     def _traced(self) -> Any:
-        theta = Symbols(self.symbols.weights).copy()
-        x = Symbols(self.symbols.inputs).copy()
+        theta = Symbols(self.symbols.weights)
+        x = Symbols(self.symbols.inputs)
+        dialect = Dialect(self._is_torch)
+        token = DIALECT.set(dialect)
         try:
-            return self._build(theta.copy(), x.copy())
+            tape = self._build(theta.copy(), x.copy())
+            if self._is_torch or not dialect.saw_torch:
+                return tape
         except Exception as error:
-            if not _is_from_jax(error):
+            if _is_from_jax(error):
+                return traced_tape(require("jax"), self._build, theta, x)
+            may_be_torch = dialect.saw_torch or isinstance(
+                error, np.exceptions.AxisError | TypeError
+            )
+            if self._is_torch or not may_be_torch or "torch" not in sys.modules:
                 raise
-        return traced_tape(require("jax"), self._build, theta, x)
+        finally:
+            DIALECT.reset(token)
+        self._is_torch = True
+        return self._traced()
 
     def _build(self, theta: Any, x: Any) -> Any:
         arguments = dict(self._fixed)
@@ -108,15 +127,16 @@ class Tracer:
         return self._qml.transforms.broadcast_expand(tape)[0][0]
 
 
-def _array_kinds() -> Iterator[tuple[Callable[[Floats], Any], Any]]:
-    """A conversion to each loaded framework's arrays, and a context to call the QNode in."""
+def _array_kinds(is_torch: bool) -> list[tuple[Callable[[Floats], Any], Any]]:
+    """Conversions to the arrays that the QNode may take, each with a context to call it in."""
     jax = sys.modules.get("jax")
-    yield np.asarray, double_precision(jax) if jax else nullcontext()
-    if torch := sys.modules.get("torch"):
-        for dtype in (torch.float64, torch.float32):
-            yield partial(torch.tensor, dtype=dtype), torch.no_grad()
+    torch = sys.modules.get("torch")
+    kinds = [(np.asarray, double_precision(jax) if jax else nullcontext())]
     if jax:
-        yield jax.numpy.asarray, double_precision(jax)
+        kinds.append((jax.numpy.asarray, double_precision(jax)))
+    dtypes = (torch.float64, torch.float32) if torch else ()
+    tensors = [(partial(torch.tensor, dtype=dtype), torch.no_grad()) for dtype in dtypes if torch]
+    return [*tensors, *kinds] if is_torch else [*kinds, *tensors]
 
 
 @contextmanager

@@ -82,7 +82,7 @@ class Parser:
             **dict.fromkeys(("gate", "opaque"), self._gate),
             "include": self._include,
             "input": self._input,
-            "output": lambda word, line: self._statement(),
+            "output": self._output,
             "for": self._loop,
             "if": self._if,
             "switch": self._switch,
@@ -245,6 +245,16 @@ class Parser:
         statement = Statement("input", line, cursor.name(), size)
         cursor.expect(";")
         return [statement]
+
+    def _output(self, word: str, line: int) -> list[Statement]:
+        """A declaration like any other. Nothing can assign to a float, so that one is dropped."""
+        cursor = self._cursor
+        if cursor.ahead in ("bit", "bool", "int", "uint"):
+            return self._statement()
+        self._number_type()
+        cursor.name()
+        cursor.expect(";")
+        return []
 
     def _gate(self, word: str, line: int) -> list[Statement]:
         cursor = self._cursor

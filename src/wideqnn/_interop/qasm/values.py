@@ -105,7 +105,7 @@ def cast(kind: str, width: int | None, value: Any) -> Any:
     if not isinstance(value, Outcome):
         value = np.trunc(real(value))
         value = int(value) if abs(value) < LARGEST_WHOLE else value
-    bits = min(width or 64, 64) - (kind == "int")
+    bits = min((width or 64) - (kind == "int"), 62)
     table = as_outcome(value).table
     if np.max(table) >= 2.0**bits or np.min(table) < (-(2.0**bits) if kind == "int" else 0):
         raise UnsupportedError(f"A value does not fit its type, {kind}[{width or 64}]. Widen it.")
@@ -161,6 +161,8 @@ def _look_up(name: str, index: Any, scope: Scope) -> Any:
 
 
 def _classical(function: str, operands: list[Any]) -> Outcome:
+    if any(isinstance(item, float) and abs(item) >= LARGEST_WHOLE for item in operands):
+        raise UnsupportedError("A number in a condition may have at most 53 bits.")
     is_bitwise = "bitwise" in function or "shift" in function
     if function == "bitwise_xor" and not any(isinstance(item, Outcome) for item in operands):
         raise UnsupportedError("^ is a bitwise operator in OpenQASM 3; write a power as **.")

@@ -16,6 +16,16 @@ _MOST_PROBABILITIES = 2**12
 _EXACT_PRIMITIVES = ("StatevectorEstimator", "StatevectorSampler", "QMLEstimator", "QMLSampler")
 
 
+def unwrapped(source: Any) -> Any:
+    """The network inside a TorchConnector, and anything else as it is."""
+    connectors = sys.modules.get("qiskit_machine_learning.connectors")
+    return (
+        source.neural_network
+        if connectors and type(source) is connectors.TorchConnector
+        else source
+    )
+
+
 def kind_of_network(source: object) -> str | None:
     """Which of the two networks this is, if either. A subclass may compute anything."""
     networks = sys.modules.get("qiskit_machine_learning.neural_networks")
