@@ -85,6 +85,7 @@ class NetworkFunction(Function):
         observables: Observables | None = None,
         device: Device | None = None,
         budget: Budget | None = None,
+        tolerance: float | None = None,
     ) -> "NetworkFunction":
         """The function with these parts replaced, to be compiled anew."""
         computation = Computation(
@@ -94,7 +95,7 @@ class NetworkFunction(Function):
             budget or self.budget,
             self.computation.strategy,
             device or self.device,
-            self.tolerance,
+            tolerance or self.tolerance,
         )
         return NetworkFunction(
             computation,
