@@ -28,7 +28,7 @@ from wideqnn._models.network import Network
 TOLERANCE = 1e-8
 SINGLE_PRECISION_TOLERANCE = 2e-5
 MOST_CHECKED_QUBITS = 8  # of a gate that is compared with its matrix
-_MOST_WHOLE_QUBITS = 10  # of a circuit that is compared as a whole; noise counts each twice
+MOST_WHOLE_QUBITS = 10  # of a circuit that is compared as a whole; noise counts each twice
 _MOST_WHOLE_GATES = 2000
 _TRIALS = 2
 # An input or weight is drawn from the first range, and from later ones where an angle needs that.
@@ -181,7 +181,7 @@ def is_small(num_qubits: int, block: Block) -> bool:
     if len(block) > _MOST_WHOLE_GATES:
         return False
     is_noisy = any(applied.gate.is_channel for applied in block)
-    return num_qubits * (1 + is_noisy) <= _MOST_WHOLE_QUBITS
+    return num_qubits * (1 + is_noisy) <= MOST_WHOLE_QUBITS
 
 
 def differs(name: str) -> UnsupportedError:

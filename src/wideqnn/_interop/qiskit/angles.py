@@ -10,7 +10,9 @@ import numpy as np
 from wideqnn._circuit.expressions import Expression
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
+from wideqnn._interop.verify import MOST_WHOLE_QUBITS
 
+_MOST_COMPARED = 8
 # By the name of SymPy's class. Every parameter is real.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda *terms: reduce(operator.add, terms),
@@ -24,25 +26,32 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Angles:
-    """`translated` maps each distinct expression so far to ours, for the check."""
+    """`translated` pairs each distinct expression so far with ours, for the check."""
 
     def __init__(self, symbols: Mapping[str, Expression]) -> None:
         self._symbols = symbols
         self.translated: list[tuple[Any, Any]] = []
-        self._known: dict[Any, Any] = {}
+        self._known: dict[frozenset[str], list[tuple[Any, Any]]] = {}
 
     def of(self, value: Any) -> Any:
         """A float, or a scalar expression."""
         if not getattr(value, "parameters", None):
             return _real(value)
-        if value not in self._known:
-            if unknown := [
-                item.name for item in value.parameters if item.name not in self._symbols
-            ]:
-                raise InputError(f"A gate's definition uses {unknown[0]}, which the circuit lacks.")
-            self._known[value] = self._translate(value)
-            self.translated.append((value, self._known[value]))
-        return self._known[value]
+        # Qiskit cannot hash every expression, so those on the same parameters are compared.
+        alike = self._known.setdefault(frozenset(item.name for item in value.parameters), [])
+        for theirs, ours in alike[-_MOST_COMPARED:]:
+            if theirs == value:
+                return ours
+        if unknown := [item.name for item in value.parameters if item.name not in self._symbols]:
+            raise InputError(f"A gate's definition uses {unknown[0]}, which the circuit lacks.")
+        alike.append((value, self._translate(value)))
+        self.translated.append(alike[-1])
+        return alike[-1][1]
+
+    def note_phase(self, circuit: Any) -> None:
+        """Keep a global phase defined at the trial points, if the check may bind its circuit."""
+        if circuit.num_qubits <= MOST_WHOLE_QUBITS:
+            self.of(circuit.global_phase)
 
     def _translate(self, value: Any) -> Any:
         if value.is_symbol():

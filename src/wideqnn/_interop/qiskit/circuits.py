@@ -52,7 +52,7 @@ class CircuitReader:
         return self._stored.get(bit, constant(0))
 
     def read(self, circuit: Any, qubits: Sequence[int], clbits: Sequence[Any]) -> None:
-        self._angles.of(circuit.global_phase)  # it must be defined at the check's trial points
+        self._angles.note_phase(circuit)
         qubit_of = dict(zip(circuit.qubits, qubits, strict=True))
         bits = dict(zip(circuit.clbits, clbits, strict=True))
         for instruction in circuit.data:

@@ -106,8 +106,8 @@ class Gates:
         if definition is None:
             return self._by_matrix(operation, qubits)
         qubit_of = dict(zip(definition.qubits, qubits, strict=True))
-        phase = self._angles.of(definition.global_phase)
-        block = global_phase(phase) if with_phase else []
+        self._angles.note_phase(definition)
+        block = global_phase(self._angles.of(definition.global_phase)) if with_phase else []
         for instruction in definition.data:
             inner = [qubit_of[qubit] for qubit in instruction.qubits]
             block += self.of_instruction(instruction, inner, with_phase)
