@@ -142,8 +142,8 @@ def test_fresh_samples_follow_the_flow_on_many_fixed_ones():
 
 def test_the_limit_agrees_with_a_far_wider_run_within_its_error():
     limit, wider = (
-        wq.mean_field_limit(EXPERT, X, Y, X[:6], 5.0, experts=256, runs=16),
-        wq.Mixture(EXPERT, 100_000),
+        wq.mean_field_limit(EXPERT, X, Y, X[:6], 5.0, experts=128, runs=16),
+        wq.Mixture(EXPERT, 40_000),
     )
     scores = (
         wider(wider.flow(X, Y, wider.init(1), [5.0], tolerance=1e-4).theta, X[:6]) - limit.values

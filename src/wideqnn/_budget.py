@@ -76,7 +76,7 @@ class Budget:
                 RAISE_MEMORY,
             )
 
-    def check_operations(self, count: float, what: str) -> None:
+    def check_operations(self, count: float, what: str, *settings: Remedy) -> None:
         """Raise `TooCostlyError` if one input would take too many operations.
 
         Parameters
@@ -85,11 +85,14 @@ class Budget:
             The operations for one input.
         what : str
             The work, as the subject of a sentence.
+        *settings : Remedy
+            Further settings whose change would help, besides the budget.
         """
         if count > self.operations:
             raise TooCostlyError(
                 f"{what} would take about {count:.1e} operations for each input, over the budget "
                 f"of {self.operations:.1e}. Use fewer layers or a more local observable.",
+                *settings,
                 RAISE_OPERATIONS,
             )
 

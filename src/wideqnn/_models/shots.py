@@ -16,7 +16,7 @@ from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.outcomes import Outcomes
-from wideqnn._models.counts import draw_sums
+from wideqnn._models.counts import Counts
 from wideqnn._states.sweep import Sweep
 
 _MOST_MEASURED_QUBITS = 16
@@ -129,7 +129,7 @@ class _Group:
         if is_cheap and self._sweep and shots * self._sweep.seconds < _MOST_SWEEP_SECONDS:
             return self._sample_by_sweep(self._sweep, theta, X, shots, rng)
         means, covariance = self.moments(theta, X)
-        sums = draw_sums(self._terms, self._output_of, means, covariance, shots, rng)
+        sums = self._counts.draw(means, covariance, shots, rng)
         return sums.reshape(len(theta), len(X), len(self.outputs))
 
     def _sample_by_sweep(
@@ -173,7 +173,7 @@ class _Group:
         covariance = np.zeros((points, count, count))
         terms_of = [np.flatnonzero(self._output_of == output) for output in range(count)]
         for block, (a, b) in enumerate(blocks):
-            coupling = overlaps[terms_of[a]][:, terms_of[b]]
+            coupling = overlaps if count == 1 else overlaps[terms_of[a]][:, terms_of[b]]
             joint = np.sum((means[:, terms_of[a]] @ coupling) * means[:, terms_of[b]], axis=1)
             covariance[:, a, b] = covariance[:, b, a] = second[:, block] - joint
         return means, covariance
@@ -223,6 +223,10 @@ class _Group:
         circuit.ry(-np.pi / 2, [qubit for qubit, letter in self._basis.items() if letter == "X"])
         circuit.rx(np.pi / 2, [qubit for qubit, letter in self._basis.items() if letter == "Y"])
         return freeze(circuit)
+
+    @cached_property
+    def _counts(self) -> Counts:
+        return Counts(self._terms, self._output_of)
 
     @cached_property
     def _sweep(self) -> Sweep | None:

@@ -61,6 +61,7 @@ class Objective:
         self.waiting = np.empty(0, int)  # the rows left in this epoch
         self._whole_function = function
         self._members = members
+        self._batch_weights: Floats | None = None
         self._draw_rows = X if callable(X) else None
         first_X, first_y = X(rng) if callable(X) else (X, y)
         self.shapes = shapes.named_like(first_X)
@@ -111,9 +112,11 @@ class Objective:
             self.waiting = np.concatenate([self.waiting, self.rng.permutation(len(X))])
         chosen = moved_like(X, self.waiting[:size])
         self.waiting = self.waiting[size:]
-        offset = offset[chosen]
-        weights = np.ones_like(offset[:, :1]) if weights is None else weights[chosen]
-        return Rows(X[chosen], y[:, chosen], offset, len(X) / size * weights)
+        if weights is not None:
+            weights = len(X) / size * weights[chosen]
+        elif (weights := self._batch_weights) is None:
+            weights = self._batch_weights = moved_like(X, np.full((size, 1), len(X) / size))
+        return Rows(X[chosen], y[:, chosen], offset[chosen], weights)
 
     def value(self, theta: Floats, rows: Rows | None = None, exact: bool = True) -> Floats:
         """The loss (S,). By default it is exact, and on all the rows."""
