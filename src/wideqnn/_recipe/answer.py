@@ -47,7 +47,14 @@ class Answer(NamedTuple):
     trained: tuple[Trained, ...]  # The first has the seed. It may have only some of the parts.
     verdict: Verdict
     kernel_error: float | None
-    trial_gap: float | None
+
+    @property
+    def trial_gap(self) -> float | None:
+        """How far real training ended from the forecast, if the two were compared."""
+        gaps = [
+            check.value for check in self.verdict.checks if check.name in ("trial", "small trial")
+        ]
+        return gaps[0] if gaps else None
 
 
 class _Prediction(NamedTuple):
@@ -69,20 +76,7 @@ def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_
         trial, first = _partial_trial(recipe, scorer, prediction, seed, budget)
         verdict = Verdict((trial, *checks))
         if verdict or _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget:
-            return Answer(
-                prediction.score,
-                prediction.spread,
-                False,
-                prediction.outputs,
-                float(scorer.scores(prediction.gaussian.mean)),
-                prediction.score,
-                (),
-                0,
-                () if first is None else (first,),
-                verdict,
-                _kernel_error(prediction),
-                None if math.isnan(trial.value) else trial.value,
-            )
+            return _forecasts_answer(prediction, scorer, verdict, first)
         checks = (trial, *checks)
     recipe = _affordable(recipe, _WITHOUT_A_FORECAST * budget)
     is_whole = len(recipe.problem.X) == rows
@@ -90,28 +84,43 @@ def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_
 
     trained, outputs = _train_more(recipe, scorer, first, seed, prediction, budget)
     scores = scorer.scores(outputs)
-    gap = None
     if prediction is not None and is_whole:
         trial = _trial(prediction, scores, all(run.is_complete for run in trained))
         checks = (trial, *prediction.checks)
-        gap = trial.value
     verdict = Verdict(checks)
-    counts_forecast = prediction is not None and (verdict.trusted or len(scores) == 1)
+    forecast_spread = None
+    if prediction is not None and (verdict.trusted or len(scores) == 1):
+        forecast_spread = prediction.spread
     return Answer(
-        float(scores.mean()),
-        _spread(
-            scorer.by_row(outputs), prediction.spread if prediction and counts_forecast else None
-        ),
-        True,
-        outputs,
-        float(scorer.scores(outputs.mean(axis=0))),
-        prediction and prediction.score,
-        tuple(scores.tolist()),
-        len(recipe.problem.X),
-        tuple(trained),
-        verdict,
-        prediction and _kernel_error(prediction),
-        gap,
+        score=float(scores.mean()),
+        spread=_spread(scorer.by_row(outputs), forecast_spread),
+        is_from_training=True,
+        outputs=outputs,
+        ensemble_score=float(scorer.scores(outputs.mean(axis=0))),
+        forecast_score=None if prediction is None else prediction.score,
+        trained_scores=tuple(scores.tolist()),
+        trained_rows=len(recipe.problem.X),
+        trained=tuple(trained),
+        verdict=verdict,
+        kernel_error=None if prediction is None else _kernel_error(prediction),
+    )
+
+
+def _forecasts_answer(
+    prediction: _Prediction, scorer: Scorer, verdict: Verdict, begun: Trained | None
+) -> Answer:
+    return Answer(
+        score=prediction.score,
+        spread=prediction.spread,
+        is_from_training=False,
+        outputs=prediction.outputs,
+        ensemble_score=float(scorer.scores(prediction.gaussian.mean)),
+        forecast_score=prediction.score,
+        trained_scores=(),
+        trained_rows=0,
+        trained=() if begun is None else (begun,),
+        verdict=verdict,
+        kernel_error=_kernel_error(prediction),
     )
 
 
