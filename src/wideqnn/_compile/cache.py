@@ -21,7 +21,8 @@ Compiler = TypeVar("Compiler", bound=Callable[..., Any])
 class ShapeCache:
     """When it is full, it drops what has gone unused for longest."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: float | None = None) -> None:
+        self._most_bytes = most_bytes
         self.nbytes = 0
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._lock = threading.Lock()
@@ -52,12 +53,13 @@ class ShapeCache:
         return result
 
     def _add(self, key: Hashable, result: Any, size: int) -> None:
+        most_bytes = self._most_bytes or MOST_BYTES
         with self._lock:
-            if size > MOST_BYTES or key in self._entries:
+            if size > most_bytes or key in self._entries:
                 return
             self._entries[key] = (result, size)
             self.nbytes += size
-            while self.nbytes > MOST_BYTES:
+            while self.nbytes > most_bytes:
                 _, (_, dropped) = self._entries.popitem(last=False)
                 self.nbytes -= dropped
 

@@ -18,6 +18,7 @@ from wideqnn._backends.cpu.trigonometry import fill_trigonometry
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.protocol import Angles, Backend, Batch, Executors, Table
 from wideqnn._backends.tensor import TensorExecutor
+from wideqnn._backends.truncated import TruncatedExecutor
 from wideqnn._compile.factors import Source
 from wideqnn._compile.formulas import carry_adjoints
 
@@ -33,6 +34,7 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.executors: Executors = {
+            "truncated": lambda placements, factors: [TruncatedExecutor(placements, factors, self)],
             "pauli": lambda placements, _: [TapeExecutor(placements)],
             "dense": lambda placements, factors: [
                 DenseExecutor(each, factors) for each in placements

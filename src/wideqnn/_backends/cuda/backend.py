@@ -16,6 +16,7 @@ from wideqnn._backends.cuda.tables import carry_adjoints, fill_angles
 from wideqnn._backends.cuda.tensor import CUDA_TENSOR_TOOLS
 from wideqnn._backends.protocol import Backend, Batch, Executors
 from wideqnn._backends.tensor import TensorExecutor
+from wideqnn._backends.truncated import TruncatedExecutor
 
 _MOST_BATCH_DOUBLES = 1 << 28
 
@@ -31,6 +32,7 @@ class CudaBackend:
         self.xp = runtime.cupy()
         self.costs = gpu_costs(runtime.hardware().shared_bytes)
         self.executors: Executors = {
+            "truncated": lambda placements, factors: [TruncatedExecutor(placements, factors, self)],
             "pauli": lambda placements, _: graph_executors(placements),
             "dense": lambda placements, factors: [CudaDense(each, factors) for each in placements],
             "tensor": lambda placements, _: [

@@ -1,0 +1,253 @@
+"""Runs truncated terms for any back end.
+
+A *case* is one tile at one point. It runs on its region's tapes, which are graphs for the back end's
+own executor. A case that has no region, or fails the check there, is cut for itself on the CPU.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints, on_host
+from wideqnn._backends.cpu import threads
+from wideqnn._backends.protocol import Backend, Batch, Placement, Table
+from wideqnn._compile.cache import ShapeCache
+from wideqnn._compile.factors import Factors, Source
+from wideqnn._compile.pauli.graph import Graph
+from wideqnn._compile.pauli.tensors import FIXED_ROWS
+from wideqnn._compile.truncated import regions
+from wideqnn._compile.truncated.pointwise import Chain, Estimate, estimate_at
+from wideqnn._compile.truncated.recipe import Truncated
+from wideqnn._errors import RAISE_MEMORY, RAISE_TOLERANCE, UnsettledError
+
+_SECONDS_PER_CUT = 3e-3  # at least, for one case
+_MOST_TAPE_BYTES = 1 << 30  # kept for one network
+Result = TypeVar("Result")
+
+
+class TruncatedExecutor:
+    scratch_bytes = 0
+
+    def __init__(self, placements: Sequence[Placement], factors: Factors, backend: Backend) -> None:
+        self._backend = backend
+        self._placements = placements
+        tapes = ShapeCache(_MOST_TAPE_BYTES)
+        self._terms = [_Terms(placement, factors, backend, tapes) for placement in placements]
+
+    def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
+        size = batch.blocks * batch.height * batch.width
+        blocks = batch.buffer[:size].reshape(batch.blocks, batch.height, batch.width)
+
+        def write(first: int, rows: Floats) -> None:
+            padded = np.zeros((len(rows), batch.blocks * batch.width))
+            padded[:, : batch.points] = rows
+            by_block = padded.reshape(len(rows), batch.blocks, batch.width).transpose(1, 0, 2)
+            blocks[:, first : first + len(rows)] = self._backend.place(by_block.copy())
+
+        for placement, found in zip(self._placements, self.estimates(batch, table), strict=True):
+            write(placement.value_row, found.value)
+            if derivatives:
+                by_tile = found.slopes.transpose(1, 0, 2)
+                write(placement.derivative_row, by_tile.reshape(-1, batch.points))
+
+    def estimates(self, batch: Batch, table: Table) -> list[Estimate]:
+        """For each placement. The last two axes of each field are its tiles and the points."""
+        table = table._replace(pairs=on_host(table.pairs))
+        cases = [terms.cases(batch, table) for terms in self._terms]
+        alone = [
+            (terms, each, case)
+            for terms, each in zip(self._terms, cases, strict=True)
+            for case in terms.run_shared(each)
+        ]
+
+        def work(start: int, stop: int) -> None:
+            for terms, each, case in alone[start:stop]:
+                terms.run_alone(each, case)
+
+        threads.split(work, len(alone), len(alone) * _SECONDS_PER_CUT)
+        return [terms.finish(each) for terms, each in zip(self._terms, cases, strict=True)]
+
+
+class _Cases:
+    """The factors and results of a placement's cases, a column for each, tile by tile."""
+
+    def __init__(self, cos: Floats, sin: Floats, points: int, differentiated: int) -> None:
+        self.cos = cos
+        self.sin = sin
+        self.points = points
+        count = cos.shape[1]
+        shapes = [count, (differentiated, count), count, (2, count)]
+        self.results = Estimate(*map(np.zeros, shapes))
+
+    def rows_of(self, case: int) -> Floats:
+        """One case's coefficient rows, as `Graph` numbers them."""
+        pairs = np.stack([self.cos[:, case], self.sin[:, case]], axis=1)
+        return np.concatenate([FIXED_ROWS, pairs.ravel()])
+
+    def store(self, cases: Ints | int, found: Estimate) -> None:
+        for field, numbers in zip(self.results, found, strict=True):
+            field[..., cases] = numbers
+
+
+class _Terms:
+    """The tiles of one placement, which are one term each."""
+
+    def __init__(
+        self, placement: Placement, factors: Factors, backend: Backend, tapes: ShapeCache
+    ) -> None:
+        recipe: Truncated = placement.recipe
+        self._recipe = recipe
+        self._tiles = placement.factors
+        self._sources = recipe.slots["source"]
+        self._tapes = tapes
+        self._on_backend = partial(_GraphRunner, factors=factors, backend=backend)
+        # A term with projectors is the mean of several strings, and the cuts compute their sum.
+        self._strings = len(recipe.steps.signs)
+        self._tolerance = recipe.tolerance * self._strings
+
+        # Tiles are of one kind if they have the same fixed factors and the same chain.
+        is_fixed = self._sources == Source.CONSTANT
+        is_fixed[len(is_fixed) - recipe.has_coefficient :] = False
+        is_mixed = self._sources[: recipe.differentiated] == Source.MIXED
+        kinds: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
+        self._chains = []
+        for tile, tile_factors in enumerate(self._tiles):
+            varying = tile_factors[: recipe.differentiated]
+            weights = 2 * factors.rows[varying].astype(np.int64) + is_mixed
+            _, first_met, columns = np.unique(weights, return_index=True, return_inverse=True)
+            chain = Chain(first_met[columns], factors.scales[varying])
+            key = (tile_factors[is_fixed].tobytes(), *(part.tobytes() for part in chain))
+            self._chains.append(self._chains[kinds[key][0]] if kinds[key] else chain)
+            kinds[key].append(tile)
+        self._kinds = [np.array(tiles) for tiles in kinds.values()]
+
+    def cases(self, batch: Batch, table: Table) -> _Cases:
+        points = np.arange(batch.points)
+        by_source = np.stack([points // batch.inputs, points, points % batch.inputs, 0 * points])
+        sources = self._sources
+        firsts = table.base[sources] + self._tiles * table.extent[sources]
+        places = firsts.T[:, :, None] + by_source[sources][:, None]
+        places = places.reshape(len(sources), len(self._tiles) * batch.points)
+        cos = table.pairs[places]
+        sin = table.pairs[places + table.half]
+        return _Cases(cos, sin, batch.points, self._recipe.differentiated)
+
+    def run_shared(self, cases: _Cases) -> list[int]:
+        """Settle the cases that their regions' tapes can, and return the others."""
+        left: list[int] = []
+        for tiles in self._kinds:
+            chain = self._chains[tiles[0]]
+            chosen = (tiles[:, None] * cases.points + np.arange(cases.points)).ravel()
+            factors = (cases.cos[:, chosen], cases.sin[:, chosen])
+            found = regions.find_regions(self._recipe.steps, self._sources, chain, *factors)
+            for region in np.unique(found).tolist():
+                members = chosen[found == region]
+                if region != regions.NO_REGION:
+                    members = self._run_region(cases, members, int(tiles[0]), region)
+                left += members.tolist()
+        return left
+
+    def _run_region(self, cases: _Cases, members: Ints, tile: int, region: int) -> Ints:
+        """Try ever finer tapes on the members, and return those that none settles."""
+        recipe = self._recipe
+        chain = self._chains[tile]
+
+        def cut(levels: int) -> regions.Tapes:
+            rows = cases.rows_of(members[0])
+            angles = regions.region_angles(recipe.steps, self._sources, chain, rows, region)
+            return regions.cut_tapes(
+                recipe.steps,
+                angles,
+                recipe.differentiated,
+                self._tolerance,
+                levels,
+                recipe.allows_shared,
+            )
+
+        def run(tape: regions.Tape) -> Floats:
+            runner = self._remembered(tape.graph, partial(self._on_backend, tape.graph))
+            return runner.run(cases.cos[:, members], cases.sin[:, members], recipe.differentiated)
+
+        for levels in range(2, regions.LEVELS + 1):
+            tapes = self._remembered((tile, region, levels), partial(cut, levels))
+            if tapes and not tapes[-1].lost.any():
+                result = run(tapes[-1])
+                cases.results.value[members] = result[0]
+                cases.results.slopes[:, members] = result[1:]
+                return members[:0]
+            if len(tapes) < levels:
+                break
+            coarse, fine = tapes[-2:]
+            results = (run(coarse), run(fine))
+            found, is_sound = regions.check((coarse, fine), results, chain, self._tolerance)
+            cases.store(members[is_sound], Estimate(*(field[..., is_sound] for field in found)))
+            members = members[~is_sound]
+            if not len(members) or fine.graph.operations > regions.LONGEST_REFINED:
+                break
+        return members
+
+    def _remembered(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        return self._tapes.get((self._recipe, key), make)
+
+    def run_alone(self, cases: _Cases, case: int) -> None:
+        recipe = self._recipe
+        chain = self._chains[case // cases.points]
+        found = estimate_at(
+            recipe.steps, cases.rows_of(case), chain, self._tolerance, recipe.allows
+        )
+        if found is None:
+            raise UnsettledError(
+                f"A term with a light cone of {recipe.steps.num_wires:,} qubits cannot be computed "
+                f"to the tolerance {recipe.tolerance:g} at these weights and inputs: the estimates "
+                "of its error do not settle within the budget. Truncation suits small angles, "
+                "nearly Clifford circuits and noise. Use smaller angles or fewer layers.",
+                RAISE_TOLERANCE,
+                RAISE_MEMORY,
+            )
+        cases.store(case, found)
+
+    def finish(self, cases: _Cases) -> Estimate:
+        """The results times the terms' coefficients."""
+        scale = (cases.cos[-1] if self._recipe.has_coefficient else 1.0) / self._strings
+        value, slopes, error, leanings = (field * scale for field in cases.results)
+        fields = (value, slopes, np.abs(error), leanings)
+        shape = (len(self._tiles), cases.points)
+        return Estimate(*(field.reshape(*field.shape[:-1], *shape) for field in fields))
+
+
+class _GraphRunner:
+    """Runs a region's graph on the back end, with each case as one member of an ensemble."""
+
+    def __init__(self, graph: Graph, factors: Factors, backend: Backend) -> None:
+        self._graph = graph
+        self._backend = backend
+        placement = Placement(graph, graph.operations, np.arange(len(graph.slots))[None], 0, 1)
+        self._executors = backend.executors[graph.engine]([placement], factors)
+        self.nbytes = graph.nbytes
+
+    def run(self, cos: Floats, sin: Floats, differentiated: int) -> Floats:
+        """A row of values, and then one of slopes for each of the cone's differentiated slots."""
+        backend = self._backend
+        used = self._graph.slots["op"]
+        count = cos.shape[1]
+        half = len(used) * count + backend.lanes
+        pairs = np.zeros((2, half))
+        pairs[0, : -backend.lanes] = cos[used].ravel()
+        pairs[1, : -backend.lanes] = sin[used].ravel()
+        extent = np.array([count, count, 1, 1])
+        table = Table(backend.place(pairs.ravel()), half, np.zeros_like(extent), extent)
+
+        # The back end's own buffer is in use by the batch that these cases belong to.
+        height = 1 + self._graph.differentiated
+        width = backend.lanes if backend.lanes > 1 else count
+        blocks = -(-count // width)
+        buffer = backend.xp.zeros(blocks * height * width)
+        for executor in self._executors:
+            executor.run(Batch(buffer, count, 1, width, height), table, True)
+        rows = on_host(buffer).reshape(blocks, height, width).transpose(1, 0, 2).reshape(height, -1)
+        result = np.zeros((1 + differentiated, count))
+        result[np.append(0, 1 + used[: height - 1])] = rows[:, :count]
+        return result

@@ -1,0 +1,73 @@
+"""The state as a product of one-qubit states, which tells what a string may be worth.
+
+A string's expectation is guessed as the product of its letters' Bloch components. The purity that
+a qubit has lost has gone into correlations, so it adds to the mean square of every letter.
+"""
+
+import numpy as np
+
+from wideqnn._arrays import Floats
+from wideqnn._circuit.gates import Kind
+from wideqnn._compile.truncated.steps import Steps, X, Z, is_channel, quarter_phases, sine_of_turn
+from wideqnn._jit import compiled
+
+_SHARE_OF_LOST_PURITY = 0.4  # for each letter; a third would be right for a random pure state
+_BY_DERIVATIVE = 0.01  # A derivative can turn a letter even where every angle is zero.
+
+
+@compiled
+def mean_field(steps: Steps, rows: Floats) -> Floats:
+    """For each letter, its guessed mean and mean square, (pieces + wires, 4, 2).
+
+    There is an entry for each piece's wire just before its step, and then for each wire at the end.
+    The mean square is zero only for an X or Y on a wire that nothing has moved from |0⟩.
+    """
+    pieces = len(steps.wires)
+    guesses = np.ones((pieces + steps.num_wires, 4, 2))
+    bloch = np.zeros((steps.num_wires, 4))
+    has_moved = np.zeros(steps.num_wires, np.bool_)
+    for wire in range(steps.num_wires):
+        bloch[wire, 0] = bloch[wire, Z] = 1.0
+    for step in range(len(steps.kinds) - 1, -1, -1):
+        first = steps.starts[step]
+        last = steps.starts[step + 1]
+        for piece in range(first, last):
+            wire = steps.wires[piece]
+            _write(bloch[wire], has_moved[wire], guesses[piece])
+        kind = steps.kinds[step]
+        cos = rows[steps.rows[step]]
+        sin = rows[steps.rows[step] + 1]
+        if is_channel(kind):
+            wire = steps.wires[first]
+            for letter in range(1, 4):
+                if kind == Kind.DEPOLARIZE or letter == steps.paulis[first]:
+                    bloch[wire, letter] = cos * bloch[wire, letter] + sin * (kind == Kind.DAMP)
+            continue
+        if kind != Kind.ROTATION:
+            sin = float(sine_of_turn(kind))
+            cos = abs(sin) - 1.0
+        for piece in range(first, last):
+            wire = steps.wires[piece]
+            axis = steps.paulis[piece]
+            field = sin
+            for other in range(first, last):
+                if other != piece:
+                    field *= guesses[other, steps.paulis[other], 0]
+            for letter in range(1, 4):
+                if letter != axis:
+                    sign = quarter_phases(axis, letter) - 2
+                    turned = sign * field * guesses[piece, axis ^ letter, 0]
+                    bloch[wire, letter] = cos * guesses[piece, letter, 0] + turned
+            has_moved[wire] |= (axis & X) != 0
+    for wire in range(steps.num_wires):
+        _write(bloch[wire], has_moved[wire], guesses[pieces + wire])
+    return guesses
+
+
+@compiled
+def _write(bloch: Floats, has_moved: bool, guess: Floats) -> None:
+    lost = max(1.0 - bloch[1] ** 2 - bloch[2] ** 2 - bloch[3] ** 2, 0.0)
+    for letter in range(1, 4):
+        square = bloch[letter] ** 2 + _SHARE_OF_LOST_PURITY * lost + _BY_DERIVATIVE
+        guess[letter, 0] = bloch[letter]
+        guess[letter, 1] = min(square, 1.0) if has_moved or letter == Z else 0.0

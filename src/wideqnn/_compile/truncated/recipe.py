@@ -1,0 +1,44 @@
+"""The recipe of a term that is cut when its points are known."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wideqnn._arrays import Array
+from wideqnn._compile.factors import Source
+from wideqnn._compile.truncated.ladder import Allowance
+from wideqnn._compile.truncated.steps import Steps
+
+_MOST_SHARED_NODES = 6e6  # about a second's work, after which each point is cut for itself
+_MOST_SHARED_NODES_WITH_DATA = 1e6  # Rows fall into many regions, and often fail the check there.
+_POINTS_PER_TAPE = 16  # that are counted on to repay the cutting of a region's tapes
+
+
+@dataclass(frozen=True, eq=False)
+class Truncated:
+    """It has a slot for every factor in the cone, since any of them may matter at some point."""
+
+    steps: Steps
+    slots: Array
+    differentiated: int
+    has_coefficient: bool  # If so, that is the last slot's first number.
+    tolerance: float
+    most_nodes: float  # in one cut
+    is_worthwhile: Allowance  # whether a cut for one point is cheaper than an exact value
+    operations: int  # a guess
+
+    engine = "truncated"
+    order = "cut for each point's angles"
+    sign = 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.slots.nbytes + 8 * (3 * len(self.steps.kinds) + 2 * len(self.steps.wires))
+
+    def allows(self, nodes: float) -> bool:
+        return nodes <= self.most_nodes and self.is_worthwhile(nodes)
+
+    def allows_shared(self, nodes: float) -> bool:
+        has_data = np.isin(self.slots["source"], (Source.MIXED, Source.INPUT)).any()
+        most = _MOST_SHARED_NODES_WITH_DATA if has_data else _MOST_SHARED_NODES
+        return nodes <= min(most, self.most_nodes) and self.is_worthwhile(nodes / _POINTS_PER_TAPE)

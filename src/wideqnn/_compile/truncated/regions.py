@@ -1,0 +1,165 @@
+"""Tapes that many points share, because their angles look like independent draws of one size.
+
+A *region* is a mean square sine for a cone's weights, and one for its other varying angles. It follows
+from the point alone, so a value depends neither on the other points of a call nor on earlier calls.
+A region has a few ever finer tapes, and two of them at a point tell how far the finer may be off there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wideqnn._arrays import Array, Bools, Floats, Ints
+from wideqnn._circuit.gates import Kind
+from wideqnn._compile.factors import Source
+from wideqnn._compile.pauli.graph import Graph
+from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
+from wideqnn._compile.truncated.ghosts import follow_ghosts
+from wideqnn._compile.truncated.ladder import GRADIENT_ALLOWANCE, NEGLIGIBLE_SIZE, Allowance, rungs
+from wideqnn._compile.truncated.mean_field import mean_field
+from wideqnn._compile.truncated.pointwise import STATED_PER_TOLERANCE, Chain, Estimate
+from wideqnn._compile.truncated.propagation import Angles
+from wideqnn._compile.truncated.pruning import prune, to_graph
+from wideqnn._compile.truncated.steps import Steps
+
+NO_REGION = -1
+LEVELS = 3
+LONGEST_REFINED = 100_000  # in operations. Beyond it, a finer tape costs more than it saves.
+
+# What looks like independent draws:
+_FEWEST_WEIGHTS = 32
+_LEAST_SHARE_OF_WEIGHTS = 0.25  # among the rotations
+_MOST_SHARING = 2
+_MOST_KURTOSIS = 4.5  # of the sines, which is 3 for small normal angles
+_MOST_STANDARD_ERRORS = 4.0  # by which the angles of one kind of gate may lean to one side
+_LARGEST_MEAN_SQUARE = 0.6
+
+# A region's number counts the halvings of its mean squares from 1/2, in these steps.
+_WEIGHT_STEPS = 3
+_MOST_HALVINGS = 16
+
+# The second tape's error over its region, in its value and its gradient, leaves a margin for points.
+_SHARES_OF_TOLERANCE = np.array([1 / 3, 1 / 3.5])
+_FINER = 2.5  # by which each tape's error is below the one before, at least
+_FEWEST_NODES = 2000
+# Beyond this range of its expected size, a change between tapes shows that a point does not belong.
+_LEAST_CHANGE = 0.02
+_MOST_CHANGE = 3.0
+
+
+class Tape(NamedTuple):
+    graph: Graph
+    kept: Floats  # its value mass and slope mass, over the region
+    lost: Floats  # those of all other paths
+
+
+class Tapes(list[Tape]):
+    @property
+    def nbytes(self) -> int:
+        return sum(tape.graph.nbytes for tape in self)
+
+
+def find_regions(steps: Steps, sources: Ints, chain: Chain, cos: Floats, sin: Floats) -> Ints:
+    """The region of each column of the slots' cosines and sines, or NO_REGION."""
+    is_weight = sources == Source.WEIGHT
+    is_data = (sources == Source.MIXED) | (sources == Source.INPUT)
+    rotations = np.flatnonzero(steps.kinds == Kind.ROTATION)
+    if (
+        is_weight.sum() < max(_FEWEST_WEIGHTS, _LEAST_SHARE_OF_WEIGHTS * len(rotations))
+        or np.bincount(chain.columns).max() > _MOST_SHARING
+    ):
+        return np.full(cos.shape[1], NO_REGION)
+    # Each case is a contiguous row, so that its sums do not depend on how many cases there are.
+    squares = np.ascontiguousarray(sin[is_weight].T) ** 2
+    mean_square = squares.mean(axis=1)
+    belongs = mean_square <= _LARGEST_MEAN_SQUARE
+    belongs &= np.square(squares).mean(axis=1) <= _MOST_KURTOSIS * mean_square**2
+
+    slots = (steps.rows[rotations] - FIRST_SLOT_ROW) // 2
+    gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
+    for gate in np.unique(gates[is_weight[slots]]):
+        alike = slots[is_weight[slots] & (gates == gate)]
+        leanings = np.ascontiguousarray((sin[alike] * cos[alike]).T)
+        spread = np.sqrt(np.square(leanings).sum(axis=1))
+        belongs &= np.abs(leanings.sum(axis=1)) <= _MOST_STANDARD_ERRORS * spread
+
+    regions = np.rint(_WEIGHT_STEPS * _halvings(mean_square)).astype(int) * (_MOST_HALVINGS + 1)
+    if is_data.any():
+        squares = np.ascontiguousarray(sin[is_data].T) ** 2
+        regions += np.rint(_halvings(squares.mean(axis=1))).astype(int)
+    return np.where(belongs, regions, NO_REGION)
+
+
+def _halvings(mean_square: Floats) -> Floats:
+    return np.clip(-np.log2(2 * mean_square + 1e-300), 0, _MOST_HALVINGS)
+
+
+def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, region: int) -> Angles:
+    """`rows` supplies the fixed angles and the channels."""
+    weight_steps, data_halvings = divmod(region, _MOST_HALVINGS + 1)
+    halvings = np.where(sources == Source.WEIGHT, weight_steps / _WEIGHT_STEPS, data_halvings)
+    is_varying = sources < Source.CONSTANT
+    square = 0.5 ** (1 + halvings[is_varying])
+    roots = rows.copy()
+    roots[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.sqrt([1 - square, square]).T
+    means = rows.copy()  # as normal angles have them
+    means[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.outer((1 - 2 * square) ** 0.25, [1, 0])
+    return Angles(roots, chain.slope_weights(len(rows)), mean_field(steps, means), False)
+
+
+def cut_tapes(
+    steps: Steps,
+    angles: Angles,
+    differentiated: int,
+    tolerance: float,
+    levels: int,
+    allows: Allowance,
+) -> Tapes:
+    """Up to so many tapes. The second should meet the tolerance at most points."""
+    tapes = Tapes()
+    # Of the value mass and the slope mass that may be lost.
+    target = (_FINER * tolerance * _SHARES_OF_TOLERANCE) ** 2
+    finest = tolerance / 2 / _FINER ** (levels - 2)
+    for cut in rungs(steps, angles, finest, allows):
+        dropped = cut.dropped
+        is_whole = dropped.size < NEGLIGIBLE_SIZE
+        guessed = np.array([dropped.guessed_mass, dropped.guessed_slope_mass])
+        if not is_whole and (len(cut.nodes) < _FEWEST_NODES or (guessed > 4 * target).any()):
+            continue
+        lost = np.zeros(2) if is_whole else np.array(follow_ghosts(steps, angles, dropped))
+        if (lost > 0.8 * target).any():
+            continue
+        pruned = prune(cut, angles, np.minimum(target - lost, lost))
+        if len(pruned.nodes) == 1:
+            break
+        tapes.append(Tape(to_graph(pruned, differentiated), pruned.kept, lost + pruned.lost))
+        if len(tapes) == levels:
+            break
+        target = np.minimum(target, 2 * tapes[-1].lost) / _FINER**2
+    return tapes
+
+
+def check(
+    tapes: tuple[Tape, Tape], results: tuple[Array, Array], chain: Chain, tolerance: float
+) -> tuple[Estimate, Bools]:
+    """The finer tape's results, and where they are within the tolerance.
+
+    A result has the values in its first row, and then the slopes. The region's error is scaled by how
+    much the tapes differ at each point, beside how much they do over the region.
+    """
+    coarse, fine = tapes
+    result = results[1]
+    change = result - results[0]
+    between = np.sqrt(np.maximum(fine.kept - coarse.kept, 1e-300))
+    lost = np.sqrt(fine.lost)
+    by_slot = np.ascontiguousarray(change[1:].T) * chain.rates
+    slope_ratio = np.sqrt(np.square(by_slot).sum(axis=1)) / (GRADIENT_ALLOWANCE * between[1])
+    value_ratio = np.abs(change[0]) / between[0]
+    error = lost[0] * (2 * np.maximum(slope_ratio, 0.7) + 1.5 * value_ratio)
+    is_sound = (
+        (slope_ratio >= _LEAST_CHANGE)
+        & (np.maximum(slope_ratio, value_ratio / 2) <= _MOST_CHANGE)
+        & (error <= STATED_PER_TOLERANCE * tolerance)
+        & (2 * np.maximum(slope_ratio, 1) * lost[1] <= tolerance)
+    )
+    return Estimate(result[0], result[1:], error, np.stack([0 * error, change[0]])), is_sound
