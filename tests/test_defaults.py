@@ -8,6 +8,8 @@ import pytest
 from reference import assert_close
 
 import wideqnn as wq
+from wideqnn._cli.options import Request
+from wideqnn._cli.request import open_request
 from wideqnn._data.dataset import Layout, load
 from wideqnn._data.new_rows import load_rows
 from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor, MixtureClassifier
@@ -141,3 +143,19 @@ def test_a_loss_that_a_low_rank_cannot_tell():
     low, full = (wq.Forecast(NET, X, X[:, 0], rank=rank) for rank in (4, 40))
     with pytest.warns(wq.SampledWarning, match="Raise the rank"):
         assert low.loss(10.0) > 2 * full.loss(10.0)
+
+
+@pytest.mark.parametrize("own_circuit", [False, True])
+def test_the_commands_tolerance_reaches_the_network(tmp_path, own_circuit):
+    source = "import wideqnn as wq\nnet = wq.Network(wq.circuits.brickwork(4, 2, 4), 'Z0', norm=2)"
+    (tmp_path / "model.py").write_text(source)
+    request = Request(*[None] * len(Request._fields))._replace(
+        data="iris", inputs="x", seed=0, rescale=True, device="cpu"
+    )
+    if own_circuit:
+        request = request._replace(circuit=f"{tmp_path / 'model.py'}:net")
+    assert open_request(request).network.tolerance is None
+    network = open_request(request._replace(tolerance=0.02)).network
+    assert (network.tolerance, network.norm) == (0.02, 2 if own_circuit else 1)
+    with pytest.raises(wq.InputError, match="between 0 and 1"):
+        open_request(request._replace(tolerance=2))

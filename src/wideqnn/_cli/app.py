@@ -64,6 +64,7 @@ def _assess(
     qubits: o.Qubits = None,
     layers: o.Layers = None,
     memory: o.Memory = None,
+    tolerance: o.Tolerance = None,
     target: o.Target = None,
     drop: o.Drop = None,
     keep: o.Keep = None,
@@ -113,6 +114,7 @@ def train(
     qubits: o.Qubits = None,
     layers: o.Layers = None,
     memory: o.Memory = None,
+    tolerance: o.Tolerance = None,
     target: o.Target = None,
     drop: o.Drop = None,
     keep: o.Keep = None,
@@ -185,7 +187,8 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        print(error.worded({"memory": "--memory GB", "rescale": "--no-rescale"}), file=sys.stderr)
+        spellings = {"memory": "--memory GB", "rescale": "--no-rescale", "tolerance": "--tolerance"}
+        print(error.worded(spellings), file=sys.stderr)
         sys.exit(2)
     except MemoryError:  # Budgets limit each array, and cannot see the process's total.
         print("The memory ran out. Use fewer qubits, layers or rows.", file=sys.stderr)

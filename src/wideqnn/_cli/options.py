@@ -105,6 +105,14 @@ Qubits = Annotated[
 Layers = Annotated[
     int | None, Option(min=1, help=f"Its depth; by default {LAYERS}.", rich_help_panel=_MODEL)
 ]
+Tolerance = Annotated[
+    float | None,
+    Option(
+        metavar="ERROR",
+        help="Allow this error in each Pauli term, such as 0.01. By default values are exact.",
+        rich_help_panel=_MODEL,
+    ),
+]
 Memory = Annotated[
     float | None,
     Option(
@@ -135,6 +143,7 @@ class Request(NamedTuple):
     sheet: str | None
     encoding: str | None
     memory: float | None
+    tolerance: float | None
     device: DeviceName
 
     @classmethod

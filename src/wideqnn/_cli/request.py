@@ -73,16 +73,22 @@ def open_request(request: Request) -> Loaded:
 
 def _network(request: Request, num_inputs: int) -> Network:
     budget = Budget(memory=None if request.memory is None else request.memory * 1e9)
+    if request.tolerance is not None and not 0 < request.tolerance < 1:
+        raise InputError(f"--tolerance must lie between 0 and 1, not {request.tolerance}.")
     if request.circuit is None:
         circuit = brickwork(request.qubits or QUBITS, request.layers or LAYERS, num_inputs)
-        return Network(circuit, budget=budget)
+        return Network(circuit, tolerance=request.tolerance, budget=budget)
     if request.qubits or request.layers:
         raise InputError(
             "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
         )
     with redirect_stdout(sys.stderr):  # What a user's file prints must not spoil the JSON.
         network = load_network(request.circuit, request.inputs.split(","), num_inputs, budget)
-    return as_network(function_of(network).rebuilt(budget=budget)) if request.memory else network
+    if not request.memory and not request.tolerance:
+        return network
+    function = function_of(network)
+    budget = budget if request.memory else function.budget
+    return as_network(function.rebuilt(budget=budget, tolerance=request.tolerance))
 
 
 def print_notes(notes: Iterable[str]) -> None:
