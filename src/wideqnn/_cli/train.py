@@ -55,8 +55,9 @@ def _train_network(request: Request, loaded: Loaded, training: Training) -> tupl
 
 def _fit_other(request: Request, loaded: Loaded, training: Training, kind: str) -> Estimator:
     has_circuit = kind != "mixture" or request.circuit or request.qubits or request.layers
-    if request.memory and not has_circuit:
-        raise InputError("--memory needs --circuit, --qubits or --layers for a mixture.")
+    if (request.memory or request.tolerance) and not has_circuit:
+        option = "--memory" if request.memory else "--tolerance"
+        raise InputError(f"{option} needs --circuit, --qubits or --layers for a mixture.")
     train = loaded.train
     role = "Classifier" if train.task == "classification" else "Regressor"
     estimator = getattr(estimators, _FAMILIES[kind] + role)(
