@@ -13,6 +13,7 @@ from wideqnn._compile.simplify import simplify
 from wideqnn._jit import compiled
 
 _MOST_SUMMANDS = 4  # a longer sum stays one rotation
+_SHRINK_TOLERANCE = 2e-15  # the rounding error of a channel's sums
 _TURN_TOLERANCE = 4e-16  # in quarter turns: the rounding error of writing k π/2
 
 
@@ -28,7 +29,13 @@ def lower(circuit: FrozenCircuit, observables: Observables, dependence: Dependen
     if swaps.any():
         _follow_swaps(swaps, ops.starts, ops.wires, np.arange(circuit.num_qubits))
     ops = simplify(ops.keep(~swaps), circuit.num_qubits)
-    return _find_turns(_split_sums(ops, circuit, dependence))
+    return _drop_idle_shrinks(_find_turns(_split_sums(ops, circuit, dependence)))
+
+
+def _drop_idle_shrinks(ops: Ops) -> Ops:
+    """A channel often leaves some Pauli alone, as a bit flip does X."""
+    is_idle = (ops.kinds == Kind.SHRINK) & (np.abs(ops.angles["offset"] - 1) <= _SHRINK_TOLERANCE)
+    return ops.keep(~is_idle)
 
 
 def _expand(circuit: FrozenCircuit) -> Ops:

@@ -14,15 +14,15 @@ def gpu_costs(shared_bytes: int) -> Costs:
         tape=TapeCosts(
             twin=1.0,
             segment=0.0,
-            slot=5.0,
+            slot=3.0,
             tile=10.0,
             longest_short=LONGEST_PRINTED,
             long_factor=6.0,
         ),
         dense=DenseCosts(
-            rotation=5.0,
-            diagonal=8.0,
-            channel=8.0,
+            rotation=3.5,
+            diagonal=5.0,
+            channel=5.0,
             copy=30.0,
             term_factor=1.0,
             gate=200.0,
@@ -45,6 +45,6 @@ def gpu_costs(shared_bytes: int) -> Costs:
         ),
         seconds_per_flip=5e-11,
         seconds_per_output=1e-12,
-        seconds_per_kernel_sum=4e-12,
-        seconds_per_kernel_product=2e-12,
+        seconds_per_kernel_sum=3e-12,
+        seconds_per_kernel_product=1e-12,
     )
