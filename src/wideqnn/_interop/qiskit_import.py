@@ -99,9 +99,9 @@ def from_qiskit(
     reader = CircuitReader(qiskit, graph, angles, program)
     try:
         reader.read(circuit, range(circuit.num_qubits), circuit.clbits)
-    except (qiskit.QiskitError, RecursionError, TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # an instruction's own methods may raise anything
         raise UnsupportedError(
             f"Cannot import some instruction of the circuit ({type(error).__name__}: "
             f"{error!s:.200}). Write it with standard gates."
@@ -118,7 +118,7 @@ def from_qiskit(
     is_static = not reader.is_dynamic and program.num_qubits == circuit.num_qubits
     if is_static and is_small(circuit.num_qubits, program.block):
         is_noisy = any(applied.gate.is_channel for applied in program.block)
-        _check_whole(qiskit, check, imported, _bound(circuit, trials[0]), is_noisy)
+        _check_whole(qiskit, check, imported, circuit, trials[0], is_noisy)
     return Network(imported, outputs, **options)
 
 
@@ -154,22 +154,31 @@ def _checked_parts(
     return check
 
 
-def _check_whole(qiskit: Any, check: Check, imported: Circuit, bound: Any, is_noisy: bool) -> None:
+def _check_whole(
+    qiskit: Any,
+    check: Check,
+    imported: Circuit,
+    source: Any,
+    trial: dict[str, float],
+    is_noisy: bool,
+) -> None:
     """Compare the two states on random products of Paulis."""
     info = qiskit.quantum_info
-    unmeasured = bound.copy_empty_like()
-    for instruction in bound.data:
+    unmeasured = source.copy_empty_like()
+    for instruction in source.data:
         if not isinstance(instruction.operation, qiskit.circuit.Measure):
             unmeasured.append(instruction)
     try:
         with warnings.catch_warnings(action="ignore"):
-            state = (info.DensityMatrix if is_noisy else info.Statevector)(unmeasured)
-    except qiskit.QiskitError:
-        return  # Qiskit cannot simulate some instruction, such as one that saves a state
+            state = (info.DensityMatrix if is_noisy else info.Statevector)(
+                _bound(unmeasured, trial)
+            )
+    except Exception:
+        return  # Qiskit cannot simulate some instruction, and each has been checked alone already
     rng = np.random.default_rng(0)
-    supports = [[qubit] for qubit in range(bound.num_qubits) for _ in range(3)]
+    supports = [[qubit] for qubit in range(source.num_qubits) for _ in range(3)]
     supports += [
-        rng.permutation(bound.num_qubits)[:size].tolist() for size in rng.integers(2, 11, _PROBES)
+        rng.permutation(source.num_qubits)[:size].tolist() for size in rng.integers(2, 11, _PROBES)
     ]
     terms = [
         Term(1.0, "".join(rng.choice(list("XYZ"), len(qubits))), qubits) for qubits in supports

@@ -126,7 +126,7 @@ class Gates:
             block = self._annotated(base, inner, qubits[count:], with_phase=True)
             values = [modifier.ctrl_state >> place & 1 for place in range(count)]
             return controlled(block, qubits[:count], values)
-        power = -1 if isinstance(modifier, circuit.InverseModifier) else modifier.power
+        power = modifier.power if isinstance(modifier, circuit.PowerModifier) else -1
         if not float(power).is_integer() or abs(power) > _MOST_REPEATS:
             return self._by_matrix(circuit.AnnotatedOperation(base, list(modifiers)), qubits)
         block = self._annotated(base, inner, qubits, with_phase)
