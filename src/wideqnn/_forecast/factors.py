@@ -76,7 +76,7 @@ class FullFactors(Factors):
         self._root_weights = root_weights
         self._residual = root_weights[:, None] * residual
         self._method = method
-        self.sampling = sampling._replace(samples=kernels.samples)
+        self.sampling = sampling.matching(kernels)
         weights = np.outer(root_weights, root_weights)
         self._parts = None if kernels.ntk_parts is None else kernels.ntk_parts * weights
         self._ntk = kernels.ntk.reshape(size, size) * weights

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, distinct, joined, owners_of, starts_of
+from wideqnn._arrays import Floats, Ints, distinct, joined, starts_of
 from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._backends.protocol import Backend
 from wideqnn._budget import Budget
@@ -25,9 +25,9 @@ from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.grid import KernelGrid
 from wideqnn._kernels.averaging import Averaged
+from wideqnn._kernels.overlaps import BYTES_PER_INCIDENCE, overlaps
 from wideqnn._kernels.result import Kernels
 
-_BYTES_PER_INCIDENCE = 40  # of a weight in a cone, while pairs are being found
 _FEW_SHAPES = 64
 _NO_WEIGHTS = np.empty((1, 0))
 
@@ -202,7 +202,7 @@ class ExactMoments:
         """Each term as a unit, unless their cones are too many and large to list."""
         tiles = Tiles.single(self._program.terms, Side.LEFT)
         size = self._planner.walker.typical_size(tiles) * tiles.size if tiles.size else 0
-        return self._units(tiles) if size * _BYTES_PER_INCIDENCE < self._budget.bytes else None
+        return self._units(tiles) if size * BYTES_PER_INCIDENCE < self._budget.bytes else None
 
     def _unit_groups(self, units: _Units, labels: Ints) -> list[Group]:
         """The tiles for the units' means. A unit that is odd in some weight has none."""
@@ -253,44 +253,19 @@ class ExactMoments:
 
     @cached_property
     def _pairs(self) -> _Pairs:
-        overlaps = self._overlaps(self._terms) if self._terms is not None else None
-        if self._terms is None or overlaps is None:
+        if self._terms is None:
             return self._pairs_of_observables()
+        correlated = overlaps(self._terms.cones, self._program, self._budget)
+        if correlated is None:
+            return self._pairs_of_observables()
+        left, right = (indices.astype(np.int64) for indices in correlated.nonzero())
         count = self._terms.tiles.size
-        if len(overlaps[0]) - count > max(count**2 / 4, 2):
+        if len(left) - count > max(count**2 / 4, 2):
             try:
                 return self._pairs_of_observables()
             except TooCostlyError:
                 pass  # single terms have narrower cones
-        return self._pairs_of_terms(self._terms, *overlaps)
-
-    def _overlaps(self, units: _Units) -> tuple[Ints, Ints] | None:
-        """The ordered pairs of units that may correlate, or None if they are too many to list.
-
-        A unit that is odd in a weight correlates only with those that also depend on it.
-        """
-        from scipy.sparse import csr_array
-
-        columns = self._program.column
-        cones = units.cones
-        shape = (units.tiles.size, self._program.num_weights)
-        owners = owners_of(cones.starts)
-        weights = columns[cones.ops]
-        owners = owners[weights >= 0]
-        weights = weights[weights >= 0]
-        needed = (cones.odd_in[owners] < 0) | (weights == columns[cones.odd_in[owners]])
-        if (
-            np.bincount(weights)[weights[needed]].sum() * _BYTES_PER_INCIDENCE
-            > 8 * self._budget.bytes
-        ):
-            return None
-        ones = np.ones(len(weights), bool)
-        reached = csr_array((ones, (owners, weights)), shape=shape)
-        shared = (
-            csr_array((ones[needed], (owners[needed], weights[needed])), shape=shape) @ reached.T
-        )
-        left, right = shared.multiply(shared.T).nonzero()
-        return left.astype(np.int64), right.astype(np.int64)
+        return self._pairs_of_terms(self._terms, left, right)
 
     def _pairs_of_observables(self) -> _Pairs:
         program = self._program

@@ -8,7 +8,8 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 
-AveragingMethod = Literal["auto", "exact", "sample"]
+AveragingMethod = Literal["auto", "exact", "sample", "paths"]
+MethodUsed = Literal["exact", "sample", "paths"]
 
 
 class Average(NamedTuple):
@@ -16,7 +17,7 @@ class Average(NamedTuple):
 
     value: Floats
     error: Floats
-    method: Literal["exact", "sample"]
+    method: MethodUsed
 
     @property
     def is_exact(self) -> bool:
@@ -36,9 +37,12 @@ class Kernels:
     ntk_stderr, covariance_stderr : ndarray
         The standard error of each entry. They are zero where the kernels are exact.
     samples : tuple of int, optional
-        How many networks were drawn for the NTK and for the covariance, if they were sampled.
+        How many networks were drawn for the NTK and for the covariance, if they were sampled. For
+        Pauli paths, both numbers are the effort, which is about how many were followed at a time.
     ntk_parts : ndarray, optional
         Independent estimates whose mean is `ntk`. Only a forecast asks for them.
+    method : {"exact", "sample", "paths"}
+        Whether the kernels are exact, or estimated from drawn networks or from Pauli paths.
     """
 
     ntk: Floats
@@ -47,10 +51,11 @@ class Kernels:
     covariance_stderr: Floats
     samples: tuple[int, int] | None = None
     ntk_parts: Floats | None = None
+    method: MethodUsed = "exact"
 
     @property
     def exact(self) -> bool:
-        """Whether the kernels are exact, and not sampled."""
+        """Whether the kernels are exact, and not estimated."""
         return self.samples is None
 
     @classmethod
@@ -70,11 +75,14 @@ class Kernels:
         return cls(ntk, covariance, np.zeros(ntk.shape), np.zeros(ntk.shape))
 
     def __repr__(self) -> str:
-        return f"<Kernels of shape {self.ntk.shape}, {'exact' if self.exact else 'sampled'}>"
+        how = {"exact": "exact", "sample": "sampled", "paths": "from Pauli paths"}[self.method]
+        return f"<Kernels of shape {self.ntk.shape}, {how}>"
 
 
 def map_kernels(kernels: Kernels, change: Callable[[Floats], Floats]) -> Kernels:
     """The same change of shape, made to both kernels and to their errors."""
     arrays = (kernels.ntk, kernels.covariance, kernels.ntk_stderr, kernels.covariance_stderr)
     ntk, covariance, ntk_stderr, covariance_stderr = map(change, arrays)
-    return Kernels(ntk, covariance, ntk_stderr, covariance_stderr, kernels.samples)
+    return Kernels(
+        ntk, covariance, ntk_stderr, covariance_stderr, kernels.samples, None, kernels.method
+    )

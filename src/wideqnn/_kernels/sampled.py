@@ -16,7 +16,7 @@ from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.laws import Law
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.evaluator import Evaluator
-from wideqnn._kernels.result import Average, Kernels
+from wideqnn._kernels.result import Average, Kernels, MethodUsed
 from wideqnn._progress import task
 
 PARTS = 8  # independent estimates of the NTK, from which a forecast finds its own error
@@ -33,6 +33,11 @@ class Sampling(NamedTuple):
     seed: int = 0
     samples: tuple[int, int] | None = None  # fixed numbers of draws, in place of rtol
     parts: bool = False
+    method: MethodUsed | None = None  # what "auto" stands for, once those numbers are fixed
+
+    def matching(self, kernels: Kernels) -> "Sampling":
+        """For further rows, whose kernels must fit together with these."""
+        return self._replace(samples=kernels.samples, method=kernels.method)
 
 
 def read_sampling(rtol: float, seed: int) -> Sampling:
@@ -117,7 +122,9 @@ class SampledMoments:
             array.reshape(shape)
             for array in (parts.mean(axis=0), covariance, ntk_error, covariance_error)
         )
-        return Kernels(*arrays, (ntk_draws, draws), parts if self._sampling.parts else None)  # type: ignore[call-arg,arg-type]
+        return Kernels(
+            *arrays, (ntk_draws, draws), parts if self._sampling.parts else None, "sample"
+        )  # type: ignore[call-arg,arg-type]
 
     def _more(self, drawn: int, error: Floats, diagonal: Floats) -> int:
         """How many more draws the tolerance calls for."""

@@ -1,7 +1,9 @@
 """What follows from a circuit, its observables and its `init`, worked out once and on demand."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -22,13 +24,19 @@ from wideqnn._evaluate.states import MOST_STATE_QUBITS
 from wideqnn._evaluate.truncated import errors_of, plan_within
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
+from wideqnn._kernels.paths.moments import PathMoments
+from wideqnn._kernels.paths.repeats import PathSampler
+from wideqnn._kernels.result import AveragingMethod
 from wideqnn._kernels.sampled import SampledMoments, Sampling
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.parameter_shift import ParameterShift
 from wideqnn._models.shots import Shots
 
-METHODS = ("auto", "exact", "sample")
+METHODS = get_args(AveragingMethod)
+Moments = ExactMoments | SampledMoments | PathMoments
+_Result = TypeVar("_Result")
+_CHEAP_SECONDS = 1e-3  # for one value and its gradient
 
 
 class Computation:
@@ -139,19 +147,76 @@ class Computation:
             self.device.backend,
         )
 
-    def moments(
-        self, method: str, sampling: Sampling, doubled: bool = True
-    ) -> ExactMoments | SampledMoments:
-        """Exact moments if they can be had and `method` allows, else sampled ones."""
+    @cached_property
+    def _paths(self) -> PathSampler:
+        try:
+            averaged = average(self.program, self.circuit, self.law)
+            return PathSampler(averaged, self.circuit, self.budget)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"Pauli paths cannot give this average, as {error}.") from None
+
+    @cached_property
+    def value_refusal(self) -> TooCostlyError | None:
+        """Why a network's values and gradients cannot be computed, if they cannot."""
+        try:
+            _ = self.evaluator
+        except TooCostlyError as error:
+            return error
+        return None
+
+    @property
+    def can_draw_cheaply(self) -> bool:
+        """Whether thousands of networks can be computed exactly, in seconds for each row."""
+        if self.tolerance is not None:
+            return self._without_tolerance.can_draw_cheaply
+        return self.value_refusal is None and self.evaluator.seconds <= _CHEAP_SECONDS
+
+    @cached_property
+    def _without_tolerance(self) -> "Computation":
+        """Averages are those of the true network, and truncated values would bias them."""
+        if self.tolerance is None:
+            return self
+        engine = None if self.strategy.engine == "truncated" else self.strategy.engine
+        strategy = replace(self.strategy, engine=engine)
+        return Computation(
+            self.circuit, self.observables, self.init, self.budget, strategy, self.device
+        )
+
+    def averaged(
+        self,
+        quantity: Callable[[Moments], _Result],
+        method: str,
+        sampling: Sampling,
+        doubled: bool = True,
+    ) -> _Result:
+        """A quantity from the moments of this method. Only the mean is not `doubled`.
+
+        "auto" is exact if it can be. Otherwise it draws networks if they are cheap, and else tries
+        Pauli paths before them.
+        """
         if method not in METHODS:
             raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
-        if method != "sample":
+        if method == "auto" and doubled:
+            method = sampling.method or method
+        if method in ("auto", "exact"):
             refusal = self.refusal(doubled)
             if refusal is None:
-                return self._exact
+                return quantity(self._exact)
             if method == "exact":
                 raise refusal
-        return SampledMoments(self.evaluator, self.law, self.budget, sampling)
+        drawn = self._without_tolerance
+        if method == "paths" or (method == "auto" and not self.can_draw_cheaply):
+            try:
+                return quantity(PathMoments(self._paths, sampling))
+            except (TooCostlyError, UnsupportedError) as error:
+                if method == "paths":
+                    raise
+                if (values := drawn.value_refusal) is not None:
+                    problem = f"{error.problem} Nor can networks be drawn. {values.problem}"
+                    remedies = dict.fromkeys([*error.remedies, *values.remedies])
+                    usable = [remedy for remedy in remedies if remedy.setting != "tolerance"]
+                    raise TooCostlyError(problem, *usable) from None
+        return quantity(SampledMoments(drawn.evaluator, self.law, self.budget, sampling))
 
     def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
         return self._exact.ntk_diagonal(X, scale)

@@ -1,6 +1,7 @@
 """What a `Network` computes, on fixed shapes."""
 
 import copy
+from operator import methodcaller
 
 import numpy as np
 
@@ -29,8 +30,8 @@ class NetworkFunction(Function):
     """⟨O⟩ / norm, less its mean over the initial weights if it is centred.
 
     `computation` holds the compiled circuit, which functions share if they differ only in their
-    norm or centring. Averages take a `method`, "auto", "exact" or "sample", and "auto" is exact
-    wherever that is within reach.
+    norm or centring. Averages take a `method`, "auto", "exact", "sample" or "paths", and "auto" is
+    exact wherever that is within reach.
     """
 
     kind = "Network"
@@ -237,23 +238,22 @@ class NetworkFunction(Function):
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
     ) -> Average:
         """The mean before centring and without the observable's multiple of the identity, (n, C)."""
-        moments = self.computation.moments(method, sampling, doubled=False)
-        return _average(moments.mean(X, 1 / self.norm))
+        mean = methodcaller("mean", X, 1 / self.norm)
+        return _average(self.computation.averaged(mean, method, sampling, doubled=False))
 
     def variance(
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
     ) -> Average:
         """Var f, (n, C)."""
-        return _average(
-            self.computation.moments(method, sampling).variance(X, self._squarable_scale())
-        )
+        variance = methodcaller("variance", X, self._squarable_scale())
+        return _average(self.computation.averaged(variance, method, sampling))
 
     def gradient_variance(
         self, X: Floats, method: str = "auto", sampling: Sampling = DEFAULT_SAMPLING
     ) -> Average:
         """The variance of each derivative, (n, C, P)."""
-        moments = self.computation.moments(method, sampling)
-        return _average(moments.gradient_variance(X, self._squarable_scale()))
+        variance = methodcaller("gradient_variance", X, self._squarable_scale())
+        return _average(self.computation.averaged(variance, method, sampling))
 
     def kernels(
         self,
@@ -271,7 +271,8 @@ class NetworkFunction(Function):
             "Use fewer rows",
             _WRITE_TO_DISK,
         )
-        return self.computation.moments(method, sampling).kernels(X, X2, self._squarable_scale())
+        kernels = methodcaller("kernels", X, X2, self._squarable_scale())
+        return self.computation.averaged(kernels, method, sampling)
 
     def exact_ntk_diagonal(self, X: Floats) -> Floats:
         """The analytic NTK of each row with itself, (n, C). It needs `has_exact_kernels`."""

@@ -1,0 +1,164 @@
+"""Dropping pairs at random, and enlarging the survivors so that every average stays the same.
+
+The pairs' coefficients form a positive semidefinite matrix over the strings. Pairs that are linked
+by common strings form a block of it. A whole block is kept or dropped together, so that the matrix
+and with it the kernels stay positive semidefinite.
+"""
+
+import numpy as np
+
+from wideqnn._arrays import Floats, Ints
+from wideqnn._jit import compiled, inlined
+from wideqnn._kernels.paths.coefficients import GUIDES
+from wideqnn._kernels.paths.population import (
+    Population,
+    cleared,
+    joint_key,
+    number_of,
+    remove_pairs,
+)
+
+# A block counts for at most this share of the room for the kept pairs, so a large one overdraws the
+# room. It is thinned pair by pair only if it is very large, or large and holds most of the score.
+_BLOCK_SHARE = 0.25
+_LARGE_BLOCK = 1024
+_VERY_LARGE_BLOCK = 8192
+_DOMINANT_SHARE = 0.8
+MOST_OVERDRAWN = 7 * _VERY_LARGE_BLOCK
+# A block that all the repeats happened to keep would be enlarged without any scatter to show for it.
+_NEARLY_SURE = 0.7
+_ROUNDS = 12  # of the search for the threshold
+
+
+@compiled
+def thin(
+    population: Population, count: int, kept: float, promise: Floats, open_wires: Ints, draw: float
+) -> tuple[int, bool]:
+    """Keep about `kept` pairs. Return their count, and whether a block had to be broken.
+
+    `promise` says for each label how much it lowers a pair's prospect of reaching the result, and
+    `draw` is a uniform random number.
+    """
+    scores = _scores(population, count, promise, open_wires)
+    blocks, is_broken = _blocks(population, count, scores, _BLOCK_SHARE * kept)
+    sizes = np.zeros(3 * count)
+    totals = np.zeros(3 * count)
+    for pair in range(count):
+        sizes[blocks[pair]] += 1
+        totals[blocks[pair]] += scores[pair]
+    gains = _gains(totals, sizes, kept, draw)
+    dropped = np.empty(count, np.int64)
+    drops = 0
+    for pair in range(count):
+        gain = gains[blocks[pair]]
+        population.pairs[pair].scale *= gain
+        for guide in range(GUIDES):
+            population.guides[pair, guide] *= gain
+        dropped[drops] = pair
+        drops += gain == 0
+    return remove_pairs(population, count, dropped, drops), is_broken
+
+
+@inlined
+def _root(parents: Ints, item: int) -> int:
+    while parents[item] != item:
+        parents[item] = parents[parents[item]]
+        item = parents[item]
+    return item
+
+
+@compiled
+def _blocks(population: Population, count: int, scores: Floats, room: float) -> tuple[Ints, bool]:
+    """Each pair's block, as a number below 3 * count, and whether some block was too large."""
+    pairs = population.pairs
+    slots = np.empty(8 * count + 2, np.int32)
+    keys = np.empty(2 * count, np.int64)
+    parents = np.arange(2 * count)
+    blocks = np.empty(count, np.int64)
+    mask = cleared(slots, 3 * count)
+    strings = 0
+    for index in range(count):
+        pair = pairs[index]
+        left = number_of(pair.left_key + pair.varies, strings, slots, mask, keys)
+        strings += left == strings
+        right = number_of(pair.right_key + pair.varies, strings, slots, mask, keys)
+        strings += right == strings
+        parents[_root(parents, right)] = _root(parents, left)
+        blocks[index] = left
+    sizes = np.zeros(strings, np.int64)
+    totals = np.zeros(strings)
+    for index in range(count):
+        blocks[index] = _root(parents, blocks[index])
+        sizes[blocks[index]] += 1
+        totals[blocks[index]] += scores[index]
+    dominant = _DOMINANT_SHARE * totals.sum()
+
+    # A pair still shares its fate with its mirror image, which keeps the kernels symmetric.
+    mask = cleared(slots, 2 * count)
+    loose = 0
+    for index in range(count):
+        largest = _LARGE_BLOCK if totals[blocks[index]] > dominant else _VERY_LARGE_BLOCK
+        if sizes[blocks[index]] > max(largest, room):
+            pair = pairs[index]
+            low = min(pair.left_key, pair.right_key)
+            high = max(pair.left_key, pair.right_key)
+            number = number_of(joint_key(low, high, pair.varies), loose, slots, mask, keys)
+            loose += number == loose
+            blocks[index] = strings + number
+    return blocks, loose > 0
+
+
+@compiled
+def _scores(population: Population, count: int, promise: Floats, open_wires: Ints) -> Floats:
+    """Each pair's expected share of the result, summed over the guides."""
+    _, labels, guides = population
+    scores = np.empty(count)
+    totals = np.full(GUIDES, 1e-300)
+    for pair in range(count):
+        prospect = 1.0
+        for wire in open_wires:
+            prospect *= promise[labels[pair, wire]]
+        scores[pair] = max(prospect, 1e-100)
+        for guide in range(GUIDES):
+            totals[guide] += scores[pair] * guides[pair, guide]
+    for pair in range(count):
+        share = 1e-100
+        for guide in range(GUIDES):
+            share += guides[pair, guide] / totals[guide]
+        scores[pair] *= share
+    return scores
+
+
+@compiled
+def _gains(scores: Floats, sizes: Floats, kept: float, draw: float) -> Floats:
+    """For each block 1 / its chance if it survives, else 0, by systematic sampling.
+
+    A chance in proportion to score / √size gives the least variance for the pairs that are kept.
+    """
+    blocks = np.flatnonzero(sizes)
+    merits = np.empty(len(blocks))
+    for index, block in enumerate(blocks):
+        merits[index] = scores[block] / np.sqrt(sizes[block])
+    threshold = np.inf
+    for _ in range(_ROUNDS):
+        room = kept
+        contenders = 0.0
+        for index, block in enumerate(blocks):
+            if merits[index] >= threshold:
+                room -= min(sizes[block], _BLOCK_SHARE * kept)
+            else:
+                contenders += merits[index] * min(sizes[block], _BLOCK_SHARE * kept)
+        if room <= 0 or contenders / room > 0.95 * threshold:
+            break
+        threshold = contenders / room
+    gains = np.zeros(len(sizes))
+    for index, block in enumerate(blocks):
+        chance = merits[index] / threshold
+        if chance > _NEARLY_SURE:
+            gains[block] = 1.0
+            continue
+        draw += chance
+        if draw >= 1:
+            draw -= 1
+            gains[block] = 1 / chance
+    return gains
