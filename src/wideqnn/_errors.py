@@ -130,7 +130,7 @@ class DivergedError(InputError):
 
 
 class SampledWarning(UserWarning):
-    """A result that is usually exact was estimated, from drawn networks or at a low rank."""
+    """A result that is usually exact was estimated, by sampling or at a low rank."""
 
 
 class DataWarning(UserWarning):

@@ -1,11 +1,13 @@
 """Whether a network is near enough to the limit for its forecast to be trusted."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
 
 # All but the second come from benchmarks/promises.py; docs/forecast.md has the evidence.
@@ -16,6 +18,7 @@ _LARGEST_LATE_CHANGE = 0.03
 
 _DRAWS = 48
 _ROWS = 4
+_ROUGH = Sampling(rtol=0.2)
 _JACOBIAN_DOUBLES = 1 << 22
 _ONE_TERM = 0.5  # the relative variance of the kernel of one qubit with one uniform angle
 
@@ -101,6 +104,15 @@ def check_terms(independent: float) -> Check:
     return Check("cones", False, independent, message)
 
 
+def unchecked_terms() -> Check:
+    """How far the kernel varies between networks is beyond any average of two copies."""
+    message = (
+        "No single network of this depth can be computed in reasonable time, so nothing confirms "
+        "that it is wide enough. The forecast is that of the limit with this circuit's kernels."
+    )
+    return Check("cones", False, math.nan, message)
+
+
 def check_mean(mean: Floats, variance: Floats) -> Check:
     """A mean grows with the width, and training it away is not lazy (assumption A2)."""
     size = float(np.sqrt(np.mean(mean**2) / max(float(np.mean(variance)), 1e-300)))
@@ -119,13 +131,31 @@ def learning_move(network: NetworkFunction, changes: Floats) -> float:
     `changes` (S, P) are those of the weights. In a linear model a weight's share of the learned
     function is its share of the squared change, so weights that learn nothing hide nothing.
     """
+    rates = _angle_rates(network)
+    shares = np.square(changes / max(np.abs(changes).max(), 1e-300))
+    return float(np.sqrt(np.sum(shares * np.square(rates * changes)) / max(shares.sum(), 1)))
+
+
+def expected_move(network: NetworkFunction, X: Floats, squared_change: float) -> float:
+    """`learning_move` without any drawn network, from the expected ‖Δtheta‖².
+
+    Each weight's change is taken to be Gaussian, with a share of that square in proportion to the
+    variance of its gradient.
+    """
+    rows = X[np.random.default_rng(0).permutation(len(X))[:_ROWS]]
+    variances = network.gradient_variance(rows, "auto", _ROUGH).value.sum(axis=(0, 1))
+    shares = variances / max(variances.sum(), 1e-300)
+    return math.sqrt(3 * squared_change * np.sum(np.square(shares * _angle_rates(network))))
+
+
+def _angle_rates(network: NetworkFunction) -> Floats:
+    """The most that an angle moves for each unit of each weight."""
     program = network.computation.program
     is_weight = (program.column >= 0) & (program.column < network.num_weights)
     rates = np.zeros(network.num_weights)
     np.maximum.at(rates, program.column[is_weight], np.abs(program.rate[is_weight]))
     rates[rates == 0] = 1  # A weight inside a formula has no fixed rate.
-    shares = np.square(changes / max(np.abs(changes).max(), 1e-300))
-    return float(np.sqrt(np.sum(shares * np.square(rates * changes)) / max(shares.sum(), 1)))
+    return rates
 
 
 def check_move(radians: float, late_change: float) -> Check:

@@ -1,6 +1,7 @@
 """What follows from a circuit, its observables and its `init`, worked out once and on demand."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar, get_args
@@ -36,7 +37,9 @@ from wideqnn._models.shots import Shots
 METHODS = get_args(AveragingMethod)
 Moments = ExactMoments | SampledMoments | PathMoments
 _Result = TypeVar("_Result")
-_CHEAP_SECONDS = 1e-3  # for one value and its gradient
+# For one value and its gradient.
+_CHEAP_SECONDS = 1e-3
+_SLOW_SECONDS = 1.0
 
 
 class Computation:
@@ -163,6 +166,18 @@ class Computation:
         except TooCostlyError as error:
             return error
         return None
+
+    @cached_property
+    def has_only_averages(self) -> bool:
+        """Whether values are out of reach or take very long, while Pauli paths give averages."""
+        with suppress(TooCostlyError):
+            if self.summing_evaluator.seconds <= _SLOW_SECONDS:
+                return False
+        try:
+            _ = self._paths
+        except InputError:
+            return False
+        return True
 
     @property
     def can_draw_cheaply(self) -> bool:

@@ -346,13 +346,15 @@ class Network(Model):
             The rows x.
         X2 : array_like of shape (n2, d), optional
             The rows x′. By default they are X.
-        method : {"auto", "exact", "sample"}
-            By default the kernels are exact where that is within reach, and else sampled.
+        method : {"auto", "exact", "sample", "paths"}
+            By default the kernels are exact where that is within reach. Otherwise they are
+            estimated: from drawn networks ("sample") if those are cheap, and else from a random
+            choice of Pauli paths ("paths"), which works where no value can be computed.
         rtol : float
             Sampling goes on until each standard error is below this times the largest diagonal
             entry.
         seed : int
-            For sampling. The same seed draws the same networks.
+            For sampling. The same seed draws the same networks or paths.
         out : path, optional
             A new or empty folder. Exact kernels of any size are then computed in blocks into
             ntk.npy and covariance.npy there, and returned as memory maps.
@@ -396,11 +398,12 @@ class Network(Model):
         ----------
         X : array_like of shape (n, d), optional
             The inputs.
-        method : {"auto", "exact", "sample"}
-            By default the mean is exact where that is within reach, and else sampled, with a
-            `SampledWarning`.
+        method : {"auto", "exact", "sample", "paths"}
+            By default the mean is exact where that is within reach, and else estimated as in
+            `kernels`, with a `SampledWarning`.
         rtol : float
-            A sampled mean comes from 2 / rtol² networks.
+            A sampled mean comes from 2 / rtol² networks. One from Pauli paths has a standard error
+            of about rtol times the values' standard deviation, at most.
         seed : int
             For sampling.
 
@@ -426,11 +429,12 @@ class Network(Model):
         ----------
         X : array_like of shape (n, d), optional
             The inputs.
-        method : {"auto", "exact", "sample"}
-            By default the variances are exact where that is within reach, and else sampled, with a
-            `SampledWarning`.
+        method : {"auto", "exact", "sample", "paths"}
+            By default the variances are exact where that is within reach, and else estimated as in
+            `kernels`, with a `SampledWarning`.
         rtol : float
-            Sampled variances come from 2 / rtol² networks.
+            Sampled variances come from 2 / rtol² networks. Those from Pauli paths have standard
+            errors below rtol times the largest variance, so a far smaller one may come out as 0.
         seed : int
             For sampling.
 
@@ -587,9 +591,13 @@ class Network(Model):
         )
 
     def _reported(self, average: Average, method: str, rtol: float) -> Floats:
-        """An average as users get it, with a warning if it was sampled unasked."""
+        """An average as users get it, with a warning if it was estimated unasked."""
         if method == "auto" and not average.is_exact:
-            message = f'This average is sampled, to about {rtol:.0%}. Pass method="sample" to accept that.'
+            source = " from Pauli paths" * (average.method == "paths")
+            message = (
+                f"This average is sampled{source}, to about {rtol:.0%}. "
+                f'Pass method="{average.method}" to accept that.'
+            )
             warnings.warn(message, SampledWarning, stacklevel=3)
         return self._shapes.for_user(average.value[None], single=True)
 

@@ -8,7 +8,7 @@ different rows fit together.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -27,6 +27,7 @@ _Result = TypeVar("_Result")
 _NO_WEIGHTS = np.empty((1, 0))
 _PILOT_ROWS = 12  # on which the effort is chosen, before all the entries are computed
 _PROBE_SPREADS = (0.0, 0.1, 0.3, 1.0, 3.0)  # of the angles at which a mean's effort is chosen
+_ROUGH_RTOL = 0.2
 _UNSEEN = 0.1  # of the largest standard error, which no entry's is below
 _ENTRIES_AT_ONCE = 1 << 20
 _KERNEL_ARRAYS = 10  # of the result's size, besides the parts
@@ -51,7 +52,17 @@ class _Scatter:
 @dataclass
 class _Attempt(Generic[_Result]):
     result: _Result
-    relative_error: float
+    error: Floats
+    sizes: Floats  # beside the largest of which the errors count
+    repeats: Repeats
+
+    @property
+    def relative_error(self) -> float:
+        """It is unknown, and so infinite, if no path has arrived."""
+        largest = self.sizes.max(initial=0)
+        if largest > 0:
+            return float(self.error.max(initial=0) / largest)
+        return math.inf if self.repeats.is_random and self.error.size else 0.0
 
 
 class PathMoments:
@@ -64,12 +75,12 @@ class PathMoments:
         self._outputs = sampler.program.num_outputs
 
     def mean(self, X: Floats, scale: float) -> Average:
-        mean = self._mean_at(self._waves(X), self._mean_effort)
-        return Average(scale * mean.mean, scale * mean.error, "paths")
+        repeats = self._sampler.repeats(self._sampling.seed, self._mean_effort(), doubled=False)
+        mean = self._mean_of(repeats, self._waves(X))
+        return Average(scale * mean.mean, scale * _with_unseen(mean.error), "paths")
 
     def variance(self, X: Floats, scale: float) -> Average:
-        waves = self._waves(X)
-        return self._refined(lambda effort: self._variance_at(waves, scale, effort))
+        return self._variance(self._waves(X), scale)
 
     def gradient_variance(self, X: Floats, scale: float) -> Average:
         shape = (len(X), self._outputs, self._program.num_weights)
@@ -81,7 +92,7 @@ class PathMoments:
             scatter = _Scatter(self._gradient_variances(repeats, waves, scale))
             value = np.maximum(scatter.mean, 0)
             error = _with_unseen(scatter.error) * self._sampler.reached_weights
-            return _Attempt(Average(value, error, "paths"), _relative(error, value, repeats))
+            return _Attempt(Average(value, error, "paths"), error, value, repeats)
 
         return self._refined(attempt)
 
@@ -106,8 +117,13 @@ class PathMoments:
         """The result at the effort that the tolerance calls for, unless the effort is fixed."""
         if self._sampling.samples:
             return attempt(self._sampling.samples[0]).result
+        return self._adapted(attempt, effort)
+
+    def _adapted(self, attempt: Callable[[int], _Attempt[_Result]], effort: int) -> _Result:
         while (tried := attempt(effort)).relative_error > self._sampling.rtol:
-            effort = self._sampler.next_effort(effort, tried.relative_error, self._sampling.rtol)
+            effort = self._sampler.next_effort(
+                tried.repeats, tried.relative_error, self._sampling.rtol
+            )
         return tried.result
 
     def _waves(self, X: Floats) -> Floats:
@@ -124,7 +140,6 @@ class PathMoments:
                 )
         return waves
 
-    @cached_property
     def _mean_effort(self) -> int:
         """It is chosen on made-up angles, as a centred network's value must not depend on its batch."""
         key = (self._sampling.seed, self._sampling.rtol)
@@ -135,21 +150,22 @@ class PathMoments:
         waves = np.ones((1 + 2 * count, len(_PROBE_SPREADS)))
         waves[1::2] = np.cos(angles)
         waves[2::2] = np.sin(angles)
-        rtol = self._sampling.rtol
-        effort = FIRST_EFFORT
-        spread = 0.0
-        while (error := self._mean_at(waves, effort).error.max()) > 0:
-            # A mean matters beside the values' spread, of which a rough estimate will do.
-            spread = spread or math.sqrt(self._variance_at(waves, 1.0, effort).result.value.max())
-            if error <= rtol * spread:
-                break
-            relative_error = error / spread if spread else math.inf
-            effort = self._sampler.next_effort(effort, relative_error, rtol)
-        self._sampler.mean_efforts[key] = effort
-        return effort
 
-    def _mean_at(self, waves: Floats, effort: int) -> _Scatter:
-        repeats = self._sampler.repeats(self._sampling.seed, effort, doubled=False)
+        @cache
+        def spread() -> Floats:
+            """A mean's error matters beside the values' spread, of which a rough idea will do."""
+            rough = PathMoments(self._sampler, Sampling(_ROUGH_RTOL, self._sampling.seed))
+            return np.sqrt(rough._variance(waves, 1.0).value)  # noqa: SLF001
+
+        def attempt(effort: int) -> _Attempt[int]:
+            repeats = self._sampler.repeats(self._sampling.seed, effort, doubled=False)
+            error = self._mean_of(repeats, waves).error
+            return _Attempt(effort, error, spread() if error.any() else np.ones(1), repeats)
+
+        self._sampler.mean_efforts[key] = self._adapted(attempt, FIRST_EFFORT)
+        return self._sampler.mean_efforts[key]
+
+    def _mean_of(self, repeats: Repeats, waves: Floats) -> _Scatter:
         rows = np.arange(waves.shape[1])
 
         def mean_of(graph: Graph) -> Floats:
@@ -161,12 +177,15 @@ class PathMoments:
 
         return _Scatter(map(mean_of, repeats.graphs))
 
+    def _variance(self, waves: Floats, scale: float) -> Average:
+        return self._refined(lambda effort: self._variance_at(waves, scale, effort))
+
     def _variance_at(self, waves: Floats, scale: float, effort: int) -> _Attempt[Average]:
         repeats = self._sampler.repeats(self._sampling.seed, effort)
         scatter = _Scatter(self._diagonals(graph, waves, scale)[1] for graph in repeats.graphs)
         value = np.maximum(scatter.mean, 0)
         error = _with_unseen(scatter.error)
-        return _Attempt(Average(value, error, "paths"), _relative(error, value, repeats))
+        return _Attempt(Average(value, error, "paths"), error, value, repeats)
 
     def _diagonals(self, graph: Graph, waves: Floats, scale: float) -> Floats:
         """Those of the NTK and the covariance, (2, n, outputs)."""
@@ -230,10 +249,10 @@ class PathMoments:
         else:
             both = np.hstack(sides)
             diagonals = _Scatter(self._diagonals(each, both, scale) for each in repeats.graphs).mean
-        relative = max(_relative(*pair, repeats) for pair in zip(errors, diagonals, strict=True))
         ntk, covariance = scatter.mean
         kernels = Kernels(ntk, covariance, errors[0], errors[1], (effort, effort), parts, "paths")
-        return _Attempt(kernels, relative)
+        attempts = [_Attempt(kernels, errors[k], diagonals[k], repeats) for k in range(2)]
+        return max(attempts, key=lambda attempt: attempt.relative_error)
 
     def _gradient_variances(
         self, repeats: Repeats, waves: Floats, scale: float
@@ -248,14 +267,6 @@ class PathMoments:
                     for cone in unit.cones:
                         variances[:, output, self._program.column[cone[places]]] += shares
             yield scale**2 * variances
-
-
-def _relative(error: Floats, sizes: Floats, repeats: Repeats) -> float:
-    """The largest error as a share of the largest size. If no path has arrived, it is unknown."""
-    largest = sizes.max(initial=0)
-    if largest > 0:
-        return float(error.max(initial=0) / largest)
-    return math.inf if repeats.is_random and error.size else 0.0
 
 
 def _with_unseen(error: Floats) -> Floats:

@@ -97,7 +97,7 @@ class Propagation:
     def run(self, limit: int, rng: np.random.Generator) -> Paths:
         """Follow at most about `limit` pairs at a time."""
         wires = len(self._steps.last_steps)
-        parents = max(_OVERDRAFT * limit, limit + MOST_OVERDRAWN, len(self._start.left))
+        parents = max(_OVERDRAFT * limit, limit + 2 * MOST_OVERDRAWN, len(self._start.left))
         capacity = (_CHILDREN + 1) * parents
         # Most of the capacity is never touched, and so takes no memory.
         self._check_memory(_OVERDRAFT * (limit + len(self._start.left)) * (wires + 100))
@@ -109,17 +109,17 @@ class Propagation:
             self._start.labels.any(axis=0),
         )
         cone = (self._steps, self._guides, self._promise, self._label_keys)
-        draws = rng.random(len(self._steps.kinds))
         edges = np.empty(2 * capacity, EDGE)
         progress = _Progress(0, len(self._start.left), 1, 0, limit, False, False)
         while True:
-            progress = _advance(*cone, population, scratch, edges, draws, limit, progress)
+            progress = _advance(*cone, population, scratch, edges, rng, limit, progress)
             # Most edges lead to pairs that were dropped since, so pruning makes room.
             pairs = population.pairs[: progress.pairs]
-            if progress.step == len(draws):
+            is_done = progress.step == len(self._steps.kinds)
+            if is_done:
                 pairs = pairs[~(population.labels[: progress.pairs] & _X_BITS).any(axis=1)]
             nodes, count = _prune(edges, progress.edges, pairs, progress.nodes)
-            if progress.step == len(draws):
+            if is_done:
                 return Paths(edges[:count].copy(), pairs, progress.is_thinned, progress.is_broken)
             progress = progress._replace(nodes=nodes, edges=count)
             if 2 * count > len(edges) - capacity:
@@ -156,14 +156,14 @@ def _advance(
     population: Population,
     scratch: _Scratch,
     edges: Array,
-    draws: Floats,
+    rng: np.random.Generator,
     limit: int,
     progress: _Progress,
 ) -> _Progress:
     """Take steps until the last one, or until the edges may not fit."""
     step, count, nodes, recorded, most, is_thinned, is_broken = progress
     is_touched = scratch.is_touched
-    while step < len(draws) and recorded + _CHILDREN * count <= len(edges):
+    while step < len(steps.kinds) and recorded + _CHILDREN * count <= len(edges):
         kind = steps.kinds[step]
         if _reaches(steps.gates, step, is_touched) or kind == Kind.TERM:
             if kind == Kind.CONTROL:
@@ -183,14 +183,17 @@ def _advance(
                 )
         allowed = min(most if steps.ends_run[step] else _OVERDRAFT * most, len(scratch.hit))
         # After the last step only the pairs with a value remain, so thinning would gain nothing.
-        if count > allowed and step + 1 < len(draws):
+        if count > allowed and step + 1 < len(steps.kinds):
             open_wires = np.flatnonzero(is_touched & (steps.last_steps > step))
-            count, broke = thin(population, count, _KEPT * limit, promise, open_wires, draws[step])
-            if count > len(scratch.hit):
-                raise MemoryError("Thinning left more pairs than there is room for.")
+            rounds = 0
+            while not rounds or count > limit + MOST_OVERDRAWN:
+                count, broke = thin(
+                    population, count, _KEPT * limit, promise, open_wires, rng.random(), rounds > 0
+                )
+                is_broken |= broke
+                rounds += 1
             most = max(limit, int(count / _KEPT))
             is_thinned = True
-            is_broken |= broke
             _find_touched(population.labels, count, is_touched)
         step += 1
     return _Progress(step, count, nodes, recorded, most, is_thinned, is_broken)

@@ -18,6 +18,7 @@ from wideqnn._progress import task
 
 REPEATS = 32
 FIRST_EFFORT = 512  # An effort is the number of pairs that all units together follow at a time.
+_REMEMBERED = 6
 _MOST_GROWTH = 8  # of the effort, between two attempts
 _OPERATIONS_PER_VISIT = 15  # of one step to one pair, on average
 _SECONDS_PER_OPERATION = 2e-10
@@ -33,7 +34,9 @@ class Choice(NamedTuple):
 class Repeats:
     """`choices` has each repeat's units, and `graphs` each repeat's estimate of their sum."""
 
-    def __init__(self) -> None:
+    def __init__(self, effort: int) -> None:
+        self.effort = effort
+        self.operations = 0.0
         self.choices: list[list[Choice]] = [[] for _ in range(REPEATS)]
         self.weights: list[list[float]] = [[] for _ in range(REPEATS)]
         self.is_random = False
@@ -48,15 +51,14 @@ class Repeats:
 
 
 class PathSampler:
-    """Chooses paths for one program, and keeps the latest choice for the next call."""
+    """Chooses paths for one program, and keeps the latest few choices for the next calls."""
 
     def __init__(self, averaged: Averaged, circuit: FrozenCircuit, budget: Budget) -> None:
         self.program = averaged.program
         self.budget = budget
         self.mean_efforts: dict[tuple[int, float], int] = {}
         self._finder = UnitFinder(self.program, find_coefficients(averaged), budget)
-        self._latest: dict[bool, tuple[tuple[int, int, bool], Repeats]] = {}
-        self._operations_per_effort = 0.0
+        self._recent: dict[tuple[int, int, bool, bool], Repeats] = {}
         shared = averaged.links[self._finder.term_cones.ops]
         if (shared >= 0).any():
             name = circuit.name_of(int(shared[shared >= 0].min()))
@@ -75,20 +77,20 @@ class PathSampler:
         self, seed: int, effort: int, *, doubled: bool = True, every_unit: bool = False
     ) -> Repeats:
         """A unit whose share of the effort is too small is left to chance, unless all are needed."""
-        key = (seed, effort, every_unit)
-        latest = self._latest.get(doubled)
-        if latest is None or latest[0] != key:
+        key = (seed, effort, doubled, every_unit)
+        repeats = self._recent.pop(key, None)
+        if repeats is None:
             units = self._finder.for_second_moments if doubled else self._finder.for_mean
-            self._latest.pop(doubled, None)
-            latest = key, self._draw(units, seed, effort, every_unit or not doubled)
-            self._latest[doubled] = latest
-        return latest[1]
+            repeats = self._draw(units, seed, effort, every_unit or not doubled)
+        self._recent = dict([*self._recent.items(), (key, repeats)][-_REMEMBERED:])
+        return repeats
 
-    def next_effort(self, effort: int, error: float, rtol: float) -> int:
-        """The effort to try after one that left this relative error, or else a refusal."""
+    def next_effort(self, repeats: Repeats, error: float, rtol: float) -> int:
+        """The effort to try after repeats that left this relative error, or else a refusal."""
         shortfall = (min(error, 1.0) / rtol) ** 2
         growth = min(2 ** math.ceil(math.log2(1.2 * shortfall)), _MOST_GROWTH)
-        operations = self._operations_per_effort * effort
+        effort = repeats.effort
+        operations = repeats.operations
         is_hopeless = effort > FIRST_EFFORT and shortfall > _PATIENCE * growth
         if operations * (shortfall / _PATIENCE if is_hopeless else growth) > self.budget.operations:
             found = (
@@ -105,7 +107,7 @@ class PathSampler:
         return effort * max(growth, 2)
 
     def _draw(self, units: list[Unit], seed: int, effort: int, every_unit: bool) -> Repeats:
-        repeats = Repeats()
+        repeats = Repeats(effort)
         if not units:
             return repeats
         fewest = np.array([unit.fewest_pairs for unit in units])
@@ -116,8 +118,7 @@ class PathSampler:
         limits = np.maximum(portions, fewest).astype(int)
         chances = np.minimum(portions / fewest, 1)
         visits = np.array([unit.cones.shape[1] for unit in units]) * limits
-        operations = REPEATS * _OPERATIONS_PER_VISIT * float(chances @ visits)
-        self._operations_per_effort = operations / effort
+        repeats.operations = REPEATS * _OPERATIONS_PER_VISIT * float(chances @ visits)
         repeats.is_random = bool((chances < 1).any())
         is_chosen = _systematic(chances, np.random.default_rng(seed).random(REPEATS))
 

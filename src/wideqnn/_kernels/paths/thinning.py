@@ -19,12 +19,11 @@ from wideqnn._kernels.paths.population import (
 )
 
 # A block counts for at most this share of the room for the kept pairs, so a large one overdraws the
-# room. It is thinned pair by pair only if it is very large, or large and holds most of the score.
+# room. A large block is thinned pair by pair if it holds most of the score, or if room has run out.
 _BLOCK_SHARE = 0.25
 _LARGE_BLOCK = 1024
-_VERY_LARGE_BLOCK = 8192
 _DOMINANT_SHARE = 0.8
-MOST_OVERDRAWN = 7 * _VERY_LARGE_BLOCK
+MOST_OVERDRAWN = 16 * _LARGE_BLOCK
 # A block that all the repeats happened to keep would be enlarged without any scatter to show for it.
 _NEARLY_SURE = 0.7
 _ROUNDS = 12  # of the search for the threshold
@@ -32,7 +31,13 @@ _ROUNDS = 12  # of the search for the threshold
 
 @compiled
 def thin(
-    population: Population, count: int, kept: float, promise: Floats, open_wires: Ints, draw: float
+    population: Population,
+    count: int,
+    kept: float,
+    promise: Floats,
+    open_wires: Ints,
+    draw: float,
+    is_crowded: bool,
 ) -> tuple[int, bool]:
     """Keep about `kept` pairs. Return their count, and whether a block had to be broken.
 
@@ -40,7 +45,8 @@ def thin(
     `draw` is a uniform random number.
     """
     scores = _scores(population, count, promise, open_wires)
-    blocks, is_broken = _blocks(population, count, scores, _BLOCK_SHARE * kept)
+    dominant = 0.0 if is_crowded else _DOMINANT_SHARE * scores.sum()
+    blocks, is_broken = _blocks(population, count, scores, _BLOCK_SHARE * kept, dominant)
     sizes = np.zeros(3 * count)
     totals = np.zeros(3 * count)
     for pair in range(count):
@@ -68,7 +74,9 @@ def _root(parents: Ints, item: int) -> int:
 
 
 @compiled
-def _blocks(population: Population, count: int, scores: Floats, room: float) -> tuple[Ints, bool]:
+def _blocks(
+    population: Population, count: int, scores: Floats, room: float, dominant: float
+) -> tuple[Ints, bool]:
     """Each pair's block, as a number below 3 * count, and whether some block was too large."""
     pairs = population.pairs
     slots = np.empty(8 * count + 2, np.int32)
@@ -91,14 +99,13 @@ def _blocks(population: Population, count: int, scores: Floats, room: float) -> 
         blocks[index] = _root(parents, blocks[index])
         sizes[blocks[index]] += 1
         totals[blocks[index]] += scores[index]
-    dominant = _DOMINANT_SHARE * totals.sum()
 
     # A pair still shares its fate with its mirror image, which keeps the kernels symmetric.
     mask = cleared(slots, 2 * count)
     loose = 0
     for index in range(count):
-        largest = _LARGE_BLOCK if totals[blocks[index]] > dominant else _VERY_LARGE_BLOCK
-        if sizes[blocks[index]] > max(largest, room):
+        block = blocks[index]
+        if sizes[block] > max(_LARGE_BLOCK, room) and totals[block] >= dominant:
             pair = pairs[index]
             low = min(pair.left_key, pair.right_key)
             high = max(pair.left_key, pair.right_key)
