@@ -1,20 +1,22 @@
 """All the findings for one network and data set."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wideqnn._arrays import Floats, Ints
 from wideqnn._budget import format_bytes
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._diagnosis.findings import Diagnosis, Finding
 from wideqnn._diagnosis.gradients import (
+    average_variances,
     dead_weights,
+    rough_method,
     shots_needed,
     vanishing_gradients,
-    weight_variances,
 )
 from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._diagnosis.learning import Learning, learning_findings, study_learning
@@ -54,8 +56,8 @@ class _Questions(NamedTuple):
 
 def diagnose(
     model: Network | Copies,
-    X: ArrayLike,
-    y: ArrayLike,
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
     *,
     trend: "pd.DataFrame | None" = None,
     learning_rate: float | None = None,
@@ -69,18 +71,22 @@ def diagnose(
     judged after centring and normalising it. A change of inputs or circuit is advised only after
     real training has confirmed that it helps.
 
+    Without y, only the circuit is judged: its gradients, what it sees of its inputs, its shots and
+    its cost. That suits VQE and QAOA, which need no X either. Where no value can be computed, the
+    findings come from averages and the forecast alone.
+
     Parameters
     ----------
     model : Network or Copies
         The model to check.
-    X : array_like of shape (n, d)
-        Its inputs.
-    y : array_like of shape (n,) or (n, C)
+    X : array_like of shape (n, d), optional
+        Its inputs, if it has any.
+    y : array_like of shape (n,) or (n, C), optional
         Its targets, shaped like its values.
     trend : DataFrame, optional
         The result of `gradient_trend`, to judge the circuit's family too.
     learning_rate : float, optional
-        A rate of gradient descent on the summed squared loss, to be judged.
+        A rate of gradient descent on the summed squared loss, to be judged. It needs y.
     shots : int, optional
         A number of shots for each value, to be judged.
     seed : int
@@ -98,22 +104,35 @@ def diagnose(
     >>> net = wq.Network(wq.circuits.brickwork(200, 3, 2))
     >>> wq.diagnose(net, 0.3 * X, 100 * X[:, 0])[0].name
     'label scale'
+    >>> ansatz = wq.Network(wq.circuits.brickwork(20, 2, 0), "Z0 Z1")
+    >>> wq.diagnose(ansatz)[0].name
+    'dead weights'
     """
     if not isinstance(model, Network | Copies):
         raise InputError(f"diagnose needs a Network or Copies, not {model!r:.80}.")
+    if X is None and y is not None:
+        raise InputError("y was given without X. Give both, or neither to judge only the circuit.")
     X = shapes_of(model).read_inputs(X)
-    if len(X) < 2:
-        raise InputError(f"X has {len(X)} rows, but a diagnosis needs at least 2.")
+    fewest = 1 if y is None else 2
+    if len(X) < fewest:
+        raise InputError(f"X has {len(X)} rows, but a diagnosis needs at least {fewest}.")
     network = model.network if isinstance(model, Copies) else model
-    problem = Problem(network, X, shapes_of(model).read_targets(y, len(X))[0])
     if learning_rate is not None:
         learning_rate = positive_number(learning_rate, "learning_rate")
+    if shots is not None:
+        shots = whole_number(shots, "shots", minimum=1)
+    seed = whole_number(seed, "seed")
+    questions = _Questions(trend, learning_rate, shots)
+    if y is None:
+        if learning_rate is not None:
+            raise InputError("A learning rate is judged for the squared loss, so it needs y.")
+        return _collected(_findings_without_targets(network, X, questions, seed))
 
     def study(part: Problem) -> Learning:
         return study_learning(part.in_canonical_order(), Method(), seed)
 
-    questions = _Questions(trend, learning_rate, shots)
-    return _diagnose(problem, study, questions, whole_number(seed, "seed"))
+    problem = Problem(network, X, shapes_of(model).read_targets(y, len(X))[0])
+    return _collected(_findings(problem, study, questions, seed))
 
 
 def diagnose_recipe(recipe: Recipe, verdict: Verdict, beats_constant: bool, seed: int) -> Diagnosis:
@@ -127,37 +146,63 @@ def diagnose_recipe(recipe: Recipe, verdict: Verdict, beats_constant: bool, seed
     )
     rate = recipe.method.learning_rate if recipe.time is not None else None
     questions = _Questions(learning_rate=rate, judges_mean=False)
-    return _diagnose(recipe.problem, lambda _: learning, questions, seed)
+    return _collected(_findings(recipe.problem, lambda _: learning, questions, seed))
 
 
-def _diagnose(
-    problem: Problem, study: Callable[[Problem], Learning], questions: _Questions, seed: int
-) -> Diagnosis:
+def _collected(findings: Iterator[Finding]) -> Diagnosis:
     checks = []
     with task("Diagnosing") as report:
-        for check in _findings(problem, study, questions, seed):
+        for check in findings:
             checks.append(check._replace(fired=bool(check.fired)))
             report(min(len(checks) / _CHECKS, 1))
     return Diagnosis(tuple(sorted(checks, key=lambda check: check.name not in _FIRST)))
 
 
+def _chosen_rows(count: int, seed: int) -> Ints:
+    return np.sort(np.random.default_rng(seed).permutation(count)[:_MOST_ROWS])
+
+
+def _circuit_findings(
+    network: Network, X: Floats, row_numbers: Ints, tries_exact: bool, questions: _Questions
+) -> Generator[Finding, None, bool]:
+    """Those that need no targets. It returns whether any weight changes the network."""
+    variances = average_variances(network, X, tries_exact)
+    yield vanishing_gradients(network, X, variances.value, questions.trend)
+    yield dead_weights(network, variances)
+    if not variances.value.any():
+        return False
+    if X.size and not function_of(network).computation.has_only_averages:
+        yield from input_findings(network, X, row_numbers)
+    return True
+
+
+def _findings_without_targets(
+    network: Network, X: Floats, questions: _Questions, seed: int
+) -> Iterator[Finding]:
+    if not network.num_weights:
+        raise InputError("The circuit has no weights, so there is no training to diagnose.")
+    chosen = _chosen_rows(len(X), seed)
+    X = X[chosen]
+    if (yield from _circuit_findings(network, X, chosen, True, questions)):
+        variance = function_of(network).variance(X[:_SAMPLED_ROWS], "auto", _ROUGH).value
+        yield shots_needed(network, X, float(variance.mean()), questions.shots)
+        yield _cost(network)
+
+
 def _findings(
     whole: Problem, study: Callable[[Problem], Learning], questions: _Questions, seed: int
 ) -> Iterator[Finding]:
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(whole.X))[:_MOST_ROWS])
+    chosen = _chosen_rows(len(whole.X), seed)
     problem = whole.take(chosen)
     _, X, targets, _ = problem
     network = problem.body
-    is_exact = can_forecast(problem)
-    variances = weight_variances(network, X, is_exact)
-    yield vanishing_gradients(network, X, variances, questions.trend)
-    yield dead_weights(network, variances)
-    if not variances.any():
+    has_forecast = can_forecast(problem)
+    if not (yield from _circuit_findings(network, X, chosen, has_forecast, questions)):
         return  # Nothing else is defined for a network that no weight changes.
-    yield from input_findings(network, X, chosen)
 
     function = function_of(network)
-    average = (X, "exact", _ROUGH) if is_exact else (X[:_SAMPLED_ROWS], "sample", _ROUGH)
+    rows = X if has_forecast else X[:_SAMPLED_ROWS]
+    average = (rows, rough_method(network, has_forecast), _ROUGH)
     variance = function.variance(*average).value
     mean = function.mean(*average)
     # A sampled mean counts only as far as it is beyond its own error.
@@ -176,25 +221,33 @@ def _findings(
     )
     problem = problem._replace(targets=targets / size)
     yield from learning_findings(problem, study(problem))
-    yield _learning_rate(whole, problem if is_exact else None, questions.learning_rate)
+    yield _learning_rate(whole, problem if has_forecast else None, questions.learning_rate)
     yield shots_needed(network, X, float(variance.mean()), questions.shots)
     yield _cost(network)
 
 
 def _learning_rate(whole: Problem, part: Problem | None, given: float | None) -> Finding:
-    """`part` has the rows for an exact kernel, if there is one."""
+    """`part` has the rows for a forecast, if there is one."""
     rows = len(whole.X)
-    real_rate = whole.stable_rate(whole.network.init(0, size=8))
+    has_values = part is None or not function_of(whole.body).computation.has_only_averages
+    real_rate = whole.stable_rate(whole.network.init(0, size=8)) if has_values else math.inf
     limit = 2 * real_rate
     if part is not None:  # The largest eigenvalue grows about in proportion to the rows.
         limit = part.forecast().max_learning_rate * len(part.X) / rows
-    about = "" if part is not None and len(part.X) == rows else "about "
+    about = "" if has_values and part is not None and len(part.X) == rows else "about "
     message = f"Gradient descent is stable below {about}{describe_rate(limit, rows)}."
-    remedy = f"Use {min(limit / 2, real_rate):.3g}, which was stable for every network drawn."
+    evidence = ", which was stable for every network drawn" * has_values
+    remedy = f"Use {min(limit / 2, real_rate):.3g}{evidence}."
     return Finding("learning rate", (given or 0) >= limit, limit, message, remedy)
 
 
 def _cost(network: Network) -> Finding:
+    if (refusal := function_of(network).computation.value_refusal) is not None:
+        message = (
+            "No value of this network can be computed here, so its findings come from averages "
+            "over the weights, and none from real training or single networks."
+        )
+        return Finding("cost", True, math.inf, message, refusal.problem)
     plan = network.plan()
     message = (
         f"One input's value and gradient take about {plan.seconds * 1e3:.2g} ms and "

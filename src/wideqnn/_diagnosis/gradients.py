@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from wideqnn._arrays import Bools, Floats
 from wideqnn._diagnosis.findings import Finding, some_of
 from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._kernels.result import Average
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
@@ -29,9 +30,20 @@ _HELPFUL = 4.0  # the factor by which another observable must raise the variance
 
 def weight_variances(network: Network, X: Floats, tries_exact: bool = True) -> Floats:
     """The variance of each weight's gradient, (P,): a mean over rows, the largest over outputs."""
-    method = "auto" if tries_exact else "sample"
-    variances = function_of(network).gradient_variance(_telling_rows(X), method, _ROUGH)
-    return variances.value.mean(axis=0).max(axis=0)
+    return average_variances(network, X, tries_exact).value
+
+
+def average_variances(network: Network, X: Floats, tries_exact: bool = True) -> Average:
+    """`weight_variances` with their errors and method."""
+    method = rough_method(network, tries_exact)
+    value, error, used = function_of(network).gradient_variance(_telling_rows(X), method, _ROUGH)
+    return Average(value.mean(axis=0).max(axis=0), error.mean(axis=0).max(axis=0), used)
+
+
+def rough_method(network: Network, tries_exact: bool) -> str:
+    """Planning exact averages can take longer than drawing a few hundred cheap networks."""
+    draws = not tries_exact and function_of(network).computation.can_draw_cheaply
+    return "sample" if draws else "auto"
 
 
 def _telling_rows(X: Floats) -> Floats:
@@ -65,6 +77,8 @@ def gradient_trend(
 ) -> "pd.DataFrame":
     """Measure how gradients shrink over a family of networks, to find a barren plateau.
 
+    It needs no value of any network, and so works at depths that cannot be simulated.
+
     Parameters
     ----------
     family : callable
@@ -78,8 +92,9 @@ def gradient_trend(
     -------
     DataFrame
         By size: `variance`, the largest of any weight's gradient for unit coefficients; `exact`;
-        and `power`, the slope on logarithmic axes from the size before. A power that keeps
-        steepening is a barren plateau.
+        `power`, the slope on logarithmic axes from the size before; and `stderr`, the largest
+        standard error of a variance that is not exact. A power that keeps steepening is a barren
+        plateau.
 
     Examples
     --------
@@ -94,14 +109,17 @@ def gradient_trend(
     if len(sizes := sorted(set(sizes))) < 2:
         raise InputError(f"A trend needs at least two different sizes, not {sizes}.")
     variances = []
+    errors = []
     exact = []
     for size in sizes:
         network = family(size)
         rows = shapes_of(network).read_inputs(X(size) if callable(X) else X)
-        variances.append(_in_plain_units(network, weight_variances(network, rows)))
-        exact.append(function_of(network).has_exact_kernels)
+        average = average_variances(network, rows)
+        variances.append(_in_plain_units(network, average.value))
+        errors.append(_in_plain_units(network, average.error))
+        exact.append(average.is_exact)
     powers = np.diff(np.log(np.maximum(variances, 1e-300))) / np.diff(np.log(sizes))
-    columns = {"variance": variances, "exact": exact, "power": [np.nan, *powers]}
+    columns = {"variance": variances, "exact": exact, "power": [np.nan, *powers], "stderr": errors}
     return pd.DataFrame(columns, pd.Index(sizes, name="size"))
 
 
@@ -138,9 +156,11 @@ def _gradient_remedy(network: Network, X: Floats, size: float) -> str:
     )
 
 
-def dead_weights(network: Network, variances: Floats) -> Finding:
-    dead = np.flatnonzero(are_dead(variances))
-    message = f"{len(dead):,} of {network.num_weights:,} weights have no gradient"
+def dead_weights(network: Network, variances: Average) -> Finding:
+    # Paths can miss a weight whose gradient is merely small, and then say so by an error.
+    is_unsure = variances.method == "paths" and variances.error.any()
+    dead = np.flatnonzero(are_dead(variances.value + is_unsure * variances.error))
+    message = f"{'At least ' * bool(is_unsure and len(dead))}{len(dead):,} of {network.num_weights:,} weights have no gradient"
     if len(dead):
         names = network.weight_names
         message += f": {some_of([names[weight] for weight in dead])}"
@@ -152,12 +172,13 @@ def dead_weights(network: Network, variances: Floats) -> Finding:
 
 
 def shots_needed(network: Network, X: Floats, variance: float, shots: int | None) -> Finding:
+    unknown = Finding("shots", False, np.nan, "The variance of one shot is too costly to find.", "")
+    if function_of(network).computation.has_only_averages:
+        return unknown
     try:
         noise = float(network.shot_variance(network.init(0, size=4), X[:4]).mean())
     except TooCostlyError:
-        return Finding(
-            "shots", False, np.nan, "The variance of one shot is too costly to find.", ""
-        )
+        return unknown
     needed = 100 * noise / max(variance, 1e-200)
     message = (
         f"On hardware, a value needs {needed:,.0f} shots for its noise to be a tenth of its "

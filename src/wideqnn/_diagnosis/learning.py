@@ -1,7 +1,7 @@
 """Findings on what training learns from these labels. A remedy is tried before it is given."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ def study_learning(problem: Problem, method: Method, seed: int) -> Learning:
     if errors := _confirmed(given, best, _SCALE_GAIN):
         multiple = float(f"{best.input_scale / size:.2g}")
         message = (
-            f"Really trained, the error is {errors[0]:.2f} of the labels' variance, and "
+            f"{_evidence(problem)}, the error is {errors[0]:.2f} of the labels' variance, and "
             f"{errors[1]:.2f} with the inputs times {multiple:g}."
         )
         scale = Finding(
@@ -69,9 +69,13 @@ def study_learning(problem: Problem, method: Method, seed: int) -> Learning:
         )
     remedy = ""
     if chosen.input_map is not None and (errors := _confirmed(best, chosen, _SCALE_GAIN)):
-        remedy = _input_remedy(chosen.input_map, problem.network.input_names, errors[1])
+        remedy = _input_remedy(chosen.input_map, problem, errors[1])
     error = min(given.error, best.error)
     return Learning(_trial(problem, seed), error, error < _NO_SIGNAL, scale, remedy)
+
+
+def _evidence(problem: Problem) -> str:
+    return "By the forecast" if problem.has_only_averages else "Really trained"
 
 
 def _is_much_better(rival: float, error: float, gain: tuple[float, float]) -> bool:
@@ -82,12 +86,15 @@ def _is_much_better(rival: float, error: float, gain: tuple[float, float]) -> bo
 def _confirmed(
     before: Recipe, after: Recipe, gain: tuple[float, float]
 ) -> tuple[float, float] | None:
-    """The errors of real training under two recipes, if the second is much better."""
+    """The errors of real training under two recipes, if the second is much better.
+
+    Where no network can be trained, they are the forecast's.
+    """
     errors = [before.error, after.error]
     if not _is_much_better(errors[1], errors[0], gain):
         return None
     for index, recipe in enumerate((before, after)):
-        if recipe.chosen_by != "training":
+        if recipe.chosen_by != "training" and not recipe.problem.has_only_averages:
             pilots = Pilots(recipe.problem, recipe.method, recipe.has_forecast)
             if pilots.are_too_costly:
                 return None
@@ -95,11 +102,13 @@ def _confirmed(
     return (errors[0], errors[1]) if _is_much_better(errors[1], errors[0], gain) else None
 
 
-def _input_remedy(input_map: InputMap, names: Sequence[str], error: float) -> str:
+def _input_remedy(input_map: InputMap, problem: Problem, error: float) -> str:
+    names = problem.network.input_names
     change = "Decorrelate the features"
     if input_map.selected and input_map.mixing is None:
         change = f"Feed only {some_of([names[k] for k in input_map.selected])} to all the inputs"
-    return f"{change}, as the estimators and commands do: real training then leaves {error:.2f}."
+    judge = "the forecast" if problem.has_only_averages else "real training"
+    return f"{change}, as the estimators and commands do: {judge} then leaves {error:.2f}."
 
 
 def _trial(problem: Problem, seed: int) -> Verdict:
@@ -109,7 +118,7 @@ def _trial(problem: Problem, seed: int) -> Verdict:
         return Verdict((Check("forecast", False, math.nan, message),))
     problem = problem.normalized(for_forecast=True)
     ranks = shuffled_ranks(problem.X, np.random.default_rng(seed))
-    if ranks.max() < _FEWEST_TRIAL_ROWS or why_too_narrow(problem):
+    if ranks.max() < _FEWEST_TRIAL_ROWS or problem.has_only_averages or why_too_narrow(problem):
         return problem.forecast().verdict
     is_held = ranks < ranks.max() / 4
     kept = problem.take(np.flatnonzero(~is_held))
@@ -150,6 +159,8 @@ def learning_findings(problem: Problem, learning: Learning) -> Iterator[Finding]
     if learning.verdict is not None:
         verdict = learning.verdict
         remedy = "Go by real training, as wq.assess and the commands do."
+        if problem.has_only_averages:
+            remedy = "Try fewer layers too, where real training can check the forecast."
         yield Finding("forecast", not verdict, verdict.checks[0].value, str(verdict), remedy)
 
 

@@ -25,8 +25,10 @@ from wideqnn._forecast.verdict import (
     check_mean,
     check_move,
     check_terms,
+    expected_move,
     independent_terms,
     learning_move,
+    unchecked_terms,
 )
 from wideqnn._kernels.result import AveragingMethod
 from wideqnn._kernels.sampled import Sampling, read_sampling
@@ -68,12 +70,12 @@ class Forecast:
         The training rows. If they have column names, later data frames are matched to those.
     y : array_like of shape (n,) or (n, C)
         The targets, shaped like the model's values.
-    method : {"auto", "exact", "sample"}
+    method : {"auto", "exact", "sample", "paths"}
         How the kernels are averaged, as in `Network.kernels`.
     rtol : float
         The relative standard error of sampled kernels.
     seed : int
-        Draws the sampled networks, and shuffles the folds.
+        Draws the sampled networks or paths, and shuffles the folds.
     rank : int, optional
         The rank at which exact kernels are approximated; `kernel_error` in a prediction then gives
         the error. By default it is full up to 3,000 values, and 2,000 beyond.
@@ -138,9 +140,11 @@ class Forecast:
         self._options = {"method": method, "rtol": rtol, "seed": seed, "rank": rank}
         self._method = method
         self._sampling = read_sampling(rtol, seed)
-        self._is_exact = method != "sample" and function.has_exact_kernels
+        self._is_exact = method in ("auto", "exact") and function.has_exact_kernels
         if method not in get_args(AveragingMethod):
-            raise InputError(f'method must be "auto", "exact" or "sample", not {method!r:.80}.')
+            raise InputError(
+                f'method must be "auto", "exact", "sample" or "paths", not {method!r:.80}.'
+            )
         if rank is None:
             rank = LOW_RANK if size > MOST_FULL_RANK and self._is_exact else size
         self.rank = min(whole_number(rank, "rank", minimum=1), size)
@@ -217,9 +221,11 @@ class Forecast:
         -------
         Verdict
             The rules of thumb, without any real training. If the network is too narrow and its
-            kernels would have to be sampled, that is the only check.
+            kernels would have to be sampled, that is the only check. If no value of the network can
+            be computed, its width cannot be checked, and the limit is not trusted.
         """
-        if not (self._terms_check.passed or self._is_exact):
+        is_cheap = self._is_exact or self._function.computation.has_only_averages
+        if not (self._terms_check.passed or is_cheap):
             return Verdict((self._terms_check,))
         time = self.best_time if time is None else time
         move = self.angle_move(time)
@@ -476,6 +482,8 @@ class Forecast:
 
     def _angle_move(self, schedule: Schedule) -> float:
         """A few drawn networks take the forecast's step, each from its own initial values."""
+        if self._function.computation.has_only_averages:
+            return self._expected_move(schedule)
         function = self._function.changed(is_centered=False)
         draws = int(np.clip(_MOVED_WEIGHTS // function.num_weights, *_MOVE_DRAWS))
         rng = np.random.default_rng(self._factors.sampling.seed)
@@ -488,6 +496,12 @@ class Forecast:
         cotangent = np.ascontiguousarray(coefficients.T).reshape(draws, len(rows), -1)
         changes = function.gradient(function.draw(rng, draws), rows, fixed(cotangent))[1]
         return learning_move(function, changes)
+
+    def _expected_move(self, schedule: Schedule) -> float:
+        """For the copy that moves most. A mode of eigenvalue λ adds λ (gain · residual)² to ‖Δtheta‖²."""
+        energies = np.square(self._factors.modes) + self._mode_variances[:, None]
+        squares = (self._spectrum.values * np.square(self._gains(schedule))) @ energies
+        return expected_move(self._function, self.X, float(squares.max()))
 
     def _read_inputs(self, X: ArrayLike | None) -> Floats:
         return self._shapes.read_inputs(in_order(X, self._columns))
@@ -529,6 +543,8 @@ class Forecast:
 
     @cached_property
     def _terms_check(self) -> Check:
+        if self._function.computation.has_only_averages:
+            return unchecked_terms()
         return check_terms(independent_terms(self._function, self.X))
 
     @cached_property
