@@ -136,7 +136,8 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
 
 def _plain_rate(recipe: Recipe, answer: Answer) -> float:
     """The largest rate of gradient descent at which no direction overshoots."""
-    if answer.verdict and all(check.passed for check in answer.verdict.checks):
+    holds = answer.verdict and all(check.passed for check in answer.verdict.checks)
+    if holds or recipe.problem.has_only_averages:
         return recipe.forecast.max_learning_rate / 2
     # Away from the limit, each network has a kernel of its own, and it changes in training.
     ends = [trained.theta[:1] for trained in answer.trained[:4]]

@@ -82,6 +82,8 @@ class QNN(Estimator):
         return Network(brickwork(self.qubits, self.layers, inputs))
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
+        if fitting.problem.has_only_averages:
+            fitting.problem.body.plan()  # A circuit that cannot be trained says so before any search.
         recipe = recipe_of(self, fitting, needs_held_out=self.task == "classification")
         adopt(self, recipe, recipe.train(fitting.seed))
         return recipe.held_out

@@ -139,6 +139,8 @@ def _why_no_forecast(recipe: Recipe) -> str:
         return "It covers only plain gradient steps on the squared loss."
     if isinstance(recipe.network, Head):
         return "It does not cover a Head."
+    if recipe.problem.has_only_averages:
+        return ""
     if reason := why_too_narrow(recipe.problem):
         return reason
     rows = len(recipe.problem.X)
@@ -181,8 +183,7 @@ def _kernel_error(prediction: _Prediction) -> float:
 
 def _least_seconds(recipe: Recipe) -> float:
     """For one seed on the fewest rows that tell anything."""
-    rows = min(_FEWEST_ROWS, len(recipe.problem.X))
-    return recipe.steps * recipe.method.step_seconds(recipe.problem, rows)
+    return recipe.seconds_on(min(_FEWEST_ROWS, len(recipe.problem.X)))
 
 
 def _affordable(recipe: Recipe, seconds: float) -> Recipe:

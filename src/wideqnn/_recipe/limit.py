@@ -46,7 +46,9 @@ class Forecasted(NamedTuple):
 
 
 def can_forecast(problem: Problem) -> bool:
-    """Whether exact kernels come cheaply. Sampled ones always cost more than real training."""
+    """Whether exact kernels come cheaply, or else real training is out of reach."""
+    if problem.has_only_averages:
+        return True
     if isinstance(problem.network, Head):
         return False
     function = function_of(problem.network)
@@ -64,6 +66,8 @@ def can_forecast(problem: Problem) -> bool:
 
 def why_too_narrow(problem: Problem) -> str:
     """A sentence, if the network is so far from wide that a forecast could agree only by luck."""
+    if problem.has_only_averages:
+        return ""
     independent = independent_terms(function_of(problem.body), problem.X)
     return check_terms(independent).message if independent < _TOO_NARROW else ""
 

@@ -51,6 +51,12 @@ class Problem(NamedTuple):
         return model
 
     @property
+    def has_only_averages(self) -> bool:
+        """Whether the network is too deep to train, so that only its forecast can answer."""
+        is_plain = isinstance(self.network, Network)
+        return is_plain and function_of(self.body).computation.has_only_averages
+
+    @property
     def model(self) -> Network | Copies:
         """One model whose values have the targets' shape. It is for the forecast, so has no head."""
         if isinstance(self.network, Head):
@@ -121,7 +127,8 @@ class Problem(NamedTuple):
     def normalized(self, for_forecast: bool) -> "Problem":
         """With the network brought to zero mean and unit variance on these rows."""
         function = _uncentered(self.network)
-        if self.X.size:  # A circuit that is undefined for the outermost rows says so now.
+        # A circuit that is undefined for the outermost rows says so now.
+        if self.X.size and not self.has_only_averages:
             outermost = self.X[[self.X.min(axis=1).argmin(), self.X.max(axis=1).argmax()]]
             theta = function.draw(np.random.default_rng(0), 1)
             try:

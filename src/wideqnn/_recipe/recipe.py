@@ -15,7 +15,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
-from wideqnn._errors import DivergedError
+from wideqnn._errors import DivergedError, TooCostlyError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.stopping import Validation
 from wideqnn._forecast.verdict import Verdict
@@ -92,7 +92,7 @@ class Recipe:
     input_scale: float
     optimizer: Optimizer
     chosen_by: Literal["forecast", "training", "user"]
-    has_forecast: bool  # whether exact kernels come cheaply
+    has_forecast: bool  # as `can_forecast` says
     steps: float  # as many as training is expected to take
     # These come from validation, which is skipped if nothing is left to choose or to calibrate.
     error: float = math.nan  # as a share of a constant's
@@ -119,7 +119,14 @@ class Recipe:
     @property
     def seconds(self) -> float:
         """The planner's estimate of one seed's training, on one core."""
-        return self.steps * self.method.step_seconds(self.problem, len(self.problem.X))
+        return self.seconds_on(len(self.problem.X))
+
+    def seconds_on(self, rows: int) -> float:
+        """The same on so many rows. It is infinite if no value can be computed."""
+        try:
+            return self.steps * self.method.step_seconds(self.problem, rows)
+        except TooCostlyError:
+            return math.inf
 
     def inputs(self, X: Floats) -> Floats:
         """Prepared rows as the circuit reads them."""
@@ -200,6 +207,12 @@ def choose_recipe(
 
     maps = propose_maps(problem.X, problem.targets) if select_features and not input_scale else []
     starts = [Place(0, rung) for rung in COARSE_RUNGS]
+    if problem.has_only_averages and method.is_default:
+        if input_scale is not None:
+            part = problem.take(validated_rows(problem))
+            return _by_forecast(problem, method, judge_by_forecast(part, None, input_scale, True))
+        best, results = search_by_forecast(problem, maps, reachable=True)
+        return _by_forecast(problem, method, results[best])
     pilots = Pilots(problem, method, has_forecast)
     if has_forecast and (input_scale is None or method.is_default):
         if input_scale is None:
