@@ -15,6 +15,7 @@ from wideqnn._estimators.base import begin_fit, calibrate
 from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor, recipe_of
 from wideqnn._estimators.weights import ClassWeight
 from wideqnn._recipe.answer import TIME_BUDGET, find_answer
+from wideqnn._recipe.limit import why_too_narrow
 from wideqnn._recipe.method import LossLike, OptimizerName
 from wideqnn._training.optimizers import Optimizer
 
@@ -45,7 +46,7 @@ def assess(
     It prepares the data, and chooses the input scale and the length of training from the training
     rows alone, exactly as `QNNClassifier` and `QNNRegressor` do. It then makes the forecast and
     really trains a few seeds. Where that costs too much, it gives the forecast, checked by a part
-    of the training.
+    of the training. Where no value can be computed, it gives the forecast alone, marked untrusted.
 
     Parameters
     ----------
@@ -146,6 +147,8 @@ def assess(
         raise InputError("X_test has no rows.")
     if not is_classification and not test.targets.var(axis=0).any():
         raise InputError("Every test row has the same target, so R² is undefined. Use more rows.")
+    if fitting.problem.has_only_averages and why_too_narrow(fitting.problem):
+        fitting.problem.body.plan()  # Only real training could answer, so refuse before any search.
     recipe = recipe_of(estimator, fitting, needs_held_out=True)
     if isinstance(estimator, QNNClassifier):
         assert recipe.held_out is not None

@@ -242,18 +242,21 @@ def _learning_rate(whole: Problem, part: Problem | None, given: float | None) ->
 
 
 def _cost(network: Network) -> Finding:
-    if (refusal := function_of(network).computation.value_refusal) is not None:
-        message = (
-            "No value of this network can be computed here, so its findings come from averages "
-            "over the weights, and none from real training or single networks."
-        )
-        return Finding("cost", True, math.inf, message, refusal.problem)
+    computation = function_of(network).computation
+    source = (
+        "The other findings come from averages over the weights, and none from single networks."
+    )
+    if computation.value_refusal is not None and computation.has_only_averages:
+        message = f"No value of this network can be computed here. {source}"
+        return Finding("cost", True, math.inf, message, computation.value_refusal.problem)
     plan = network.plan()
     message = (
         f"One input's value and gradient take about {plan.seconds * 1e3:.2g} ms and "
         f"{format_bytes(plan.memory)}."
     )
-    if plan.seconds <= _SLOW:
+    if computation.has_only_averages:
+        message += f" {source}"
+    elif plan.seconds <= _SLOW:
         message += " A circuit this cheap to simulate offers no quantum advantage."
     remedy = "Print net.plan() to see which light cones cost the most."
     return Finding("cost", plan.seconds > _SLOW, plan.seconds, message, remedy)

@@ -139,9 +139,7 @@ def _why_no_forecast(recipe: Recipe) -> str:
         return "It covers only plain gradient steps on the squared loss."
     if isinstance(recipe.network, Head):
         return "It does not cover a Head."
-    if recipe.problem.has_only_averages:
-        return ""
-    if reason := why_too_narrow(recipe.problem):
+    if (reason := why_too_narrow(recipe.problem)) or recipe.problem.has_only_averages:
         return reason
     rows = len(recipe.problem.X)
     entries = rows * (rows if rows <= MOST_FULL_RANK else LOW_RANK)

@@ -67,8 +67,10 @@ def can_forecast(problem: Problem) -> bool:
 def why_too_narrow(problem: Problem) -> str:
     """A sentence, if the network is so far from wide that a forecast could agree only by luck."""
     if problem.has_only_averages:
-        return ""
-    independent = independent_terms(function_of(problem.body), problem.X)
+        # Without drawn networks, all that is known is that a term is at most one part.
+        independent = float(np.bincount(function_of(problem.body).observables.outputs).min())
+    else:
+        independent = independent_terms(function_of(problem.body), problem.X)
     return check_terms(independent).message if independent < _TOO_NARROW else ""
 
 
