@@ -160,10 +160,11 @@ def dead_weights(network: Network, variances: Average) -> Finding:
     # Paths can miss a weight whose gradient is merely small, and then say so by an error.
     is_unsure = variances.method == "paths" and variances.error.any()
     dead = np.flatnonzero(are_dead(variances.value + is_unsure * variances.error))
-    message = f"{'At least ' * bool(is_unsure)}{len(dead):,} of {network.num_weights:,} weights have no gradient"
+    message = f"{len(dead):,} of {network.num_weights:,} weights have no gradient"
     if len(dead):
         names = network.weight_names
         message += f": {some_of([names[weight] for weight in dead])}"
+        message = f"At least {message}" if is_unsure else message
     elif is_unsure:
         message = "No weight is known to have no gradient, but a tiny one cannot be told from none"
     remedy = (

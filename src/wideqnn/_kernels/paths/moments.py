@@ -155,7 +155,7 @@ class PathMoments:
         def spread() -> Floats:
             """A mean's error matters beside the values' spread, of which a rough idea will do."""
             rough = PathMoments(self._sampler, Sampling(_ROUGH_RTOL, self._sampling.seed))
-            return np.sqrt(rough._variance(waves, 1.0).value)  # noqa: SLF001
+            return np.sqrt(rough._variance(waves, 1.0).value)
 
         def attempt(effort: int) -> _Attempt[int]:
             repeats = self._sampler.repeats(self._sampling.seed, effort, doubled=False)
