@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Gates(NamedTuple):
-    """Each gate is (letters, qubits, weight): a Pauli rotation by that weight, or "CZ" with None."""
+    """Each gate is (letters, qubits, weight): a Pauli rotation, or "CZ", "CX" or "H" with None."""
 
     qubits: int
     gates: list
@@ -58,8 +58,9 @@ def cubic_graph(nodes, seed=0):
 def efficient(qubits, matchings, layers, entangler="CZ"):
     """Each layer is RY and RZ on every qubit and then its edges. A last RY ends the circuit.
 
-    Every rotation has a weight of its own. The entangler is "CZ", or the letters of a rotation.
+    Every rotation has a weight of its own. The entangler is "CZ", "CX" or a rotation's letters.
     """
+    is_fixed = entangler in ("CZ", "CX")
     gates = []
     weights = 0
     for layer in range(layers + 1):
@@ -68,8 +69,8 @@ def efficient(qubits, matchings, layers, entangler="CZ"):
             gates += [(letter, (qubit,), weights + qubit) for qubit in range(qubits)]
             weights += qubits
         for edge in () if is_last else matchings[layer % len(matchings)]:
-            gates.append((entangler, edge, None if entangler == "CZ" else weights))
-            weights += entangler != "CZ"
+            gates.append((entangler, edge, None if is_fixed else weights))
+            weights += not is_fixed
     return Gates(qubits, gates, weights)
 
 
@@ -103,8 +104,8 @@ def network(qubits, gates, weights, observable, **options):
 
     circuit = wq.Circuit(qubits, weights=weights)
     for letters, wires, weight in gates:
-        if letters == "CZ":
-            circuit.cz(*wires)
+        if weight is None:
+            getattr(circuit, letters.lower())(*wires)
         else:
             circuit.pauli_rotation(circuit.weights[weight], letters, list(wires))
     return wq.Network(circuit, observable, **options)

@@ -13,6 +13,7 @@ from wideqnn._compile.tensor.recipe import TensorRecipe
 from wideqnn._compile.tensor.small_steps import RowProducts
 
 _MOST_TASKS = 256  # whose results wait together to be added up
+_Task = tuple[tuple[int, int], int]  # the bounds of a chunk of (tile, point) pairs, and a slice
 
 
 class TensorTools(NamedTuple):
@@ -21,8 +22,8 @@ class TensorTools(NamedTuple):
     # (arena, source, target, runs, size, moves) copies `runs` tensors of `size` entries within the
     # arena, so that bit j of an entry's new position is bit moves[j] of its old one.
     transpose: Callable[[Array, int, int, int, int, Ints], None]
-    # (work, tasks, seconds) calls `work(task)` for each task's number, perhaps side by side.
-    share: Callable[[Callable[[int], None], int, float], None]
+    # (work, tasks, seconds) lists `work(task)` for tasks that take so long, perhaps side by side.
+    share: Callable[[Callable[[Any], Array], Sequence[Any], float], list[Array]]
 
 
 class TensorExecutor:
@@ -47,44 +48,37 @@ class TensorExecutor:
         self._handovers = [each._replace(rows=place(each.rows)) for each in recipe.arena.handovers]
         self._transpositions = place(recipe.arena.transpositions)
         self._seconds = backend.costs.seconds_per_operation * placement.cost / 2**recipe.sliced
-        chunk_bytes = min(backend.costs.tensor.chunk_bytes, backend.free_bytes() / 4)
-        self._most_runs = max(min(int(chunk_bytes // recipe.run_bytes), recipe.most_runs), 1)
-        self.scratch_bytes = recipe.run_bytes
+        self._chunk_bytes = int(min(backend.costs.tensor.chunk_bytes, backend.free_bytes() / 4))
+        self.scratch_bytes = recipe.run_bytes(derivatives=True)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
-        derivatives = derivatives and self._recipe.differentiated > 0
+        recipe = self._recipe
+        derivatives = derivatives and recipe.differentiated > 0
         count = self._placement.tiles * batch.points
-        chunks = -(-count // self._most_runs)
+        most_runs = min(self._chunk_bytes // recipe.run_bytes(derivatives), recipe.most_runs)
+        chunks = -(-count // max(most_runs, 1))
         bounds = [(k * count // chunks, (k + 1) * count // chunks) for k in range(chunks)]
         runs = -(-count // chunks)
-        tasks = product(bounds, range(1 << self._recipe.sliced))
-        while wave := list(islice(tasks, min(self._recipe.most_runs // runs, _MOST_TASKS))):
-            self._run_wave(wave, batch, table, derivatives, runs)
+        slices = 1 << recipe.sliced
 
-    def _run_wave(
-        self,
-        wave: Sequence[tuple[tuple[int, int], int]],
-        batch: Batch,
-        table: Table,
-        derivatives: bool,
-        runs: int,
-    ) -> None:
-        xp = self._backend.xp
-        results = {}
+        def work(task: _Task) -> Array:
+            numbers = self._read_numbers(batch, table, *self._tiles_and_points(batch, task[0]))
+            return self._contract(numbers, task[1], derivatives)
 
-        def work(task: int) -> None:
-            bounds, slice_number = wave[task]
-            pairs = xp.arange(*bounds)
-            tiles = pairs // batch.points
-            points = pairs % batch.points
-            numbers = self._read_numbers(batch, table, tiles, points)
-            found = self._contract(numbers, slice_number, derivatives)
-            results[task] = (self._addresses(batch, tiles, points, len(found)), found)
+        tasks = product(bounds, range(slices))
+        while wave := list(islice(tasks, min(recipe.most_runs // runs, _MOST_TASKS))):
+            results = self._tools.share(work, wave, self._seconds * runs * len(wave))
+            for (chunk, slice_number), found in zip(wave, results, strict=True):
+                if slice_number == 0:
+                    total = found
+                else:
+                    total += found
+                if slice_number == slices - 1:
+                    self._write(batch, total, *self._tiles_and_points(batch, chunk))
 
-        self._tools.share(work, len(wave), self._seconds * runs * len(wave))
-        for task, (_, slice_number) in enumerate(wave):
-            addresses, found = results[task]
-            batch.buffer[addresses] = batch.buffer[addresses] + found if slice_number else found
+    def _tiles_and_points(self, batch: Batch, chunk: tuple[int, int]) -> tuple[Ints, Ints]:
+        pairs = self._backend.xp.arange(*chunk)
+        return pairs // batch.points, pairs % batch.points
 
     def _read_numbers(self, batch: Batch, table: Table, tiles: Ints, points: Ints) -> Array:
         """Each slot's factor as a complex number, (slots, runs)."""
@@ -98,33 +92,35 @@ class TensorExecutor:
         first = places[self._sources] + extents[:, None] * self._factors[:, tiles]
         return table.pairs[first] + 1j * table.pairs[first + table.half]
 
-    def _addresses(self, batch: Batch, tiles: Ints, points: Ints, count: int) -> Ints:
-        """The places in the buffer of each run's value, and then of its derivatives."""
+    def _write(self, batch: Batch, total: Array, tiles: Ints, points: Ints) -> None:
+        """Put the values and derivatives in the buffer, from the sum of `_contract` over the slices."""
         placement = self._placement
+        found = (total * total[0].conj() if self._recipe.is_amplitude else total).real
+        found[1:] *= 2  # The bra's share of a derivative is the conjugate of the ket's.
         first_rows = placement.derivative_row + tiles * self._recipe.differentiated
-        rows = first_rows + self._backend.xp.arange(-1, count - 1)[:, None]
+        rows = first_rows + self._backend.xp.arange(-1, len(found) - 1)[:, None]
         rows[0] = placement.value_row + tiles
-        return (points // batch.width * batch.height + rows) * batch.width + points % batch.width
+        blocks = points // batch.width
+        batch.buffer[(blocks * batch.height + rows) * batch.width + points % batch.width] = found
 
     def _contract(self, numbers: Array, slice_number: int, derivatives: bool) -> Array:
-        """One slice's values, and below them its derivatives if they are wanted."""
+        """One slice's complex values, and below them, if wanted, their derivatives in the ket."""
         recipe = self._recipe
         runs = numbers.shape[1]
-        doubles = recipe.run_bytes // 8 * runs
+        doubles = recipe.run_bytes(derivatives) // 8 * runs
         memory = self._backend.scratch("tensors", doubles)[:doubles].view(complex)
         arena = memory[: recipe.arena.size * runs]
-        store = memory[len(arena) :].reshape(recipe.store_rows, runs)
-        found = self._backend.xp.empty((1 + derivatives * recipe.differentiated, runs))
+        store = memory[len(arena) :].reshape(-1, runs)
+        found = self._backend.xp.empty((1 + derivatives * recipe.differentiated, runs), complex)
 
         self._fill_leaves(store, numbers, slice_number)
         _multiply_rows(store, self._forward)
         for place, rows, _ in self._handovers:
-            _view(arena, place * runs, len(rows), runs, rows.shape[1])[...] = store.take(
-                rows, axis=0
-            ).transpose(0, 2, 1)
+            target = _view(arena, place * runs, len(rows), runs, rows.shape[1])
+            target[...] = store.take(rows, axis=0).transpose(0, 2, 1)
         self._multiply_forward(arena, runs)
         root = arena[recipe.arena.root * runs :][:runs]
-        found[0] = root.real
+        found[0] = root
         if not derivatives:
             return found
 
@@ -137,8 +133,7 @@ class TensorExecutor:
         _multiply_rows(store, self._backward)
         rows, scales = self._slopes
         by_number = (store.take(rows, axis=0) * scales).sum(axis=0)
-        # The number e^(iθ) has the derivative i·e^(iθ), and the bra adds the conjugate.
-        found[1:] = -2 * (by_number * numbers[: recipe.differentiated]).imag
+        found[1:] = by_number * (1j * numbers[: recipe.differentiated])  # Each number is e^(iθ).
         return found
 
     def _fill_leaves(self, store: Array, numbers: Array, slice_number: int) -> None:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Ints, group_by
+from wideqnn._arrays import Array, Ints, group_by
 from wideqnn._budget import Budget
+from wideqnn._circuit.gates import Kind
 from wideqnn._compile.cache import by_shape
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
 from wideqnn._compile.costs import Costs
@@ -17,9 +18,11 @@ from wideqnn._compile.program import Program
 from wideqnn._compile.recipes import Recipes
 from wideqnn._compile.strategy import Strategy
 from wideqnn._compile.tiling import growing_tiles, tiles_by
+from wideqnn._errors import ALLOW_TOLERANCE
 
 _WORTHWHILE = 0.92  # larger tiles leave less to share among threads and lanes, so they must gain
 _PATIENCE = 2  # sizes of tile tried beyond the best
+_SMALL_CONE = 200  # operations
 
 
 class Group(NamedTuple):
@@ -105,7 +108,7 @@ class Planner:
                 break
         if math.isinf(least):
             raise self._recipes.refusal(self.walker.cones(best.sample()).shapes, len(terms))
-        self.budget.check_operations(least, "This circuit")
+        self.budget.check_operations(least, "This circuit", ALLOW_TOLERANCE)
         return best, least
 
     def estimate(self, tiles: Tiles, limit: float) -> float:
@@ -127,8 +130,14 @@ class Planner:
         groups: list[Group] = []
         total = 0.0
         members = np.split(order, starts[1:-1]) if len(order) else []
-        # The largest go first, so that a refusal comes early.
-        for chosen in sorted(members, key=lambda m: cones.starts[m[0]] - cones.starts[m[0] + 1]):
+
+        def hardness(chosen: Ints) -> tuple[int, int]:
+            size = cones.starts[chosen[0] + 1] - cones.starts[chosen[0]]
+            shape = self.walker.shapes[cones.shapes[chosen[0]]]
+            return _count_loops(shape) if size > _SMALL_CONE else 0, size
+
+        # The hardest go first, so that a refusal comes early.
+        for chosen in sorted(members, key=hardness, reverse=True):
             shape = cones.shapes[chosen[0]]
             one = tiles.take(chosen[:1])
             known = len(groups)
@@ -147,8 +156,18 @@ class Planner:
             else:
                 raise self._recipes.refusal(cones.shapes[chosen[:1]], len(chosen))
             total += cost_of(groups[known:])
-            self.budget.check_operations(total, "This circuit")
+            self.budget.check_operations(total, "This circuit", ALLOW_TOLERANCE)
         return groups
+
+
+def _count_loops(shape: Array) -> int:
+    """The independent cycles among a cone's qubits, which on a sparse graph outweigh its size."""
+    gates = shape[shape["kind"] != Kind.TERM]
+    pieces = gates[np.argsort(gates["op"], kind="stable")]
+    is_joined = np.diff(pieces["op"]) == 0
+    wires = int(shape["wire"][-1]) + 1
+    pairs = pieces["wire"][:-1].astype(np.int64) * wires + pieces["wire"][1:]
+    return max(len(np.unique(pairs[is_joined])) - wires + 1, 0)
 
 
 class _Groups(list[Group]):

@@ -19,6 +19,9 @@ ENGINES: dict[str, Callable[[Budget, Strategy, Costs], Engine]] = {
     "dense": DenseEngine,
     "tensor": TensorEngine,
 }
+_RAISE_BOTH = RAISE_MEMORY._replace(
+    in_python="Network(..., budget=wq.Budget(memory=..., operations=...))"
+)
 
 
 class Recipes:
@@ -60,17 +63,24 @@ class Recipes:
         missing = [self._shapes[shape] for shape in shapes if shape not in self._found]
         shape = max(missing, key=len, default=self._shapes[shapes[0]])
         options = [needs for engine in self._engines.values() if (needs := engine.needs(shape))]
+        if not options and "pauli" in self._engines:
+            return TooCostlyError('The Pauli engine takes no prepared state. Drop engine="pauli".')
+        qubits = shape["wire"][-1] + 1
         if not options:
-            return TooCostlyError('A prepared state needs the dense engine. Drop engine="pauli".')
+            return TooCostlyError(
+                f"The tensor engine finds no tree for a light cone of {qubits:,} qubits. Use fewer "
+                'layers or a more local observable, or drop engine="tensor".'
+            )
         memory, operations = min(options)
+        budget = self._budget
         return TooCostlyError(
-            f"This circuit is too costly to compute: a light cone of {shape['wire'][-1] + 1:,} "
+            f"This circuit is too costly to compute: a light cone of {qubits:,} "
             f"qubits takes an estimated {operations:.1e} operations for each input "
             f"({operations * count:.1e} for all such cones) and {format_bytes(memory)} of memory. "
             "Use fewer layers or a more local observable. The budget is "
-            f"{format_bytes(self._budget.bytes)}.",
+            f"{format_bytes(budget.bytes)} and {budget.operations:.1e} operations.",
             ALLOW_TOLERANCE,
-            RAISE_MEMORY,
+            _RAISE_BOTH if operations > budget.operations else RAISE_MEMORY,
         )
 
 

@@ -1,6 +1,7 @@
 """The CPU's part in running a tensor recipe: transpositions and threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -49,14 +50,16 @@ def _offsets(moves: Ints, chosen: Array) -> tuple[Array, Array]:
     return reads, writes
 
 
-def _share(work: Callable[[int], None], tasks: int, seconds: float) -> None:
+def _share(work: Callable[[Any], Array], tasks: Sequence[Any], seconds: float) -> list[Array]:
+    results = [np.empty(0)] * len(tasks)
+
     def take(start: int, stop: int) -> None:
-        for task in range(start, stop):
-            work(task)
+        results[start:stop] = list(map(work, tasks[start:stop]))
 
     # BLAS's own threads would sum in an order that depends on their number.
     with threads.serial_blas():
-        threads.split(take, tasks, seconds)
+        threads.split(take, len(tasks), seconds)
+    return results
 
 
 CPU_TENSOR_TOOLS = TensorTools(_transpose, _share)

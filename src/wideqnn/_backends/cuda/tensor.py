@@ -1,7 +1,5 @@
 """The GPU's part in running a tensor recipe: transpositions."""
 
-from collections.abc import Callable
-
 from wideqnn._arrays import Array, Ints
 from wideqnn._backends.cuda.runtime import Kernel
 from wideqnn._backends.tensor import TensorTools
@@ -27,9 +25,4 @@ def _transpose(arena: Array, source: int, target: int, runs: int, size: int, mov
     _TRANSPOSE(runs * size, arena, source, target, runs * size, size.bit_length() - 1, moves)
 
 
-def _share(work: Callable[[int], None], tasks: int, seconds: float) -> None:
-    for task in range(tasks):
-        work(task)
-
-
-CUDA_TENSOR_TOOLS = TensorTools(_transpose, _share)
+CUDA_TENSOR_TOOLS = TensorTools(_transpose, lambda work, tasks, _: list(map(work, tasks)))

@@ -1,6 +1,7 @@
 """The tensor engine, as the planner sees it."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,16 @@ from wideqnn._arrays import Array
 from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.cache import by_shape
-from wideqnn._compile.costs import Costs, TensorCosts
+from wideqnn._compile.costs import Costs
 from wideqnn._compile.engine import Needs, Priced
 from wideqnn._compile.strategy import Strategy
 from wideqnn._compile.tensor.leaves import CHOICE
 from wideqnn._compile.tensor.network import Form, Leaf, build_network
 from wideqnn._compile.tensor.recipe import TensorRecipe, make_recipe
-from wideqnn._compile.tensor.search import BYTES_PER_ENTRY, WIDEST, Choice, Search, may_reach
+from wideqnn._compile.tensor.search import BYTES_PER_ENTRY, Choice, Search, may_reach
 from wideqnn._compile.tensor.tree import Tree
 
-_MOST_PIECES = 60_000  # beyond which even a greedy tree takes too long to find
+_MOST_PIECES = 40_000  # beyond which even a greedy tree takes too long to find
 _MOST_PREPARED_QUBITS = 22
 _PRODUCTS_PER_PIECE = 8  # at the least, to make a wire's tensors from its gates
 _COPIES_NEAR_LEAVES = 6  # of each entry: its adjoint, its slices, and their adjoints and handovers
@@ -55,12 +56,13 @@ class TensorEngine:
     def compile(self, shape: Array, limit: float) -> Priced | None:
         if not self.tries(shape, limit):
             return None
-        first = _first_choice(shape, self._costs.tensor)
-        if first is None:
-            self._failures[shape.tobytes()] = Needs(BYTES_PER_ENTRY * 2.0**WIDEST, 2.0**WIDEST)
+        problem = cache(lambda: _Problem(shape, self._costs))
+        key = (TensorEngine, shape.tobytes(), self._costs)
+        first = by_shape.get(key, lambda: problem().search.first(), shape.nbytes)
         if first is None or not may_reach(first.cost, limit):
             return None
-        found = _find(shape, self._costs, self._budget.bytes, self._budget.operations)
+        bounds = (self._budget.bytes, self._budget.operations)
+        found = by_shape.get((key, bounds), lambda: problem().solve(first, *bounds), shape.nbytes)
         if found.recipe is None:
             self._failures[shape.tobytes()] = Needs(found.memory, found.cost)
             return None
@@ -81,8 +83,8 @@ def _is_suitable(shape: Array) -> bool:
 class _Problem:
     """A shape's network after the contractions that need no search."""
 
-    def __init__(self, shape: Array, costs: TensorCosts) -> None:
-        self._small_bits = costs.small_bits
+    def __init__(self, shape: Array, costs: Costs) -> None:
+        self._costs = costs
         self._network = build_network(shape)
         self._tree = tree = Tree(leaf.indices for leaf in self._network.leaves)
         tree.absorb()
@@ -92,12 +94,20 @@ class _Problem:
         entries = sum(1 << len(indices) for indices in tree.indices)
         self.search = Search(
             [tuple(number[index] for index in indices) for indices in tensors],
-            costs,
-            fixed_cost=costs.small_product * entries,
+            costs.tensor,
+            fixed_cost=costs.tensor.small_product * entries,
             fixed_memory=_COPIES_NEAR_LEAVES * BYTES_PER_ENTRY * entries,
         )
 
-    def finish(self, choice: Choice, memory: float) -> TensorRecipe:
+    def solve(self, first: Choice, memory: float, operations: float) -> _Found:
+        """The best recipe that comes of this first tree, if there is one within the budget."""
+        whole = self.search.improved(first, self._costs.seconds_per_operation, operations)
+        choice = self.search.sliced(whole, memory, operations)
+        if choice.memory > memory or choice.cost > operations:
+            return _Found(None, whole.cost, whole.memory)
+        return _Found(self._recipe(choice, memory), choice.cost, choice.memory)
+
+    def _recipe(self, choice: Choice, memory: float) -> TensorRecipe:
         tree = self._tree
         leaves = dict(enumerate(self._network.leaves))
         tensors = list(tree.unused)
@@ -107,22 +117,5 @@ class _Problem:
                     leaf, tensors[place] = tree.select(tensor, index)
                     leaves[leaf] = Leaf((index,), CHOICE, number, Form.SLICE)
         tree.follow(tensors, choice.tree.path())
-        sliced = len(choice.sliced)
-        return make_recipe(self._network, tree, leaves, sliced, self._small_bits, memory)
-
-
-@by_shape
-def _first_choice(shape: Array, costs: TensorCosts) -> Choice | None:
-    return _Problem(shape, costs).search.first()
-
-
-@by_shape
-def _find(shape: Array, costs: Costs, memory: float, operations: float) -> _Found:
-    problem = _Problem(shape, costs.tensor)
-    first = _first_choice(shape, costs.tensor)
-    assert first is not None
-    whole = problem.search.improved(first, costs.seconds_per_operation, operations)
-    choice = problem.search.sliced(whole, memory, operations)
-    if choice.memory > memory or choice.cost > operations:
-        return _Found(None, whole.cost, whole.memory)
-    return _Found(problem.finish(choice, memory), choice.cost, choice.memory)
+        small_bits = self._costs.tensor.small_bits
+        return make_recipe(self._network, tree, leaves, len(choice.sliced), small_bits, memory)

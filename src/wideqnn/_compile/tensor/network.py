@@ -25,6 +25,7 @@ NO_SLOT = -1
 _X = 1
 _Z = 2
 _Y = 3
+_CHANNELS = (Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP)
 _MOST_DIRECT = 2  # a rotation on more qubits is written as a sum of two products
 
 # What the Paulis I, X, Z and Y of a wire are in the basis of its index, as signed labels.
@@ -55,6 +56,7 @@ class TensorNetwork(NamedTuple):
     leaves: list[Leaf]
     slots: Array
     differentiated: int
+    is_amplitude: bool  # whether it is the ket alone, so that the term is its squared modulus
 
 
 def build_network(shape: Array) -> TensorNetwork:
@@ -63,7 +65,15 @@ def build_network(shape: Array) -> TensorNetwork:
     builder = _Builder(int(shape["wire"][-1]) + 1)
     for op, kind, _, pieces in in_time_order(shape):
         builder.add(kind, pieces, slot_of.get(op, NO_SLOT))
-    return TensorNetwork(builder.finish(), slots, differentiated)
+    is_amplitude = _is_probability(shape)
+    return TensorNetwork(builder.finish(not is_amplitude), slots, differentiated, is_amplitude)
+
+
+def _is_probability(shape: Array) -> bool:
+    """Whether the term is a plain projector on every wire of a pure state."""
+    term = shape[shape["kind"] == Kind.TERM]
+    is_plain = (term["pauli"] >= PROJECTOR) & (term["source"] == Source.NONE)
+    return is_plain.sum() == shape["wire"][-1] + 1 and not np.isin(shape["kind"], _CHANNELS).any()
 
 
 def _choose_slots(shape: Array) -> tuple[Array, int, dict[int, int]]:
@@ -113,7 +123,7 @@ class _Builder:
             self._prepare(pieces, slot)
         elif kind == Kind.TERM:
             self._measure(pieces, slot)
-        elif kind in (Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP):
+        elif kind in _CHANNELS:
             self._add_channel(kind, *pieces[0], slot)
         elif kind == Kind.CONTROL:
             indices, flips = self._diagonalize(pieces)
@@ -127,11 +137,12 @@ class _Builder:
         else:
             self._rotate(pieces, NO_SLOT, kind - Kind.QUARTER_TURN + 1)
 
-    def finish(self) -> list[Leaf]:
+    def finish(self, with_bra: bool) -> list[Leaf]:
         """All the leaves. One that has a known index gets a copy of it, held at that value."""
         bras = [
             leaf._replace(indices=tuple(index + 1 for index in leaf.indices), form=Form.BRA)
             for leaf in self._mirrored
+            if with_bra
         ]
         shared = {index + 1: index for index in self._index}
         finished = []

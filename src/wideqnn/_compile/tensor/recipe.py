@@ -42,13 +42,14 @@ class Slopes(NamedTuple):
 class TensorRecipe:
     slots: Array
     differentiated: int
+    is_amplitude: bool
     sliced: int  # how many indices are summed over outside the tree
     leaves: LeafRows
     forward: list[RowProducts]
     arena: Arena
     backward: list[RowProducts]
     slopes: Slopes
-    store_rows: int
+    store_rows: tuple[int, int]  # without derivatives, and with them
     operations: int
     most_runs: int  # that fit in the budget together. A run is one slice of a tile at one point
     sign = 1
@@ -58,9 +59,8 @@ class TensorRecipe:
     def order(self) -> str:
         return f"tree in {1 << self.sliced:,} slices" if self.sliced else "tree"
 
-    @property
-    def run_bytes(self) -> int:
-        return BYTES_PER_ENTRY * (self.store_rows + self.arena.size)
+    def run_bytes(self, derivatives: bool) -> int:
+        return BYTES_PER_ENTRY * (self.store_rows[derivatives] + self.arena.size)
 
     @property
     def nbytes(self) -> int:
@@ -111,6 +111,7 @@ def make_recipe(
         ]
         forward += store.contract(wanted, stored)
 
+    forward_rows = store.rows
     arena, handed_over = lay_out_arena(tree, large, stored, varying)
     adjoints: dict[int, Stored] = {}
     for number, group in enumerate(handed_over):
@@ -130,13 +131,14 @@ def make_recipe(
     return TensorRecipe(
         slots=network.slots,
         differentiated=network.differentiated,
+        is_amplitude=network.is_amplitude,
         sliced=sliced,
         leaves=_leaf_rows(list(leaves.values()), len(network.slots), sliced),
         forward=forward,
         arena=arena,
         backward=backward,
         slopes=_slopes([(leaves[tensor], adjoints[tensor]) for tensor in turned]),
-        store_rows=store.rows,
+        store_rows=(forward_rows, store.rows),
         operations=_OPERATIONS_PER_PRODUCT * products << sliced,
         most_runs=max(int(memory / BYTES_PER_ENTRY / (store.rows + arena.size)), 1),
     )

@@ -17,7 +17,7 @@ from wideqnn._compile.tensor.elimination import least_degree_order
 from wideqnn._compile.tensor.tree import Indices, Tree
 
 BYTES_PER_ENTRY = 16
-WIDEST = 60  # indices in a first tree's tensor. Annealing seldom takes away more than a third
+_WIDEST = 60  # indices in a first tree's tensor. Annealing seldom takes away more than a third
 _FIRST_SWEEPS = 600
 _GROWTH = 5  # of the sweeps, from each round to the next
 _MOST_MOVES = 1.2e7  # in one round, which then takes about a third of a second
@@ -25,8 +25,10 @@ _WORDS_PER_MOVE = 24  # of a set of indices, which take as long as the rest of a
 _SECONDS_PER_MOVE = 2.5e-8
 _POINTS_TO_REPAY = 200  # a round must take less time than evaluating the tree at so many points
 _SECONDS_FOR_RIVAL = 2.0  # of those evaluations, from which a second start repays its time
-# The most that later rounds have been seen to gain on a round's tree is a power of its cost.
-_LIKELY_GAIN = 0.25
+# Later rounds have been seen to take up to this share off the logarithm of a tree's cost, counted
+# from the cost of a tree that the first round already gets right.
+_LIKELY_GAIN = 0.42
+_EASY_COST = 4e6
 _CHEAP_SLICING = 1.5  # the factor that slicing may cost where the memory does not demand it
 _MOST_SLICED = 40
 _MOST_NEIGHBOURS = 64  # on one index, beyond which cotengra does not look for pairs there
@@ -64,7 +66,7 @@ class Search:
 
     def first(self) -> Choice | None:
         """A quick tree, briefly annealed. None if the network is far beyond any budget."""
-        order = least_degree_order(self._tensors, len(self._sizes), WIDEST)
+        order = least_degree_order(self._tensors, len(self._sizes), _WIDEST)
         if order is None:
             return None
         tree = Tree(self._tensors)
@@ -142,4 +144,4 @@ class Search:
 
 def may_reach(cost: float, limit: float) -> bool:
     """Whether more annealing could bring a tree of this cost under the limit."""
-    return cost ** (1 - _LIKELY_GAIN) <= limit
+    return min(cost, _EASY_COST * (cost / _EASY_COST) ** (1 - _LIKELY_GAIN)) <= limit
