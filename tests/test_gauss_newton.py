@@ -111,6 +111,7 @@ def test_many_rows_stay_within_the_budget():
     inputs = np.random.default_rng(1).uniform(-1, 1, (100_000, 3))
     net = wide(32, budget=wq.Budget(memory=30e6))  # The whole Jacobian would take 51 MB.
     net.jacobian(net.init(0), X)
+    net.vjp(net.init(0), inputs, inputs[:, 0])  # The engine keeps its scratch from here on.
     tracemalloc.start()
     run = wq.train(net, inputs, inputs[:, 0], net.init(0), wq.GaussNewton(5e-5))
     peak = tracemalloc.get_traced_memory()[1]
@@ -152,6 +153,21 @@ def test_nothing_to_learn():
         assert (run.status, run.times[-1]) == ("finished", 1e6)
         assert_close(run.theta, theta)
     assert wq.train(net, X, Y, theta, wq.GaussNewton(0)).times.tolist() == [0]
+
+
+def test_a_run_that_is_stuck_at_a_kink_says_so():
+    circuit = wq.Circuit(2, weights=2)
+    circuit.ry(1 + np.abs(circuit.weights[0]), 0)
+    circuit.ry(1 + circuit.weights[1] / 10, 1)
+    with pytest.warns(wq.UnfinishedWarning, match="not smooth"):
+        run = wq.train(wq.Network(circuit), None, [3.0], [0.1, 0.0], wq.GaussNewton(1000))
+    assert run.times[-1] < 1
+
+
+def test_a_target_out_of_reach_is_approached_as_far_as_it_can_be():
+    net = wq.Network(wq.circuits.brickwork(2, 1, 0))
+    run = wq.train(net, None, [5.0], net.init(0), wq.GaussNewton(1e9))
+    assert (run.status, run.loss[-1]) == ("finished", pytest.approx(4.5))
 
 
 def test_a_run_that_stops_short_says_so_and_resumes(tmp_path):

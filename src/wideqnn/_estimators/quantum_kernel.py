@@ -22,6 +22,7 @@ from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.preparation import CircuitLike
+from wideqnn._errors import InputError
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
 from wideqnn._estimators.docstrings import documented
 from wideqnn._estimators.weights import ClassWeight
@@ -97,6 +98,8 @@ class _QuantumKernel(Estimator):
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
         problem = fitting.problem
+        if not isinstance(problem.network, Network):
+            raise InputError("A quantum kernel needs a circuit or a network, and not a Head.")
         self.model_ = problem.network
         function = read_circuit(self.model_)
         if self.theta is None and function.num_weights:

@@ -12,7 +12,7 @@ its mean is exact. It is made in three steps:
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Bools, Floats, Ints
 from wideqnn._circuit.observables import Term
 
 _NARROW = 4.0  # a variance, in squared steps, below which the rounding's share is worked out
@@ -78,14 +78,14 @@ class _Total:
 
     def _are_kept(
         self, points: Ints, variance: Floats, squared_step: float, rng: np.random.Generator
-    ) -> Floats:
+    ) -> Bools:
         """A narrow distribution is mixed with the mere rounding of its mean, to meet the variance."""
         from scipy.special import ndtri
 
         samples = self._shifts(points, variance, ndtri(_NODES))
         mere = squared_step * self._rounding_variance(points, np.zeros((len(points), 1)))
         whole = variance + squared_step * self._rounding_variance(points, samples)
-        return 1.0 * (rng.random(len(points)) * (whole - mere) < variance - mere)
+        return rng.random(len(points)) * (whole - mere) < variance - mere
 
     def _shifts(self, points: slice | Ints, variance: Floats, scores: Floats) -> Floats:
         """For each point and score, the share of the way to the top (+) or the bottom (−)."""

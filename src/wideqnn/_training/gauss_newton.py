@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _MOST_GROWTH = 6.0  # from one step to the next
 _MOST_SHRINKING = 0.05
 _STRETCH = 1.5  # A step may be this much longer than planned, to save another.
 _NEGLIGIBLE = 1e-10  # a fall of the loss, relative to the loss
+_STUCK = 1e7  # a fall that surely matters, in units of a negligible one
 
 
 @dataclass(frozen=True)
@@ -124,9 +125,9 @@ class GaussNewton(Optimizer):
 def gauss_newton_step_seconds(function: Function, rows: int, loss: str = "squared") -> float:
     """The rough time of one step of one model on one core, from counts alone."""
     copies = _separate_copies(function, read_loss(loss, function.shapes))
-    return plan_steps(copies.network if copies else function, rows).seconds * (
-        copies.num_outputs if copies else 1
-    )
+    if copies is None:
+        return plan_steps(function, rows).seconds
+    return copies.num_outputs * plan_steps(copies.network, rows).seconds
 
 
 def _separate_copies(function: Function, loss: Loss) -> CopiesFunction | None:
@@ -146,6 +147,17 @@ def _problem_of(objective: Objective, members: int) -> Problem:
 
 def _norms(vectors: Floats) -> Floats:
     return np.sqrt(on_host((vectors**2).sum(axis=1)))
+
+
+class _Trial(NamedTuple):
+    """Where a step of some members would lead."""
+
+    theta: Floats
+    values: Floats
+    loss: Floats
+    lengths: Floats
+    expected_fall: Floats  # of the loss
+    error: Floats  # in units of the tolerance
 
 
 class _Members:
@@ -180,10 +192,6 @@ class _Members:
         self._lengths = memory.get("lengths", np.zeros(count)).copy()  # zero until the first step
         self._steps = memory.get("steps", np.zeros(count, int)).copy()
         self._is_settled = memory.get("settled", np.full(count, not function.num_weights)).copy()
-
-    @property
-    def have_settled(self) -> bool:
-        return bool(self._is_settled.all())
 
     def state(self, step: int, time: float) -> State:
         self._memory.update(
@@ -235,7 +243,7 @@ class _Members:
         force = flow.force(self._values[group])
         stiffness = np.maximum(flow.stiffness(force), 1e-200)
         if not self._lengths.any():
-            self._lengths[:] = _FIRST_LENGTH / stiffness.max()
+            self._lengths[:] = self._memory["first length"] = _FIRST_LENGTH / stiffness.max()
         while not self._attempt(group, problem, flow, force, end, _LONGEST / stiffness).any():
             pass
 
@@ -252,27 +260,21 @@ class _Members:
         planned = np.minimum(self._lengths[group], longest)
         left = end - self._times[group]
         lengths = np.where(left <= _STRETCH * planned, left, np.minimum(planned, left / 2))
-        response, lengths = flow.respond(force, lengths)
-        expected_force, expected_fall = flow.predicted(force, response)
-        move = flow.move_of(response)
-        theta = self._theta[group] + move
-
-        # What the model missed at the end of the step has grown during it, and is partly undone.
-        missed = flow.force(problem.values(theta)) - expected_force
-        correction = flow.move_of(flow.respond_to_growing(missed))
-        theta += correction
-        values, gradient = problem.values_and_gradient(theta)
-        drift = flow.drift(values, gradient, lengths)
-        loss = on_host(problem.loss_of(values))
-
-        fall = self.loss[group] - loss
-        with np.errstate(over="ignore"):
-            bend = np.maximum(_norms(correction), _norms(drift)) / (_norms(move) + 1e-300)
-            shortfall = np.abs(fall - expected_fall) / np.maximum(expected_fall, 1e-300)
-            error = np.nan_to_num(np.maximum(bend, shortfall), nan=np.inf) / self._options.tolerance
-        is_good = (error <= 2) & (fall >= 0)
+        trial = self._try(group, problem, flow, force, lengths)
+        theta, values, loss, lengths, expected_fall, error = trial
+        is_good = (error <= 2) & (loss <= self.loss[group])
         floor = _NEGLIGIBLE * (self.loss[group] + _NEGLIGIBLE * self._first_loss[group])
         has_settled = ~(expected_fall > floor) & (~is_good | (lengths >= longest))
+        # At a minimum the slope vanishes. If it is only the step that did, the run is stuck.
+        horizon = np.minimum(
+            np.max(self._options.time) - self._times[group], self._memory["first length"]
+        )
+        fall_if_smooth = expected_fall / lengths * horizon
+        if (has_settled & ~is_good & (fall_if_smooth > _STUCK * floor)).any():
+            raise Unfinished(
+                "No step, however short, lowers the loss as its gradient predicts. The model is not "
+                "smooth enough in its weights here for GaussNewton. Use wq.Adam."
+            )
 
         good = np.flatnonzero(is_good)
         self._theta[group[good]] = theta[good]
@@ -287,3 +289,26 @@ class _Members:
         at_least = np.where(error <= 1, planned * (lengths == left), 0)
         self._lengths[group] = np.maximum(lengths * growth, at_least)
         return is_good | has_settled
+
+    def _try(
+        self, group: Ints, problem: Problem, flow: LinearFlow, force: Floats, lengths: Floats
+    ) -> _Trial:
+        response, lengths = flow.respond(force, lengths)
+        expected_force, expected_fall = flow.predicted(force, response)
+        move = flow.move_of(response)
+        theta = self._theta[group] + move
+
+        # What the model missed at the end of the step has grown during it, and is partly undone.
+        missed = flow.force(problem.values(theta)) - expected_force
+        correction = flow.move_of(flow.respond_to_growing(missed))
+        theta += correction
+        values, gradient = problem.values_and_gradient(theta)
+        drift = flow.drift(values, gradient, lengths)
+        loss = on_host(problem.loss_of(values))
+
+        surprise = np.abs(self.loss[group] - loss - expected_fall)
+        with np.errstate(over="ignore"):
+            bend = np.maximum(_norms(correction), _norms(drift)) / (_norms(move) + 1e-300)
+            error = np.maximum(bend, surprise / np.maximum(expected_fall, 1e-300))
+            error = np.nan_to_num(error, nan=np.inf) / self._options.tolerance
+        return _Trial(theta, values, loss, lengths, expected_fall, error)
