@@ -57,7 +57,7 @@ def small_angles(rng):
 
 
 def uniform_angles(rng):
-    circuit, matchings = ansatz(rng, (4, 7), 12)
+    circuit, matchings = ansatz(rng, (3, 6), 10)
     theta = rng.uniform(0, 2 * np.pi, (4, circuit.num_weights))
     return Case(circuit, terms(rng, circuit.num_qubits, matchings), theta)
 

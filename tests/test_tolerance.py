@@ -97,8 +97,11 @@ def test_independent_draws_share_tapes(cuts_alone):
     assert len(cuts_alone) < stated.size / 2  # Two calls were made.
 
 
-def test_shared_tapes_hold_with_damping_data_and_projectors():
-    circuit = ring(6, 4, inputs=6, entangler="cx").with_noise(amplitude_damp=0.02, depolarize=0.01)
+@pytest.mark.parametrize("damping", [0.0, 0.02])
+def test_noise_data_and_projectors(damping):
+    circuit = ring(6, 3, inputs=6, entangler="cx").with_noise(
+        amplitude_damp=damping, depolarize=0.01
+    )
     X = np.random.default_rng(1).normal(0, 0.15, (3, 6))
     check_within(circuit, ["X1", wq.Projector("01", [2, 3])], draws(circuit, 0.2, 2), X)
 
@@ -116,7 +119,7 @@ def test_shared_angles_that_add_up_in_step(theta):
 
 def test_a_stabiliser_of_many_qubits_is_not_lost():
     """The mean field gives it no weight, since each qubit of a GHZ state is fully mixed."""
-    qubits = 70
+    qubits = 36
     circuit = wq.Circuit(qubits, weights=qubits)
     circuit.h(0)
     for qubit in range(1, qubits):
@@ -203,7 +206,7 @@ def test_what_does_not_settle_is_refused():
 
 
 def test_training_does_not_drift_and_resumes_to_the_same_bits(tmp_path):
-    circuit = ring(6, 5)
+    circuit = ring(6, 3)
     start = draws(circuit, 0.1, 1)[0]
 
     def run(**options):

@@ -24,16 +24,17 @@ from wideqnn._compile.truncated.recipe import Truncated
 from wideqnn._errors import RAISE_MEMORY, RAISE_TOLERANCE, UnsettledError
 
 _SECONDS_PER_CUT = 3e-3  # at least, for one case
+_DOUBLES_PER_SLOT = 4  # of each case
 _MOST_TAPE_BYTES = 1 << 30  # kept for one network
 Result = TypeVar("Result")
 
 
 class TruncatedExecutor:
-    scratch_bytes = 0
-
     def __init__(self, placements: Sequence[Placement], factors: Factors, backend: Backend) -> None:
         self._backend = backend
         self._placements = placements
+        slots = sum(placement.factors.size for placement in placements)
+        self.scratch_bytes = 8 * _DOUBLES_PER_SLOT * slots * backend.lanes
         tapes = ShapeCache(_MOST_TAPE_BYTES)
         self._terms = [_Terms(placement, factors, backend, tapes) for placement in placements]
 
@@ -154,18 +155,23 @@ class _Terms:
         """Try ever finer tapes on the members, and return those that none settles."""
         recipe = self._recipe
         chain = self._chains[tile]
+        margin = regions.margin_for(recipe.steps, self._sources, chain)
+        tolerance = self._tolerance / margin
 
         def cut(levels: int) -> regions.Tapes:
             rows = cases.rows_of(members[0])
             angles = regions.region_angles(recipe.steps, self._sources, chain, rows, region)
-            return regions.cut_tapes(
+            tapes = regions.cut_tapes(
                 recipe.steps,
                 angles,
                 recipe.differentiated,
-                self._tolerance,
+                tolerance,
                 levels,
                 recipe.allows_shared,
             )
+            if len(tapes) < 2:  # A refusal is likely, and should not wait for the other terms.
+                self.run_alone(cases, members[0])
+            return tapes
 
         def run(tape: regions.Tape) -> Floats:
             runner = self._remembered(tape.graph, partial(self._on_backend, tape.graph))
@@ -182,7 +188,8 @@ class _Terms:
                 break
             coarse, fine = tapes[-2:]
             results = (run(coarse), run(fine))
-            found, is_sound = regions.check((coarse, fine), results, chain, self._tolerance)
+            found, is_sound = regions.check((coarse, fine), results, chain, tolerance)
+            found = found._replace(error=margin * found.error)
             cases.store(members[is_sound], Estimate(*(field[..., is_sound] for field in found)))
             members = members[~is_sound]
             if not len(members) or fine.graph.operations > regions.LONGEST_REFINED:

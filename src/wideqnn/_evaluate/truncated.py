@@ -70,6 +70,7 @@ def plan_within(
             groups.append(_truncated_group(program, cones, alike, labels, tolerance, exact))
     if not groups:
         return Evaluator.plan(program, budget, strategy, backend)
+    groups.reverse()  # The largest go first, so that a refusal comes early.
     if whole:
         chosen = np.concatenate(whole)
         groups += planner.groups(tiles.take(chosen), labels[chosen])

@@ -22,7 +22,7 @@ from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.shared import SharedState
 from wideqnn._evaluate.states import MOST_STATE_QUBITS
-from wideqnn._evaluate.truncated import errors_of, plan_within
+from wideqnn._evaluate.truncated import TruncatedEvaluator, errors_of, plan_within
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.paths.moments import PathMoments
@@ -83,7 +83,9 @@ class Computation:
         if (
             len(np.unique(self.observables.outputs)) < 2
             or circuit.num_qubits > MOST_STATE_QUBITS
-            or self.strategy.engine in ("pauli", "truncated")
+            or self.strategy.engine == "pauli"
+            # Then `errors` describes the values of every kind of call.
+            or (self.tolerance and isinstance(self.evaluator, TruncatedEvaluator))
             or any(gate.is_channel for gate in circuit.definitions)
         ):
             return self.evaluator

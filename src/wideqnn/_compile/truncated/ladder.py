@@ -11,6 +11,7 @@ GRADIENT_ALLOWANCE = 10.0
 NEGLIGIBLE_SIZE = 1e-26  # Rounding leaves about this much where an amplitude should be zero.
 
 _FIRST_THRESHOLD = 1 / 30  # of the square of the error that is aimed at
+_LEAST_FIRST_THRESHOLD = 1e-7  # A hopeless cone shows itself while cuts are still cheap.
 _STEP = 8.0  # by which the threshold falls
 _LEAST_GROWTH = 1.3  # in nodes, below which a cut says nothing new, unless it drops far less
 _LEAST_ROOM = 1 << 15
@@ -25,8 +26,7 @@ def rungs(steps: Steps, angles: Angles, error: float, allows: Allowance) -> Iter
 
     They end with one that drops nothing, or when the error is out of the allowance's reach.
     """
-    threshold = _FIRST_THRESHOLD * error**2
-    threshold = max(threshold, 1e-7)  # A hopeless cone shows itself while cuts are still cheap.
+    threshold = max(_FIRST_THRESHOLD * error**2, _LEAST_FIRST_THRESHOLD)
     last = None
     nodes = 0
     drawn = 0
@@ -41,7 +41,7 @@ def rungs(steps: Steps, angles: Angles, error: float, allows: Allowance) -> Iter
         nodes = len(found.nodes)
         drawn += nodes
         size = found.dropped.size
-        threshold /= _STEP
+        threshold = min(threshold / _STEP, found.dropped.next_threshold / 2)
         if size < NEGLIGIBLE_SIZE:
             yield found
             return

@@ -28,11 +28,13 @@ _TALLY = np.dtype(
         for name in (
             *("threshold", "least_worth", "ghost_size", "unsampled"),
             *("size", "value_mass", "guessed_sum", "guessed_mass", "guessed_slope_mass"),
+            "next_threshold",
         )
     ]
 )
 _X_BITS = np.uint64(0x5555555555555555)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_LEAST_WORTH = 3.0  # times the threshold's root
 _NODES_PER_STRING = 4  # A cut has room for fewer strings at a time than for nodes.
 
 
@@ -55,6 +57,7 @@ class Dropped(NamedTuple):
     guessed_sum: float  # of the amplitude times the guessed expectation
     guessed_mass: float  # of the amplitude's square times the guessed mean square
     guessed_slope_mass: float
+    next_threshold: float  # Any threshold above this gives the same cut.
     ghosts: Array
     ghost_strings: Array  # (words, ghosts)
     ghost_size: float  # the least that a ghost stands for
@@ -95,7 +98,7 @@ def cut(steps: Steps, angles: Angles, threshold: float, ghosts: int, room: int) 
     tallies["threshold"] = tallies["ghost_size"] = threshold
     tallies["unsampled"] = threshold / 2
     # The mean field misses stabilisers, so no guess counts as less than this, unless it is zero.
-    tallies["least_worth"] = min(3 * threshold**0.5, 1.0)
+    tallies["least_worth"] = min(_LEAST_WORTH * threshold**0.5, 1.0)
     samples = np.empty(ghosts, GHOST)
     sampled_strings = np.empty((words, ghosts), np.uint64)
     if not _propagate(
@@ -107,7 +110,7 @@ def cut(steps: Steps, angles: Angles, threshold: float, ghosts: int, room: int) 
     is_diagonal = ~(strings[:, : len(states)] & _X_BITS).any(axis=0)
     ends = states[is_diagonal & (states["node"] >= 0)]
     dropped = Dropped(
-        *(float(tally[name]) for name in Dropped._fields[:5]),
+        *(float(tally[name]) for name in Dropped._fields[:6]),
         samples[: tally["ghosts"]],
         sampled_strings,
         float(tally["ghost_size"]),
@@ -358,6 +361,8 @@ def _branch(
                 values[state.node] = state.sign * amplitude if angles.is_point else np.sqrt(mass)
                 continue
             if square > 0 and size > 0:
+                kept_below = max(size * square, (_LEAST_WORTH * size) ** 2)
+                tally.next_threshold = max(tally.next_threshold, kept_below)
                 tally.size += size
                 tally.value_mass += mass
                 tally.guessed_sum += amplitude * (mean_here if is_here else mean_there)

@@ -43,12 +43,11 @@ def prune(cut: Cut, angles: Angles, affordable: Floats) -> Pruned:
 
 
 def to_graph(pruned: Pruned, differentiated: int) -> Graph:
-    """The sum of the ends, of which there must be some. A slot's `op` is its number in the cone."""
+    """The sum of the ends, for a cone without damping. A slot's `op` is its number in the cone."""
     nodes = pruned.nodes.copy()
-    pairs = np.maximum(nodes["a"], nodes["b"]) // 2  # Each step has a pair of rows of its own.
-    is_copy = pairs < FIRST_SLOT_ROW // 2  # what pruning leaves of I + sin·Z, after damping
-    used = np.unique(pairs[~is_copy])
-    row_of = np.arange(2 * pairs.max() + FIRST_SLOT_ROW)
+    pairs = nodes["a"] // 2  # Each step has a pair of rows of its own.
+    used = np.unique(pairs[1:])
+    row_of = np.arange(2 * pairs.max() + 2)
     row_of.reshape(-1, 2)[used] = FIRST_SLOT_ROW + np.arange(2 * len(used)).reshape(-1, 2)
     nodes["a"] = row_of[nodes["a"]]
     nodes["b"] = row_of[nodes["b"]]
@@ -57,7 +56,7 @@ def to_graph(pruned: Pruned, differentiated: int) -> Graph:
     slots["source"] = Source.WEIGHT
 
     parts = [nodes]
-    times = [np.cumsum((np.diff(pairs, prepend=0) != 0) | is_copy)]
+    times = [np.cumsum(np.diff(pairs, prepend=0) != 0)]
     count = len(nodes)
     ends = pruned.ends
     signs = pruned.signs

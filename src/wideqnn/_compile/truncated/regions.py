@@ -40,6 +40,7 @@ _MOST_HALVINGS = 16
 
 # The second tape's error over its region, in its value and its gradient, leaves a margin for points.
 _SHARES_OF_TOLERANCE = np.array([1 / 3, 1 / 3.5])
+_MARGIN_IF_DEPENDENT = 2.5  # Inputs, fixed angles and shared weights make paths add up in step.
 _FINER = 2.5  # by which each tape's error is below the one before, at least
 _FEWEST_NODES = 2000
 # Beyond this range of its expected size, a change between tapes shows that a point does not belong.
@@ -67,14 +68,10 @@ def find_regions(steps: Steps, sources: Ints, chain: Chain, cos: Floats, sin: Fl
     if (
         is_weight.sum() < max(_FEWEST_WEIGHTS, _LEAST_SHARE_OF_WEIGHTS * len(rotations))
         or np.bincount(chain.columns).max() > _MOST_SHARING
+        or (steps.kinds == Kind.DAMP).any()  # Its paths all have one sign.
     ):
         return np.full(cos.shape[1], NO_REGION)
-    # Each case is a contiguous row, so that its sums do not depend on how many cases there are.
-    squares = np.ascontiguousarray(sin[is_weight].T) ** 2
-    mean_square = squares.mean(axis=1)
-    belongs = mean_square <= _LARGEST_MEAN_SQUARE
-    belongs &= np.square(squares).mean(axis=1) <= _MOST_KURTOSIS * mean_square**2
-
+    weight_halvings, belongs = _size_of(sin[is_weight])
     slots = (steps.rows[rotations] - FIRST_SLOT_ROW) // 2
     gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
     for gate in np.unique(gates[is_weight[slots]]):
@@ -83,15 +80,30 @@ def find_regions(steps: Steps, sources: Ints, chain: Chain, cos: Floats, sin: Fl
         spread = np.sqrt(np.square(leanings).sum(axis=1))
         belongs &= np.abs(leanings.sum(axis=1)) <= _MOST_STANDARD_ERRORS * spread
 
-    regions = np.rint(_WEIGHT_STEPS * _halvings(mean_square)).astype(int) * (_MOST_HALVINGS + 1)
+    regions = np.rint(_WEIGHT_STEPS * weight_halvings).astype(int) * (_MOST_HALVINGS + 1)
     if is_data.any():
-        squares = np.ascontiguousarray(sin[is_data].T) ** 2
-        regions += np.rint(_halvings(squares.mean(axis=1))).astype(int)
+        data_halvings, is_even = _size_of(sin[is_data])
+        regions += np.rint(data_halvings).astype(int)
+        belongs &= is_even
     return np.where(belongs, regions, NO_REGION)
 
 
-def _halvings(mean_square: Floats) -> Floats:
-    return np.clip(-np.log2(2 * mean_square + 1e-300), 0, _MOST_HALVINGS)
+def _size_of(sines: Floats) -> tuple[Floats, Bools]:
+    """For each column, the halvings of its mean square, and whether that describes it well."""
+    # Each case becomes a contiguous row, so that its sums do not depend on how many cases there are.
+    squares = np.ascontiguousarray(sines.T) ** 2
+    mean_square = squares.mean(axis=1)
+    is_even = np.square(squares).mean(axis=1) <= _MOST_KURTOSIS * mean_square**2
+    halvings = np.clip(-np.log2(2 * mean_square + 1e-300), 0, _MOST_HALVINGS)
+    return halvings, is_even & (mean_square <= _LARGEST_MEAN_SQUARE)
+
+
+def margin_for(steps: Steps, sources: Ints, chain: Chain) -> float:
+    """By how much to distrust a region, whose errors are those of independent angles."""
+    rotations = (steps.rows[steps.kinds == Kind.ROTATION] - FIRST_SLOT_ROW) // 2
+    is_independent = (sources[rotations] == Source.WEIGHT).all()
+    is_unshared = len(np.unique(chain.columns)) == len(chain.columns)
+    return 1.0 if is_independent and is_unshared else _MARGIN_IF_DEPENDENT
 
 
 def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, region: int) -> Angles:

@@ -1,0 +1,81 @@
+"""One term's value and gradient at 16 points, beside monoprop at equal measured error, on one core.
+
+    MONOPROP_PYTHON=path/to/python python benchmarks/tolerance_speed.py [hex] [grid]
+
+That Python needs `pip install monoprop==0.9.2 numpy`. Without it, only this library is timed.
+Errors are measured against this library at a far smaller tolerance. Every timed call has new points.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from families import grid_ansatz, hex_ansatz, network
+
+import wideqnn as wq
+
+POINTS = 16
+CALLS = 8
+# The circuit, the measured qubit, the angles' standard deviation, and the target RMS error.
+WORKLOADS = {
+    "hex": (lambda: hex_ansatz(10, "ZZ"), 62, 0.25, 0.002),
+    "grid": (lambda: grid_ansatz(10, 12), 55, 0.3, 0.025),
+}
+TOLERANCES = (4.0, 3.0, 2.0, 1.0)  # times the target. The first that reaches it is timed.
+
+
+def ours(gates, observable, batches, truth, target):
+    """The tolerance, the measured error, the first call's time, and the later time for each point."""
+    for share in TOLERANCES:
+        began = time.process_time()
+        net = network(*gates, observable, tolerance=share * target)
+        values = net.value_and_jacobian(batches[0])[0][:, 0]
+        first = time.process_time() - began
+        error = np.sqrt(np.mean((values - truth) ** 2))
+        if error <= target:
+            break
+    began = time.process_time()
+    for theta in batches[1:]:
+        net.value_and_jacobian(theta)
+    return share * target, error, first, (time.process_time() - began) / (CALLS * POINTS)
+
+
+def theirs(*problem):
+    if not (python := os.environ.get("MONOPROP_PYTHON")):
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "problem")
+        file.write_bytes(pickle.dumps(problem))
+        subprocess.run([python, Path(__file__).with_name("tolerance_peer.py"), file], check=True)
+        return pickle.loads(file.read_bytes())
+
+
+def main(names):
+    wq.set_threads(1)
+    for name in names:
+        make, qubit, spread, target = WORKLOADS[name]
+        gates = make()
+        batches = np.random.default_rng(0).normal(0, spread, (1 + CALLS, POINTS, gates.weights))
+        truth = network(*gates, f"Z{qubit}", tolerance=target / 3)(batches[0])[:, 0]
+        tolerance, error, first, each = ours(gates, f"Z{qubit}", batches, truth, target)
+        print(
+            f"{name}: wideqnn at tolerance {tolerance:g}: error {error:.4f}, first call "
+            f"{first:.2f} s, then {1e3 * each:.3f} ms a point",
+            flush=True,
+        )
+        problem = (gates.qubits, gates.gates, qubit, spread, batches[0], truth, target)
+        for way, (error, first, seconds) in theirs(*problem).items():
+            print(
+                f"{name}: monoprop with {way}: error {error:.4f}, built in {first:.2f} s, then "
+                f"{1e3 * seconds:.1f} ms a point, {seconds / each:.0f} times as long",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or WORKLOADS)
