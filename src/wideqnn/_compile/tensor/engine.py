@@ -16,7 +16,7 @@ from wideqnn._compile.strategy import Strategy
 from wideqnn._compile.tensor.leaves import CHOICE
 from wideqnn._compile.tensor.network import Form, Leaf, build_network
 from wideqnn._compile.tensor.recipe import TensorRecipe, make_recipe
-from wideqnn._compile.tensor.search import BYTES_PER_ENTRY, Choice, Search, may_reach
+from wideqnn._compile.tensor.search import BYTES_PER_ENTRY, SlicedTree, TreeSearch, may_reach
 from wideqnn._compile.tensor.tree import Tree
 
 _MOST_PIECES = 40_000  # beyond which even a greedy tree takes too long to find
@@ -92,14 +92,14 @@ class _Problem:
         self._indices = sorted({index for indices in tensors for index in indices})
         number = {index: place for place, index in enumerate(self._indices)}
         entries = sum(1 << len(indices) for indices in tree.indices)
-        self.search = Search(
+        self.search = TreeSearch(
             [tuple(number[index] for index in indices) for indices in tensors],
             costs.tensor,
             fixed_cost=costs.tensor.small_product * entries,
             fixed_memory=_COPIES_NEAR_LEAVES * BYTES_PER_ENTRY * entries,
         )
 
-    def solve(self, first: Choice, memory: float, operations: float) -> _Found:
+    def solve(self, first: SlicedTree, memory: float, operations: float) -> _Found:
         """The best recipe that comes of this first tree, if there is one within the budget."""
         whole = self.search.improved(first, self._costs.seconds_per_operation, operations)
         choice = self.search.sliced(whole, memory, operations)
@@ -107,7 +107,7 @@ class _Problem:
             return _Found(None, whole.cost, whole.memory)
         return _Found(self._recipe(choice, memory), choice.cost, choice.memory)
 
-    def _recipe(self, choice: Choice, memory: float) -> TensorRecipe:
+    def _recipe(self, choice: SlicedTree, memory: float) -> TensorRecipe:
         tree = self._tree
         leaves = dict(enumerate(self._network.leaves))
         tensors = list(tree.unused)

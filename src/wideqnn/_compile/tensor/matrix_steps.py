@@ -84,11 +84,19 @@ def lay_out_arena(
         wanted = orders[result][::-1]
         moves[0, : len(made)] = [made.index(index) for index in wanted]
         moves[1, : len(made)] = [wanted.index(index) for index in made]
-        located = (places[left], places[right], places[result])
-        sizes = [1 << len(group) for group in (stack, rows, inner, columns)]
-        steps.append(
-            MatrixStep(*located, *sizes, made != wanted, left in varying, right in varying)
+        step = MatrixStep(
+            left=places[left],
+            right=places[right],
+            result=places[result],
+            stack=1 << len(stack),
+            rows=1 << len(rows),
+            inner=1 << len(inner),
+            columns=1 << len(columns),
+            is_transposed=made != wanted,
+            left_varies=left in varying,
+            right_varies=right in varying,
         )
+        steps.append(step)
     product = max((step.stack * step.rows * step.columns for step in steps), default=0)
     operand = max((step.stack * step.rows * step.inner for step in steps), default=0)
     spare = (size, size + product)

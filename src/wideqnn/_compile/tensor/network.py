@@ -50,7 +50,7 @@ class Leaf(NamedTuple):
     slot_step: int = 0  # from each entry to the next
 
 
-class TensorNetwork(NamedTuple):
+class LeafNetwork(NamedTuple):
     """Its value is the sum, over all values of the indices, of the product of the leaves."""
 
     leaves: list[Leaf]
@@ -59,14 +59,14 @@ class TensorNetwork(NamedTuple):
     is_amplitude: bool  # whether it is the ket alone, so that the term is its squared modulus
 
 
-def build_network(shape: Array) -> TensorNetwork:
+def build_network(shape: Array) -> LeafNetwork:
     """The network of a shape that has one term."""
     slots, differentiated, slot_of = _choose_slots(shape)
     builder = _Builder(int(shape["wire"][-1]) + 1)
     for op, kind, _, pieces in in_time_order(shape):
         builder.add(kind, pieces, slot_of.get(op, NO_SLOT))
     is_amplitude = _is_probability(shape)
-    return TensorNetwork(builder.finish(not is_amplitude), slots, differentiated, is_amplitude)
+    return LeafNetwork(builder.finish(not is_amplitude), slots, differentiated, is_amplitude)
 
 
 def _is_probability(shape: Array) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Ints
 from wideqnn._compile.tensor.matrix_steps import Arena, lay_out_arena
-from wideqnn._compile.tensor.network import NO_SLOT, Form, Leaf, TensorNetwork
+from wideqnn._compile.tensor.network import NO_SLOT, Form, Leaf, LeafNetwork
 from wideqnn._compile.tensor.search import BYTES_PER_ENTRY
 from wideqnn._compile.tensor.small_steps import RowProducts, Store, Stored, Wanted, rows_of
 from wideqnn._compile.tensor.tree import Tree
@@ -71,7 +71,7 @@ class TensorRecipe:
 
 
 def make_recipe(
-    network: TensorNetwork,
+    network: LeafNetwork,
     tree: Tree,
     leaves: Mapping[int, Leaf],
     sliced: int,

@@ -34,7 +34,7 @@ _MOST_SLICED = 40
 _MOST_NEIGHBOURS = 64  # on one index, beyond which cotengra does not look for pairs there
 
 
-class Choice(NamedTuple):
+class SlicedTree(NamedTuple):
     """The tree of one slice. The network's value is the sum over all values of `sliced`."""
 
     tree: PackedTree
@@ -47,7 +47,7 @@ class Choice(NamedTuple):
         return self.tree.children.nbytes + self.tree.legs.nbytes
 
 
-class Search:
+class TreeSearch:
     """For tensors whose indices are numbered from 0.
 
     Each slice also pays `fixed_cost` and `fixed_memory`, to make these tensors from the leaves.
@@ -64,7 +64,7 @@ class Search:
         self._moves_per_sweep = len(tensors) * (1 + len(self._sizes) / 64 / _WORDS_PER_MOVE)
         self._most_sweeps = int(_MOST_MOVES / self._moves_per_sweep)
 
-    def first(self) -> Choice | None:
+    def first(self) -> SlicedTree | None:
         """A quick tree, briefly annealed. None if the network is far beyond any budget."""
         order = least_degree_order(self._tensors, len(self._sizes), _WIDEST)
         if order is None:
@@ -73,7 +73,9 @@ class Search:
         tree.eliminate(order)
         return self._briefly_annealed(tree)
 
-    def improved(self, best: Choice, seconds_per_operation: float, most_cost: float) -> Choice:
+    def improved(
+        self, best: SlicedTree, seconds_per_operation: float, most_cost: float
+    ) -> SlicedTree:
         """Anneal for longer and longer, while that is worth its time and could meet `most_cost`."""
         sweeps = _FIRST_SWEEPS
         while sweeps < self._most_sweeps and may_reach(best.cost, most_cost):
@@ -89,7 +91,7 @@ class Search:
             best = min([best, *found], key=lambda choice: choice.cost)
         return best
 
-    def _greedy(self) -> Choice:
+    def _greedy(self) -> SlicedTree:
         """A start of another kind, as annealing seldom changes how a tree divides the network."""
         import cotengra  # It takes a while to import, and most circuits never come here.
 
@@ -100,11 +102,11 @@ class Search:
         tree.follow(range(len(self._tensors)), greedy.ssa_path(self._tensors, (), self._sizes))
         return self._briefly_annealed(tree)
 
-    def _briefly_annealed(self, tree: Tree) -> Choice:
+    def _briefly_annealed(self, tree: Tree) -> SlicedTree:
         packed = PackedTree.of(tree, len(self._sizes))
         return self._priced(packed.annealed(self._costs, min(_FIRST_SWEEPS, self._most_sweeps)), ())
 
-    def sliced(self, whole: Choice, most_memory: float, most_cost: float) -> Choice:
+    def sliced(self, whole: SlicedTree, most_memory: float, most_cost: float) -> SlicedTree:
         """Slice until the tree fits, and further while that costs little. It may fail to fit."""
         best = whole
         while best.memory > min(most_memory, self._costs.ample_bytes) and best.cost <= most_cost:
@@ -118,7 +120,7 @@ class Search:
             best = finer
         return best
 
-    def _slice_further(self, choice: Choice, memory: float) -> Choice:
+    def _slice_further(self, choice: SlicedTree, memory: float) -> SlicedTree:
         """Take a step toward this memory, and let the tree adapt to the indices that are gone."""
         import cotengra
 
@@ -133,13 +135,13 @@ class Search:
         options = (self._priced(each, (*choice.sliced, *chosen)) for each in (plain, adapted))
         return min(options, key=lambda option: option.cost * option.memory)
 
-    def _priced(self, tree: PackedTree, sliced: tuple[int, ...]) -> Choice:
+    def _priced(self, tree: PackedTree, sliced: tuple[int, ...]) -> SlicedTree:
         sizes = 2.0 ** np.minimum(tree.ranks(), 900)
         # Every tensor is kept for the way back. Small ones have adjoints and copies beside them.
         copies = np.where(sizes <= 2**self._costs.small_bits, 3, 1)
         memory = BYTES_PER_ENTRY * float(np.sum(sizes * copies) + 2 * sizes.max())
         cost = 2.0 ** len(sliced) * (tree.cost(self._costs) + self._fixed_cost)
-        return Choice(tree, sliced, cost, memory + self._fixed_memory)
+        return SlicedTree(tree, sliced, cost, memory + self._fixed_memory)
 
 
 def may_reach(cost: float, limit: float) -> bool:
