@@ -34,7 +34,21 @@ def test_the_gaussian_study(local):
         "distance.png",
         "laziness.png",
         "bounds.png",
+        "depth.png",
     }
+
+
+def test_lattices_of_growing_depth_agree_with_a_wider_exact_one(local):
+    rows = local[1].results.query("family == 'deep lattice' and layers == 4").set_index("quantity")
+    wider = wq.Network(wq.circuits.lattice(12, 12, 4, 4), norm=12)
+    exact = wider.kernels([[0.0] * 4], method="exact").covariance.item()
+    variance, stderr = rows.loc["variance per qubit", ["value", "stderr"]]
+    assert abs(variance - exact) <= 4 * stderr + 1e-12
+    cones = wider.light_cones()
+    width = rows.loc["qubits for A6", "value"]
+    ratio = width * (cones.future * cones.past) ** 2 / (width * variance) ** 1.5
+    assert ratio == pytest.approx(1)
+    assert local[1].exponents.query("family == 'deep lattice'")["exponent"].item() < -0.5
 
 
 def test_the_mean_field_study(tmp_path):

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import whole_number
 from wideqnn._circuit.observables import Projector
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._models.network import Network
+from wideqnn._studies.depth import FAMILY, depth_exponents, depth_figure, depth_units
 from wideqnn._studies.figures import curves, panels
 from wideqnn._studies.runner import (
     Rows,
@@ -61,6 +63,9 @@ def study_gaussian(
 ) -> Study:
     """Train ensembles over a range of widths, and measure how far they are from their forecast.
 
+    For lattices of growing depth, which are too deep to train, it measures the kernels, the norm
+    N(m) and the light cones instead.
+
     Parameters
     ----------
     folder : path
@@ -85,8 +90,12 @@ def study_gaussian(
         for qubits, _ in _WIDE[: 3 if quick else None]:
             units.append(Unit(_initialisation, (family, qubits, 2000 if quick else 20_000, seed)))
     settings = {"study": "gaussian", "quick": quick, "seed": whole_number(seed, "seed")}
-    table = run_units(Path(folder), settings, units, client)
-    return write_study(Path(folder), Study(table, _exponents(table)), _figures(table))
+    table = run_units(Path(folder), settings, units + depth_units(quick, seed), client)
+    by_depth = table[table["family"] == FAMILY]
+    by_width = table[table["family"] != FAMILY]
+    exponents = pd.concat([_exponents(by_width), depth_exponents(by_depth)], ignore_index=True)
+    figures = [*_figures(by_width), ("depth", depth_figure(by_depth))]
+    return write_study(Path(folder), Study(table, exponents), figures)
 
 
 def _task(seed: int) -> tuple[Floats, Floats, Floats]:
