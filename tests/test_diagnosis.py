@@ -204,3 +204,26 @@ def test_the_remedies_for_blind_circuits_work(broken, mended, remedy):
     )
     assert remedy in before[0].remedy
     assert after == []
+
+
+def test_qaoa_needs_no_data():
+    circuit = wq.Circuit(6, weights=5)
+    each = np.arange(6)
+    circuit.h(each)
+    for gamma, beta in circuit.weights[:4].reshape(2, 2):
+        circuit.rzz(gamma, each, (each + 1) % 6)
+        circuit.rx(beta, each)
+    circuit.rz(circuit.weights[4], each)
+    diagnosis = wq.diagnose(wq.Network(circuit, {f"Z{q} Z{(q + 1) % 6}": 1.0 for q in each}))
+    names = [check.name for check in diagnosis.checks]
+    assert names == ["vanishing gradients", "dead weights", "shots", "cost"]
+    assert [(finding.name, finding.value) for finding in diagnosis] == [("dead weights", 1)]
+
+
+def test_inputs_are_judged_without_targets():
+    net = built(lambda c, x, qubits, layer: c.rx(x[0], qubits))
+    assert wq.diagnose(net, X)["unread features"].value == 1
+    with pytest.raises(wq.InputError, match="needs y"):
+        wq.diagnose(net, X, learning_rate=0.1)
+    with pytest.raises(wq.InputError, match="without X"):
+        wq.diagnose(net, y=Y)

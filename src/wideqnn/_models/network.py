@@ -403,7 +403,7 @@ class Network(Model):
             `kernels`, with a `SampledWarning`.
         rtol : float
             A sampled mean comes from 2 / rtol² networks. One from Pauli paths has a standard error
-            of about rtol times the values' standard deviation, at most.
+            of about rtol times the values' standard deviation or, if that cannot be found, the mean.
         seed : int
             For sampling.
 

@@ -8,7 +8,6 @@ different rows fit together.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -27,7 +26,6 @@ _Result = TypeVar("_Result")
 _NO_WEIGHTS = np.empty((1, 0))
 _PILOT_ROWS = 12  # on which the effort is chosen, before all the entries are computed
 _PROBE_SPREADS = (0.0, 0.1, 0.3, 1.0, 3.0)  # of the angles at which a mean's effort is chosen
-_ROUGH_RTOL = 0.2
 _UNSEEN = 0.1  # of the largest standard error, which no entry's is below
 _ENTRIES_AT_ONCE = 1 << 20
 _KERNEL_ARRAYS = 10  # of the result's size, besides the parts
@@ -80,7 +78,8 @@ class PathMoments:
         return Average(scale * mean.mean, scale * _with_unseen(mean.error), "paths")
 
     def variance(self, X: Floats, scale: float) -> Average:
-        return self._variance(self._waves(X), scale)
+        waves = self._waves(X)
+        return self._refined(lambda effort: self._variance_at(waves, scale, effort))
 
     def gradient_variance(self, X: Floats, scale: float) -> Average:
         shape = (len(X), self._outputs, self._program.num_weights)
@@ -151,16 +150,15 @@ class PathMoments:
         waves[1::2] = np.cos(angles)
         waves[2::2] = np.sin(angles)
 
-        @cache
-        def spread() -> Floats:
-            """A mean's error matters beside the values' spread, of which a rough idea will do."""
-            rough = PathMoments(self._sampler, Sampling(_ROUGH_RTOL, self._sampling.seed))
-            return np.sqrt(rough._variance(waves, 1.0).value)
-
         def attempt(effort: int) -> _Attempt[int]:
             repeats = self._sampler.repeats(self._sampling.seed, effort, doubled=False)
-            error = self._mean_of(repeats, waves).error
-            return _Attempt(effort, error, spread() if error.any() else np.ones(1), repeats)
+            mean = self._mean_of(repeats, waves)
+            if not mean.error.any():
+                return _Attempt(effort, mean.error, np.ones(1), repeats)
+            # The error matters beside the values' spread or, if that is not known, beside the mean.
+            variance = self._variance_at(waves, 1.0, FIRST_EFFORT).result
+            spread = np.sqrt(np.maximum(variance.value - 3 * variance.error, 0))
+            return _Attempt(effort, mean.error, spread if spread.any() else abs(mean.mean), repeats)
 
         self._sampler.mean_efforts[key] = self._adapted(attempt, FIRST_EFFORT)
         return self._sampler.mean_efforts[key]
@@ -176,9 +174,6 @@ class PathMoments:
             return mean
 
         return _Scatter(map(mean_of, repeats.graphs))
-
-    def _variance(self, waves: Floats, scale: float) -> Average:
-        return self._refined(lambda effort: self._variance_at(waves, scale, effort))
 
     def _variance_at(self, waves: Floats, scale: float, effort: int) -> _Attempt[Average]:
         repeats = self._sampler.repeats(self._sampling.seed, effort)

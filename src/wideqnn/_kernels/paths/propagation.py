@@ -55,6 +55,7 @@ class Paths(NamedTuple):
     ends: Array  # of PAIR: those whose strings have a value in the start state
     is_thinned: bool
     is_broken: bool  # whether some block was thinned pair by pair
+    drawn_edges: int  # before pruning, as a measure of the work
 
 
 class _Progress(NamedTuple):
@@ -111,8 +112,11 @@ class Propagation:
         cone = (self._steps, self._guides, self._promise, self._label_keys)
         edges = np.empty(2 * capacity, EDGE)
         progress = _Progress(0, len(self._start.left), 1, 0, limit, False, False)
+        drawn = 0
         while True:
+            drawn -= progress.edges
             progress = _advance(*cone, population, scratch, edges, rng, limit, progress)
+            drawn += progress.edges
             # Most edges lead to pairs that were dropped since, so pruning makes room.
             pairs = population.pairs[: progress.pairs]
             is_done = progress.step == len(self._steps.kinds)
@@ -120,7 +124,8 @@ class Propagation:
                 pairs = pairs[~(population.labels[: progress.pairs] & _X_BITS).any(axis=1)]
             nodes, count = _prune(edges, progress.edges, pairs, progress.nodes)
             if is_done:
-                return Paths(edges[:count].copy(), pairs, progress.is_thinned, progress.is_broken)
+                kept = edges[:count].copy()
+                return Paths(kept, pairs, progress.is_thinned, progress.is_broken, drawn)
             progress = progress._replace(nodes=nodes, edges=count)
             if 2 * count > len(edges) - capacity:
                 self._check_memory(3 * edges.nbytes)

@@ -20,7 +20,8 @@ REPEATS = 32
 FIRST_EFFORT = 512  # An effort is the number of pairs that all units together follow at a time.
 _REMEMBERED = 6
 _MOST_GROWTH = 8  # of the effort, between two attempts
-_OPERATIONS_PER_VISIT = 15  # of one step to one pair, on average
+_OPERATIONS_PER_VISIT = 10  # of one step to one pair
+_OPERATIONS_PER_EDGE = 300
 _SECONDS_PER_OPERATION = 2e-10
 # Errors often fall faster than as 1 / √effort, so a refusal waits until that rule is this far over.
 _PATIENCE = 10
@@ -115,6 +116,8 @@ class PathSampler:
         portions = _shares(units) * effort * max(fewest.max() / FIRST_EFFORT, 1)
         if every_unit:
             portions = np.maximum(portions, fewest * effort / FIRST_EFFORT)
+        elif fewest.sum() <= portions.sum():  # There is room for all.
+            portions = np.maximum(portions, fewest)
         limits = np.maximum(portions, fewest).astype(int)
         chances = np.minimum(portions / fewest, 1)
         visits = np.array([unit.cones.shape[1] for unit in units]) * limits
@@ -131,6 +134,7 @@ class PathSampler:
                 for repeat, sample in zip(chosen, samples, strict=True):
                     repeats.choices[repeat].append(Choice(units[index], sample.links))
                     repeats.weights[repeat].append(len(units[index].cones) / chances[index])
+                    repeats.operations += _OPERATIONS_PER_EDGE * sample.drawn_edges
                     repeats.is_random |= sample.is_thinned
                     repeats.is_broken |= sample.is_broken
                 report((index + 1) / len(units))

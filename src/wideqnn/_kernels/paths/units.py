@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     links: Array
     is_thinned: bool
     is_broken: bool
+    drawn_edges: int
 
 
 class Unit:
@@ -95,7 +96,7 @@ class Unit:
         right = self._outputs[paths.ends["right_owner"]]
         sums = 2 * (left * self._program.num_outputs + right) + paths.ends["varies"]
         links = make_links(paths, steps, self._coefficients, sums)
-        return Sample(links, paths.is_thinned, paths.is_broken)
+        return Sample(links, paths.is_thinned, paths.is_broken, paths.drawn_edges)
 
     @cached_property
     def _prepared(self) -> tuple[Steps, Propagation]:
