@@ -26,7 +26,7 @@ WORKLOADS = {
     "hex": (lambda: hex_ansatz(10, "ZZ"), 62, 0.25, 0.002),
     "grid": (lambda: grid_ansatz(10, 12), 55, 0.3, 0.025),
 }
-TOLERANCES = (4.0, 3.0, 2.0, 1.0)  # times the target. The first that reaches it is timed.
+TOLERANCES = (6.0, 5.0, 4.0, 3.0, 2.0, 1.0)  # times the target. The first that reaches it is timed.
 
 
 def ours(gates, observable, batches, truth, target):

@@ -5,13 +5,12 @@ own executor. A case that has no region, or fails the check there, is cut for it
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, on_host
+from wideqnn._arrays import Floats, Ints, on_host, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.protocol import Backend, Batch, Placement, Table
 from wideqnn._compile.cache import ShapeCache
@@ -26,7 +25,7 @@ from wideqnn._errors import RAISE_MEMORY, RAISE_TOLERANCE, UnsettledError
 _SECONDS_PER_CUT = 3e-3  # at least, for one case
 _DOUBLES_PER_SLOT = 4  # of each case
 _MOST_TAPE_BYTES = 1 << 30  # kept for one network
-Result = TypeVar("Result")
+_ZERO = np.zeros(())
 
 
 class TruncatedExecutor:
@@ -51,11 +50,11 @@ class TruncatedExecutor:
         for placement, found in zip(self._placements, self.estimates(batch, table), strict=True):
             write(placement.value_row, found.value)
             if derivatives:
-                by_tile = found.slopes.transpose(1, 0, 2)
+                by_tile = found.slopes.transpose(0, 2, 1)
                 write(placement.derivative_row, by_tile.reshape(-1, batch.points))
 
     def estimates(self, batch: Batch, table: Table) -> list[Estimate]:
-        """For each placement. The last two axes of each field are its tiles and the points."""
+        """For each placement. The first two axes of each field are its tiles and the points."""
         table = table._replace(pairs=on_host(table.pairs))
         cases = [terms.cases(batch, table) for terms in self._terms]
         alone = [
@@ -73,24 +72,27 @@ class TruncatedExecutor:
 
 
 class _Cases:
-    """The factors and results of a placement's cases, a column for each, tile by tile."""
+    """The factors and results of a placement's cases, a row for each, tile by tile.
+
+    Sums run along the rows, so that their rounding does not depend on how many cases there are.
+    """
 
     def __init__(self, cos: Floats, sin: Floats, points: int, differentiated: int) -> None:
         self.cos = cos
         self.sin = sin
         self.points = points
-        count = cos.shape[1]
-        shapes = [count, (differentiated, count), count, (2, count)]
+        count = len(cos)
+        shapes = [count, (count, differentiated), count, (count, 2)]
         self.results = Estimate(*map(np.zeros, shapes))
 
     def rows_of(self, case: int) -> Floats:
         """One case's coefficient rows, as `Graph` numbers them."""
-        pairs = np.stack([self.cos[:, case], self.sin[:, case]], axis=1)
+        pairs = np.stack([self.cos[case], self.sin[case]], axis=1)
         return np.concatenate([FIXED_ROWS, pairs.ravel()])
 
     def store(self, cases: Ints | int, found: Estimate) -> None:
         for field, numbers in zip(self.results, found, strict=True):
-            field[..., cases] = numbers
+            field[cases] = numbers
 
 
 class _Terms:
@@ -104,7 +106,7 @@ class _Terms:
         self._tiles = placement.factors
         self._sources = recipe.slots["source"]
         self._tapes = tapes
-        self._on_backend = partial(_GraphRunner, factors=factors, backend=backend)
+        self._on_backend = partial(_TapeRunner, factors=factors, backend=backend)
         # A term with projectors is the mean of several strings, and the cuts compute their sum.
         self._strings = len(recipe.steps.signs)
         self._tolerance = recipe.tolerance * self._strings
@@ -123,81 +125,71 @@ class _Terms:
             key = (tile_factors[is_fixed].tobytes(), *(part.tobytes() for part in chain))
             self._chains.append(self._chains[kinds[key][0]] if kinds[key] else chain)
             kinds[key].append(tile)
-        self._kinds = [np.array(tiles) for tiles in kinds.values()]
+        self._kinds = [
+            (np.array(tiles), regions.Regions(recipe.steps, self._sources, self._chains[tiles[0]]))
+            for tiles in kinds.values()
+        ]
 
     def cases(self, batch: Batch, table: Table) -> _Cases:
         points = np.arange(batch.points)
-        by_source = np.stack([points // batch.inputs, points, points % batch.inputs, 0 * points])
+        by_source = np.stack([points // batch.inputs, points, points % batch.inputs, 0 * points], 1)
         sources = self._sources
         firsts = table.base[sources] + self._tiles * table.extent[sources]
-        places = firsts.T[:, :, None] + by_source[sources][:, None]
-        places = places.reshape(len(sources), len(self._tiles) * batch.points)
-        cos = table.pairs[places]
-        sin = table.pairs[places + table.half]
+        places = firsts[:, None] + by_source.take(sources, axis=1)
+        places = places.reshape(len(self._tiles) * batch.points, len(sources))
+        cos = table.pairs.take(places)
+        sin = table.pairs[table.half :].take(places)
         return _Cases(cos, sin, batch.points, self._recipe.differentiated)
 
     def run_shared(self, cases: _Cases) -> list[int]:
         """Settle the cases that their regions' tapes can, and return the others."""
         left: list[int] = []
-        for tiles in self._kinds:
-            chain = self._chains[tiles[0]]
+        for tiles, finder in self._kinds:
             chosen = (tiles[:, None] * cases.points + np.arange(cases.points)).ravel()
-            factors = (cases.cos[:, chosen], cases.sin[:, chosen])
-            found = regions.find_regions(self._recipe.steps, self._sources, chain, *factors)
-            for region in np.unique(found).tolist():
+            found = finder.find(cases.cos[chosen], cases.sin[chosen])
+            for region in sorted(set(found.tolist())):
                 members = chosen[found == region]
                 if region != regions.NO_REGION:
-                    members = self._run_region(cases, members, int(tiles[0]), region)
+                    members = self._run_region(cases, members, int(tiles[0]), region, finder.margin)
                 left += members.tolist()
         return left
 
-    def _run_region(self, cases: _Cases, members: Ints, tile: int, region: int) -> Ints:
+    def _run_region(
+        self, cases: _Cases, members: Ints, tile: int, region: int, margin: float
+    ) -> Ints:
         """Try ever finer tapes on the members, and return those that none settles."""
         recipe = self._recipe
         chain = self._chains[tile]
-        margin = regions.margin_for(recipe.steps, self._sources, chain)
         tolerance = self._tolerance / margin
 
-        def cut(levels: int) -> regions.Tapes:
+        def cut(levels: int) -> "_TapeRunner":
+            steps = recipe.steps
             rows = cases.rows_of(members[0])
-            angles = regions.region_angles(recipe.steps, self._sources, chain, rows, region)
+            angles = regions.region_angles(steps, self._sources, chain, rows, region)
             tapes = regions.cut_tapes(
-                recipe.steps,
-                angles,
-                recipe.differentiated,
-                tolerance,
-                levels,
-                recipe.allows_shared,
+                steps, angles, recipe.differentiated, tolerance, levels, recipe.allows_shared
             )
             if len(tapes) < 2:  # A refusal is likely, and should not wait for the other terms.
                 self.run_alone(cases, members[0])
-            return tapes
-
-        def run(tape: regions.Tape) -> Floats:
-            runner = self._remembered(tape.graph, partial(self._on_backend, tape.graph))
-            return runner.run(cases.cos[:, members], cases.sin[:, members], recipe.differentiated)
+            is_whole = tapes and not tapes[-1].lost.any()
+            return self._on_backend(tapes[-1:] if is_whole else tapes[levels - 2 :])
 
         for levels in range(2, regions.LEVELS + 1):
-            tapes = self._remembered((tile, region, levels), partial(cut, levels))
-            if tapes and not tapes[-1].lost.any():
-                result = run(tapes[-1])
-                cases.results.value[members] = result[0]
-                cases.results.slopes[:, members] = result[1:]
-                return members[:0]
-            if len(tapes) < levels:
+            runner = self._tapes.get((recipe, tile, region, levels), partial(cut, levels))
+            tapes = runner.tapes
+            if not tapes or (len(tapes) == 1 and tapes[0].lost.any()):
                 break
-            coarse, fine = tapes[-2:]
-            results = (run(coarse), run(fine))
-            found, is_sound = regions.check((coarse, fine), results, chain, tolerance)
-            found = found._replace(error=margin * found.error)
-            cases.store(members[is_sound], Estimate(*(field[..., is_sound] for field in found)))
+            results = runner.run(cases.cos[members], cases.sin[members], recipe.differentiated)
+            if len(tapes) == 1:
+                cases.store(members, Estimate(results[0, :, 0], results[0, :, 1:], _ZERO, _ZERO))
+                return members[:0]
+            found, is_sound = regions.check(tapes, results, chain, tolerance)
+            # The results of those that are not sound are overwritten later.
+            cases.store(members, found._replace(error=margin * found.error))
             members = members[~is_sound]
-            if not len(members) or fine.graph.operations > regions.LONGEST_REFINED:
+            if not len(members) or tapes[1].graph.operations > regions.LONGEST_REFINED:
                 break
         return members
-
-    def _remembered(self, key: Hashable, make: Callable[[], Result]) -> Result:
-        return self._tapes.get((self._recipe, key), make)
 
     def run_alone(self, cases: _Cases, case: int) -> None:
         recipe = self._recipe
@@ -218,43 +210,56 @@ class _Terms:
 
     def finish(self, cases: _Cases) -> Estimate:
         """The results times the terms' coefficients."""
-        scale = (cases.cos[-1] if self._recipe.has_coefficient else 1.0) / self._strings
-        value, slopes, error, leanings = (field * scale for field in cases.results)
-        fields = (value, slopes, np.abs(error), leanings)
+        recipe = self._recipe
         shape = (len(self._tiles), cases.points)
-        return Estimate(*(field.reshape(*field.shape[:-1], *shape) for field in fields))
+        coefficients = cases.cos[:, -1].reshape(shape) if recipe.has_coefficient else np.ones(shape)
+        scale = coefficients / self._strings
+        value, slopes, error, leanings = cases.results
+        return Estimate(
+            scale * value.reshape(shape),
+            scale[..., None] * slopes.reshape(*shape, recipe.differentiated),
+            np.abs(scale) * error.reshape(shape),
+            scale[..., None] * leanings.reshape(*shape, 2),
+        )
 
 
-class _GraphRunner:
-    """Runs a region's graph on the back end, with each case as one member of an ensemble."""
+class _TapeRunner:
+    """Runs a region's tapes on the back end, with each case as one member of an ensemble."""
 
-    def __init__(self, graph: Graph, factors: Factors, backend: Backend) -> None:
-        self._graph = graph
+    def __init__(self, tapes: Sequence[regions.Tape], factors: Factors, backend: Backend) -> None:
+        self.tapes = tapes
         self._backend = backend
-        placement = Placement(graph, graph.operations, np.arange(len(graph.slots))[None], 0, 1)
-        self._executors = backend.executors[graph.engine]([placement], factors)
-        self.nbytes = graph.nbytes
+        graphs = [tape.graph for tape in tapes]
+        self._first_rows = starts_of([1 + graph.differentiated for graph in graphs]).tolist()
+        placements = [
+            Placement(graph, graph.operations, graph.slots["op"][None], row, row + 1)
+            for graph, row in zip(graphs, self._first_rows, strict=False)
+        ]
+        self._executors = backend.executors[Graph.engine](placements, factors) if graphs else []
+        self._columns = [np.append(0, 1 + g.slots["op"][: g.differentiated]) for g in graphs]
+        self.nbytes = 2 * sum(graph.nbytes for graph in graphs)
 
     def run(self, cos: Floats, sin: Floats, differentiated: int) -> Floats:
-        """A row of values, and then one of slopes for each of the cone's differentiated slots."""
+        """For each tape and case, the value and then a slope for each differentiated slot."""
         backend = self._backend
-        used = self._graph.slots["op"]
-        count = cos.shape[1]
-        half = len(used) * count + backend.lanes
+        count, slots = cos.shape
+        half = slots * count + backend.lanes
         pairs = np.zeros((2, half))
-        pairs[0, : -backend.lanes] = cos[used].ravel()
-        pairs[1, : -backend.lanes] = sin[used].ravel()
+        for numbers, factors in zip(pairs, (cos, sin), strict=True):
+            numbers[: slots * count].reshape(slots, count)[:] = factors.T
         extent = np.array([count, count, 1, 1])
-        table = Table(backend.place(pairs.ravel()), half, np.zeros_like(extent), extent)
+        table = Table(backend.place(pairs.ravel()), half, np.zeros(4, int), extent)
 
         # The back end's own buffer is in use by the batch that these cases belong to.
-        height = 1 + self._graph.differentiated
+        height = self._first_rows[-1]
         width = backend.lanes if backend.lanes > 1 else count
         blocks = -(-count // width)
         buffer = backend.xp.zeros(blocks * height * width)
         for executor in self._executors:
             executor.run(Batch(buffer, count, 1, width, height), table, True)
-        rows = on_host(buffer).reshape(blocks, height, width).transpose(1, 0, 2).reshape(height, -1)
-        result = np.zeros((1 + differentiated, count))
-        result[np.append(0, 1 + used[: height - 1])] = rows[:, :count]
-        return result
+        by_case = on_host(buffer).reshape(blocks, height, width).transpose(0, 2, 1)
+        by_case = by_case.reshape(-1, height)[:count]
+        results = np.zeros((len(self.tapes), count, 1 + differentiated))
+        for result, first, columns in zip(results, self._first_rows, self._columns, strict=False):
+            result[:, columns] = by_case[:, first : first + len(columns)]
+        return results

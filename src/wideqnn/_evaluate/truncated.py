@@ -177,9 +177,9 @@ class TruncatedEvaluator(Evaluator):
             batch.buffer[: batch.blocks * batch.height * batch.width] = 0.0
             found = self._truncated.estimates(batch, table)
             each = np.concatenate([estimate.error for estimate in found])
-            leanings = np.concatenate([estimate.leanings for estimate in found], axis=1)
+            leanings = np.concatenate([estimate.leanings for estimate in found])
             block = errors[span.members, span.rows]
-            block[...] = self._combined(each, leanings).T.reshape(block.shape)
+            block[...] = self._combined(each, np.moveaxis(leanings, 2, 0)).T.reshape(block.shape)
 
         place = self.backend.place
         try:

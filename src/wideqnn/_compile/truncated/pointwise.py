@@ -47,7 +47,7 @@ class Chain(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """One case or, with a last axis on each field, several."""
+    """One case or, with a first axis on each field, several."""
 
     value: Floats
     slopes: Floats  # by each differentiated slot

@@ -5,11 +5,12 @@ from the point alone, so a value depends neither on the other points of a call n
 A region has a few ever finer tapes, and two of them at a point tell how far the finer may be off there.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Bools, Floats, Ints
+from wideqnn._arrays import Array, Bools, Floats, Ints, group_by
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.graph import Graph
@@ -54,56 +55,52 @@ class Tape(NamedTuple):
     lost: Floats  # those of all other paths
 
 
-class Tapes(list[Tape]):
-    @property
-    def nbytes(self) -> int:
-        return sum(tape.graph.nbytes for tape in self)
+class Regions:
+    """Finds the regions of the tiles that have these steps and this chain."""
 
+    def __init__(self, steps: Steps, sources: Ints, chain: Chain) -> None:
+        rotations = np.flatnonzero(steps.kinds == Kind.ROTATION)
+        slots = (steps.rows[rotations] - FIRST_SLOT_ROW) // 2
+        is_weight = sources[slots] == Source.WEIGHT
+        gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
+        order, starts = group_by(gates[is_weight])
+        self._weights = slots[is_weight][order]
+        self._gate_starts = starts[:-1]
+        self._data = np.flatnonzero((sources == Source.MIXED) | (sources == Source.INPUT))
+        sharing = np.bincount(chain.columns).max(initial=0)
+        self._has_any = (
+            len(self._weights) >= max(_FEWEST_WEIGHTS, _LEAST_SHARE_OF_WEIGHTS * len(rotations))
+            and sharing <= _MOST_SHARING
+            and not (steps.kinds == Kind.DAMP).any()  # Its paths all have one sign.
+        )
+        # By how much to distrust a region, whose errors are those of independent angles.
+        self.margin = 1.0 if is_weight.all() and sharing == 1 else _MARGIN_IF_DEPENDENT
 
-def find_regions(steps: Steps, sources: Ints, chain: Chain, cos: Floats, sin: Floats) -> Ints:
-    """The region of each column of the slots' cosines and sines, or NO_REGION."""
-    is_weight = sources == Source.WEIGHT
-    is_data = (sources == Source.MIXED) | (sources == Source.INPUT)
-    rotations = np.flatnonzero(steps.kinds == Kind.ROTATION)
-    if (
-        is_weight.sum() < max(_FEWEST_WEIGHTS, _LEAST_SHARE_OF_WEIGHTS * len(rotations))
-        or np.bincount(chain.columns).max() > _MOST_SHARING
-        or (steps.kinds == Kind.DAMP).any()  # Its paths all have one sign.
-    ):
-        return np.full(cos.shape[1], NO_REGION)
-    weight_halvings, belongs = _size_of(sin[is_weight])
-    slots = (steps.rows[rotations] - FIRST_SLOT_ROW) // 2
-    gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
-    for gate in np.unique(gates[is_weight[slots]]):
-        alike = slots[is_weight[slots] & (gates == gate)]
-        leanings = np.ascontiguousarray((sin[alike] * cos[alike]).T)
-        spread = np.sqrt(np.square(leanings).sum(axis=1))
-        belongs &= np.abs(leanings.sum(axis=1)) <= _MOST_STANDARD_ERRORS * spread
-
-    regions = np.rint(_WEIGHT_STEPS * weight_halvings).astype(int) * (_MOST_HALVINGS + 1)
-    if is_data.any():
-        data_halvings, is_even = _size_of(sin[is_data])
-        regions += np.rint(data_halvings).astype(int)
-        belongs &= is_even
-    return np.where(belongs, regions, NO_REGION)
+    def find(self, cos: Floats, sin: Floats) -> Ints:
+        """The region of each case, or NO_REGION, from the slots' factors (cases, slots)."""
+        if not self._has_any:
+            return np.full(len(cos), NO_REGION)
+        sines = sin.take(self._weights, axis=1)
+        weight_halvings, belongs = _size_of(sines)
+        leanings = sines * cos.take(self._weights, axis=1)
+        sums = np.add.reduceat(leanings, self._gate_starts, axis=1)
+        variances = np.add.reduceat(leanings**2, self._gate_starts, axis=1)
+        belongs &= (sums**2 <= _MOST_STANDARD_ERRORS**2 * variances).all(axis=1)
+        regions = np.rint(_WEIGHT_STEPS * weight_halvings).astype(int) * (_MOST_HALVINGS + 1)
+        if len(self._data):
+            data_halvings, is_even = _size_of(sin.take(self._data, axis=1))
+            regions += np.rint(data_halvings).astype(int)
+            belongs &= is_even
+        return np.where(belongs, regions, NO_REGION)
 
 
 def _size_of(sines: Floats) -> tuple[Floats, Bools]:
-    """For each column, the halvings of its mean square, and whether that describes it well."""
-    # Each case becomes a contiguous row, so that its sums do not depend on how many cases there are.
-    squares = np.ascontiguousarray(sines.T) ** 2
-    mean_square = squares.mean(axis=1)
-    is_even = np.square(squares).mean(axis=1) <= _MOST_KURTOSIS * mean_square**2
-    halvings = np.clip(-np.log2(2 * mean_square + 1e-300), 0, _MOST_HALVINGS)
+    """For each row, the halvings of its mean square, and whether that describes it well."""
+    squares = sines**2
+    mean_square = squares.sum(axis=1) / sines.shape[1]
+    is_even = np.square(squares).sum(axis=1) <= _MOST_KURTOSIS * sines.shape[1] * mean_square**2
+    halvings = np.minimum(np.maximum(-np.log2(2 * mean_square + 1e-300), 0), _MOST_HALVINGS)
     return halvings, is_even & (mean_square <= _LARGEST_MEAN_SQUARE)
-
-
-def margin_for(steps: Steps, sources: Ints, chain: Chain) -> float:
-    """By how much to distrust a region, whose errors are those of independent angles."""
-    rotations = (steps.rows[steps.kinds == Kind.ROTATION] - FIRST_SLOT_ROW) // 2
-    is_independent = (sources[rotations] == Source.WEIGHT).all()
-    is_unshared = len(np.unique(chain.columns)) == len(chain.columns)
-    return 1.0 if is_independent and is_unshared else _MARGIN_IF_DEPENDENT
 
 
 def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, region: int) -> Angles:
@@ -126,9 +123,9 @@ def cut_tapes(
     tolerance: float,
     levels: int,
     allows: Allowance,
-) -> Tapes:
+) -> list[Tape]:
     """Up to so many tapes. The second should meet the tolerance at most points."""
-    tapes = Tapes()
+    tapes: list[Tape] = []
     # Of the value mass and the slope mass that may be lost.
     target = (_FINER * tolerance * _SHARES_OF_TOLERANCE) ** 2
     finest = tolerance / 2 / _FINER ** (levels - 2)
@@ -152,21 +149,20 @@ def cut_tapes(
 
 
 def check(
-    tapes: tuple[Tape, Tape], results: tuple[Array, Array], chain: Chain, tolerance: float
+    tapes: Sequence[Tape], results: Array, chain: Chain, tolerance: float
 ) -> tuple[Estimate, Bools]:
-    """The finer tape's results, and where they are within the tolerance.
+    """The results of the finer of two tapes, and where they are within the tolerance.
 
-    A result has the values in its first row, and then the slopes. The region's error is scaled by how
-    much the tapes differ at each point, beside how much they do over the region.
+    `results[tape, case]` is a value and then its slopes. The region's error is scaled by how much the
+    tapes differ at each point, beside how much they do over the region.
     """
     coarse, fine = tapes
-    result = results[1]
-    change = result - results[0]
+    change = results[1] - results[0]
     between = np.sqrt(np.maximum(fine.kept - coarse.kept, 1e-300))
     lost = np.sqrt(fine.lost)
-    by_slot = np.ascontiguousarray(change[1:].T) * chain.rates
-    slope_ratio = np.sqrt(np.square(by_slot).sum(axis=1)) / (GRADIENT_ALLOWANCE * between[1])
-    value_ratio = np.abs(change[0]) / between[0]
+    slope_change = np.sqrt(np.square(change[:, 1:] * chain.rates).sum(axis=1))
+    slope_ratio = slope_change / (GRADIENT_ALLOWANCE * between[1])
+    value_ratio = np.abs(change[:, 0]) / between[0]
     error = lost[0] * (2 * np.maximum(slope_ratio, 0.7) + 1.5 * value_ratio)
     is_sound = (
         (slope_ratio >= _LEAST_CHANGE)
@@ -174,4 +170,5 @@ def check(
         & (error <= STATED_PER_TOLERANCE * tolerance)
         & (2 * np.maximum(slope_ratio, 1) * lost[1] <= tolerance)
     )
-    return Estimate(result[0], result[1:], error, np.stack([0 * error, change[0]])), is_sound
+    leanings = change[:, :1] * [0.0, 1.0]
+    return Estimate(results[1, :, 0], results[1, :, 1:], error, leanings), is_sound
