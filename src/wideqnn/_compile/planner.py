@@ -22,7 +22,8 @@ from wideqnn._errors import ALLOW_TOLERANCE
 
 _WORTHWHILE = 0.92  # larger tiles leave less to share among threads and lanes, so they must gain
 _PATIENCE = 2  # sizes of tile tried beyond the best
-_SMALL_CONE = 200  # operations
+_SMALL_CONE = 200  # gates
+_LEAST_LIMIT_OF_WHOLE = 1e7  # operations
 
 
 class Group(NamedTuple):
@@ -92,7 +93,7 @@ class Planner:
         least = math.inf
         # Where one term's cone is much of the circuit, one tile is likely best, and caps the rest.
         is_global = len(terms) > 1 and 3 * self.walker.typical_size(best) > len(acting)
-        if is_global and (cost := self.estimate(whole, math.inf)) < least:
+        if is_global and (cost := self._estimate_whole(whole, best)) < least:
             best = whole
             least = cost * _WORTHWHILE
         misses = 0
@@ -110,6 +111,17 @@ class Planner:
             raise self._recipes.refusal(self.walker.cones(best.sample()).shapes, len(terms))
         self.budget.check_operations(least, "This circuit", ALLOW_TOLERANCE)
         return best, least
+
+    def _estimate_whole(self, whole: Tiles, singles: Tiles) -> float:
+        """Unless a dense state bounds the search, one term goes first, and shows if it is hopeless."""
+        shapes = self.walker.cones(whole.sample()).shapes
+        if all(math.isfinite(self._recipes.sure_cost(shape)) for shape in shapes):
+            return self.estimate(whole, math.inf)
+        one = self.estimate(singles.sample().take(np.zeros(1, int)), math.inf)
+        if math.isinf(one):
+            return math.inf
+        # That term may be far cheaper than the others, or even vanish.
+        return self.estimate(whole, max(4 * one * singles.size, _LEAST_LIMIT_OF_WHOLE))
 
     def estimate(self, tiles: Tiles, limit: float) -> float:
         """The cost of all the tiles, from a sample. Infinite if it is surely over the limit."""

@@ -45,10 +45,17 @@ class Recipes:
             self._found[shape] = found
         return self._found.get(shape)
 
+    def sure_cost(self, shape: int) -> float:
+        """A cost that some engine can reach, if one is known without compiling, and else infinity."""
+        return self._sure_cost(self._shapes[shape])
+
+    def _sure_cost(self, shape: Array) -> float:
+        return min(engine.sure_cost(shape) for engine in self._engines.values())
+
     def _search(self, shape: Array, limit: float) -> Priced | None:
         engines = list(self._engines.values())
         trees = self._engines.get("tensor")
-        sure_cost = min(engine.sure_cost(shape) for engine in engines)
+        sure_cost = self._sure_cost(shape)
         if isinstance(trees, TensorEngine) and trees.tries(shape, min(limit, sure_cost)):
             # A short tape is found sooner than a tree, and a long tape far later. So the Pauli
             # engine has a short try, and has a longer one only against the tree's cost.
