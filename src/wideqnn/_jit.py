@@ -62,7 +62,7 @@ def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         store = _Cache(function)
     except RuntimeError:  # there is no writable folder
         store = _NoCache()
-    dispatcher._cache = store
+    dispatcher._cache = store  # noqa: SLF001
     return dispatcher
 
 
