@@ -142,6 +142,19 @@ def test_a_point_unlike_a_draw_has_no_region(cuts_alone, monkeypatch):
     assert len(cuts_alone) == 4
 
 
+def test_inputs_share_tapes_only_if_they_are_not_uploaded_again(cuts_alone):
+    rng = np.random.default_rng(0)
+    for inputs, expected in ((3, {8}), (48, {0, 2})):
+        circuit = wq.Circuit(8, inputs=inputs, weights=48)
+        for gate in range(48):
+            circuit.ry(circuit.weights[gate], gate % 8)
+            circuit.rx(circuit.inputs[gate % inputs], gate % 8)
+            circuit.cz(gate % 8, (gate + 1) % 8)
+        cuts_alone.clear()
+        check_within(circuit, "X4", draws(circuit, 0.1, 1), rng.normal(0, 0.1, (4, inputs)), 0.05)
+        assert len(cuts_alone) in expected
+
+
 def test_a_value_depends_on_nothing_but_its_point():
     circuit = ring(8, 6, inputs=2)
     theta = np.vstack([draws(circuit, 0.2, 2), np.abs(draws(circuit, 0.1, 1))])

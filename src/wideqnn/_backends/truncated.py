@@ -111,23 +111,30 @@ class _Terms:
         self._strings = len(recipe.steps.signs)
         self._tolerance = recipe.tolerance * self._strings
 
-        # Tiles are of one kind if they have the same fixed factors and the same chain.
-        is_fixed = self._sources == Source.CONSTANT
+        # Tiles are of one kind if they have the same fixed factors, and share their angles alike.
+        is_varying = self._sources < Source.CONSTANT
+        is_fixed = ~is_varying
         is_fixed[len(is_fixed) - recipe.has_coefficient :] = False
-        is_mixed = self._sources[: recipe.differentiated] == Source.MIXED
-        kinds: dict[tuple[bytes, ...], list[int]] = defaultdict(list)
-        self._chains = []
+        rotations = regions.rotation_slots(recipe.steps)
+        kinds: dict[tuple[int, bytes, bytes, bytes], list[int]] = defaultdict(list)
+        self._chains: list[Chain] = []
         for tile, tile_factors in enumerate(self._tiles):
-            varying = tile_factors[: recipe.differentiated]
-            weights = 2 * factors.rows[varying].astype(np.int64) + is_mixed
-            _, first_met, columns = np.unique(weights, return_index=True, return_inverse=True)
-            chain = Chain(first_met[columns], factors.scales[varying])
-            key = (tile_factors[is_fixed].tobytes(), *(part.tobytes() for part in chain))
-            self._chains.append(self._chains[kinds[key][0]] if kinds[key] else chain)
+            # Multiples of one weight, input or expression have the same origin.
+            origins = tile_factors.astype(np.int64)
+            origins[is_varying] = factors.rows[tile_factors[is_varying]]
+            origins = origins * len(Source) + self._sources
+            _, first_met, alike = np.unique(origins, return_index=True, return_inverse=True)
+            columns = first_met[alike[: recipe.differentiated]]
+            rates = factors.scales[tile_factors[: recipe.differentiated]]
+            sharing = int(np.bincount(alike[rotations]).max(initial=0))
+            key = (sharing, tile_factors[is_fixed].tobytes(), columns.tobytes(), rates.tobytes())
+            self._chains.append(
+                self._chains[kinds[key][0]] if kinds[key] else Chain(columns, rates)
+            )
             kinds[key].append(tile)
         self._kinds = [
-            (np.array(tiles), regions.Regions(recipe.steps, self._sources, self._chains[tiles[0]]))
-            for tiles in kinds.values()
+            (np.array(tiles), regions.Regions(recipe.steps, self._sources, sharing))
+            for (sharing, *_), tiles in kinds.items()
         ]
 
     def cases(self, batch: Batch, table: Table) -> _Cases:

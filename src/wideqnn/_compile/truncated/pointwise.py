@@ -27,7 +27,8 @@ _FEWEST_NODES = 4000
 _ON_GUESSED_SUM = 1.3
 _ON_MASS = 2.0
 _ON_GUESSED_MASS = 0.3
-_ON_GRADIENT_CHANGE = 2.0
+_ON_SLOPE_MASS = 2.5
+_ON_GRADIENT_CHANGE = 3.0
 _ON_EARLIER_CHANGE = 0.3
 
 
@@ -120,7 +121,7 @@ def _stated_error(
     )
     is_settled = (
         error <= STATED_PER_TOLERANCE * tolerance
-        and _ON_MASS * slope_spread <= tolerance
+        and _ON_SLOPE_MASS * slope_spread <= tolerance
         and _ON_GRADIENT_CHANGE * gradient_change <= GRADIENT_ALLOWANCE * tolerance
     )
     return error if is_settled else None

@@ -30,7 +30,7 @@ LONGEST_REFINED = 100_000  # in operations. Beyond it, a finer tape costs more t
 # What looks like independent draws:
 _FEWEST_WEIGHTS = 32
 _LEAST_SHARE_OF_WEIGHTS = 0.25  # among the rotations
-_MOST_SHARING = 2
+_MOST_SHARING = 2  # An angle that comes more often, as re-uploaded inputs do, adds up in step.
 _MOST_KURTOSIS = 4.5  # of the sines, which is 3 for small normal angles
 _MOST_STANDARD_ERRORS = 4.0  # by which the angles of one kind of gate may lean to one side
 _LARGEST_MEAN_SQUARE = 0.6
@@ -55,34 +55,40 @@ class Tape(NamedTuple):
     lost: Floats  # those of all other paths
 
 
-class Regions:
-    """Finds the regions of the tiles that have these steps and this chain."""
+def rotation_slots(steps: Steps) -> Ints:
+    return (steps.rows[steps.kinds == Kind.ROTATION] - FIRST_SLOT_ROW) // 2
 
-    def __init__(self, steps: Steps, sources: Ints, chain: Chain) -> None:
+
+class Regions:
+    """Finds the regions of the tiles that have these steps.
+
+    `sharing` is the most rotations that one weight, input or fixed angle has in such a tile.
+    """
+
+    def __init__(self, steps: Steps, sources: Ints, sharing: int) -> None:
         rotations = np.flatnonzero(steps.kinds == Kind.ROTATION)
-        slots = (steps.rows[rotations] - FIRST_SLOT_ROW) // 2
-        is_weight = sources[slots] == Source.WEIGHT
+        slots = rotation_slots(steps)
         gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
-        order, starts = group_by(gates[is_weight])
-        self._weights = slots[is_weight][order]
+        order, starts = group_by(sources[slots], gates)
+        self._by_gate = slots[order]
         self._gate_starts = starts[:-1]
+        self._weights = np.flatnonzero(sources == Source.WEIGHT)
         self._data = np.flatnonzero((sources == Source.MIXED) | (sources == Source.INPUT))
-        sharing = np.bincount(chain.columns).max(initial=0)
         self._has_any = (
             len(self._weights) >= max(_FEWEST_WEIGHTS, _LEAST_SHARE_OF_WEIGHTS * len(rotations))
             and sharing <= _MOST_SHARING
             and not (steps.kinds == Kind.DAMP).any()  # Its paths all have one sign.
         )
         # By how much to distrust a region, whose errors are those of independent angles.
-        self.margin = 1.0 if is_weight.all() and sharing == 1 else _MARGIN_IF_DEPENDENT
+        is_independent = len(self._weights) == len(rotations) and sharing == 1
+        self.margin = 1.0 if is_independent else _MARGIN_IF_DEPENDENT
 
     def find(self, cos: Floats, sin: Floats) -> Ints:
         """The region of each case, or NO_REGION, from the slots' factors (cases, slots)."""
         if not self._has_any:
             return np.full(len(cos), NO_REGION)
-        sines = sin.take(self._weights, axis=1)
-        weight_halvings, belongs = _size_of(sines)
-        leanings = sines * cos.take(self._weights, axis=1)
+        weight_halvings, belongs = _size_of(sin.take(self._weights, axis=1))
+        leanings = (sin * cos).take(self._by_gate, axis=1)
         sums = np.add.reduceat(leanings, self._gate_starts, axis=1)
         variances = np.add.reduceat(leanings**2, self._gate_starts, axis=1)
         belongs &= (sums**2 <= _MOST_STANDARD_ERRORS**2 * variances).all(axis=1)
