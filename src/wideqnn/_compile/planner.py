@@ -130,7 +130,9 @@ class Planner:
         shares = np.diff(sample.starts) / len(tiles.terms)
         for shape, share in zip(self.walker.cones(sample).shapes, shares, strict=True):
             found = self._recipes.find(shape, limit * min(2 * share, 1))
-            total += found.cost / share / sample.size if found else math.inf
+            if not found:
+                return math.inf
+            total += found.cost / share / sample.size
             if total > limit:
                 return math.inf
         return total

@@ -67,8 +67,8 @@ class Recipes:
 
     def refusal(self, shapes: Ints, count: int) -> TooCostlyError:
         """The error for `count` tiles like these, some of whose shapes have no recipe."""
-        missing = [self._shapes[shape] for shape in shapes if shape not in self._found]
-        shape = max(missing, key=len, default=self._shapes[shapes[0]])
+        # Shapes are tried in order, so the first without a recipe is the one that failed.
+        shape = self._shapes[next((each for each in shapes if each not in self._found), shapes[0])]
         options = [needs for engine in self._engines.values() if (needs := engine.needs(shape))]
         if not options and "pauli" in self._engines:
             return TooCostlyError('The Pauli engine takes no prepared state. Drop engine="pauli".')
