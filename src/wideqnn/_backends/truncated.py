@@ -5,13 +5,12 @@ own executor. A case that has no region, or fails the check there, is cut for it
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, on_host, starts_of
-from wideqnn._backends.cpu import threads
 from wideqnn._backends.protocol import Backend, Batch, Placement, Table
 from wideqnn._compile.cache import ShapeCache
 from wideqnn._compile.factors import Factors, Source
@@ -28,8 +27,23 @@ _MOST_TAPE_BYTES = 1 << 30  # kept for one network
 _ZERO = np.zeros(())
 
 
+# Covers a range with calls `work(start, stop)`, given its size and the seconds that they take.
+Split = Callable[[Callable[[int, int], None], int, float], None]
+
+
+def _in_turn(work: Callable[[int, int], None], size: int, _: float) -> None:
+    work(0, size)
+
+
 class TruncatedExecutor:
-    def __init__(self, placements: Sequence[Placement], factors: Factors, backend: Backend) -> None:
+    def __init__(
+        self,
+        placements: Sequence[Placement],
+        factors: Factors,
+        backend: Backend,
+        split: Split = _in_turn,
+    ) -> None:
+        self._split = split
         self._backend = backend
         self._placements = placements
         slots = sum(placement.factors.size for placement in placements)
@@ -67,7 +81,7 @@ class TruncatedExecutor:
             for terms, each, case in alone[start:stop]:
                 terms.run_alone(each, case)
 
-        threads.split(work, len(alone), len(alone) * _SECONDS_PER_CUT)
+        self._split(work, len(alone), len(alone) * _SECONDS_PER_CUT)
         return [terms.finish(each) for terms, each in zip(self._terms, cases, strict=True)]
 
 

@@ -141,7 +141,12 @@ def _gradient_remedy(network: Network, X: Floats, size: float) -> str:
     """A local observable is advised only if it gives this very circuit larger gradients."""
     function = function_of(network)
     if not function.has_default_observable:
-        local = Network(network.circuit, init=function.computation.init, budget=network.budget)
+        local = Network(
+            network.circuit,
+            init=function.computation.init,
+            tolerance=network.tolerance,
+            budget=network.budget,
+        )
         try:
             local_size = _in_plain_units(local, weight_variances(local, X, tries_exact=False))
         except TooCostlyError:

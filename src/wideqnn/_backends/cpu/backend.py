@@ -34,7 +34,9 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.executors: Executors = {
-            "truncated": lambda placements, factors: [TruncatedExecutor(placements, factors, self)],
+            "truncated": lambda placements, factors: [
+                TruncatedExecutor(placements, factors, self, threads.split)
+            ],
             "pauli": lambda placements, _: [TapeExecutor(placements)],
             "dense": lambda placements, factors: [
                 DenseExecutor(each, factors) for each in placements
