@@ -208,8 +208,9 @@ def test_shared_weights_are_refused_with_the_cause(deep):
 
 
 def test_an_error_that_will_not_fall_within_the_budget_is_refused(deep):
+    net = wq.Network(deep.circuit, budget=wq.Budget(operations=1e10))
     with pytest.raises(wq.TooCostlyError, match=r"relative error is still.*Raise rtol"):
-        deep.kernels(ROWS, method="paths", rtol=1e-5)
+        net.kernels(ROWS, method="paths", rtol=1e-5)
 
 
 def test_no_rows_and_no_weights():

@@ -277,12 +277,13 @@ class ExactMoments:
 
     def _pairs_of_terms(self, units: _Units, left: Ints, right: Ints) -> _Pairs:
         is_square = left == right
-        groups = self._products(units, left[~is_square], right[~is_square])
+        squares = []
+        # They come first, as they are refused long before all the products' cones are listed.
         if is_square.any():
-            groups += self._squares(
-                units.tiles.terms[left[is_square]], len(np.unique(units.cones.shapes))
-            )
-        return _Pairs(groups, units, left, right)
+            terms = units.tiles.terms[left[is_square]]
+            squares = self._squares(terms, len(np.unique(units.cones.shapes)))
+        products = self._products(units, left[~is_square], right[~is_square])
+        return _Pairs(products + squares, units, left, right)
 
     def _products(self, units: _Units, left: Ints, right: Ints) -> list[Group]:
         both = units.tiles.take(np.stack([left, right], axis=1).ravel())

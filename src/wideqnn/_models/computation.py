@@ -83,7 +83,7 @@ class Computation:
         if (
             len(np.unique(self.observables.outputs)) < 2
             or circuit.num_qubits > MOST_STATE_QUBITS
-            or self.strategy.engine == "pauli"
+            or self.strategy.engine in ("pauli", "tensor")
             # Then `errors` describes the values of every kind of call.
             or (self.tolerance and isinstance(self.evaluator, TruncatedEvaluator))
             or any(gate.is_channel for gate in circuit.definitions)
@@ -136,12 +136,6 @@ class Computation:
                 "init=wq.Normal(0, 1) or init=wq.Uniform(0, 1)."
             )
         return Uniform(0.0, periods)
-
-    @cached_property
-    def squared_angle_rate(self) -> float:
-        """The mean square move of the angles, for each unit of ‖Δtheta‖² spread over them."""
-        rates = self.program.rate[self.program.column >= 0]
-        return float(np.mean(rates**2)) / self.circuit.num_weights
 
     @cached_property
     def _exact(self) -> ExactMoments:

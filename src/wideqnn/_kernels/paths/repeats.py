@@ -18,7 +18,8 @@ from wideqnn._progress import task
 
 REPEATS = 32
 FIRST_EFFORT = 512  # An effort is the number of pairs that all units together follow at a time.
-_REMEMBERED = 6
+_REMEMBERED = 6  # choices of paths, of which only the latest may be large
+_SMALL_BYTES = 1 << 26
 _MOST_GROWTH = 8  # of the effort, between two attempts
 _OPERATIONS_PER_VISIT = 10  # of one step to one pair
 _OPERATIONS_PER_EDGE = 300
@@ -38,6 +39,7 @@ class Repeats:
     def __init__(self, effort: int) -> None:
         self.effort = effort
         self.operations = 0.0
+        self.nbytes = 0
         self.choices: list[list[Choice]] = [[] for _ in range(REPEATS)]
         self.weights: list[list[float]] = [[] for _ in range(REPEATS)]
         self.is_random = False
@@ -78,12 +80,12 @@ class PathSampler:
         self, seed: int, effort: int, *, doubled: bool = True, every_unit: bool = False
     ) -> Repeats:
         """A unit whose share of the effort is too small is left to chance, unless all are needed."""
+        units = self._finder.for_second_moments if doubled else self._finder.for_mean
+        every_unit = every_unit or not doubled or len(units) == 1
         key = (seed, effort, doubled, every_unit)
-        repeats = self._recent.pop(key, None)
-        if repeats is None:
-            units = self._finder.for_second_moments if doubled else self._finder.for_mean
-            repeats = self._draw(units, seed, effort, every_unit or not doubled)
-        self._recent = dict([*self._recent.items(), (key, repeats)][-_REMEMBERED:])
+        repeats = self._recent.pop(key, None) or self._draw(units, seed, effort, every_unit)
+        earlier = [item for item in self._recent.items() if item[1].nbytes < _SMALL_BYTES]
+        self._recent = dict([*earlier, (key, repeats)][-_REMEMBERED:])
         return repeats
 
     def next_effort(self, repeats: Repeats, error: float, rtol: float) -> int:
@@ -135,8 +137,10 @@ class PathSampler:
                     repeats.choices[repeat].append(Choice(units[index], sample.links))
                     repeats.weights[repeat].append(len(units[index].cones) / chances[index])
                     repeats.operations += _OPERATIONS_PER_EDGE * sample.drawn_edges
+                    repeats.nbytes += 2 * sample.links.nbytes  # A graph holds a copy.
                     repeats.is_random |= sample.is_thinned
                     repeats.is_broken |= sample.is_broken
+                self.budget.check_memory(repeats.nbytes, "These Pauli paths", "Raise rtol")
                 report((index + 1) / len(units))
         return repeats
 
