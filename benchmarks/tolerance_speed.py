@@ -3,7 +3,8 @@
     MONOPROP_PYTHON=path/to/python python benchmarks/tolerance_speed.py [hex] [grid]
 
 That Python needs `pip install monoprop==0.9.2 numpy`. Without it, only this library is timed.
-Errors are measured against this library at a far smaller tolerance. Every timed call has new points.
+Errors are measured against this library with the target as its tolerance, where its own error is
+about a quarter of the target. Every timed call has new points.
 """
 
 import os
@@ -26,7 +27,7 @@ WORKLOADS = {
     "hex": (lambda: hex_ansatz(10, "ZZ"), 62, 0.25, 0.002),
     "grid": (lambda: grid_ansatz(10, 12), 55, 0.3, 0.025),
 }
-TOLERANCES = (6.0, 5.0, 4.0, 3.0, 2.0, 1.0)  # times the target. The first that reaches it is timed.
+TOLERANCES = (5.0, 4.0, 3.0, 2.0)  # times the target. The first that reaches it is timed.
 
 
 def ours(gates, observable, batches, truth, target):
@@ -63,7 +64,7 @@ def main(names):
         make, qubit, spread, target = WORKLOADS[name]
         gates = make()
         batches = np.random.default_rng(0).normal(0, spread, (1 + 2 * CALLS, POINTS, gates.weights))
-        truth = network(*gates, f"Z{qubit}", tolerance=target / 3)(batches[0])[:, 0]
+        truth = network(*gates, f"Z{qubit}", tolerance=target)(batches[0])[:, 0]
         tolerance, error, first, each = ours(gates, f"Z{qubit}", batches, truth, target)
         print(
             f"{name}: wideqnn at tolerance {tolerance:g}: error {error:.4f}, first call "
