@@ -11,14 +11,9 @@ from wideqnn._errors import InputError, UnsupportedError
 # The simulators that are known to compute just what a tape says.
 _SIMULATORS = """default.qubit default.mixed default.clifford default.tensor reference.qubit
 lightning.qubit lightning.gpu lightning.kokkos lightning.amdgpu lightning.tensor"""
-# Transforms that leave the results alone. They matter only if a later one, such as one that adds
-# noise, sees the gates that they made.
-_REWRITES = """cancel_inverses commute_controlled merge_rotations single_qubit_fusion undo_swaps
-remove_barrier combine_global_phases unitary_to_rot merge_amplitude_embedding defer_measurements
-dynamic_one_shot split_non_commuting split_to_single_terms"""
-# These leave the results alone too, except that they may take another root for a gate's power.
-_DECOMPOSERS = ("compile", "decompose", "_simplify_transform")
-_OPEN_ENDED_OPTIONS = {"pipeline", "fixed_decomps", "alt_decomps"}  # they may hold any code
+# These only choose how results are measured. They matter if a later transform, such as one that adds
+# noise, sees what they made. Those that optimise gates are always applied, as some change results.
+_MEASURING = "defer_measurements dynamic_one_shot split_non_commuting split_to_single_terms".split()
 _BATCHING = ("batch_input", "batch_params", "broadcast_expand")
 
 
@@ -48,8 +43,8 @@ class Execution:
         self.readout_error = float(getattr(simulator, "readout_err", None) or 0.0)
         transforms = [item for item in qnode.compile_pipeline if not _is_among(item, _BATCHING)]
         self.takes_principal_roots = simulator.name == "default.qubit"
-        while transforms and not self._is_transformed and _keeps_results(transforms[-1]):
-            self.takes_principal_roots &= not _is_among(transforms.pop(), _DECOMPOSERS)
+        while transforms and not self._is_transformed and _is_among(transforms[-1], _MEASURING):
+            transforms.pop()
         for item in transforms:
             if item.is_informative or item.classical_cotransform or item.tape_transform is None:
                 raise UnsupportedError(
@@ -148,11 +143,6 @@ def affine_map(qml: Any, batches: Sequence[Batch], shapes: list[list[tuple[int, 
 
 def _is_pennylanes(code: Any) -> bool:
     return getattr(code, "__module__", "").partition(".")[0] in ("pennylane", "pennylane_lightning")
-
-
-def _keeps_results(transform: Any) -> bool:
-    is_open_ended = transform.args or _OPEN_ENDED_OPTIONS & set(transform.kwargs)
-    return _is_among(transform, [*_REWRITES.split(), *_DECOMPOSERS]) and not is_open_ended
 
 
 def _is_among(transform: Any, names: Sequence[str]) -> bool:
