@@ -96,6 +96,7 @@ class _Cases:
         self.sin = sin
         self.points = points
         count = len(cos)
+        self.is_draw = np.zeros(count, bool)  # whether a case's angles look independent
         shapes = [count, (count, differentiated), count, (count, 2)]
         self.results = Estimate(*map(np.zeros, shapes))
 
@@ -168,6 +169,7 @@ class _Terms:
         for tiles, finder in self._kinds:
             chosen = (tiles[:, None] * cases.points + np.arange(cases.points)).ravel()
             found = finder.find(cases.cos[chosen], cases.sin[chosen])
+            cases.is_draw[chosen] = (found != regions.NO_REGION) & (finder.margin == 1)
             for region in sorted(set(found.tolist())):
                 members = chosen[found == region]
                 if region != regions.NO_REGION:
@@ -216,7 +218,12 @@ class _Terms:
         recipe = self._recipe
         chain = self._chains[case // cases.points]
         found = estimate_at(
-            recipe.steps, cases.rows_of(case), chain, self._tolerance, recipe.allows
+            recipe.steps,
+            cases.rows_of(case),
+            chain,
+            self._tolerance,
+            recipe.allows,
+            cases.is_draw[case],
         )
         if found is None:
             raise UnsettledError(

@@ -29,6 +29,7 @@ _ON_MASS = 2.0
 _ON_GUESSED_MASS = 0.3
 _ON_SLOPE_MASS = 2.5
 _ON_GRADIENT_CHANGE = 3.0
+_ON_GRADIENT_CHANGE_OF_DRAW = 1.5  # Its paths add in squares, so the ghosts see them all.
 _ON_EARLIER_CHANGE = 0.3
 
 
@@ -64,9 +65,13 @@ class _Rung(NamedTuple):
 
 
 def estimate_at(
-    steps: Steps, rows: Floats, chain: Chain, tolerance: float, allows: Allowance
+    steps: Steps, rows: Floats, chain: Chain, tolerance: float, allows: Allowance, is_draw: bool
 ) -> Estimate | None:
-    """The sum of the term's strings. None if it does not settle within the allowance."""
+    """The sum of the term's strings. None if it does not settle within the allowance.
+
+    `is_draw` says that the angles look independent.
+    """
+    on_change = _ON_GRADIENT_CHANGE_OF_DRAW if is_draw else _ON_GRADIENT_CHANGE
     angles = Angles(rows, chain.slope_weights(len(rows)), mean_field(steps, rows), True)
     ladder: list[_Rung] = []
     for cut in rungs(steps, angles, tolerance, allows):
@@ -77,9 +82,11 @@ def estimate_at(
         if len(ladder) < 3 or len(cut.nodes) < _FEWEST_NODES:
             continue
         # The ghosts take longest, so they are followed only when all else has settled.
-        if _stated_error(ladder, cut, 0.0, 0.0, tolerance) is None:
+        if _stated_error(ladder, cut, 0.0, 0.0, tolerance, on_change) is None:
             continue
-        error = _stated_error(ladder, cut, *follow_ghosts(steps, angles, cut.dropped), tolerance)
+        error = _stated_error(
+            ladder, cut, *follow_ghosts(steps, angles, cut.dropped), tolerance, on_change
+        )
         if error is not None:
             leanings = np.array([cut.dropped.guessed_sum, rung.value - ladder[-2].value])
             return Estimate(np.array(rung.value), rung.slopes, np.array(error), leanings)
@@ -98,7 +105,12 @@ def _evaluate(cut: Cut, rows: Floats, chain: Chain) -> _Rung:
 
 
 def _stated_error(
-    ladder: list[_Rung], cut: Cut, value_mass: float, slope_mass: float, tolerance: float
+    ladder: list[_Rung],
+    cut: Cut,
+    value_mass: float,
+    slope_mass: float,
+    tolerance: float,
+    on_change: float,
 ) -> float | None:
     """The last rung's error, or None if its value or gradient may be beyond the tolerance.
 
@@ -122,7 +134,7 @@ def _stated_error(
     is_settled = (
         error <= STATED_PER_TOLERANCE * tolerance
         and _ON_SLOPE_MASS * slope_spread <= tolerance
-        and _ON_GRADIENT_CHANGE * gradient_change <= GRADIENT_ALLOWANCE * tolerance
+        and on_change * gradient_change <= GRADIENT_ALLOWANCE * tolerance
     )
     return error if is_settled else None
 
