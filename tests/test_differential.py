@@ -113,7 +113,9 @@ def many_observables(rng, seed):
     case = random_case(seed, most_qubits=4, most_gates=25)
     drawn = [random_observable(rng, case.qubits) for _ in range(12)]
     case.observable = [own[0] if isinstance(own, list) else own for own in drawn]
-    net = case.network(strategy=wq.Strategy(engine=pick(rng, None, "dense", "tensor")), budget=BUDGET)
+    net = case.network(
+        strategy=wq.Strategy(engine=pick(rng, None, "dense", "tensor")), budget=BUDGET
+    )
     check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
 
 
