@@ -97,8 +97,8 @@ class _Cases:
         self.points = points
         count = len(cos)
         self.is_draw = np.zeros(count, bool)  # whether a case's angles look independent
-        shapes = [count, (count, differentiated), count, (count, 2)]
-        self.results = Estimate(*map(np.zeros, shapes))
+        shapes = [(count,), (count, differentiated), (count,), (count, 2)]
+        self.results = Estimate(*(np.zeros(shape) for shape in shapes))
 
     def rows_of(self, case: int) -> Floats:
         """One case's coefficient rows, as `Graph` numbers them."""

@@ -118,13 +118,15 @@ class SampledMoments:
         parts, ntk_error, ntk_draws = self._ntk(rows, left, right, scale)
         covariance, covariance_error, draws = self._covariance(rows, left, right, scale)
         shape = (len(X), self._outputs, len(X if X2 is None else X2), self._outputs)
-        arrays = (
-            array.reshape(shape)
-            for array in (parts.mean(axis=0), covariance, ntk_error, covariance_error)
-        )
         return Kernels(
-            *arrays, (ntk_draws, draws), parts if self._sampling.parts else None, "sample"
-        )  # type: ignore[call-arg,arg-type]
+            ntk=parts.mean(axis=0).reshape(shape),
+            covariance=covariance.reshape(shape),
+            ntk_stderr=ntk_error.reshape(shape),
+            covariance_stderr=covariance_error.reshape(shape),
+            samples=(ntk_draws, draws),
+            ntk_parts=parts if self._sampling.parts else None,
+            method="sample",
+        )
 
     def _more(self, drawn: int, error: Floats, diagonal: Floats) -> int:
         """How many more draws the tolerance calls for."""

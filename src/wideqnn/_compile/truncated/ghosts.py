@@ -53,7 +53,7 @@ def follow_ghosts(steps: Steps, angles: Angles, dropped: Dropped) -> Arrival:
 
 
 @inlined
-def _choose(walkers: int, probability: float, state: Array) -> int:
+def _choose(walkers: np.uint64, probability: float, state: Array) -> np.uint64:
     """Each of the walkers with this probability, by comparing it with random binary fractions."""
     chosen = _NONE
     if probability >= 1:

@@ -100,7 +100,7 @@ def _evaluate(cut: Cut, rows: Floats, chain: Chain) -> _Rung:
     by_pair = np.zeros(len(rows) // 2)
     add_slopes(cut.nodes, cut.values, rows, adjoints, by_pair)
     slopes = by_pair[FIRST_SLOT_ROW // 2 :][: len(chain.rates)]
-    gradient = np.bincount(chain.columns, slopes * chain.rates)
+    gradient = np.bincount(chain.columns, slopes * chain.rates).astype(float)
     return _Rung(value, slopes, gradient, value + cut.dropped.guessed_sum)
 
 

@@ -5,7 +5,7 @@ derivatives, taken path by path. Its *size* is the amplitude's square plus the s
 while its size, times the guessed mean square of its expectation, exceeds the threshold.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,10 +110,10 @@ def cut(steps: Steps, angles: Angles, threshold: float, ghosts: int, room: int) 
     is_diagonal = ~(strings[:, : len(states)] & _X_BITS).any(axis=0)
     ends = states[is_diagonal & (states["node"] >= 0)]
     dropped = Dropped(
-        *(float(tally[name]) for name in Dropped._fields[:6]),
-        samples[: tally["ghosts"]],
-        sampled_strings,
-        float(tally["ghost_size"]),
+        **{name: float(tally[name]) for name in Dropped._fields[:6]},
+        ghosts=samples[: tally["ghosts"]],
+        ghost_strings=sampled_strings,
+        ghost_size=float(tally["ghost_size"]),
     )
     made = tally["nodes"]
     return Cut(nodes[:made], values[:made], ends["node"].copy(), ends["sign"].copy(), dropped)
@@ -203,7 +203,7 @@ def _guess_elsewhere(
 
 
 @inlined
-def _sample(tally: Array, size: float) -> float:
+def _sample(tally: Any, size: float) -> float:
     """Systematic sampling: the size that this string stands for as a ghost, which is mostly none."""
     tally.unsampled += size
     if tally.unsampled < tally.ghost_size:
@@ -234,22 +234,27 @@ def _thin_ghosts(ghosts: Array, ghost_strings: Array, tallies: Array) -> None:
 
 @inlined
 def _add_node(
-    nodes: Array, tally: Array, a: int, i: int, b: int, j: int, sign_i: int, sign_j: int
+    nodes: Array, tally: Any, a: int, i: int, b: int, j: int, sign_i: int, sign_j: int
 ) -> int:
     """Add sign_i·a·v[i] + sign_j·b·v[j], where either may be missing. Return the node's own sign."""
     node = nodes[np.uint64(tally.nodes)]
     tally.nodes += 1
     node.is_twin = False
     if i < 0:
-        node.a, node.i, node.b, node.j, node.sign = b, j, ZERO, -1, 1
+        node.a = b
+        node.i = j
+        node.b = ZERO
+        node.j = -1
+        node.sign = 1
         return sign_j
-    node.a, node.i = a, i
+    node.a = a
+    node.i = i
     node.b, node.j, node.sign = (b, j, sign_i * sign_j) if j >= 0 else (ZERO, int64(-1), int64(1))
     return sign_i
 
 
 @inlined
-def _release(strings: Array, states: Array, free: Ints, tally: Array, place: int) -> None:
+def _release(strings: Array, states: Array, free: Ints, tally: Any, place: int) -> None:
     for word in range(len(strings)):
         strings[word, place] = 0
     states[place].node = -1

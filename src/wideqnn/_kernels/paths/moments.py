@@ -198,7 +198,8 @@ class PathMoments:
         results = graph.evaluate(waves, waves2, rows, rows2)
         for total, (values, slopes) in zip(graph.sums, results, strict=True):
             outputs, varies = divmod(total, 2)
-            yield *divmod(outputs, self._outputs), np.stack([slopes, varies * values])
+            left, right = divmod(outputs, self._outputs)
+            yield left, right, np.stack([slopes, varies * values])
 
     def _kernels_of(self, graph: Graph, waves: Floats, waves2: Floats | None) -> Floats:
         """One repeat's NTK and covariance, (2, n, C, n2, C). Without `waves2`, half is computed."""

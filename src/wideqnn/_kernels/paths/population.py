@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 from wideqnn._kernels.paths.coefficients import GUIDES
 
 # A string's key is the XOR of a random number for each bit of its labels and one for its owner, so
@@ -47,7 +47,7 @@ def number_of(key: int, count: int, slots: Ints, mask: int, keys: Ints) -> int:
     slot = (key * _SCRAMBLE >> 32) & mask
     while slots[slot] >= 0:
         if keys[slots[slot]] == key:
-            return np.int64(slots[slot])
+            return int64(slots[slot])
         slot = (slot + 1) & mask
     slots[slot] = count
     keys[count] = key

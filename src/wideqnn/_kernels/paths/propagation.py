@@ -107,7 +107,7 @@ class Propagation:
             np.empty(parents, np.int64),
             np.empty(2 * capacity + 2, np.int32),
             np.empty(capacity, np.int64),
-            self._start.labels.any(axis=0),
+            np.asarray(self._start.labels.any(axis=0)),
         )
         cone = (self._steps, self._guides, self._promise, self._label_keys)
         edges = np.empty(2 * capacity, EDGE)

@@ -1,5 +1,6 @@
 """An observable cut into units: sets of terms that correlate with no term outside."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -67,14 +68,15 @@ class Unit:
     def squared_coefficients(self) -> Floats:
         """Summed over the terms of all like units, for each output."""
         squares = len(self.cones) * self._program.ops.angles["offset"][self._terms] ** 2
-        return np.bincount(self._outputs[self._term_places], squares, self._program.num_outputs)
+        outputs = self._outputs[self._term_places]
+        return np.bincount(outputs, squares, self._program.num_outputs).astype(float)
 
     @property
     def fewest_pairs(self) -> int:
         """With fewer, thinning would begin with the terms themselves."""
         return max(_FEWEST_PAIRS, 0 if self._pairs is None else 4 * self._pairs.shape[1])
 
-    def samples(self, limit: int, seeds: list[tuple[int, ...]], seconds: float) -> list[Sample]:
+    def samples(self, limit: int, seeds: Sequence[tuple[int, ...]], seconds: float) -> list[Sample]:
         """For each seed an unbiased choice of one unit's paths, from `limit` pairs at a time.
 
         Each takes about `seconds`.
