@@ -395,7 +395,7 @@ def test_the_cuda_compiler_accepts_every_kernel(tmp_path):
     }
     graphs = [group.recipe for group in evaluator_of(brickwork(strategy=PAULI)).groups]
     kernels.add(runtime.Kernel("printed", print_graphs(graphs, True)).source)
-    assert len(kernels) == 11
+    assert len(kernels) == 12
     # Each has its own macros, and one file saves most of the compiler's start-up.
     sources = [source.replace('extern "C"', "") for source in kernels]
     parts = (f"namespace n{index} {{{source}}}" for index, source in enumerate(sources))
