@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._compile.truncated.ghosts import follow_ghosts
 from wideqnn._compile.truncated.ladder import (
@@ -15,8 +15,9 @@ from wideqnn._compile.truncated.ladder import (
     rungs,
 )
 from wideqnn._compile.truncated.mean_field import mean_field
-from wideqnn._compile.truncated.propagation import Angles, Cut, add_slopes
+from wideqnn._compile.truncated.propagation import Angles, Cut
 from wideqnn._compile.truncated.steps import Steps
+from wideqnn._jit import hot
 
 # The tolerance is a root mean square, and a stated error covers 95%: about twice as much.
 STATED_PER_TOLERANCE = 2.0
@@ -98,10 +99,27 @@ def _evaluate(cut: Cut, rows: Floats, chain: Chain) -> _Rung:
     adjoints = np.zeros(len(cut.nodes))
     np.add.at(adjoints, cut.ends, cut.signs.astype(float))
     by_pair = np.zeros(len(rows) // 2)
-    add_slopes(cut.nodes, cut.values, rows, adjoints, by_pair)
+    _add_slopes(cut.nodes, cut.values, rows, adjoints, by_pair)
     slopes = by_pair[FIRST_SLOT_ROW // 2 :][: len(chain.rates)]
     gradient = np.bincount(chain.columns, slopes * chain.rates).astype(float)
     return _Rung(value, slopes, gradient, value + cut.dropped.guessed_sum)
+
+
+@hot
+def _add_slopes(
+    nodes: Array, values: Floats, rows: Floats, adjoints: Floats, slopes: Floats
+) -> None:
+    """Add the derivative by each pair of rows to `slopes`. `adjoints` starts as the ends' signs."""
+    for index in range(len(nodes) - 1, 0, -1):
+        adjoint = adjoints[index]
+        if adjoint:
+            node = nodes[index]
+            adjoints[node.i] += adjoint * rows[node.a]
+            slope = rows[node.a ^ 1] * values[node.i] * (1 if node.a & 1 else -1)
+            if node.j >= 0:
+                adjoints[node.j] += adjoint * node.sign * rows[node.b]
+                slope += node.sign * rows[node.b ^ 1] * values[node.j]
+            slopes[node.a >> 1] += adjoint * slope
 
 
 def _stated_error(

@@ -482,20 +482,3 @@ def _propagate(
         else:
             _turn(steps, step, strings, states, hits[:count], generator)
     return True
-
-
-@hot
-def add_slopes(
-    nodes: Array, values: Floats, rows: Floats, adjoints: Floats, slopes: Floats
-) -> None:
-    """Add the derivative by each pair of rows to `slopes`. `adjoints` starts as the ends' signs."""
-    for index in range(len(nodes) - 1, 0, -1):
-        adjoint = adjoints[index]
-        if adjoint:
-            node = nodes[index]
-            adjoints[node.i] += adjoint * rows[node.a]
-            slope = rows[node.a ^ 1] * values[node.i] * (1 if node.a & 1 else -1)
-            if node.j >= 0:
-                adjoints[node.j] += adjoint * node.sign * rows[node.b]
-                slope += node.sign * rows[node.b ^ 1] * values[node.j]
-            slopes[node.a >> 1] += adjoint * slope
