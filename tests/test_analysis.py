@@ -74,6 +74,27 @@ def test_a_wide_fidelity_kernel_equals_that_of_its_states(by_pairs, monkeypatch)
     assert_close(wq.fidelity_kernel(net, X[:2], X[:3], THETA), expected[:2])
 
 
+def test_many_large_states_give_their_plain_overlaps():
+    net, rows = wq.Network(chain(11)), np.random.default_rng(1).normal(size=(70, 2))
+    states = net.state(THETA, rows)
+    expected = np.abs(states.conj() @ states.T) ** 2
+    assert_close(wq.fidelity_kernel(net, rows, theta=THETA), expected)
+    assert_close(wq.fidelity_kernel(net, rows[:9], rows, THETA), expected[:9])
+
+
+def test_a_network_that_is_used_again_gives_what_its_circuit_does():
+    circuit = wq.circuits.brickwork(5, 2, 2)
+    net, theta = wq.Network(circuit, norm=3.0), np.arange(10.0)
+    for options in ({"qubits": [0]}, {"qubits": [1, 2]}, {"qubits": [1, 2], "outcomes": "parity"}):
+        expected = analysis.fisher_information(circuit, theta, X, **options)
+        assert_close(analysis.fisher_information(net, theta, X, **options), expected)
+
+
+def test_all_bits_of_a_wide_circuit_are_refused_with_the_remedy():
+    with pytest.raises(wq.TooCostlyError, match="parity"):
+        analysis.fisher_information(chain(40), THETA, X)
+
+
 def test_kernels_in_blocks_and_from_shots():
     rows = RNG.normal(size=(40, 2))
     exact = wq.fidelity_kernel(chain(10), rows, theta=THETA)

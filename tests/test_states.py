@@ -43,6 +43,15 @@ def test_random_states_and_their_metrics(seed):
     assert_close(metric, np.mean([metric_by_differences(net, THETA, x) for x in X], axis=0), 1e-6)
 
 
+def test_derivatives_in_several_batches(monkeypatch):
+    monkeypatch.setattr("wideqnn._states.simulation._DERIVATIVE_AMPLITUDES", 500)
+    net, rows = wq.Network(wq.circuits.brickwork(4, 2, 2)), np.vstack([X, 2 * X])
+    theta = net.init(0, size=3)
+    for some in (rows, rows[:1]):
+        expected = [np.mean([metric_by_differences(net, t, x) for x in some], 0) for t in theta]
+        assert_close(function_of(net).metric.mean(theta, some), expected, 1e-6)
+
+
 def test_a_wide_circuits_metric_comes_from_its_light_cones():
     circuit = wq.circuits.brickwork(12, 2, 2)
     circuit.rzz(circuit.weights[0] * circuit.inputs[1] + np.sin(circuit.weights[5]), 3, 4)

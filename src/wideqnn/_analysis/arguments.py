@@ -1,6 +1,8 @@
 """What the kernels and the measures share: a circuit as their subject, and networks made from it."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -8,10 +10,25 @@ from wideqnn._arrays import Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import read_observables
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._models.computation import Computation
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._states.steps import has_noise
+
+_Plan = TypeVar("_Plan")
+_PLANS: WeakKeyDictionary[Computation, dict[str, tuple[Hashable, Any]]] = WeakKeyDictionary()
+
+
+def planned(
+    function: NetworkFunction, name: str, make: Callable[[], _Plan], options: Hashable = None
+) -> _Plan:
+    """What `make` gives. The last of each name is kept for as long as the network is."""
+    plans = _PLANS.setdefault(function.computation, {})
+    plan = plans.get(name)
+    if plan is None or plan[0] != options:
+        plan = plans[name] = options, make()
+    return cast(_Plan, plan[1])
 
 
 def read_circuit(circuit: Any) -> NetworkFunction:
@@ -58,7 +75,8 @@ def measuring(function: NetworkFunction, observable: Any) -> NetworkFunction:
 def with_bloch_vectors(function: NetworkFunction) -> NetworkFunction:
     """The circuit with the outputs ⟨X⟩, ⟨Y⟩ and ⟨Z⟩ of each qubit in turn."""
     qubits = range(function.circuit.num_qubits)
-    return measuring(function, [f"{letter}{qubit}" for qubit in qubits for letter in "XYZ"])
+    words = (f"{letter}{qubit}" for qubit in qubits for letter in "XYZ")
+    return planned(function, "Bloch vectors", lambda: measuring(function, list(words)))
 
 
 def refuse_noise(function: NetworkFunction, purpose: str) -> None:

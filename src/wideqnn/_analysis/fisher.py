@@ -1,7 +1,8 @@
 """Fisher information, and the effective dimension that follows from it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from wideqnn._analysis.arguments import (
     measuring,
+    planned,
     read_circuit,
     read_one_theta,
     read_some_inputs,
@@ -19,10 +21,11 @@ from wideqnn._checks import Seed, positive_number, random_generator, whole_numbe
 from wideqnn._circuit.circuit import Circuit, qubit_array
 from wideqnn._circuit.observables import Projector
 from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._evaluate.batches import spans
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._states.metric import Metric
-from wideqnn._states.simulation import Simulator
+from wideqnn._states.simulation import Simulator, state_bytes
 from wideqnn._states.steps import has_noise
 
 Outcomes = Literal["bits", "parity"]
@@ -64,7 +67,8 @@ def quantum_fisher_information(
     """
     function = read_circuit(circuit)
     rows = read_some_inputs(function, X)
-    return 4 * function.metric.mean(read_one_theta(function, theta), rows)[0]
+    metric = planned(function, "metric", lambda: Metric(function.circuit, function.budget))
+    return 4 * metric.mean(read_one_theta(function, theta), rows)[0]
 
 
 def fisher_information(
@@ -100,7 +104,7 @@ def fisher_information(
     """
     function = read_circuit(circuit)
     information = _information(function, read_some_inputs(function, X), qubits, outcomes)
-    return information(read_one_theta(function, theta)[0])
+    return information(read_one_theta(function, theta))[0]
 
 
 def effective_dimension(
@@ -170,29 +174,32 @@ def fisher_spectra(
     """The Fisher information's eigenvalues at drawn weights, (samples, P)."""
     information = _information(function, read_some_inputs(function, X), qubits, outcomes)
     theta = function.draw(random_generator(seed), whole_number(samples, "samples", minimum=2))
-    return np.maximum([np.linalg.eigvalsh(information(member)) for member in theta], 0)
+    step = max(_BLOCK_DOUBLES // (8 * function.num_weights**2 + 1), 1)
+    blocks = (information(theta[start : start + step]) for start in range(0, len(theta), step))
+    return np.maximum(np.concatenate([np.linalg.eigvalsh(block) for block in blocks]), 0)
 
 
 def dimension_of(spectra: Floats, kappa: float) -> Estimate:
     """The error comes from leaving out each of up to 50 groups of draws."""
     groups = np.array_split(np.arange(len(spectra)), min(len(spectra), 50))
-    left_out = [_dimension(np.delete(spectra, group, 0), kappa) for group in groups]
+    left_out = [
+        _dimension(np.concatenate([spectra[: group[0]], spectra[group[-1] + 1 :]]), kappa)
+        for group in groups
+    ]
     return Estimate(_dimension(spectra, kappa), np.std(left_out) * math.sqrt(len(groups) - 1))
 
 
 def _dimension(spectra: Floats, kappa: float) -> float:
-    from scipy.special import logsumexp
-
-    if not spectra.sum() > 1e-20:
+    if not (total := spectra.sum()) > 1e-20:
         return 0.0
-    logarithms = np.log1p(kappa * spectra / spectra.mean()).sum(axis=1) / 2
-    return float(2 * (logsumexp(logarithms) - math.log(len(spectra))) / math.log(kappa))
+    logarithms = np.log1p(kappa * spectra.size / total * spectra).sum(axis=1) / 2
+    return float(2 * (np.logaddexp.reduce(logarithms) - math.log(len(spectra))) / math.log(kappa))
 
 
 def _information(
     function: NetworkFunction, X: Floats, qubits: Sequence[int] | None, outcomes: str
 ) -> Callable[[Floats], Floats]:
-    """A function from the weights (P,) to the Fisher information."""
+    """A function from the weights (S, P) to the Fisher information (S, P, P)."""
     width = function.circuit.num_qubits
     chosen = range(width) if qubits is None else qubits
     measured = qubit_array(chosen, width, "fisher_information").ravel().tolist()
@@ -202,56 +209,58 @@ def _information(
         raise InputError(f'outcomes must be "bits" or "parity", not {outcomes!r:.80}.')
     weights = function.num_weights
     function.budget.check_memory(24.0 * weights**2, "The Fisher information", "Use fewer weights")
-    if outcomes == "parity":
-        word = " ".join(f"Z{qubit}" for qubit in measured)
-        slopes = _by_light_cones(measuring(function, [{"I": 0.5, word: s} for s in (0.5, -0.5)]))
-    elif len(measured) == width and not has_noise(function.circuit):
-        slopes = _by_states(function)
-    elif len(measured) <= _MOST_PROJECTED_QUBITS:
-        strings = (f"{state:0{len(measured)}b}" for state in range(1 << len(measured)))
-        slopes = _by_light_cones(measuring(function, [Projector(s, measured) for s in strings]))
+    is_whole = outcomes == "bits" and len(measured) == width and not has_noise(function.circuit)
+    # A state that is too large is refused below, with the remedies that apply here.
+    if is_whole and state_bytes(function.circuit) <= function.budget.bytes:
+        simulator = Simulator(function.circuit, function.budget, "The Fisher information")
+        scores = partial(_scores_by_states, simulator)
+    elif outcomes == "parity" or len(measured) <= _MOST_PROJECTED_QUBITS:
+        make = partial(_projectors, function, measured, outcomes)
+        projectors = planned(function, "projectors", make, (outcomes, *measured))
+        scores = partial(_scores_by_light_cones, projectors)
     else:
         raise TooCostlyError(
             f"The bits of {len(measured):,} qubits have too many outcomes. List at most "
             f'{_MOST_PROJECTED_QUBITS} qubits, or take outcomes="parity".'
         )
-    count = 2 if outcomes == "parity" else 1 << len(measured)
-    step = max(_BLOCK_DOUBLES // (count * weights + 1), 1)
 
     def information(theta: Floats) -> Floats:
-        total = np.zeros((weights, weights))
-        for start in range(0, len(X), step):
-            probabilities, jacobian = slopes(theta, X[start : start + step])
-            is_possible = probabilities > _IMPOSSIBLE
-            scores = jacobian[is_possible] / np.sqrt(probabilities[is_possible])[:, None]
-            total += scores.T @ scores
+        total = np.zeros((len(theta), weights, weights))
+        for members, block in scores(theta, X):
+            total[members] += block.transpose(0, 2, 1) @ block
         return total / len(X)
 
     return information
 
 
-# From weights (P,) and rows to each outcome's probability (n, K) and its derivatives (n, K, P).
-_Slopes = Callable[[Floats, Floats], tuple[Floats, Floats]]
+def _projectors(function: NetworkFunction, measured: list[int], outcomes: str) -> NetworkFunction:
+    """The circuit with each outcome's probability as an output."""
+    if outcomes == "parity":
+        word = " ".join(f"Z{qubit}" for qubit in measured)
+        return measuring(function, [{"I": 0.5, word: sign} for sign in (0.5, -0.5)])
+    strings = (f"{state:0{len(measured)}b}" for state in range(1 << len(measured)))
+    return measuring(function, [Projector(string, measured) for string in strings])
 
 
-def _by_light_cones(projectors: NetworkFunction) -> _Slopes:
-    def slopes(theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        probabilities, jacobian = projectors.jacobian(theta[None], X)
-        return probabilities[0], jacobian[0]
-
-    return slopes
+# For each batch, its members and their ∂p/√p, (S, rows · outcomes, P).
+_Scores = Iterator[tuple[slice, Floats]]
 
 
-def _by_states(function: NetworkFunction) -> _Slopes:
-    simulator = Simulator(function.circuit, function.budget, "The Fisher information")
-    metric = Metric(function.circuit, function.budget, dense=True)
+def _scores_by_light_cones(projectors: NetworkFunction, theta: Floats, X: Floats) -> _Scores:
+    points = max(_BLOCK_DOUBLES // (projectors.num_outputs * theta.shape[1] + 1), 1)
+    for members, rows in spans(len(theta), len(X), points):
+        probabilities, jacobian = projectors.jacobian(theta[members], X[rows])
+        jacobian *= _inverse_roots(probabilities)[..., None]
+        yield members, jacobian.reshape(len(jacobian), probabilities[0].size, theta.shape[1])
 
-    def slopes(theta: Floats, X: Floats) -> tuple[Floats, Floats]:
-        states = simulator.states(theta[None], X)[0]
-        jacobians = [
-            2 * (state.conj() * simulator.evolved(metric.tangents(theta, x), theta, x)).imag.T
-            for state, x in zip(states, X, strict=True)
-        ]
-        return np.abs(states) ** 2, np.array(jacobians)
 
-    return slopes
+def _scores_by_states(simulator: Simulator, theta: Floats, X: Floats) -> _Scores:
+    for members, states, slopes in simulator.derivatives(theta, X):
+        slopes *= 2 * states.conj() * _inverse_roots(states.real**2 + states.imag**2)
+        scores = slopes.imag.copy().reshape(len(slopes), len(states), states[0].size)
+        yield members, scores.transpose(1, 2, 0)
+
+
+def _inverse_roots(probabilities: Floats) -> Floats:
+    """1/√p, but 0 for an outcome that cannot occur."""
+    return (probabilities > _IMPOSSIBLE) / np.sqrt(np.maximum(probabilities, _IMPOSSIBLE))

@@ -15,7 +15,7 @@ from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
-from wideqnn._states.steps import Steps
+from wideqnn._states.steps import steps_of
 
 _LARGEST_DENOMINATOR = 1000  # of the ratio between two gates' frequencies
 _MOST_FREQUENCIES = 1 << 20
@@ -131,7 +131,7 @@ def fourier_spectrum(
 
 def _frequencies(function: NetworkFunction, theta: Floats, probes: Floats) -> tuple[float, int]:
     """A frequency of which all are whole multiples, and a bound on that multiple."""
-    steps = Steps(function.circuit, None)
+    steps = steps_of(function.circuit, None)
     refusal = UnsupportedError(
         "The network is no Fourier series in this input, which must enter only the angles of gates, "
         "and those linearly."

@@ -1,5 +1,6 @@
 """Quantum kernels, and what is asked of a kernel."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -76,8 +77,12 @@ def fidelity_kernel(
     )
     if count is None:
         return kernel
-    measured = random_generator(seed).binomial(count, kernel) / count
-    return measured if other is not None else np.triu(measured) + np.triu(measured, 1).T
+    rng = random_generator(seed)
+    if other is not None:
+        return rng.binomial(count, kernel) / count
+    is_upper = ~np.tri(len(kernel), dtype=bool)
+    kernel[is_upper] = kernel.T[is_upper] = rng.binomial(count, kernel[is_upper]) / count
+    return kernel
 
 
 def projected_kernel(
@@ -158,11 +163,14 @@ def gaussian_of(left: Floats, right: Floats, gamma: float) -> Floats:
     is_symmetric = left is right
     left = left - centre
     right = left if is_symmetric else right - centre
-    squares = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1)
-    distances = np.maximum(squares - 2 * (left @ right.T), 0)
+    halves = [np.square(vectors).sum(axis=1) / 2 for vectors in (left, right)]
+    exponents = left @ right.T
+    exponents -= halves[0][:, None] + halves[1]
+    np.minimum(exponents, 0, out=exponents)
     if is_symmetric:
-        np.fill_diagonal(distances, 0)
-    return np.exp(-gamma / 2 * distances)
+        np.fill_diagonal(exponents, 0)
+    exponents *= gamma
+    return np.exp(exponents, out=exponents)
 
 
 def kernel_alignment(kernel: ArrayLike, target: ArrayLike, *, centered: bool = False) -> float:
@@ -233,8 +241,9 @@ def alignment_and_gradient(
     weights = read_one_theta(function, theta)
     if read_kernel_name(kernel) == "fidelity":
         overlaps = Overlaps(function, "The fidelity kernel")
-        alignment, slopes = _alignment(overlaps.kernel(weights, rows, None), y, centered)
-        return alignment, overlaps.kernel_gradient(weights, rows, slopes)
+        matrix, pull_back = overlaps.kernel_and_pull_back(weights, rows)
+        alignment, slopes = _alignment(matrix, y, centered)
+        return alignment, pull_back(slopes())
     function.budget.check_memory(48.0 * len(rows) ** 2, "The kernel")
     function = with_bloch_vectors(function)
     vectors = function.values(weights, rows)[0]
@@ -242,8 +251,8 @@ def alignment_and_gradient(
     rate = default_gamma(vectors) if gamma is None else positive_number(gamma, "gamma")
     matrix = gaussian_of(vectors, vectors, rate)
     alignment, slopes = _alignment(matrix, y, centered)
-    slopes *= matrix  # by the exponent
-    by_vectors = -2 * rate * (slopes.sum(axis=1)[:, None] * vectors - slopes @ vectors)
+    by_exponent = slopes() * matrix
+    by_vectors = -2 * rate * (by_exponent.sum(axis=1)[:, None] * vectors - by_exponent @ vectors)
     if gamma is None:  # The default undoes any change of the vectors' overall size.
         by_vectors -= np.vdot(by_vectors, vectors) / (np.vdot(vectors, vectors) + 1e-300) * vectors
     return alignment, function.gradient(weights, rows, fixed(by_vectors[None]))[1][0]
@@ -293,10 +302,12 @@ def read_kernel_name(name: object) -> KernelName:
 
 
 def _read_kernel(kernel: ArrayLike, name: str) -> Floats:
+    from scipy.linalg import issymmetric
+
     matrix = real_array(kernel, name)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, not of shape {matrix.shape}.")
-    return (matrix + matrix.T) / 2
+    return matrix if issymmetric(matrix) else (matrix + matrix.T) / 2
 
 
 def _target_kernel(target: ArrayLike, rows: int) -> Floats:
@@ -311,15 +322,24 @@ def _target_kernel(target: ArrayLike, rows: int) -> Floats:
     return np.where(classes[:, None] == classes, 1.0, -1 / max(classes.max(), 1))
 
 
-def _alignment(kernel: Floats, target: ArrayLike, centered: bool) -> tuple[float, Floats]:
-    """The alignment, and its derivative by each entry of the kernel."""
-    matrices = [kernel, _target_kernel(target, len(kernel))]
-    floors = [1e-14 * np.linalg.norm(matrix) for matrix in matrices]
+def _alignment(
+    kernel: Floats, target: ArrayLike, centered: bool
+) -> tuple[float, Callable[[], Floats]]:
+    """The alignment, and a function that gives its derivative by each entry of the kernel."""
+    found, size = _with_norm(kernel, centered)
+    wanted, wanted_size = _with_norm(_target_kernel(target, len(kernel)), centered)
+    alignment = float(np.vdot(found, wanted)) / size / wanted_size
+    return alignment, lambda: (wanted * (size / wanted_size) - alignment * found) / size**2
+
+
+def _with_norm(matrix: Floats, centered: bool) -> tuple[Floats, float]:
+    """A symmetric matrix, centred if asked, and its Frobenius norm."""
+    size = whole_size = float(np.linalg.norm(matrix))
     if centered:
-        matrices = [m - m.mean(axis=0) - m.mean(axis=1)[:, None] + m.mean() for m in matrices]
-    sizes = [float(np.linalg.norm(matrix)) for matrix in matrices]
-    if not all(size > floor for size, floor in zip(sizes, floors, strict=True)):
+        means = matrix.mean(axis=0)
+        matrix = matrix - means
+        matrix -= (means - means.mean())[:, None]
+        size = float(np.linalg.norm(matrix))
+    if not size > 1e-14 * whole_size:
         raise InputError("The kernel or the target is constant or zero, so they have no alignment.")
-    found, wanted = (matrix / size for matrix, size in zip(matrices, sizes, strict=True))
-    alignment = float(np.vdot(found, wanted))
-    return alignment, (wanted - alignment * found) / sizes[0]
+    return matrix, size

@@ -1,12 +1,13 @@
 """Fidelities |⟨ψ′|ψ⟩|², from whole states or, for a wide circuit, from U′†U and its light cones."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from wideqnn._analysis.arguments import refuse_noise
+from wideqnn._analysis.arguments import planned, refuse_noise
+from wideqnn._analysis.gram import fidelities, own_fidelities, own_overlaps
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.combine import Sharing, composed, inverse_of
 from wideqnn._circuit.observables import Projector, read_observables
@@ -36,7 +37,8 @@ class Overlaps:
         """The engine's states, where it has them, are several times faster than the simulator's."""
         function = self._function
         if self._qubits <= MOST_STATE_QUBITS:
-            return function.device.states(function.circuit, function.budget)
+            make = partial(function.device.states, function.circuit, function.budget)
+            return planned(function, "states", make)
         return Simulator(function.circuit, function.budget, self._purpose)
 
     def _states(self, theta: Floats, X: Floats) -> Array:
@@ -44,6 +46,10 @@ class Overlaps:
 
     def _doubled(self, inputs: Sharing, weights: Sharing) -> NetworkFunction:
         """The probability of |0…0⟩ after the circuit and its inverse, which is the fidelity."""
+        make = partial(self._new_doubled, inputs, weights)
+        return planned(self._function, "doubled", make, (inputs, weights))
+
+    def _new_doubled(self, inputs: Sharing, weights: Sharing) -> NetworkFunction:
         circuit = self._function.circuit._replace(input_names=None, weight_names=None)
         doubled = composed(circuit, inverse_of(circuit), np.arange(self._qubits), inputs, weights)
         projector = read_observables(Projector("0" * self._qubits), self._qubits)
@@ -71,46 +77,55 @@ class Overlaps:
         """The fidelity of each row of X with each of X2, (n, n2)."""
         other = X if X2 is None else X2
         self._function.budget.check_memory(32.0 * len(X) * len(other), "The kernel")
-        kernel = np.zeros((len(X), len(other)))
-        if not kernel.size:
-            return kernel
-        pairs = kernel.size // (2 if X2 is None else 1)
+        size = len(X) * len(other)
+        if not size:
+            return np.zeros((len(X), len(other)))
+        pairs = size // (2 if X2 is None else 1)
         doubled = self._doubled_if_cheaper("new", "shared", len(X) + len(other), pairs)
         if doubled is None:
-            self._fill_from_states(kernel, theta, X, X2)
-        else:
-            for rows, columns, inputs in _pairs(X, X2):
-                kernel[rows, columns] = doubled.values(theta, inputs)[0, :, 0]
+            return self._kernel_from_states(theta, X, X2)
+        kernel = np.zeros((len(X), len(other)))
+        for rows, columns, inputs in _pairs(X, X2):
+            kernel[rows, columns] = doubled.values(theta, inputs)[0, :, 0]
         if X2 is None:
-            kernel = np.triu(kernel, 1)
             kernel += kernel.T + np.eye(len(X))
         return np.clip(kernel, 0, 1, out=kernel)
 
-    def _fill_from_states(
-        self, kernel: Floats, theta: Floats, X: Floats, X2: Floats | None
-    ) -> None:
-        """Without X2, only the upper triangle is filled."""
-        from scipy.linalg.blas import zgemm, zherk
-
-        other = X if X2 is None else X2
+    def _kernel_from_states(self, theta: Floats, X: Floats, X2: Floats | None) -> Floats:
         step = self._block_rows
+        if X2 is None and len(X) <= step:
+            return own_fidelities(self._states(theta, X))
+        other = X if X2 is None else X2
+        kernel = np.empty((len(X), len(other)))
         for i in range(0, len(X), step):
-            left = self._states(theta, X[i : i + step]).T  # in the order that BLAS wants
-            for j in range(i if X2 is None else 0, len(other), step):
-                if X2 is None and i == j:
-                    overlaps = zherk(1.0, left, trans=2)
-                else:
-                    overlaps = zgemm(
-                        1.0, left, self._states(theta, other[j : j + step]).T, trans_a=2
-                    )
-                kernel[i : i + step, j : j + step] = overlaps.real**2 + overlaps.imag**2
+            rows = slice(i, i + step)
+            left = self._states(theta, X[rows])
+            if X2 is None:
+                kernel[rows, rows] = own_fidelities(left)
+            for j in range(i + step if X2 is None else 0, len(other), step):
+                columns = slice(j, j + step)
+                kernel[rows, columns] = fidelities(left, self._states(theta, other[columns]))
+                if X2 is None:
+                    kernel[columns, rows] = kernel[rows, columns].T
+        return kernel
 
-    def kernel_gradient(self, theta: Floats, X: Floats, cotangent: Floats) -> Floats:
-        """The gradient (P,) of Σ cotangent·kernel, for a symmetric cotangent."""
-        if self._qubits <= MOST_STATE_QUBITS and len(X) <= self._block_rows:
-            states = self._states(theta, X)
-            adjoints = 2 * (cotangent * (states @ states.conj().T)) @ states
+    def kernel_and_pull_back(
+        self, theta: Floats, X: Floats
+    ) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """The kernel, and a function from a symmetric cotangent to the gradient of Σ cotangent·kernel."""
+        if self._qubits > MOST_STATE_QUBITS or len(X) > self._block_rows:
+            return self.kernel(theta, X, None), partial(self._pull_back_by_pairs, theta, X)
+        self._function.budget.check_memory(32.0 * len(X) ** 2, "The kernel")
+        states = self._states(theta, X)
+        overlaps = own_overlaps(states)
+
+        def pull_back(cotangent: Floats) -> Floats:
+            adjoints = (2 * cotangent * overlaps) @ states
             return np.asarray(self._engine.pull_back(theta, X, NO_STARTS, adjoints[None])[0])
+
+        return overlaps.real**2 + overlaps.imag**2, pull_back
+
+    def _pull_back_by_pairs(self, theta: Floats, X: Floats, cotangent: Floats) -> Floats:
         doubled = self._doubled("new", "shared")
         gradient = np.zeros(theta.shape[1])
         for rows, columns, inputs in _pairs(X, None):
@@ -123,16 +138,16 @@ class Overlaps:
         doubled = self._doubled_if_cheaper("shared", "new", 2 * count, count)
         step = _BLOCK_DOUBLES // (self._function.num_weights + 1) + 1
         step = step if doubled else min(step, max(self._block_rows // 16, 1))
-        fidelities = []
+        found = []
         for start in range(0, count, step):
             size = min(step, count - start)
             theta = draw(2 * size)
             if doubled:
-                fidelities.append(doubled.values(theta.reshape(size, -1), x).ravel())
+                found.append(doubled.values(theta.reshape(size, -1), x).ravel())
             else:
                 states = self._states(theta, x)
-                fidelities.append(np.abs(np.vecdot(states[::2], states[1::2])) ** 2)
-        return np.clip(np.concatenate(fidelities), 0, 1)
+                found.append(np.abs(np.vecdot(states[::2], states[1::2])) ** 2)
+        return np.clip(np.concatenate(found), 0, 1)
 
 
 def _pairs(X: Floats, X2: Floats | None) -> Iterator[tuple[Array, Array, Floats]]:

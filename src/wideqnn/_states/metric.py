@@ -15,34 +15,33 @@ from wideqnn._backends.cpu import threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._jit import hot
-from wideqnn._states.simulation import check_states
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, combine, run
+from wideqnn._states.simulation import Simulator, check_states
+from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, combine, run, steps_of
 
 _MOST_DENSE_QUBITS = 10  # Up to here, whole states cost less than bookkeeping.
 _BYTES_PER_AMPLITUDE = 100  # of a sparse vector, while its indices are found
 
 
 class Metric:
-    def __init__(self, circuit: FrozenCircuit, budget: Budget, dense: bool = False) -> None:
-        self._steps = steps = Steps(circuit, "The quantum metric")
+    def __init__(self, circuit: FrozenCircuit, budget: Budget) -> None:
+        self._steps = steps = steps_of(circuit, "The quantum metric")
         self._budget = budget
         cones = self._cones()
         widest = max((len(qubits) for _, qubits in cones), default=0)
-        self._is_dense = (
-            dense
-            or bool(steps.preparations)
-            or circuit.num_qubits <= max(_MOST_DENSE_QUBITS, widest + 1)
-        )
-        if self._is_dense:
+        self._simulator = None
+        if steps.preparations or circuit.num_qubits <= max(_MOST_DENSE_QUBITS, widest + 1):
             check_states(circuit, 2 * len(cones) + 1, budget)
+            self._simulator = Simulator(circuit, budget, "The quantum metric")
             cones = [(members, np.arange(circuit.num_qubits)) for members, _ in cones]
         work = sum(2.0 * len(members) * 2.0 ** len(qubits) for members, qubits in cones)
         budget.check_operations(4 * work, "The quantum metric")
+        if self._simulator:
+            return
         self._seconds = SECONDS_PER_AMPLITUDE * work
         self._mask_starts = starts_of([len(members) for members, _ in cones])
         self._masks = np.vstack([np.empty((0, 6), int), *(steps.masks(*cone) for cone in cones)])
         self._starts = starts_of([1 << len(qubits) for _, qubits in cones])
-        self._columns = None if self._is_dense else _basis_numbers([qubits for _, qubits in cones])
+        self._columns = _basis_numbers([qubits for _, qubits in cones])
 
     def _cones(self) -> list[tuple[Ints, Ints]]:
         """For each trained rotation, the steps of its past cone, itself the last, and their qubits."""
@@ -71,30 +70,16 @@ class Metric:
                 cones.append((np.array(sorted(members)), np.array(sorted(reached))))
         return cones
 
-    def tangents(self, theta: Floats, x: Floats) -> Array:
-        """i·U†∂ψ for each weight, without its part along the start, (P, 2^q). It needs dense states."""
-        values = self._steps.evaluate(theta[None], x[None])
-        start = np.empty((1, 1 << self._steps.num_qubits), complex)
-        self._steps.write_starts(values, start)
-        vectors = np.repeat(start, len(self._starts) - 1, axis=0)
-        self._turn(vectors.ravel(), values[0])
-        vectors -= (vectors @ start.conj().T) * start
-        return np.ascontiguousarray(self._steps.angle_jacobian(theta, x).T @ vectors / 2)
-
     def at(self, theta: Floats, x: Floats) -> Any:
-        """The metric (P, P) at one point. It is a sparse matrix for a wide circuit."""
+        """The metric (P, P) of a wide circuit at one point, as a sparse matrix."""
         from scipy.sparse import csr_array
 
-        if self._is_dense:
-            parts = self.tangents(theta, x).view(float)
-            return parts @ parts.T
         values = self._steps.evaluate(theta[None], x[None])
         slopes = self._steps.angle_jacobian(theta, x).T / 2
         vectors = np.zeros(self._starts[-1], complex)
         vectors[self._starts[:-1]] = 1
-        self._turn(vectors, values[0])
+        self._turn(vectors, self._steps.turns(values)[0])
         vectors[self._starts[:-1]] = 0
-        assert self._columns is not None
         shape = (len(self._starts) - 1, self._columns.max(initial=0) + 1)
         tangents = slopes @ csr_array((vectors, self._columns, self._starts), shape)
         return (tangents @ tangents.conj().T).real
@@ -106,20 +91,24 @@ class Metric:
             8.0 * (len(theta) + 1) * size**2, "The metric", "Use fewer weights"
         )
         total = np.zeros((len(theta), size, size))
-        for member, metric in zip(theta, total, strict=True):
-            for x in X:
-                found = self.at(member, x)
-                if self._is_dense:
-                    metric += found
-                else:
-                    entries = found.tocoo()
+        if self._simulator:
+            for members, states, slopes in self._simulator.derivatives(theta, X):
+                # Taking this part off first keeps the metric's null space to rounding error.
+                slopes -= np.vecdot(states, slopes)[..., None] * states
+                parts = slopes.reshape(size, len(states), states[0].size).view(float)
+                parts = parts.transpose(1, 0, 2)
+                total[members] += parts @ parts.transpose(0, 2, 1)
+        else:
+            for member, metric in zip(theta, total, strict=True):
+                for x in X:
+                    entries = self.at(member, x).tocoo()
                     metric[entries.row, entries.col] += entries.data
         return total / len(X)
 
-    def _turn(self, vectors: Array, angles: Floats) -> None:
+    def _turn(self, vectors: Array, turns: Array) -> None:
         def work(start: int, stop: int) -> None:
             _apply_generators(
-                vectors, self._starts, self._masks, self._mask_starts, angles, start, stop
+                vectors, self._starts, self._masks, self._mask_starts, turns, start, stop
             )
 
         threads.split(work, len(self._starts) - 1, self._seconds)
@@ -131,7 +120,7 @@ def _apply_generators(
     starts: Ints,
     masks: Ints,
     mask_starts: Ints,
-    angles: Floats,
+    turns: Array,
     start: int,
     stop: int,
 ) -> None:
@@ -140,9 +129,9 @@ def _apply_generators(
         vector = vectors[starts[index] : starts[index + 1]]
         before = masks[mask_starts[index] : mask_starts[index + 1] - 1]
         rotation = masks[mask_starts[index + 1] - 1]
-        run(vector, before, angles, False)
+        run(vector, before, turns, False)
         combine(vector, rotation[2] | rotation[4], rotation[3] | rotation[5], 0j, 1 + 0j)
-        run(vector, before, angles, True)
+        run(vector, before, turns, True)
 
 
 def _basis_numbers(cones: list[Ints]) -> Ints:

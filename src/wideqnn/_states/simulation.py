@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -13,17 +13,23 @@ from wideqnn._compile.program import make_program
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.outcomes import Outcomes
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run
+from wideqnn._jit import hot
+from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, combine, has_noise, run, steps_of
 from wideqnn._states.sweep import Sweep
 
 _BATCH_AMPLITUDES = 1 << 21
+_DERIVATIVE_AMPLITUDES = 1 << 16  # A batch stays in the cache.
 _MOST_NOISY_QUBITS = 8
 _ALWAYS_DENSE_QUBITS = 16
 
 
+def state_bytes(circuit: FrozenCircuit) -> float:
+    return 16 * 2.0 ** min(circuit.num_qubits, 900)
+
+
 def check_states(circuit: FrozenCircuit, count: float, budget: Budget) -> None:
     """Refuse this many dense states if they would not fit."""
-    size = 16.0 * max(count, 1) * 2.0 ** min(circuit.num_qubits, 900)
+    size = max(count, 1) * state_bytes(circuit)
     what = f"{'The states' if count > 1 else 'A state'} of {circuit.num_qubits:,} qubits"
     budget.check_memory(size, what, "Use fewer qubits" + " or rows" * (count > 1))
 
@@ -35,11 +41,11 @@ class Simulator:
         check_states(circuit, 1, budget)
         self._circuit = circuit
         self._budget = budget
-        self._steps = Steps(circuit, purpose)
+        self._steps = steps_of(circuit, purpose)
         self._size = 1 << circuit.num_qubits
         count = len(self._steps.kinds)
         budget.check_operations(4.0 * count * self._size, "A state")
-        self._masks = self._steps.masks(np.arange(count), np.arange(circuit.num_qubits))
+        self._masks = self._steps.all_masks
         self.seconds = SECONDS_PER_AMPLITUDE * count * self._size
 
     def states(self, theta: Floats, X: Floats) -> Array:
@@ -51,22 +57,56 @@ class Simulator:
             values = self._steps.evaluate(theta[members], X[rows])
             block = states[members, rows].reshape(len(values), self._size)
             self._steps.write_starts(values, block)
-            self._run(values, block)
+            self._run(self._steps.turns(values), block)
         return states
 
-    def evolved(self, vectors: Array, theta: Floats, x: Floats) -> Array:
-        """These vectors (k, 2^q), which are overwritten, after the gates at one point."""
-        self._run(self._steps.evaluate(theta[None], x[None]), vectors)
-        return vectors
-
-    def _run(self, values: Floats, states: Array) -> None:
-        """`values` has a row for each state, or one for all."""
-
+    def _run(self, turns: Array, states: Array) -> None:
         def work(start: int, stop: int) -> None:
-            for point in range(start, stop):
-                run(states[point], self._masks, values[point % len(values)], False)
+            _run_each(states[start:stop], self._masks, turns[start:stop])
 
         threads.split(work, len(states), self.seconds * len(states))
+
+    def derivatives(self, theta: Floats, X: Floats) -> Iterator[tuple[slice, Array, Array]]:
+        """For each batch, its members, their states (S, n, 2^q) and i·∂ψ, (P, S, n, 2^q).
+
+        The derivatives leave out those of global phases.
+        """
+        steps = self._steps
+        vectors = max(len(steps.trained), steps.num_weights) + 1
+        check_states(self._circuit, 2 * vectors, self._budget)
+        operations = 2.0 * len(steps.trained) * len(self._masks) * self._size
+        self._budget.check_operations(operations, "The derivatives of a state")
+        points = max(_DERIVATIVE_AMPLITUDES // (vectors * self._size), 1)
+        for members, rows in spans(len(theta), len(X), points):
+            states, by_angle = self._by_angles(steps.evaluate(theta[members], X[rows]))
+            shape = (len(theta[members]), len(X[rows]), self._size)
+            if steps.fixed_jacobian is not None:
+                parts = by_angle.reshape(len(by_angle), states.size).view(float)
+                by_weight = (steps.fixed_jacobian @ parts).view(complex)
+            else:
+                jacobians = (
+                    steps.angle_jacobian(own, x) for own in theta[members] for x in X[rows]
+                )
+                by_weight = np.stack(
+                    [J.T @ by_angle[:, i] for i, J in enumerate(jacobians)], axis=1
+                )
+            yield members, states.reshape(shape), by_weight.reshape(steps.num_weights, *shape)
+
+    def _by_angles(self, values: Floats) -> tuple[Array, Array]:
+        """The states (points, 2^q), and i·∂ψ for each trained angle, (angles, points, 2^q)."""
+        steps = self._steps
+        turns = steps.turns(values)
+        states = np.empty((len(values), self._size), complex)
+        steps.write_starts(values, states)
+        vectors = np.empty((len(steps.trained), *states.shape), complex)
+        _branch(states, vectors, self._masks, steps.trained, turns)
+
+        def work(start: int, stop: int) -> None:
+            for step, own in zip(steps.trained[start:stop], vectors[start:stop], strict=True):
+                _run_each(own, self._masks[step + 1 :], turns)
+
+        threads.split(work, len(vectors), self.seconds * len(vectors) * len(states) / 2)
+        return states, vectors
 
     def probabilities(self, theta: Floats, X: Floats) -> Iterator[Floats]:
         """The probability of each basis state, for each member and input in turn."""
@@ -74,6 +114,29 @@ class Simulator:
         for members, rows in spans(len(theta), len(X), points):
             for state in self.states(theta[members], X[rows]).reshape(-1, self._size):
                 yield state.real**2 + state.imag**2
+
+
+@hot
+def _run_each(states: Array, masks: Ints, turns: Array) -> None:
+    for point in range(len(states)):
+        run(states[point], masks, turns[point], False)
+
+
+@hot
+def _branch(states: Array, vectors: Array, masks: Ints, trained: Ints, turns: Array) -> None:
+    """Run the states to the end. Just after each trained rotation about P, keep Pψ/2."""
+    for point in range(len(states)):
+        state = states[point]
+        done = 0
+        for index, step in enumerate(trained):
+            run(state, masks[done : step + 1], turns[point], False)
+            done = step + 1
+            vector = vectors[index, point]
+            for place in range(len(state)):
+                vector[place] = state[place]
+            row = masks[step]
+            combine(vector, row[2] | row[4], row[3] | row[5], 0j, 0.5 + 0j)
+        run(state, masks[done:], turns[point], False)
 
 
 def sample_bits(
@@ -90,7 +153,7 @@ def sample_bits(
     budget.check_memory((points + 16.0) * shots * qubits, "The samples", "Use fewer shots or rows")
     sweep = Sweep.of(circuit, list(range(qubits))) if qubits > _ALWAYS_DENSE_QUBITS else None
     dense_seconds = SECONDS_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
-    fits = 32 * 2.0 ** min(qubits, 900) <= budget.bytes
+    fits = 2 * state_bytes(circuit) <= budget.bytes
     if sweep and (not fits or shots * sweep.seconds < dense_seconds):
         swept = [sweep.bits(member, x, shots, rng) for member in theta for x in X]
         return np.array(swept, np.int8).reshape(len(theta), len(X), shots, qubits)
@@ -108,9 +171,24 @@ def sample_bits(
     bits = np.empty((points, shots, qubits), np.int8)
     for point, probabilities in enumerate(source.probabilities(theta, X)):
         totals = np.cumsum(np.maximum(probabilities, 0))
-        drawn = np.searchsorted(totals, totals[-1] * rng.random(shots), side="right")
+        drawn = np.empty(shots, "<i8")
+        _search(totals, totals[-1] * rng.random(shots), drawn)
         if isinstance(source, Simulator):
-            bits[point] = drawn[:, None] >> np.arange(qubits) & 1
+            octets = drawn.view(np.uint8).reshape(shots, 8)
+            bits[point] = np.unpackbits(octets, axis=1, count=qubits, bitorder="little")
         else:
             bits[point] = source.bits[drawn]
     return bits.reshape(len(theta), len(X), shots, qubits)
+
+
+@hot
+def _search(totals: Floats, levels: Floats, places: Ints) -> None:
+    """The first total above each level. All are bisected in step, which leaves no branch to guess."""
+    for index in range(len(levels)):
+        places[index] = 0
+    remaining = len(totals)
+    while remaining > 1:
+        half = remaining >> 1
+        for index in range(len(levels)):
+            places[index] += half * (totals[places[index] + half - 1] <= levels[index])
+        remaining -= half

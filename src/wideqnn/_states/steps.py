@@ -4,11 +4,13 @@ The engines drop global phases, and keep only what an observable needs. This sim
 whole state with its phase, which is what states, samples and the quantum metric need.
 """
 
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
+from wideqnn._backends.cpu.vector import LANES, load, load_flipped, splat, store
 from wideqnn._checks import unit_vectors
 from wideqnn._circuit.blocks import Applied
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
@@ -18,15 +20,20 @@ from wideqnn._circuit.matrices import evolve
 from wideqnn._compile.bits import parity
 from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
 from wideqnn._errors import UnsupportedError
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64
 
 ROTATION = int(Kind.ROTATION)
 CONTROL = int(Kind.CONTROL)
 SECONDS_PER_AMPLITUDE = 1.5e-9  # for one step
 
+_WIDTH = LANES // 2  # amplitudes in a vector, each a real and then an imaginary part
+# The vector at LANES·mask has −1 in the lanes that share an odd number of bits with the mask.
+_SIGNS = np.array([(-1.0) ** (a & b).bit_count() for a in range(LANES) for b in range(LANES)])
+
 
 def has_noise(circuit: FrozenCircuit) -> bool:
-    return any(circuit.definitions[index].is_channel for index in np.unique(circuit.gates))
+    channels = (index for index, gate in enumerate(circuit.definitions) if gate.is_channel)
+    return any(index in circuit.gates for index in channels)
 
 
 class Preparation(NamedTuple):
@@ -38,11 +45,8 @@ class Preparation(NamedTuple):
 class Steps:
     """Step s is of `kinds[s]`, and has Pauli `letters` on `qubits` at `starts[s]:starts[s + 1]`."""
 
-    def __init__(self, circuit: FrozenCircuit, purpose: str | None) -> None:
-        """A `purpose` is what the steps will be run for, which rules out noise."""
+    def __init__(self, circuit: FrozenCircuit) -> None:
         definitions = circuit.definitions
-        if purpose and has_noise(circuit):
-            raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
         self.num_qubits = circuit.num_qubits
         self.num_weights = circuit.num_weights
         definitions = tuple(map(_with_its_phase, definitions))
@@ -101,6 +105,18 @@ class Steps:
         rows = self._formula.evaluate(theta, X)[self._formula.root_rows].T
         return np.ascontiguousarray(rows * self._terms["scale"] + self._terms["offset"])
 
+    def turns(self, values: Floats) -> Array:
+        """exp(i·angle/2) for each step, which `run` takes, given the result of `evaluate`."""
+        return np.exp(0.5j * values[:, : len(self.kinds)])
+
+    @cached_property
+    def fixed_jacobian(self) -> Array | None:
+        """The transpose of `angle_jacobian`, if each trained angle is linear in one weight."""
+        formula = self._formula
+        if (formula.root_rows[self.trained] >= len(formula.weights)).any():
+            return None
+        return self.angle_jacobian(np.empty(0), np.empty(0)).T.tocsr()
+
     def angle_jacobian(self, theta: Floats, x: Floats) -> Array:
         """At one point, a sparse matrix of the derivatives of the `trained` steps' angles."""
         from scipy.sparse import csr_array
@@ -113,7 +129,8 @@ class Steps:
         )
         derived = np.flatnonzero(roots >= len(formula.weights))
         partials = np.empty((2, formula.num_derived, 1))
-        formula.evaluate(theta[None], x[None], partials)
+        if len(derived):
+            formula.evaluate(theta[None], x[None], partials)
         plain = np.flatnonzero(roots < len(formula.weights))
         entries = [(plain, roots[plain], np.ones(len(plain)))]
         step = max((1 << 22) // formula.num_rows, 1)
@@ -127,6 +144,11 @@ class Steps:
         rows, columns, slopes = map(np.concatenate, zip(*entries, strict=True))
         shape = (len(roots), self.num_weights)
         return by_root @ csr_array((slopes, (rows, formula.weights[columns])), shape)
+
+    @cached_property
+    def all_masks(self) -> Ints:
+        """Every step for `run`, on a state of all the qubits."""
+        return self.masks(np.arange(len(self.kinds)), np.arange(self.num_qubits))
 
     def masks(self, steps: Ints, qubits: Ints) -> Ints:
         """These steps for `run`, on a state whose bits are these sorted qubits."""
@@ -168,6 +190,31 @@ class Steps:
         states[:, indices] = amplitudes
 
 
+def steps_of(circuit: FrozenCircuit, purpose: str | None) -> Steps:
+    """A `purpose` is what the steps will be run for, which rules out noise."""
+    if purpose and has_noise(circuit):
+        raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
+    return _recent_steps(_Same(circuit))
+
+
+class _Same:
+    """A key that equals only those of the very same circuit."""
+
+    def __init__(self, circuit: FrozenCircuit) -> None:
+        self.circuit = circuit
+
+    def __hash__(self) -> int:
+        return id(self.circuit)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.circuit is self.circuit
+
+
+@lru_cache(maxsize=2)
+def _recent_steps(key: _Same) -> Steps:
+    return Steps(key.circuit)
+
+
 def _with_its_phase(gate: Gate) -> Gate:
     """The steps of a `unitary` give its matrix only up to a phase."""
     if gate.name != "unitary":
@@ -190,9 +237,48 @@ def _phase_of(x: int, z: int) -> complex:
 
 
 @hot
+def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, control: int) -> None:
+    """keep·state + add·XˣZᶻ·state, where the bit `control` is set, or everywhere if that is 0.
+
+    `add` is real or imaginary. To multiply by i is to exchange neighbouring lanes, with a sign.
+    """
+    is_imaginary = int(add.real == 0)
+    size = (add.real - add.imag) * (1 - 2 * parity(x & z))
+    low = _WIDTH - 1
+    flip = 2 * (x & low) + is_imaginary
+    idle = splat(0.0)
+    if control & low:
+        idle = splat(0.5) + splat(0.5) * load(_SIGNS, LANES * 2 * control)
+    acting = splat(1.0) - idle
+    kept = idle + acting * splat(keep)
+    added = acting * splat(size) * load(_SIGNS, LANES * (2 * (z & low) + is_imaginary))
+    x &= ~low
+    control &= ~low
+    if x == 0:
+        for first in range(0, len(state), _WIDTH):
+            if first & control == control:
+                moved = splat(1.0 - 2.0 * parity(first & z)) * load_flipped(state, first, flip)
+                store(state, first, kept * load(state, first) + added * moved)
+        return
+    below = (x & -x) - 1
+    back = splat(1.0 - 2.0 * parity(x & z)) * added
+    for pair in range(0, len(state) >> 1, _WIDTH):
+        first = pair + (pair & ~below)
+        if first & control == control:
+            sign = splat(1.0 - 2.0 * parity(first & z))
+            u = kept * load(state, first) + added * (sign * load_flipped(state, first ^ x, flip))
+            v = kept * load(state, first ^ x) + back * (sign * load_flipped(state, first, flip))
+            store(state, first, u)
+            store(state, first ^ x, v)
+
+
+@hot
 def combine(state: Array, x: int, z: int, keep: complex, add: complex) -> None:
     """Replace the state by keep·state + add·P·state, for the Pauli string with these masks."""
     add *= _phase_of(x, z)
+    if len(state) >= _WIDTH and keep.imag == 0 and (add.real == 0 or add.imag == 0):
+        _combine_vectors(state, x, z, keep.real, add, int64(0))
+        return
     if x == 0:
         even = keep + add
         odd = keep - add
@@ -216,6 +302,9 @@ def _control(state: Array, x1: int, z1: int, x2: int, z2: int) -> None:
     if x1 == 0 or x2 == 0:
         control, x, z = (z1, x2, z2) if x1 == 0 else (z2, x1, z1)
         phase = _phase_of(x, z)
+        if len(state) >= _WIDTH:
+            _combine_vectors(state, x, z, 0.0, phase, control)
+            return
         for index in range(len(state)):
             if index & control and index <= index ^ x:
                 u = state[index] * (-phase if parity(index & z) else phase)
@@ -229,13 +318,14 @@ def _control(state: Array, x1: int, z1: int, x2: int, z2: int) -> None:
 
 
 @hot
-def run(state: Array, masks: Ints, angles: Floats, backward: bool) -> None:
+def run(state: Array, masks: Ints, turns: Array, backward: bool) -> None:
     """Apply the steps in turn or, backward, undo them."""
     for position in range(len(masks)):
         row = masks[len(masks) - 1 - position if backward else position]
         if row[0] == ROTATION:
-            half = angles[row[1]] * (-0.5 if backward else 0.5)
-            combine(state, row[2] | row[4], row[3] | row[5], np.cos(half) + 0j, -1j * np.sin(half))
+            turn = turns[row[1]]
+            add = complex(0.0, turn.imag if backward else -turn.imag)
+            combine(state, row[2] | row[4], row[3] | row[5], complex(turn.real, 0.0), add)
         elif row[0] == CONTROL:
             _control(state, row[2], row[3], row[4], row[5])
         else:

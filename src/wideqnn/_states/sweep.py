@@ -11,7 +11,7 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._jit import hot
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run
+from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run, steps_of
 
 _MEASURE = -1  # the kind of a row that holds the result's column and the qubit's mask
 _MOST_LIVE_QUBITS = 20
@@ -31,7 +31,7 @@ class Sweep:
     @classmethod
     def of(cls, circuit: FrozenCircuit, measured: list[int]) -> "Sweep | None":
         """None if the circuit has noise or a prepared state, or too many qubits would be live."""
-        if has_noise(circuit) or (steps := Steps(circuit, "Sampling")).preparations:
+        if has_noise(circuit) or (steps := steps_of(circuit, "Sampling")).preparations:
             return None
         touched = np.split(steps.qubits, steps.starts[1:-1]) if len(steps.kinds) else []
         qubits_of = [qubits.tolist() for qubits in touched]
@@ -61,18 +61,18 @@ class Sweep:
 
     def bits(self, theta: Floats, x: Floats, shots: int, rng: np.random.Generator) -> Array:
         """The outcomes at one point, (shots, measured qubits)."""
-        angles = self._steps.evaluate(theta[None], x[None])[0]
+        turns = self._steps.turns(self._steps.evaluate(theta[None], x[None]))[0]
         bits = np.zeros((shots, self._measured), np.int8)
         step = _BLOCK_DOUBLES // (self._measurements + 1) + 1
         for first in range(0, shots, step):
             block = bits[first : first + step]
-            self._fill(block, angles, rng.random((len(block), self._measurements)))
+            self._fill(block, turns, rng.random((len(block), self._measurements)))
         return bits
 
-    def _fill(self, bits: Array, angles: Floats, chances: Floats) -> None:
+    def _fill(self, bits: Array, turns: Array, chances: Floats) -> None:
         def work(start: int, stop: int) -> None:
             state = np.empty(self._size, complex)
-            _draw(state, self._rows, angles, chances[start:stop], bits[start:stop])
+            _draw(state, self._rows, turns, chances[start:stop], bits[start:stop])
 
         threads.split(work, len(bits), self.seconds * len(bits))
 
@@ -97,7 +97,7 @@ def _needed_steps(qubits_of: list[list[int]], measured: list[int]) -> list[int]:
 
 
 @hot
-def _draw(state: Array, rows: Ints, angles: Floats, chances: Floats, bits: Array) -> None:
+def _draw(state: Array, rows: Ints, turns: Array, chances: Floats, bits: Array) -> None:
     for shot in range(len(bits)):
         for index in range(len(state)):
             state[index] = index == 0
@@ -105,7 +105,7 @@ def _draw(state: Array, rows: Ints, angles: Floats, chances: Floats, bits: Array
         measurement = 0
         for position in range(len(rows)):
             if rows[position, 0] == _MEASURE:
-                run(state, rows[first:position], angles, False)
+                run(state, rows[first:position], turns, False)
                 bit = _measure_and_reset(state, rows[position, 2], chances[shot, measurement])
                 if rows[position, 1] >= 0:
                     bits[shot, rows[position, 1]] = bit
