@@ -2,12 +2,16 @@
 
 import re
 import runpy
+import shlex
 from functools import reduce
+from io import StringIO
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from test_docstrings import OBJECTS
 from typer.main import get_command
+from typer.testing import CliRunner
 
 import wideqnn as wq
 from wideqnn._cli.app import app
@@ -43,6 +47,21 @@ def test_page(page, tmp_path, monkeypatch):
         target = page.parent / link if link else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_tutorials_commands_lead_to_a_report_and_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = BLOCK.findall(read("tutorial.md"))
+    table, circuit, *_ = (code for language, code in blocks if language == "python")
+    (commands,) = (code for language, code in blocks if language == "sh")
+    exec(table, {})
+    Path("my_circuit.py").write_text(circuit, encoding="utf-8")
+    for command in commands.splitlines():
+        result = CliRunner().invoke(app, shlex.split(command)[1:])
+        assert result.exit_code == 0, result.output
+    assert "Test accuracy" in Path("report.html").read_text(encoding="utf-8")
+    predicted = pd.read_csv(StringIO(result.stdout))["prediction"]
+    assert (predicted == pd.read_csv("fruit.csv")["state"]).mean() > 0.9
 
 
 def test_the_reference_lists_every_public_name_once():
