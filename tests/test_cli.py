@@ -59,7 +59,7 @@ def test_the_summary_has_the_answer_first_and_symbols_only_on_request(run):
         assert phrase in text
     assert "|N|" not in text
     verbose = run("forecast", "iris", "--qubits", 100, "--time-budget", 0.1, "--verbose")[1]
-    assert "|N| = 20 weights" in " ".join(verbose.split())
+    assert "up to 20 weights (|N|)" in " ".join(verbose.split())
 
 
 def test_regression(run):
@@ -212,7 +212,7 @@ def test_train_saves_the_network_that_forecast_answers_for(run, tmp_path):
     assert np.trace(delivered["confusion"]) / 38 == pytest.approx(delivered["test_accuracy"])
     assert wq.load(tmp_path / "model").optimizer_ == wq.Adam(0.02, 30, batch_size=16)
     text = " ".join(run("train", *options)[1].split())
-    assert f"Promised {promise['test_accuracy']:.3f}" in text
+    assert f"Expected {promise['test_accuracy']:.3f}" in text
     assert "column 'target': classification" in text
     assert "--optimizer does not apply" in run("train", *options, "--model", "infinite")[2]
 

@@ -96,7 +96,7 @@ def test_the_functions_and_tests_named_for_the_papers_exist():
 
 EXPECTED = {
     "published_models": r"(\w+ +(0\.[89]\d|1\.00)\n){7}",
-    "forecast_pennylane": r"would score (0\.9\d|1\.00)\. The limit should hold",
+    "forecast_pennylane": r"would score (0\.9\d|1\.00)\. The forecast should hold",
     "barren_plateau": r"e-1\d +True +-\d\d\.(.|\n)*local terms",
     "choose_circuit": r"Abedi et al\. +4 ",
     "hybrid_pytorch": r"Test accuracy (0\.9\d|1\.00)",

@@ -21,7 +21,7 @@ MODELS = {
     "plain": lambda: (wq.Network(wq.circuits.brickwork(30, 3, 2), norm=4), X),
     "with a mean": lambda: (correlated_ring(12).network(), X),
     "duplicate rows": lambda: (correlated_ring(12).network(), X[[0, 1, 2, 1, 0, 3]]),
-    "low rank": lambda: (wq.Network(wq.circuits.brickwork(2, 1, 2)), X),
+    "low-rank": lambda: (wq.Network(wq.circuits.brickwork(2, 1, 2)), X),
     "two observables": lambda: (correlated_ring(8, [None, {"Z1": 1.0, "I": 0.5}]).network(), X),
     "copies": lambda: (wq.Copies(correlated_ring(8).network(), 3), X),
 }
@@ -77,7 +77,7 @@ def test_gradient_descent_matches_explicit_steps(name, share):
         propagator = propagator + rate * linear.generator @ propagator
 
 
-@pytest.mark.parametrize("name", ["plain", "duplicate rows", "low rank"])
+@pytest.mark.parametrize("name", ["plain", "duplicate rows", "low-rank"])
 @pytest.mark.parametrize("time", [math.inf, 1e30])
 def test_infinite_time_matches_the_pseudoinverse(name, time):
     linear = Linear(name)

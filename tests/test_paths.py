@@ -203,7 +203,7 @@ def test_shared_weights_are_refused_with_the_cause(deep):
     net = wq.Network(circuit, **LIMITED)
     with pytest.raises(wq.UnsupportedError, match="shared by"):
         net.kernels(ROWS, method="paths")
-    with pytest.raises(wq.TooCostlyError, match=r"shared by.*Nor can networks be drawn"):
+    with pytest.raises(wq.TooCostlyError, match=r"shared by.*Nor can it be estimated"):
         net.kernels(ROWS)
 
 

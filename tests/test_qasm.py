@@ -176,7 +176,7 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("bit c;\nwhile (c) x q[0];", "line 5.*no fixed number of turns"),
+        ("bit c;\nwhile (c) x q[0];", "line 5.*no fixed number of iterations"),
         ("h q; bit c = measure q[0];\nrx(c * pi) q[1];", "line 5.*one if statement"),
         ("input float w; if (w > 0) x q[0];", "line 4.*cannot depend on an input"),
         ("bit[3] c; c = measure q;", "line 4.*2 qubits are measured into 3 bits"),

@@ -9,6 +9,9 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+
+from wideqnn._plots.drawing import mark_classes
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = "<img src=x onerror=document.title='ran'>"
@@ -29,9 +32,14 @@ def page(tmp_path_factory):
 
 def test_the_page_has_every_part_and_keeps_names_as_text(page):
     text, report = page[0].read_text(encoding="utf-8"), page[1]
-    assert text.index('id="verdict"') < text.index("<table") < text.index("<img")
-    assert f"{report['test_accuracy']:.3f}" in text
-    assert text.index("<details>") < text.index("|N|") < text.index("</details>")
+    assert (
+        text.index('id="verdict"') < text.index("RBF SVM") < text.index("<h2>") < text.index("<img")
+    )
+    for name, key in (("This circuit", "test"), ("RBF SVM", "rbf"), ("Majority class", "majority")):
+        assert f"{name}</th><td>{report[f'{key}_accuracy']:.3f}" in text
+    assert "#1 is &lt;img src=x" in text  # The key to the kernel's classes.
+    assert "says nothing" not in text
+    assert text.index("<details id=") < text.index("|N|") < text.rindex("</details>")
     for phrase in (
         "RBF",
         "theorems",
@@ -42,6 +50,15 @@ def test_the_page_has_every_part_and_keeps_names_as_text(page):
     ):
         assert phrase in text
     assert re.findall(r'(?:src|href)="(?!data:)|url\(|<script|<link|<img src=x', text) == []
+
+
+def test_classes_are_ruled_off_and_their_names_are_not_read_as_formulas():
+    ax = Figure().subplots()
+    mark_classes(ax, np.array([2, 0, 2, 2, 0]), ["$x^{$", "absent", "last"])
+    assert [line.get_xydata()[0].max() for line in ax.lines] == [1.5, 1.5]
+    ticks = [(label.get_position()[1], label.get_text()) for label in ax.get_yticklabels()]
+    assert ticks == [(0.5, "$x^{$"), (3.0, "last")]
+    ax.figure.draw_without_rendering()
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
@@ -65,8 +82,8 @@ def test_a_browser_shows_it_whole_and_fetches_nothing(page, width, tmp_path):
     command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), probe.as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert json.loads(re.search("<title>(.*)</title>", shown)[1]) == [
-        6,
-        6,
+        5,
+        5,
         0,
         0,
         "Forecast for data.csv",

@@ -112,7 +112,9 @@ def random_generator(seed: Seed) -> np.random.Generator:
 
 def read_shots(shots: Any) -> int:
     if whole_number(shots, "shots", minimum=1) > _MOST_SHOTS:
-        raise InputError(f"shots must be at most {_MOST_SHOTS:.0e}. Leave it out for exact values.")
+        raise InputError(
+            f"shots must be at most {_MOST_SHOTS:.0e}, not {shots}. Leave it out for exact values."
+        )
     return int(shots)
 
 

@@ -162,7 +162,7 @@ def abedi(qubits: int, layers: int = 2, inputs: int | None = None) -> Circuit:
     qubits, layers, count = _sizes(qubits, layers, qubits if inputs is None else inputs)
     if not 1 <= count <= qubits:
         raise InputError(
-            f"abedi reads one feature a qubit, so inputs must be 1 to {qubits}, not {count}."
+            f"abedi reads one feature on each qubit, so inputs must be 1 to {qubits}, not {count}."
         )
     circuit = Circuit(qubits, count, qubits * layers)
     each = np.arange(qubits)

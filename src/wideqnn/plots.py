@@ -154,7 +154,7 @@ def validation(forecast: Forecast, ax: "Axes | None" = None) -> "Axes":
     ax = axis_or_current(ax)
     ax.loglog(times[shown], errors[shown], color=FORECAST_COLOUR)
     ax.axvline(forecast.best_time, color=REAL_COLOUR, linestyle="--", label="stopping time")
-    ax.set(xlabel="time η·t", ylabel="held-out squared error")
+    ax.set(xlabel="training time (learning rate × steps)", ylabel="held-out squared error")
     ax.legend(fontsize=8)
     return ax
 
@@ -213,6 +213,6 @@ def learning_curves(forecast: Forecast, run: Run | None = None, ax: "Axes | None
         ax.fill_between(times, *extremes, color=REAL_COLOUR, alpha=0.2, linewidth=0)
         label = f"real: mean and range of {len(losses)}"
         ax.loglog(times, losses.mean(axis=0), color=REAL_COLOUR, linestyle="--", label=label)
-    ax.set(xlabel="time η·t", ylabel="training loss")
+    ax.set(xlabel="training time (learning rate × steps)", ylabel="training loss")
     ax.legend(fontsize=8)
     return ax

@@ -123,7 +123,10 @@ def assess(
         rows = rows[~is_test]
         labels = labels[~is_test]
     if class_weight is not None and not is_classification:
-        raise InputError("class_weight is for classes, but the target is a quantity.")
+        raise InputError(
+            "class_weight is for classification, but this is a regression. Leave it out, or set "
+            "the task to classification."
+        )
 
     estimator = QNNClassifier(class_weight=class_weight) if is_classification else QNNRegressor()
     estimator.set_params(

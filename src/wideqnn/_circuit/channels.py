@@ -86,7 +86,9 @@ def _on_one_qubit(transfer: Floats, qubit: int) -> Block:
     expected[_Z, 0] = shift
     if not _close(transfer, expected):
         raise UnsupportedError(
-            "A channel may only shrink X, Y and Z and shift Z, but this one also turns them."
+            "A one-qubit channel may only shrink the Bloch vector along X, Y and Z and shift it "
+            "along Z, as Pauli noise and damping do, but this one also turns it. Apply the "
+            "rotation as a gate."
         )
     _, along_x, along_y, along_z = shrinks.tolist()
     if abs(shift) > ROUNDING:

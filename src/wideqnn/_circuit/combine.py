@@ -70,7 +70,9 @@ def composed(
     weight_names, weight_places = _merged(first, second, "weights", weights)
     input_names, input_places = _merged(first, second, "inputs", inputs)
     if both := set(weight_names) & set(input_names):
-        raise InputError(f"{min(both)} is an input of one circuit and a weight of the other.")
+        raise InputError(
+            f"{min(both)} is an input of one circuit and a weight of the other. Rename one of them."
+        )
     leaves = len(weight_names) + len(input_names)
     first = _renumbered(
         first,

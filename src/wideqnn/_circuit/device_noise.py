@@ -132,7 +132,10 @@ class _Errors:
         if (error := self._error("measure", [qubit])) is not None:
             shift, along_x, along_y, shrink = _transfer(error, 1)[3]
             if abs(along_x) + abs(along_y) > 1e-12:
-                raise UnsupportedError(f"The error of measure turns qubit {qubit}.")
+                raise UnsupportedError(
+                    f"The noise that the model attaches to measure also turns qubit {qubit}, so "
+                    "it cannot be simulated as a readout error. Remove it from the model."
+                )
             means = np.array([shift + shrink, shift - shrink])
             chances = np.transpose([1 + means, 1 - means]) / 2 @ chances
         return readout_error(float(chances[0, 1]), float(chances[1, 0]), qubit)
@@ -144,7 +147,7 @@ class _Errors:
 
 def _as_block(error: dict[str, Any], width: int) -> Block:
     if width > 2:
-        raise UnsupportedError("A channel acts on one or two qubits.")
+        raise UnsupportedError(f"It acts on {width} qubits, and a channel may act on one or two.")
     transfer = _transfer(error, width)
     if np.allclose(transfer @ transfer.T, np.eye(len(transfer)), rtol=0, atol=1e-13):
         return unitary_block(kraus_of_transfer(transfer)[-1], range(width))  # a coherent error

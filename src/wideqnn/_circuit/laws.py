@@ -23,14 +23,17 @@ class _Distribution:
             value = real_array(numbers, f"{kind}'s {field.name}").copy()
             if value.ndim > 1:
                 raise InputError(
-                    f"{kind}'s {field.name} must be a number or one number a weight, not of shape "
-                    f"{value.shape}."
+                    f"{kind}'s {field.name} must be a number or one for each weight, not of "
+                    f"shape {value.shape}."
                 )
             object.__setattr__(self, field.name, value)
             values.append(value)
         first, second = values
         if first.ndim and second.ndim and len(first) != len(second):
-            raise InputError(f"{kind} was given {len(first)} and {len(second)} values.")
+            raise InputError(
+                f"{kind} was given {len(first)} and {len(second)} values. Each of its two "
+                "arguments must be one number, or one for each weight."
+            )
 
     def parameters(self: Any, num_weights: int) -> Floats:
         """Give both parameters of every weight's distribution.

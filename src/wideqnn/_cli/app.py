@@ -83,7 +83,10 @@ def _assess(
     command(request, training, as_json, verbose, report)
 
 
-app.command("forecast", help="Tell what training a circuit on DATA would give.")(_assess)
+app.command(
+    "forecast",
+    help="Tell what test score a circuit would reach on DATA, beside classical baselines.",
+)(_assess)
 app.command("diagnose", help="Find what is wrong with a circuit for DATA, and what to change.")(
     _assess
 )
@@ -94,7 +97,11 @@ def train(
     data: o.Data,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     model: Annotated[
-        ModelKind, typer.Option(help="A real network, its infinite-width limit, or a mixture.")
+        ModelKind,
+        typer.Option(
+            help="What to train: the circuit itself, its infinitely wide version (a Gaussian process), or an "
+            "average of many small circuits."
+        ),
     ] = ModelKind.network,
     test: o.Test = None,
     seed: o.Seed = 0,
@@ -135,7 +142,7 @@ def train(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A file that train wrote.")],
+    model: Annotated[Path, typer.Argument(help="A model file that 'wideqnn train' wrote.")],
     data: o.Data,
     as_json: o.Json = False,
     device: o.Device = o.DeviceName.cpu,
@@ -162,20 +169,31 @@ def predict(
 
 @app.command()
 def study(
-    name: Annotated[StudyName, typer.Argument(help="Which of the two works to put to the test.")],
+    name: Annotated[
+        StudyName,
+        typer.Argument(
+            help="Which theory to test: that a wide network trains like a Gaussian process, or that a "
+            "mixture of many circuits follows a mean field."
+        ),
+    ],
     out: Annotated[
         Path,
-        typer.Option(metavar="FOLDER", help="For the tables and plots. A study there resumes."),
+        typer.Option(
+            metavar="FOLDER",
+            help="Where to write the tables and plots. An unfinished study there is resumed.",
+        ),
     ],
     quick: Annotated[
-        bool, typer.Option("--quick", help="A small version, in under a minute.")
+        bool, typer.Option("--quick", help="Run a small version, in under a minute.")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, help="Chooses the task and the networks.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="The random seed for the data and the initial weights.")
+    ] = 0,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
 ) -> None:
-    """Train real ensembles over many widths, and fit how their errors fall."""
+    """Test a theory: train networks of many widths, and measure how fast they approach it."""
     from wideqnn._cli.study import run_study
 
     run_study(name, out, quick, seed, scheduler)

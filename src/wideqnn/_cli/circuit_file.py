@@ -17,7 +17,10 @@ from wideqnn._models.network import Network
 def load_network(reference: str, inputs: list[str], features: int, budget: Budget) -> Network:
     path, _, name = reference.rpartition(":")
     if reference.lower().endswith(".py"):
-        raise InputError(f"Name the object too, as in --circuit {reference}:circuit.")
+        raise InputError(
+            "--circuit needs the name of the circuit inside the Python file too, as in "
+            f"--circuit {reference}:circuit."
+        )
     if path.lower().endswith(".py"):
         return _as_network(_find(Path(path), name, features), reference, inputs, budget)
     return from_qasm(Path(reference), inputs, budget=budget)
@@ -30,7 +33,10 @@ def _find(path: Path, name: str, features: int) -> Any:
     sys.path.insert(0, str(path.parent))  # As for a script, its neighbours can be imported.
     names = runpy.run_path(str(path))
     if name not in names:
-        raise InputError(f"{path} defines no {name!r}.")
+        raise InputError(
+            f"{path} defines no {name!r}. After the colon, name a variable or function of that "
+            "file."
+        )
     found = names[name]
     if inspect.isfunction(found):
         return found(features) if inspect.signature(found).parameters else found()

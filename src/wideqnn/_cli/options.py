@@ -34,30 +34,39 @@ def _table(text: str, *names: str, metavar: str | None = None) -> object:
 Data = Annotated[
     str,
     Argument(
-        help="A CSV, ARFF, xlsx, Parquet or npz file; or breast_cancer, wine, iris, digits or diabetes."
+        help="A table (CSV, ARFF, LIBSVM, JSON, xlsx, Parquet or npz), or a built-in data set: "
+        "breast_cancer, wine, iris, digits or diabetes."
     ),
 ]
 Test = Annotated[
-    str | None, Option(metavar="FILE", help="Test rows. By default a quarter of DATA is held out.")
+    str | None,
+    Option(metavar="FILE", help="A table of test rows. By default a quarter of DATA is held out."),
 ]
-Seed = Annotated[int, Option(min=0, help="Chooses the test rows and the initial weights.")]
-Device = Annotated[DeviceName, Option(help="Where to compute.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Seed = Annotated[
+    int, Option(min=0, help="The random seed for the test rows and the initial weights.")
+]
+Device = Annotated[DeviceName, Option(help="Compute on the CPU, or on an NVIDIA GPU.")]
+Json = Annotated[bool, Option("--json", help="Print the results as one JSON object.")]
 Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Also write a self-contained page.")
+    Path | None,
+    Option(metavar="FILE.html", help="Also write a report with plots, as one HTML file."),
 ]
 
 Target = Annotated[
     str | None,
     _table(
-        "A name, or a number from 1. By default the one named like a target, or the last.",
+        "The column to predict, by name or by number from 1. By default it is the one with a name "
+        "such as label or class, or else the last.",
         metavar="COLUMN",
     ),
 ]
 Drop = Annotated[list[str] | None, _table("Leave a column out. May be repeated.", metavar="COLUMN")]
 Keep = Annotated[
     list[str] | None,
-    _table("Use a column that looks like an identifier. May be repeated.", metavar="COLUMN"),
+    _table(
+        "Use a column as a feature although it looks like an identifier. May be repeated.",
+        metavar="COLUMN",
+    ),
 ]
 Rescale = Annotated[
     bool,
@@ -67,9 +76,18 @@ Rescale = Annotated[
         "--rescale/--no-rescale",
     ),
 ]
-Task = Annotated[TaskName | None, _table("By default it is detected from the target.")]
+Task = Annotated[
+    TaskName | None,
+    _table(
+        "Whether to predict a class or a number. By default it is detected from the target column."
+    ),
+]
 Header = Annotated[
-    bool | None, _table("By default it is detected from the file.", "--header/--no-header")
+    bool | None,
+    _table(
+        "Whether the first row names the columns. By default it is detected.",
+        "--header/--no-header",
+    ),
 ]
 Decimal = Annotated[
     DecimalMark | None, _table("The decimal mark. By default it is detected from the file.")
@@ -77,20 +95,28 @@ Decimal = Annotated[
 Encoding = Annotated[
     str | None,
     _table(
-        "Of a text file, such as cp1252. By default it is detected from the file.", metavar="NAME"
+        "The encoding of a text file, such as cp1252. By default it is detected.", metavar="NAME"
     ),
 ]
-Sheet = Annotated[str | None, _table("Of a workbook that has several.", metavar="NAME")]
+Sheet = Annotated[
+    str | None, _table("The sheet to read, if an xlsx file has several.", metavar="NAME")
+]
 
 CircuitFile = Annotated[
     str | None,
-    Option(metavar="FILE", help="A .qasm file, or file.py:name.", rich_help_panel=_MODEL),
+    Option(
+        metavar="FILE",
+        help="Your own circuit: an OpenQASM file, or file.py:name for a Qiskit circuit, a wq.Circuit or "
+        "a wq.Network, such as wq.from_pennylane returns.",
+        rich_help_panel=_MODEL,
+    ),
 ]
 Inputs = Annotated[
     str,
     Option(
         metavar="NAMES",
-        help="Its parameters that read the features: a vector, or a,b,c.",
+        help="The parameters of that circuit that take the features: the name of a vector, or a list "
+        "such as a,b,c. All the others are trained.",
         rich_help_panel=_MODEL,
     ),
 ]
@@ -98,18 +124,25 @@ Qubits = Annotated[
     int | None,
     Option(
         min=1,
-        help=f"Or the width of a brickwork circuit; by default {QUBITS}.",
+        help="The qubits of the built-in brickwork circuit, which is used without --circuit; by default "
+        f"{QUBITS}.",
         rich_help_panel=_MODEL,
     ),
 ]
 Layers = Annotated[
-    int | None, Option(min=1, help=f"Its depth; by default {LAYERS}.", rich_help_panel=_MODEL)
+    int | None,
+    Option(
+        min=1,
+        help=f"The layers of the built-in circuit; by default {LAYERS}.",
+        rich_help_panel=_MODEL,
+    ),
 ]
 Tolerance = Annotated[
     float | None,
     Option(
         metavar="ERROR",
-        help="Allow this error in each Pauli term, such as 0.01. By default values are exact.",
+        help="For a circuit too deep to compute exactly: allow this error, such as 0.01, in the "
+        "expectation value of each Pauli string.",
         rich_help_panel=_MODEL,
     ),
 ]
@@ -117,7 +150,7 @@ Memory = Annotated[
     float | None,
     Option(
         metavar="GB",
-        help="The memory budget; by default half of the machine's.",
+        help="Refuse work that needs more memory than this; by default half of the machine's.",
         rich_help_panel=_MODEL,
     ),
 ]

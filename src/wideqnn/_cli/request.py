@@ -65,7 +65,7 @@ def open_request(request: Request) -> Loaded:
         "target": train.target,
         "columns": list(map(str, features.used_columns)),
         "ignored_columns": list(map(str, train.ignored + features.ignored_columns)),
-        "circuit": request.circuit or f"brickwork of {layers} layers",
+        "circuit": request.circuit or f"brickwork of {layers} layer{'s' * (layers != 1)}",
         "layers": layers,
     }
     return Loaded(train, test, network.on(request.device), description)
@@ -80,7 +80,8 @@ def _network(request: Request, num_inputs: int) -> Network:
         return Network(circuit, tolerance=request.tolerance, budget=budget)
     if request.qubits or request.layers:
         raise InputError(
-            "--qubits and --layers shape the brickwork circuit, so they do not go with --circuit."
+            "--qubits and --layers size the built-in brickwork circuit, so they do not go with "
+            "--circuit. Leave them out."
         )
     with redirect_stdout(sys.stderr):  # What a user's file prints must not spoil the JSON.
         network = load_network(request.circuit, request.inputs.split(","), num_inputs, budget)

@@ -25,4 +25,7 @@ def run_study(name: str, folder: Path, quick: bool, seed: int, scheduler: str | 
             index=False, na_rep="", float_format=lambda value: f"{round(value, 2) + 0.0:g}"
         )
     )
-    print(f"\nExponents with 95% intervals. The tables and plots are in {folder}.")
+    print(
+        "\nEach quantity goes as width^exponent, over the widths in the last columns; low and "
+        f"high bound a 95% interval.\nThe tables and plots are in {folder}."
+    )

@@ -22,7 +22,8 @@ def train_and_save(
 ) -> None:
     if (out.exists() and not is_model(out)) or not out.parent.is_dir():
         raise InputError(
-            f"--out needs a new name, or an old model's, in a folder that exists; {out} is not."
+            f"Cannot save to {out}: --out needs a name in a folder that exists, and replaces no "
+            "file but an earlier model."
         )
     loaded = open_request(request)
     train, test, _, _ = loaded
@@ -69,6 +70,8 @@ def _fit_other(request: Request, loaded: Loaded, training: Training, kind: str) 
     )
     for option, (name, value) in training.given().items():
         if name not in estimator.get_params() or name == "optimizer":
-            raise InputError(f"{option} does not apply to a {train.task} by --model {kind}.")
+            raise InputError(
+                f"{option} does not apply to {train.task} with --model {kind}. Leave it out."
+            )
         estimator.set_params(**{name: value})
     return estimator.fit(train.frame, train.y)

@@ -26,38 +26,63 @@ def _option(text: str, *names: str, **options: Any) -> object:
 Optimizer = Annotated[
     OptimizerName | None,
     _option(
-        "By default gauss-newton, which follows gradient descent in a few large steps.",
+        "The optimiser. The default, gauss-newton, ends where gradient descent would, in a few "
+        "large steps. With --learning-rate, --steps or --batch-size, the default is gd.",
         case_sensitive=False,
     ),
 ]
-Loss = Annotated[LossName | None, _option("By default squared. The others are for classes.")]
-LearningRate = Annotated[
-    float | None, _option("For a loss summed over rows. By default it is chosen.", metavar="RATE")
+Loss = Annotated[
+    LossName | None, _option("The loss; by default squared. The others are for classification.")
 ]
-Steps = Annotated[int | None, _option("By default their number is validated.", min=1)]
+LearningRate = Annotated[
+    float | None,
+    _option(
+        "The learning rate, for a loss that is summed over rows, not averaged. By default it is "
+        "chosen for you.",
+        metavar="RATE",
+    ),
+]
+Steps = Annotated[
+    int | None,
+    _option(
+        "The number of training steps. By default it is chosen on held-out training rows.", min=1
+    ),
+]
 BatchSize = Annotated[
     int | None,
-    _option("Rows in a step. Without --optimizer, any of these three means gd.", min=1),
+    _option("The number of rows in each training step.", min=1),
 ]
 InputScale = Annotated[
     float | None,
     _option(
-        "The factor on the standardised features. By default it is validated.", metavar="FACTOR"
+        "Multiply the standardised features by this before they become angles. By default it is "
+        "chosen on held-out training rows.",
+        metavar="FACTOR",
     ),
 ]
 Balanced = Annotated[bool, _option("Weigh all classes alike, however rare.", "--balanced")]
 AllFeatures = Annotated[
-    bool, _option("Never select or decorrelate the features.", "--all-features")
+    bool,
+    _option(
+        "Give the circuit every feature. By default it gets only a few, or decorrelated ones, where "
+        "that scores much better.",
+        "--all-features",
+    ),
 ]
 TimeBudget = Annotated[
     float | None,
     _option(
-        "The estimated time that one seed's check by real training may take; by default 15.",
+        "About how long really training one network may take; by default 15. Beyond that, the score "
+        "comes from the forecast or from fewer rows.",
         metavar="SECONDS",
     ),
 ]
 Verbose = Annotated[
-    bool, Option("--verbose", help="Also print the light cones and every check of the limit.")
+    bool,
+    Option(
+        "--verbose",
+        help="Also print the light cones' sizes, the training time and each check of the forecast.",
+    ),
 ]
 
 

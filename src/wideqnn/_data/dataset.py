@@ -265,5 +265,8 @@ def _notes_on_target(data: Dataset) -> list[str]:
         if len(classes) >= 20 and len(set(column.array[:50])) <= len(labels) == column.nunique():
             pairs = np.unique([classes, column.factorize()[0]], axis=1)
             if pairs.shape[1] == len(labels):
-                notes.append(f"The column {label!r} only restates the target. See --drop.")
+                notes.append(
+                    f"The column {label!r} only restates the target, so it gives the answer "
+                    "away. Leave it out with --drop."
+                )
     return notes

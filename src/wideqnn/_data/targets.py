@@ -151,7 +151,7 @@ def as_array(y: Any) -> Array:
 
 def _one_column(y: Array) -> Array:
     if y.ndim == 0 or y.size != len(y):
-        raise InputError(f"Classes need one label a row, but y has shape {y.shape}.")
+        raise InputError(f"Classes need one label for each row, but y has shape {y.shape}.")
     return y.ravel()
 
 

@@ -207,17 +207,19 @@ def _findings(
     mean = function.mean(*average)
     # A sampled mean counts only as far as it is beyond its own error.
     check = check_mean(np.maximum(np.abs(mean.value) - 2 * mean.error, 0), variance)
-    message = f"The mean is {check.value:.2g} standard deviations."
+    message = (
+        f"Over the initial weights, the output has a mean of {check.value:.2g} standard deviations."
+    )
     fired = questions.judges_mean and not check.passed
-    yield Finding("mean", fired, check.value, message, "Use net.centered().")
+    yield Finding("mean", fired, check.value, message, "Subtract it with net.centered().")
 
     size = max(math.sqrt(np.mean(targets**2)), 1e-300)
     yield Finding(
         "label scale",
         not 1 / _LABEL_RATIO < size < _LABEL_RATIO,
         size,
-        f"The labels' root mean square is {size:.3g}; a normalised network's is at most 1.",
-        f"Divide y by {size:.3g}, as the other findings do.",
+        f"The targets' root mean square is {size:.3g}. A normalised network suits a size near 1.",
+        f"Divide y by {size:.3g}. The other findings assume that you do.",
     )
     problem = problem._replace(targets=targets / size)
     yield from learning_findings(problem, study(problem))
@@ -235,24 +237,24 @@ def _learning_rate(whole: Problem, part: Problem | None, given: float | None) ->
     if part is not None:  # The largest eigenvalue grows about in proportion to the rows.
         limit = part.forecast().max_learning_rate * len(part.X) / rows
     about = "" if has_values and part is not None and len(part.X) == rows else "about "
-    message = f"Gradient descent is stable below {about}{describe_rate(limit, rows)}."
-    evidence = ", which was stable for every network drawn" * has_values
+    message = (
+        f"Gradient descent is stable at learning rates below {about}{describe_rate(limit, rows)}."
+    )
+    evidence = ", which was stable for all the initial weights that were tried" * has_values
     remedy = f"Use {min(limit / 2, real_rate):.3g}{evidence}."
     return Finding("learning rate", (given or 0) >= limit, limit, message, remedy)
 
 
 def _cost(network: Network) -> Finding:
     computation = function_of(network).computation
-    source = (
-        "The other findings come from averages over the weights, and none from single networks."
-    )
+    source = "The other findings come from averages over the weights, not from real training."
     if computation.value_refusal is not None and computation.has_only_averages:
-        message = f"No value of this network can be computed here. {source}"
+        message = f"This circuit is too costly to simulate at any one choice of weights. {source}"
         return Finding("cost", True, math.inf, message, computation.value_refusal.problem)
     plan = network.plan()
+    time = "under 0.01 ms" if plan.seconds < 1e-5 else f"about {plan.seconds * 1e3:,.2f} ms"
     message = (
-        f"One input's value and gradient take about {plan.seconds * 1e3:.2g} ms and "
-        f"{format_bytes(plan.memory)}."
+        f"Simulating one row's output and gradient takes {time} and {format_bytes(plan.memory)}."
     )
     if computation.has_only_averages:
         message += f" {source}"

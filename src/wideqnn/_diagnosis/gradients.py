@@ -127,12 +127,17 @@ def vanishing_gradients(
     network: Network, X: Floats, variances: Floats, trend: "pd.DataFrame | None"
 ) -> Finding:
     size = _in_plain_units(network, variances)
-    message = f"The largest gradient has variance {size:.2g}, for unit coefficients and angles."
+    message = (
+        f"The largest variance of any weight's gradient is {size:.2g}, with the observable's "
+        "largest coefficient taken as 1."
+    )
     fired = size < _VANISHING
     if trend is not None:
         power = trend["power"].iloc[-1]
         fired = fired or power < _FASTEST_POWER
-        message += f" From size {trend.index[-2]} to {trend.index[-1]} it goes as size^{power:.1f}."
+        message += (
+            f" From size {trend.index[-2]} to {trend.index[-1]} it scales as size^{power:.1f}."
+        )
     remedy = _gradient_remedy(network, X, size) if fired else ""
     return Finding("vanishing gradients", bool(fired), size, message, remedy)
 
@@ -170,17 +175,24 @@ def dead_weights(network: Network, variances: Average) -> Finding:
         names = network.weight_names
         message += f": {some_of([names[weight] for weight in dead])}"
         message = f"At least {message}" if is_unsure else message
-    elif is_unsure:
-        message = "No weight is known to have no gradient, but a tiny one cannot be told from none"
+    elif not is_unsure:
+        message = f"All {network.num_weights:,} weights have a gradient"
+    else:
+        message = (
+            "No weight is known to have no gradient, but this estimate cannot separate a tiny "
+            "gradient from zero"
+        )
     remedy = (
-        "Remove them, which changes no value on these rows. A first or last RZ does nothing, nor "
-        "does a gate outside every light cone."
+        "Remove them, which changes no output on these rows. Common causes are an RZ that comes "
+        "first or last on its qubit, and a gate that cannot affect any measured qubit."
     )
     return Finding("dead weights", len(dead) > 0, float(len(dead)), message + ".", remedy)
 
 
 def shots_needed(network: Network, X: Floats, variance: float, shots: int | None) -> Finding:
-    unknown = Finding("shots", False, np.nan, "The variance of one shot is too costly to find.", "")
+    unknown = Finding(
+        "shots", False, np.nan, "The number of shots needed is too costly to estimate.", ""
+    )
     if function_of(network).computation.has_only_averages:
         return unknown
     try:
@@ -189,8 +201,8 @@ def shots_needed(network: Network, X: Floats, variance: float, shots: int | None
         return unknown
     needed = 100 * noise / max(variance, 1e-200)
     message = (
-        f"On hardware, a value needs {needed:,.0f} shots for its noise to be a tenth of its "
-        "spread over the weights."
+        f"On hardware, an output needs {needed:,.0f} shots for its shot noise to be a tenth of "
+        "its standard deviation over random weights."
     )
-    remedy = f"Allow {math.ceil(needed):,} shots for each value."
+    remedy = f"Allow {math.ceil(needed):,} shots for each output."
     return Finding("shots", needed > (shots or _MOST_SHOTS), needed, message, remedy)

@@ -69,8 +69,9 @@ def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[F
     names = network.input_names
     inputs = range(len(names))
     unread = [k for k in inputs if probe.ignores(probe.changed([k], probe.rows[:, [k]] + 0.37))]
-    message = f"{len(unread)} of {len(names)} features never reach the output"
+    message = "Every feature reaches the output"
     if unread:
+        message = f"{len(unread)} of {len(names)} features never reach the output"
         message += f": {some_of([names[k] for k in unread])}"
     remedy = (
         "Give each a gate on a measured qubit, about an axis that differs from its neighbours'."
@@ -78,9 +79,9 @@ def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[F
     yield Finding("unread features", bool(unread), float(len(unread)), message + ".", remedy)
 
     found = list(_symmetries(probe, [k for k in inputs if k not in unread], names, row_numbers))
-    message = "No two inputs that were tried look alike."
+    message = "The circuit tells apart all the inputs that were tried."
     if found:
-        message = f"It cannot tell {'; nor '.join(text for text, _ in found[:3])}."
+        message = f"The circuit cannot tell {'; nor '.join(text for text, _ in found[:3])}."
     remedy = " ".join(dict.fromkeys(remedy for _, remedy in found))
     yield Finding("symmetry", bool(found), float(len(found)), message, remedy)
 
@@ -101,4 +102,7 @@ def _symmetries(
             yield f"{names[a]} from {names[b]}", "Give each feature a gate of its own."
     if read and (twins := probe.twin_rows(read)):
         first, second = (row_numbers[row] for row in sorted(twins))
-        yield f"row {first} from row {second}", "Keep the angles within one period."
+        yield (
+            f"row {first} from row {second}",
+            "Scale the features down, so that each angle spans less than 2π.",
+        )

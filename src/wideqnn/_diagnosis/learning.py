@@ -56,13 +56,13 @@ def study_learning(problem: Problem, method: Method, seed: int) -> Learning:
         if chosen.input_map is not None:
             best = choose_recipe(standard, method, select_features=False)
 
-    message = f"The validated error is {given.error:.2f} of the labels' variance."
+    message = f"On held-out rows, {given.error:.0%} of the targets' variance is left unexplained."
     scale = Finding("input scale", False, 1.0, message, "")
     if errors := _confirmed(given, best, _SCALE_GAIN):
         multiple = float(f"{best.input_scale / size:.2g}")
         message = (
-            f"{_evidence(problem)}, the error is {errors[0]:.2f} of the labels' variance, and "
-            f"{errors[1]:.2f} with the inputs times {multiple:g}."
+            f"{_evidence(problem)}, {errors[0]:.0%} of the targets' variance is left "
+            f"unexplained, but only {errors[1]:.0%} with the inputs times {multiple:g}."
         )
         scale = Finding(
             "input scale", True, multiple, message, f"Multiply the inputs by {multiple:g}."
@@ -75,7 +75,7 @@ def study_learning(problem: Problem, method: Method, seed: int) -> Learning:
 
 
 def _evidence(problem: Problem) -> str:
-    return "By the forecast" if problem.has_only_averages else "Really trained"
+    return "By the forecast" if problem.has_only_averages else "In real training"
 
 
 def _is_much_better(rival: float, error: float, gain: tuple[float, float]) -> bool:
@@ -108,7 +108,9 @@ def _input_remedy(input_map: InputMap, problem: Problem, error: float) -> str:
     if input_map.selected and input_map.mixing is None:
         change = f"Feed only {some_of([names[k] for k in input_map.selected])} to all the inputs"
     judge = "the forecast" if problem.has_only_averages else "real training"
-    return f"{change}, as the estimators and commands do: {judge} then leaves {error:.2f}."
+    return (
+        f"{change}, as the estimators and commands do: {judge} then leaves {error:.0%} unexplained."
+    )
 
 
 def _trial(problem: Problem, seed: int) -> Verdict:
@@ -141,18 +143,23 @@ def _trial(problem: Problem, seed: int) -> Verdict:
 def learning_findings(problem: Problem, learning: Learning) -> Iterator[Finding]:
     rbf_error = _rbf_error(problem)
     message = (
-        f"At its best scale the error is {learning.error:.2f} of the labels' variance, against "
-        f"{rbf_error:.2f} for an RBF kernel."
+        f"At its best input scale the circuit leaves {learning.error:.0%} of the targets' "
+        f"variance unexplained, and a classical RBF kernel leaves {rbf_error:.0%}."
     )
     is_beaten = _is_much_better(rbf_error, learning.error, _REACH_GAIN)
     remedy = learning.better_inputs
     if is_beaten and not remedy:
         remedy = _circuit_remedy(problem, learning.error)
     if not learning.beats_constant:
-        cause = "An RBF kernel finds no signal either, so look at the data before the circuit."
+        cause = (
+            "A classical RBF kernel finds no signal either, so look at the data before the circuit."
+        )
         if remedy or rbf_error < _NO_SIGNAL:
-            cause = remedy or f"An RBF kernel leaves {rbf_error:.2f} of the labels' variance."
-        headline = "The trained network is no better than a constant."
+            cause = remedy or (
+                f"A classical RBF kernel leaves {rbf_error:.0%} of the targets' variance "
+                "unexplained."
+            )
+        headline = "The trained network is no better than a constant guess."
         yield Finding("baseline", True, learning.error, headline, cause)
     yield learning.scale
     yield Finding("reach", bool(remedy), learning.error, message, remedy)
@@ -173,8 +180,8 @@ def _circuit_remedy(problem: Problem, error: float) -> str:
     if not _is_much_better(real, error, _SCALE_GAIN):
         return "No other circuit that was tried does better, so use a classical model."
     return (
-        f"Read the features more often, on entangled qubits: wq.circuits.brickwork{sizes} leaves "
-        f"{real:.2f} when really trained."
+        f"Encode the features more often, on entangled qubits: wq.circuits.brickwork{sizes} "
+        f"leaves {real:.0%} when really trained."
     )
 
 

@@ -104,7 +104,10 @@ def recipe_of(estimator: QNN, fitting: Fitting, needs_held_out: bool) -> Recipe:
         estimator.max_steps,
     )
     if estimator.task == "regression" and estimator.loss in ("logistic", "softmax"):
-        raise InputError(f"The {estimator.loss} loss is for classes, but the target is a quantity.")
+        raise InputError(
+            f"The {estimator.loss} loss is for classes, but this is a regression. Use the "
+            "squared loss."
+        )
     scale = (
         1.0 if estimator.input_scale is None and not estimator.rescale else estimator.input_scale
     )
@@ -129,8 +132,8 @@ def adopt(estimator: QNN, recipe: Recipe, trained: Trained) -> None:
     if not trained.is_complete and recipe.method.name:  # A user's own optimiser has warned.
         share = trained.time / final_time(trained.optimizer)
         message = (
-            f"Training ran out of steps after {trained.steps}, at {share:.0%} of its time. "
-            "Raise max_steps."
+            f"Training ran out of steps after {trained.steps}, at {share:.0%} of the training "
+            "that was planned. Raise max_steps."
         )
         warnings.warn(message, UnfinishedWarning, stacklevel=5)
 

@@ -152,7 +152,8 @@ class Forecast:
             FullFactors.check_memory(function, len(X))
         elif not self._is_exact:
             raise UnsupportedError(
-                "A low rank needs exact kernels. Leave rank out, and use fewer rows."
+                "A low-rank forecast needs exact kernels, and this one's are sampled. Leave "
+                "rank out, and use fewer rows."
             )
         # Sampled kernels are slow, and wait for their first use: a verdict may not need them.
         if self._is_exact or method == "exact":
@@ -520,7 +521,8 @@ class Forecast:
             factors = LowRankFactors(*training, self.rank, self._sampling)
         if not factors.spectrum.largest > 0:
             raise UntrainableError(
-                "No weight changes the network on these rows, so it cannot be trained."
+                "No weight changes the network on these rows, so it cannot be trained. Check "
+                "that some weight reaches the observable."
             )
         return factors
 
@@ -576,8 +578,8 @@ class Forecast:
         longest = np.max(schedule.times, initial=0)
         if self._factors.missed_ntk and self._factors.missed_ntk * longest > _UNSEEN_PROGRESS:
             warnings.warn(
-                f"By then training learns what lies outside the rank of {self.rank:,}, so the true "
-                "loss is lower. Raise the rank.",
+                f"This forecast keeps only {self.rank:,} eigenvectors of the kernel. Training "
+                "this long learns others too, so the true loss is lower. Raise the rank.",
                 SampledWarning,
                 stacklevel=3,
             )

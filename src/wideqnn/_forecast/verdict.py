@@ -64,9 +64,9 @@ class Verdict:
 
     def __repr__(self) -> str:
         if self.trusted:
-            return " ".join(["The limit should hold.", *(c.message for c in self._deciding)])
+            return " ".join(["The forecast should hold.", *(c.message for c in self._deciding)])
         is_made = all(check.name != "forecast" for check in self.checks)
-        headline = "The limit cannot be trusted." if is_made else "No forecast was made."
+        headline = "The forecast cannot be trusted." if is_made else "No forecast was made."
         return " ".join([headline, *self.reasons])
 
 
@@ -94,12 +94,15 @@ def independent_terms(network: NetworkFunction, X: Floats) -> float:
 def check_terms(independent: float) -> Check:
     """The limit is a central limit: it needs a sum of many terms that vary independently."""
     if independent >= FEWEST_INDEPENDENT:
-        message = f"The output adds up about {independent:,.0f} independent parts."
+        message = (
+            f"The circuit is wide enough: its output is a sum of about {independent:,.0f} "
+            "independent parts."
+        )
         return Check("cones", True, independent, message)
     count = "a single part" if independent < 1.5 else f"about {independent:.0f} independent parts"
     message = (
-        f"The output behaves like {count}, and the wide-network approximation needs "
-        f"{FEWEST_INDEPENDENT} or more."
+        f"The circuit is too narrow: its output behaves like {count}, and the wide-network "
+        f"approximation needs {FEWEST_INDEPENDENT} or more."
     )
     return Check("cones", False, independent, message)
 
@@ -107,8 +110,8 @@ def check_terms(independent: float) -> Check:
 def unchecked_terms() -> Check:
     """How far the kernel varies between networks is beyond any average of two copies."""
     message = (
-        "No single network of this depth can be computed in reasonable time, so nothing confirms "
-        "that it is wide enough. The forecast is that of the limit with this circuit's kernels."
+        "This circuit is too deep to simulate at any one choice of weights, so nothing confirms "
+        "that it is wide enough. The forecast uses its averages over the weights."
     )
     return Check("cones", False, math.nan, message)
 
@@ -117,10 +120,12 @@ def check_mean(mean: Floats, variance: Floats) -> Check:
     """A mean grows with the width, and training it away is not lazy (assumption A2)."""
     size = float(np.sqrt(np.mean(mean**2) / max(float(np.mean(variance)), 1e-300)))
     if size <= LARGEST_MEAN:
-        return Check("mean", True, size, "The network has no mean to speak of.")
+        return Check(
+            "mean", True, size, "The output averages to about zero over the initial weights."
+        )
     message = (
-        f"The network's mean is {size:.2g} of its standard deviations, and training it away moves "
-        "the weights far. Use net.centered()."
+        f"Over the initial weights, the output has a mean of {size:.2g} standard deviations, and "
+        "training it away moves the weights far. Subtract it with net.centered()."
     )
     return Check("mean", False, size, message)
 
@@ -164,10 +169,15 @@ def check_move(radians: float, late_change: float) -> Check:
     A longer move does no harm if the forecast owes almost nothing to it. `late_change` is how much
     the validated error changes beyond the largest move, as a share of the targets' variance.
     """
-    message = f"The angles that do the learning move {radians:.2g} radians"
+    message = f"Training moves the angles that matter by {radians:.2g} radians"
     if radians <= LARGEST_MOVE:
         return Check("move", True, radians, message + ".")
     if late_change <= _LARGEST_LATE_CHANGE:
-        ending = f", but the error has all but settled by {LARGEST_MOVE}."
+        ending = f", but the error hardly changes after the first {LARGEST_MOVE}."
         return Check("move", True, radians, message + ending)
-    return Check("move", False, radians, message + ", too far for the approximation to follow.")
+    return Check(
+        "move",
+        False,
+        radians,
+        message + f", and the wide-network approximation needs {LARGEST_MOVE} or less.",
+    )

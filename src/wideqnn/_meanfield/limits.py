@@ -111,8 +111,8 @@ def encoding_floor(network: Network, X: ArrayLike | None, y: ArrayLike) -> float
     targets = function.shapes.read_targets(y, len(X))[0]
     if (halves := Factorisation.of(function)) is None:
         raise UnsupportedError(
-            f"The floor needs a circuit of at most {MOST_QUBITS} qubits, without noise, whose "
-            "inputs all enter before its weights."
+            f"encoding_floor needs a circuit of at most {MOST_QUBITS} qubits, without noise, "
+            "whose inputs all enter before its weights."
         )
     network.budget.check_memory(
         32.0 * len(X) * 4**network.num_qubits, "The least-squares floor", "Use fewer rows or qubits"

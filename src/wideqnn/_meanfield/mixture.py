@@ -328,7 +328,10 @@ class Mixture(Model):
             steps = math.ceil(times / positive_number(step, "step"))
             optimizer = GradientDescent(float(times / steps * scale), steps)
         elif callable(X):
-            raise InputError("Fresh samples need a step, as in step=0.1.")
+            raise InputError(
+                "When X is a function that draws fresh rows, training needs a step size, as in "
+                "step=0.1."
+            )
         run = train(self, X, y, theta, optimizer, **options)
         return replace(run, times=run.times / scale)
 

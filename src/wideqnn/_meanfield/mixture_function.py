@@ -25,7 +25,10 @@ class MixtureFunction(Function):
     ) -> None:
         value_shapes = {expert.shapes.of_values(0) for expert in networks}
         if not 0 < len(networks) <= experts or len(value_shapes) > 1:
-            raise InputError("The experts' observables must be alike, and at most one an expert.")
+            raise InputError(
+                f"There are {len(networks)} observables for {experts} experts. Give at least one "
+                "and at most one for each expert, all with the same number of outputs."
+            )
         shapes = networks[0].shapes._replace(num_weights=experts * (network.num_weights + 1))
         super().__init__(shapes, network.budget, network.device)
         self.network = network

@@ -75,9 +75,7 @@ class ThreeSpin:
         if not curve:
             X = rng.standard_normal(size)
         elif self.dimension < 3:
-            raise InputError(
-                f"The thesis's curve needs at least 3 dimensions, not {self.dimension}."
-            )
+            raise InputError(f"curve=True needs at least 3 dimensions, not {self.dimension}.")
         else:
             X = np.zeros(size)
             polar = rng.uniform(0, np.pi, rows)

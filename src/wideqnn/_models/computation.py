@@ -223,7 +223,10 @@ class Computation:
                 if method == "paths":
                     raise
                 if (values := drawn.value_refusal) is not None:
-                    problem = f"{error.problem} Nor can networks be drawn. {values.problem}"
+                    problem = (
+                        f"{error.problem} Nor can it be estimated from random weights. "
+                        f"{values.problem}"
+                    )
                     remedies = dict.fromkeys([*error.remedies, *values.remedies])
                     usable = [remedy for remedy in remedies if remedy.setting != "tolerance"]
                     raise TooCostlyError(problem, *usable) from None

@@ -562,10 +562,11 @@ class Network(Model):
         is_alike = parameters is None or not np.ptp(parameters, axis=1).any()
         if function.circuit.seamless is None or not function.has_default_observable or not is_alike:
             raise UnsupportedError(
-                "Only an unchanged brickwork, lattice or abedi circuit, with the default observable "
-                "and one distribution for all weights, knows its period. For another periodic "
-                "circuit, build a ring of whole periods that is over twice as wide as a light cone: "
-                "its kernels per qubit are already the limit."
+                "The infinite-width version is known only for an unchanged brickwork, lattice "
+                "or abedi circuit, with the default observable and one distribution for all "
+                "weights. For another periodic circuit, build a ring of whole periods that is "
+                "over twice as wide as a light cone: its kernels per qubit are already those of "
+                "infinite width."
             )
         circuit = function.circuit.seamless()
         if init is not None and parameters is not None:
@@ -576,7 +577,8 @@ class Network(Model):
         )
         if not function.is_centered and limit.computation.has_mean():
             raise UnsupportedError(
-                "This network's mean grows with its width. Take centered() first."
+                "This network's mean output grows with its width, so it has no infinite-width "
+                "version. Call centered() first."
             )
         limit = limit.changed(is_centered=function.is_centered)
         return as_network(limit if self.device == "cpu" else limit.rebuilt(device=function.device))
@@ -595,8 +597,8 @@ class Network(Model):
         if method == "auto" and not average.is_exact:
             source = " from Pauli paths" * (average.method == "paths")
             message = (
-                f"This average is sampled{source}, to about {rtol:.0%}. "
-                f'Pass method="{average.method}" to accept that.'
+                f"This average is sampled{source}, with a relative error of about {rtol:.0%}. "
+                f'Pass method="{average.method}" to accept that and silence this warning.'
             )
             warnings.warn(message, SampledWarning, stacklevel=3)
         return self._shapes.for_user(average.value[None], single=True)

@@ -96,5 +96,5 @@ class Plan:
             for part in self.parts[:_ROWS_SHOWN]
         ]
         if len(self.parts) > _ROWS_SHOWN:
-            lines.append(f"  and {len(self.parts) - _ROWS_SHOWN:,} more shapes of tile")
+            lines.append(f"  and {len(self.parts) - _ROWS_SHOWN:,} more kinds of light cone")
         return "\n".join(lines)

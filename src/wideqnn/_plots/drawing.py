@@ -1,5 +1,6 @@
 """Circuits, gradient variances and loss bands, drawn on a given axis."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,7 @@ FORECAST_COLOUR = "#1f66b0"
 _PALE = "#c3c7cc"
 _MOST_QUBITS = 24  # of a circuit diagram
 _MOST_COLUMNS = 48
+_MOST_NAMES = 20  # along an axis
 
 
 def draw_cone(ax: "Axes", circuit: FrozenCircuit, measured: list[int]) -> None:
@@ -55,8 +57,8 @@ def draw_cone(ax: "Axes", circuit: FrozenCircuit, measured: list[int]) -> None:
     ax.hlines(range(len(shown)), left, 0, color=_PALE, linewidth=0.6, zorder=0)
     ends = [row_of[qubit] for qubit in measured if qubit in row_of]
     ax.plot([0] * len(ends), ends, "k<", label="measured")
-    ax.plot([], [], "s", color=REAL_COLOUR, label="weight")
-    ax.plot([], [], "s", color=FORECAST_COLOUR, label="data or fixed")
+    ax.plot([], [], "s", color=REAL_COLOUR, label="trained gate")
+    ax.plot([], [], "s", color=FORECAST_COLOUR, label="input or fixed gate")
     ax.set(xticks=[], yticks=range(len(shown)), yticklabels=shown, ylabel="qubit")
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.tick_params(labelsize=8)
@@ -75,7 +77,7 @@ def draw_variances(ax: "Axes", network: Network, variances: Floats) -> None:
     image[layers[alive], qubits[alive]] = variances[alive]
     scale = LogNorm(min(variances[alive].min(), variances.max() / 10), variances.max())
     drawn = ax.imshow(image, norm=scale, aspect="auto", origin="lower", interpolation="nearest")
-    ax.figure.colorbar(drawn, ax=ax)
+    ax.figure.colorbar(drawn, ax=ax, label="variance of the gradient")
     ax.set(xlabel="qubit", ylabel="layer of weights")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -93,6 +95,23 @@ def _layers_and_qubits(circuit: FrozenCircuit) -> tuple[Ints, Ints]:
     layers[used[order]] = np.arange(len(order)) - np.searchsorted(sorted_qubits, sorted_qubits)
     qubits[used[order]] = sorted_qubits
     return layers, qubits
+
+
+def mark_classes(ax: "Axes", classes: Ints, names: Sequence[str]) -> None:
+    """On the image of a matrix whose rows are sorted by class, rule off each class and name it."""
+    present, counts = np.unique(classes, return_counts=True)
+    ends = np.cumsum(counts) - 0.5
+    for end in ends[:-1]:
+        ax.axhline(end, color="white", linewidth=1.2)
+        ax.axvline(end, color="white", linewidth=1.2)
+    # The name of a rare class would run into its neighbours'.
+    has_room = counts >= len(classes) / _MOST_NAMES
+    middles = (ends - counts / 2)[has_room]
+    shown = [names[index] for index in present[has_room]]
+    ax.set_yticks(middles, shown, parse_math=False)
+    ax.set_xticks(middles, shown, parse_math=False)
+    if max(map(len, shown), default=0) > 2:
+        ax.tick_params("x", labelrotation=45 if len(shown) <= 4 else 90)
 
 
 def draw_loss_band(ax: "Axes", forecast: Forecast, times: Floats) -> None:

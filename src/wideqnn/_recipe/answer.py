@@ -138,7 +138,7 @@ def _why_no_forecast(recipe: Recipe) -> str:
     if recipe.time is None:
         return "It covers only plain gradient steps on the squared loss."
     if isinstance(recipe.network, Head):
-        return "It does not cover a Head."
+        return "It does not cover a model with a classical output layer (wq.Head)."
     if (reason := why_too_narrow(recipe.problem)) or recipe.problem.has_only_averages:
         return reason
     rows = len(recipe.problem.X)

@@ -18,7 +18,9 @@ from wideqnn._models.network import Network, as_network
 from wideqnn._recipe.inputs import InputMap, circuit_inputs
 
 _KEEP_INPUTS = Remedy(
-    "rescale", "If the features are fit for the circuit as they are, pass {}.", "rescale=False"
+    "rescale",
+    "If the circuit should get the features without standardising, pass {}.",
+    "rescale=False",
 )
 _DRAWS = 128
 _FEWEST_DRAWS = 16

@@ -2,36 +2,48 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wideqnn import plots
+from wideqnn._arrays import Floats
 from wideqnn._diagnosis.gradients import weight_variances
 from wideqnn._models.model import function_of
-from wideqnn._plots.drawing import FORECAST_COLOUR, REAL_COLOUR, draw_loss_band, draw_variances
+from wideqnn._plots.drawing import (
+    FORECAST_COLOUR,
+    REAL_COLOUR,
+    draw_loss_band,
+    draw_variances,
+    mark_classes,
+)
 from wideqnn._recipe.answer import Answer
-from wideqnn._recipe.recipe import Recipe
+from wideqnn._recipe.problem import classes_of
+from wideqnn._recipe.recipe import Recipe, Trained
 
 _KERNEL_ROWS = 300
 _CURVE_POINTS = 60
+_UNEVEN_GRADIENTS = 10  # Variances within this factor of each other make a plot of one colour.
 
 
-def draw_figures(recipe: Recipe, answer: Answer) -> dict[str, str]:
-    """Data URLs by name. There is no spectrum without a forecast."""
+def draw_figures(recipe: Recipe, answer: Answer, class_names: Sequence[str]) -> dict[str, str]:
+    """Data URLs by name, of those plots that have something to show."""
     network = recipe.problem.body
-    variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
     figures = {
-        "curves": _image(lambda ax: _draw_losses(ax, recipe, answer)),
         "cone": _image(lambda ax: plots.light_cone(network, ax=ax)),
-        "gradients": _image(lambda ax: draw_variances(ax, network, variances)),
-        "kernel": _image(lambda ax: _draw_kernel(ax, recipe)),
+        "kernel": _image(lambda ax: _draw_kernel(ax, recipe, class_names)),
     }
+    has_curve = any(len(_loss_times(trained)) > 1 for trained in answer.trained)
+    if has_curve or answer.forecast_score is not None:
+        figures["curves"] = _image(lambda ax: _draw_losses(ax, recipe, answer))
+    variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
+    if variances.max() > _UNEVEN_GRADIENTS * variances.min():
+        figures["gradients"] = _image(lambda ax: draw_variances(ax, network, variances))
     if recipe.validation is not None and len(recipe.validation.times) > 1:
         figures["validation"] = _image(lambda ax: _draw_validation(ax, recipe))
-    if answer.forecast_score is not None:
+    if answer.forecast_score is not None and answer.verdict.trusted:
         figures["spectrum"] = _image(
             lambda ax: plots.spectrum(recipe.forecast, ax, time=recipe.time)
         )
@@ -46,15 +58,31 @@ def _image(draw: Callable[[Axes], object]) -> str:
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
 
 
-def _draw_kernel(ax: Axes, recipe: Recipe) -> None:
+def _draw_kernel(ax: Axes, recipe: Recipe, class_names: Sequence[str]) -> None:
     network, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
     if recipe.has_forecast:
         ntk = function_of(recipe.problem.body).kernels(X).ntk
     else:
         shape = (len(X), network.num_outputs)
         ntk = network.empirical_ntk(network.init(0), X).reshape(*shape, *shape)
-    labels = targets.argmax(axis=1) if targets.shape[1] > 1 else targets[:, 0]
-    plots.kernel(ntk[:, 0, :, 0], labels, ax)
+    kernel = ntk[:, 0, :, 0]
+    if class_names:
+        classes = classes_of(targets)
+        plots.kernel(kernel, classes, ax)
+        mark_classes(ax, classes, class_names)
+        ax.set(xlabel="training rows, by class")
+    else:
+        # Without blocks to stand out, the rows' own means would hide the trend.
+        centred = kernel - kernel.mean(axis=0) - kernel.mean(axis=1)[:, None] + kernel.mean()
+        plots.kernel(centred, targets[:, 0], ax)
+        ax.images[0].set_clim(*np.quantile(centred, [0.02, 0.98]))
+        ax.set(xlabel="training rows, from the lowest target to the highest")
+
+
+def _loss_times(trained: Trained) -> Floats:
+    """The times of a seed's recorded losses that fit on a logarithmic axis."""
+    times = np.unique(np.concatenate([curve.times[1:] for curve in trained.curves]))
+    return times[np.isfinite(times) & (times > 0)]
 
 
 def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
@@ -63,8 +91,7 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
     parts = len(recipe.method.parts(recipe.problem))
     first_times = []
     for index, trained in enumerate(answer.trained):
-        times = np.unique(np.concatenate([curve.times[1:] for curve in trained.curves]))
-        times = times[np.isfinite(times) & (times > 0)]
+        times = _loss_times(trained)
         if not len(times):
             continue
         loss = sum(
@@ -105,6 +132,7 @@ def _draw_validation(ax: Axes, recipe: Recipe) -> None:
     ax.set_ylim(bottom=0)
     ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label="stopping time")
     ax.set(
-        xlabel="training time (learning rate × steps)", ylabel="held-out error (1 is a constant's)"
+        xlabel="training time (learning rate × steps)",
+        ylabel="held-out error (a constant guess is 1)",
     )
     ax.legend(fontsize=8)

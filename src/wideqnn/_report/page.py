@@ -18,6 +18,8 @@ from wideqnn._theory.bounds import Bounds, bounds
 
 _BOUND_ROWS = 2  # The bounds grow with the rows, so the fewest show them at their best.
 _MOST_CLASSES = 30  # for a confusion matrix that can be read
+_LONGEST_NAME = 12  # of a class, on an axis
+_CLEAR_ERRORS = 2  # standard errors, for a difference that is more than luck
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn")
 
 
@@ -27,35 +29,68 @@ def write_page(
     (heading, headline), (_, uncertainty) = summary.answer_lines(facts)
     versions = [f"Python {platform.python_version()}", f"wideqnn {__version__}"]
     versions += [f"{name} {version(name)}" for name in _PACKAGES]
+    classes = [str(label) for label in facts["classes"] or ()]
+    plotted_names = _plotted_names(classes)
+    findings = [row for row in table_rows(diagnosis) if row[1] != "forecast"]
     environment = Environment(loader=PackageLoader("wideqnn._report", ""), autoescape=True)
     text = environment.get_template("page.html").render(
         facts=facts,
         warnings=[text for _, text in summary.warning_lines(facts)],
         headline=f"{heading} {headline}",
         uncertainty=uncertainty,
-        summary=[
-            *summary.baseline_lines(facts),
-            ("Forecast", summary.forecast_text(facts)),
-            *summary.data_lines(facts),
-            *summary.training_lines(facts),
-        ],
-        has_confusion=0 < len(facts["classes"] or ()) <= _MOST_CLASSES,
-        findings=table_rows(diagnosis),
-        figures=draw_figures(recipe, answer),
+        metric=summary.metric_of(facts)[1],
+        scores=_scores(facts),
+        comparison=_comparison(facts),
+        forecast=summary.forecast_text(facts),
+        setup=[*summary.data_lines(facts), *summary.training_lines(facts)],
+        by_class=summary.by_class_text(facts) if classes else "",
+        has_confusion=0 < len(classes) <= _MOST_CLASSES,
+        faults=[(name, text) for status, name, text in findings if status == "FAULT"],
+        passed=[(name, text) for status, name, text in findings if status != "FAULT"],
+        figures=draw_figures(recipe, answer, plotted_names),
+        class_key=[]
+        if plotted_names == classes
+        else list(zip(plotted_names, classes, strict=True)),
         expert=list(summary.expert_lines(facts)),
-        theory=_bounds(recipe),
+        theory=_theory(recipe),
         versions=", ".join(versions),
     )
     with atomic_write(path) as file:
         file.write(text.encode(errors="replace"))
 
 
-def _bounds(recipe: Recipe) -> Bounds | str:
-    """The theorems' bounds, or why there are none."""
+def _scores(facts: summary.Facts) -> list[tuple[str, float]]:
+    """The circuit's score, and then the baselines', best first."""
+    score = facts[f"test_{summary.metric_of(facts)[0]}"]
+    baselines = sorted(summary.baseline_scores(facts).items(), key=lambda item: -item[1])
+    return [("this circuit", score), *baselines]
+
+
+def _comparison(facts: summary.Facts) -> str:
+    (_, score), (name, best), *_ = _scores(facts)
+    gap = score - best
+    if abs(gap) <= _CLEAR_ERRORS * facts["standard_error"]:
+        relation = f"within {_CLEAR_ERRORS} standard errors of"
+    else:
+        relation = f"{abs(gap):.3f} {'above' if gap > 0 else 'below'}"
+    return f"That is {relation} the best classical baseline: {name}, {best:.3f}."
+
+
+def _plotted_names(classes: list[str]) -> list[str]:
+    """The classes' names if a plot has the room and the letters for them, and else numbers."""
+    if all(
+        len(name) <= _LONGEST_NAME and name.isascii() and name.isprintable() for name in classes
+    ):
+        return classes
+    return [f"#{number}" for number in range(1, len(classes) + 1)]
+
+
+def _theory(recipe: Recipe) -> Bounds | None:
+    """The theorems' bounds, if they cover this circuit."""
     if not recipe.has_forecast:
-        return "The bounds need exact kernels, which are out of easy reach for this circuit."
+        return None
     _, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
     try:
         return bounds(recipe.problem.body, X[:-1], targets[:-1, 0], X[-1:])
-    except InputError as error:
-        return str(error)
+    except InputError:
+        return None

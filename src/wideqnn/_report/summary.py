@@ -28,11 +28,13 @@ def summary_lines(facts: Facts, verbose: bool = False) -> list[Line]:
         *data_lines(facts),
         *training_lines(facts),
     ]
+    if not facts["beats_baseline"]:
+        lines.append(("Next", "Find the cause with wideqnn diagnose, or .diagnosis in Python."))
     return lines + list(expert_lines(facts)) * verbose
 
 
 def delivery_lines(facts: Facts, model_name: str) -> Iterator[Line]:
-    """For a model that was trained and saved: what it got, beside what was promised."""
+    """For a model that was trained and saved: what it got, beside what was expected."""
     key, name = metric_of(facts)
     yield from warning_lines(facts)
     yield f"Test {name}", f"{facts[f'test_{key}']:.3f} {error_text(facts)}"
@@ -42,7 +44,7 @@ def delivery_lines(facts: Facts, model_name: str) -> Iterator[Line]:
         text += f", {_source_text(facts)}"
         if facts["trained_seeds"] and facts[f"forecast_{key}"] is not None:
             text += f"; {facts[f'forecast_{key}']:.3f} for an infinitely wide network"
-        yield "Promised", text
+        yield "Expected", text
     yield from baseline_lines(facts)
     yield from confusion_lines(facts, verbose=False)
     yield from data_lines(facts)
@@ -68,7 +70,7 @@ def warning_lines(facts: Facts) -> Iterator[Line]:
     rows = f"{facts['test_rows']:,} test rows"
     yield (
         "Warning",
-        f"This model is no better than the baseline, as far as {rows} tell. {constant}.",
+        f"This model is no better than the baseline, as far as {rows} can show. {constant}.",
     )
 
 
@@ -92,23 +94,25 @@ def error_text(facts: Facts) -> str:
     return f"± {facts['standard_error']:.3f} standard error on {facts['test_rows']:,} test rows"
 
 
-def baseline_lines(facts: Facts) -> Iterator[Line]:
+def baseline_scores(facts: Facts) -> dict[str, float]:
+    """By name, with the constant guess first."""
     key, _ = metric_of(facts)
-    constant = "majority" if facts["classes"] else "mean"
-    names = {
-        constant: "majority class" if facts["classes"] else "mean",
-        "linear": "linear",
-        "rbf": "RBF",
-    }
-    text = ", ".join(f"{facts[f'{name}_{key}']:.3f} {words}" for name, words in names.items())
+    constant = {"majority": "majority class"} if facts["classes"] else {"mean": "mean target"}
+    names = constant | {"linear": "linear model", "rbf": "RBF SVM"}
+    return {words: facts[f"{name}_{key}"] for name, words in names.items()}
+
+
+def baseline_lines(facts: Facts) -> Iterator[Line]:
+    text = ", ".join(f"{score:.3f} {name}" for name, score in baseline_scores(facts).items())
     if facts["baseline_rows"] < facts["train_rows"]:
         text += f", on {facts['baseline_rows']:,} of the rows"
     yield "Baselines", text
     if facts["classes"]:
-        yield (
-            "By class",
-            f"balanced accuracy {facts['balanced_accuracy']:.3f}, AUC {facts['auc']:.3f}",
-        )
+        yield "By class", by_class_text(facts)
+
+
+def by_class_text(facts: Facts) -> str:
+    return f"balanced accuracy {facts['balanced_accuracy']:.3f}, AUC {facts['auc']:.3f}"
 
 
 def confusion_lines(facts: Facts, verbose: bool) -> Iterator[Line]:
@@ -138,7 +142,7 @@ def forecast_text(facts: Facts) -> str:
         text += f" (approximate kernels: outputs ± {facts['kernel_error']:.2g})"
     text += f". {facts['verdict']}"
     if not facts["trusted"] and facts["trained_seeds"]:
-        text += " The score above comes from real training, and does not rely on it."
+        text += " The score above comes from real training, and does not rely on the forecast."
     return text
 
 
@@ -159,7 +163,10 @@ def training_lines(facts: Facts) -> Iterator[Line]:
     circuit = f"{facts['circuit']}, " if "circuit" in facts else ""
     circuit += f"{facts['qubits']:,} qubits, {facts['weights']:,} weights"
     if facts["copies"] > 1:
-        circuit += f"; {facts['copies']} copies, one a {'class' if facts['classes'] else 'target'}"
+        circuit += (
+            f"; {facts['copies']} copies of it, one for each "
+            f"{'class' if facts['classes'] else 'target'}"
+        )
     yield "Circuit", circuit
     yield "Inputs", _inputs_text(facts)
 
@@ -173,7 +180,10 @@ def training_lines(facts: Facts) -> Iterator[Line]:
         if facts["steps"]:
             yield (
                 "",
-                f"Elsewhere, take {facts['steps']:,} plain gradient steps at learning rate {rate}.",
+                (
+                    f"To match this with plain gradient descent, take {facts['steps']:,} steps at "
+                    f"learning rate {rate}."
+                ),
             )
     else:
         text = f"{facts['steps']:,} steps of {name} {loss}" if facts["steps"] else f"{name} {loss}"
@@ -182,9 +192,15 @@ def training_lines(facts: Facts) -> Iterator[Line]:
         has_rate = facts["learning_rate"] > 0
         yield "Training", text + f", at learning rate {rate}" * has_rate
     if facts["ran_out_of_steps"]:
-        yield "", "It ran out of steps before the time that validation chose."
+        yield "", "It reached its cap on steps early. Longer training did better on held-out rows."
     elif facts["was_improving"]:
-        yield "", "Validation had no steps left to try longer training, which might do better."
+        yield (
+            "",
+            (
+                "The held-out error was still falling at the longest training tried, so more steps "
+                "might do better."
+            ),
+        )
 
 
 def _rate_text(facts: Facts) -> str:
@@ -201,30 +217,39 @@ def _inputs_text(facts: Facts) -> str:
     if facts["decorrelated"]:
         steps.append("decorrelated")
     if facts["rescaled"] or facts["input_scale"] != 1:
-        steps.append(f"times {facts['input_scale']:.3g}")
-    text = f"{', '.join(steps)}; the output is centred and divided by {facts['norm']:.4g}"
+        steps.append(f"multiplied by {facts['input_scale']:.3g}")
+    text = f"{', '.join(steps)}; the output is centred"
+    if (norm := f"{facts['norm']:.4g}") != "1":
+        text += f" and divided by {norm}"
     if selected := facts["selected_features"]:
         names = some_of([f"feature {name}" if isinstance(name, int) else name for name in selected])
         text += (
-            f". All inputs read {names}, as training did much better without the other features."
+            f". The circuit gets only {names}, as training did much better without the other "
+            "features."
         )
     return text
 
 
 def expert_lines(facts: Facts) -> Iterator[Line]:
-    """What needs the papers to be understood."""
+    """The details that only `--verbose` and the folded part of the page show."""
     key, _ = metric_of(facts)
     if facts["trained_seeds"] != 1:
         count = facts["trained_seeds"] or "infinitely many"
-        yield "Ensemble", f"{facts[f'ensemble_{key}']:.3f} for the mean of {count} networks"
+        yield (
+            "Ensemble",
+            f"{facts[f'ensemble_{key}']:.3f} for the averaged output of {count} networks",
+        )
     if cones := facts["cones"]:
         yield (
             "Light cones",
-            "|N| = {past:,} weights, |M| = {future:,} terms, D = {degree:,}".format(**cones),
+            f"A term of the observable depends on up to {cones['past']:,} weights (|N|), a weight "
+            f"affects up to {cones['future']:,} terms (|M|), and a term's light cone overlaps up to "
+            f"{cones['degree']:,} (D).",
         )
     if facts["best_time"] is not None:
         chooser = {"training": "real training", "forecast": "the forecast"}.get(facts["chosen_by"])
-        yield "Time", f"η·t = {facts['best_time']:.4g}; the settings were validated by {chooser}"
+        text = f"learning rate × steps = {facts['best_time']:.4g}"
+        yield "Time", text + f"; the settings were chosen by {chooser}" * bool(chooser)
     for index, check in enumerate(facts["checks"]):
         status = "passed" if check["passed"] else "failed"
-        yield "" if index else "Checks", f"{check['name']}, {status}: {check['message']}"
+        yield "" if index else "Checks", f"{status} ({check['name']}): {check['message']}"

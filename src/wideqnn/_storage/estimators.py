@@ -36,7 +36,7 @@ def estimator_fields(estimator: Any) -> dict[str, Any]:
     name = type(estimator).__name__
     names = _fitted_names(type(estimator))
     if not all(hasattr(estimator, field) for field in names):
-        raise InputError(f"This {name} is not fitted, so there is nothing to save.")
+        raise InputError(f"This {name} is not fitted, so there is nothing to save. Call fit first.")
     parameters = estimator.get_params(deep=False)
     del parameters["device"]  # A file must open on any machine.
     if callable(parameters["circuit"]):

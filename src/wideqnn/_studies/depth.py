@@ -87,13 +87,18 @@ def depth_exponents(table: Any) -> Any:
 
 def depth_figure(table: Any) -> Any:
     figure, axes = panels(3)
-    for axis, pattern, title in zip(
+    for axis, pattern, title, ylabel in zip(
         axes,
         (_VARIANCE, "qubits for", "correlation"),
-        ("N(m)² / m on a lattice", "Width at which a ratio falls to 1", "Between different rows"),
+        (
+            "Variance of the output on a lattice",
+            "Width that the paper's assumptions need",
+            "How alike different rows look",
+        ),
+        ("variance per qubit, N(m)² / m", "qubits at which the ratio falls to 1", "correlation"),
         strict=True,
     ):
         rows = table[table["quantity"].str.contains(pattern)]
-        curves(axis, rows, "layers", "quantity", title, log_x=False)
+        curves(axis, rows, "layers", "quantity", title, ylabel=ylabel, log_x=False)
     axes[-1].set(yscale="linear", ylim=(0, 1))
     return figure

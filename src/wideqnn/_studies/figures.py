@@ -3,13 +3,13 @@
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, ScalarFormatter
 
 _COLOURS = {"chain": "C0", "lattice": "C1", "log depth": "C2", "global": "C3", "skewed chain": "C4"}
 
 
 def panels(count: int) -> tuple[Any, Any]:
-    figure = Figure(figsize=(4.2 * count, 3.8), layout="constrained")
+    figure = Figure(figsize=(4.4 * count, 4.4), layout="constrained")
     return figure, figure.subplots(1, count, squeeze=False)[0]
 
 
@@ -21,6 +21,7 @@ def curves(
     title: str,
     *,
     label: str = "{}",
+    ylabel: str = "",
     log_x: bool = True,
     **style: Any,
 ) -> None:
@@ -37,10 +38,20 @@ def curves(
         axis.errorbar(
             means.index, means["value"], means["stderr"].where(means["stderr"] > 0), **options
         )
-    axis.set(yscale="log", xlabel=x, title=title)
+    axis.set(yscale="log", xlabel=x, ylabel=ylabel, title=title)
     if log_x:
         axis.set_xscale("log", base=2)
         axis.xaxis.set_major_formatter(ScalarFormatter())
         axis.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axis.grid(alpha=0.25)
-    axis.legend(fontsize=8)
+    add_legend(axis)
+
+
+def add_legend(axis: Any) -> None:
+    """Below the axis, where it hides no curve."""
+    columns = 2 if max(map(len, axis.get_legend_handles_labels()[1]), default=0) < 25 else 1
+    axis.legend(
+        fontsize=8, ncols=columns, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.17)
+    )

@@ -230,16 +230,24 @@ def _figures(table: Any) -> Iterator[tuple[str, Any]]:
         chosen("W1 from cumulants", "start"),
         "qubits",
         "family",
-        "W₁ at initialisation, from cumulants",
+        "Distance from a Gaussian, before training",
+        ylabel="Wasserstein distance W₁, from cumulants",
     )
-    curves(end, chosen("W1", "infinite"), "qubits", "family", "Sampled W₁ at infinite time")
+    curves(
+        end,
+        chosen("W1", "infinite"),
+        "qubits",
+        "family",
+        "Distance from the forecast, after training",
+    )
     curves(
         end,
         chosen("floor of W1", "infinite").query("family == 'chain'"),
         "qubits",
         "family",
         end.get_title(),
-        label="sampling floor",
+        label="sampling noise alone",
+        ylabel="Wasserstein distance W₁, from samples",
         color="grey",
         linestyle=":",
     )
@@ -248,18 +256,25 @@ def _figures(table: Any) -> Iterator[tuple[str, Any]]:
         chosen("coupling mismatch", "infinite"),
         "qubits",
         "family",
-        "Coupling mismatch at infinite time",
+        "Each trained network against its forecast",
+        ylabel="gap in output (coupling mismatch)",
     )
     yield "distance", figure
 
     figure, axes = panels(3)
-    for axis, name in zip(axes, ("linear gap", "kernel drift", "weight move"), strict=True):
+    titles = {
+        "linear gap": "Gap from the linearised model",
+        "kernel drift": "Relative change of the kernel",
+        "weight move": "Largest change of a weight",
+    }
+    for axis, (name, title) in zip(axes, titles.items(), strict=True):
         curves(
             axis,
             chosen(name, "infinite"),
             "qubits",
             "family",
-            name.capitalize() + " at infinite time",
+            title,
+            ylabel=f"{name}, after training",
         )
     yield "laziness", figure
 
@@ -277,9 +292,9 @@ def _figures(table: Any) -> Iterator[tuple[str, Any]]:
             chain["quantity"].isin(names) & (chain["stage"] == stage) & np.isfinite(chain["value"])
         ]
         title = (
-            "Chain at initialisation"
+            "Bounds on a chain, before training"
             if stage == "start"
-            else "Chain, trained (5.2's hypotheses fail)"
+            else "After training (5.2's hypotheses fail)"
         )
-        curves(axis, rows, "qubits", "quantity", title)
+        curves(axis, rows, "qubits", "quantity", title, ylabel="distance: bounded and measured")
     yield "bounds", figure

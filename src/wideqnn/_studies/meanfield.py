@@ -18,7 +18,7 @@ from wideqnn._meanfield.limits import encoding_floor
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._meanfield.three_spin import ThreeSpin
 from wideqnn._models.network import Network
-from wideqnn._studies.figures import curves, panels
+from wideqnn._studies.figures import add_legend, curves, panels
 from wideqnn._studies.runner import (
     Rows,
     Study,
@@ -264,7 +264,7 @@ def _figures(table: Any) -> Iterator[tuple[str, Any]]:
         curves(axis, rows, "experts", "time", title, label="t = {:g}")
     experts = rows["experts"].unique()
     variance.plot(experts, 2 / experts, ":", color="grey", label="1/n")
-    variance.legend(fontsize=8)
+    add_legend(variance)
     curves(
         regimes,
         table[table["experiment"] == "regimes"],

@@ -277,7 +277,8 @@ def _measure(
     if (obstacle := function.why_kernels_are_sampled()) is not None:
         reason = f"{form.gate_fault}." if form.gate_fault else obstacle.problem
         raise type(obstacle)(
-            f"The bounds need exact kernels, and the paper's layer form: {reason}",
+            "The bounds need exact kernels, and a circuit in the layered form of Melchor "
+            f"Hernandez et al.: {reason}",
             *obstacle.remedies,
         )
     covariance = function.kernels(rows, None).covariance[:, 0, :, 0]

@@ -102,7 +102,10 @@ class Job:
                         break
         except Diverged as diverged:
             if not recorder.steps:
-                raise InputError("The loss is not finite at the initial weights.") from None
+                raise InputError(
+                    "The loss is not finite at the initial weights. Check the scale of y, and "
+                    "any loss function of your own."
+                ) from None
             message, learning_rate = diverged.args
             raise DivergedError(
                 message, learning_rate, self._result(recorder, "diverged")

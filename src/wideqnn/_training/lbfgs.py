@@ -69,7 +69,7 @@ class LBFGS(Optimizer):
         if not theta.size or state.step >= self.steps:
             return
         size = 8.0 * (2 * self.history + 5) * theta.size + 100.0 * len(theta) * self.history**2
-        objective.function.budget.check_memory(size, "The history", "Use a shorter one")
+        objective.function.budget.check_memory(size, "LBFGS's history of steps", "Lower history")
         searches: list[_Search] = []
         try:
             for member in state.theta:

@@ -124,7 +124,7 @@ class Softmax(ConvexLoss):
     def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         if shapes.num_outputs < 2:
             raise InputError(
-                "The softmax loss needs one output a class. Use wq.Copies(net, classes)."
+                "The softmax loss needs one output for each class. Use wq.Copies(net, classes)."
             )
         if np.shape(y) == (rows,):
             y = real_array(y, "y")[:, None] == np.arange(shapes.num_outputs)
@@ -187,7 +187,8 @@ class Custom(Loss):
         value, derivative = result if isinstance(result, tuple) else (result, None)
         if np.size(value) != 1 or (derivative is not None and np.size(derivative) != f.size):
             raise InputError(
-                "A loss function returns one number, or that and its derivative by each value."
+                "A loss function must return one number, or a pair of that number and its "
+                f"derivative by each of the model's {f.size} values."
             )
         return np.asarray(value, float).item(), derivative
 

@@ -81,7 +81,8 @@ class NaturalGradient(GradientStepping):
             return self._preconditioned(function.network, *parts).reshape(theta.shape)
         if not isinstance(function, NetworkFunction):
             raise UnsupportedError(
-                f"NaturalGradient needs the state of one circuit, which a {function.kind} has not."
+                f"NaturalGradient needs the state of one circuit, which a {function.kind} does "
+                "not have. Use wq.Adam."
             )
         direction = np.zeros(theta.shape)
         for member, free in enumerate(is_free):

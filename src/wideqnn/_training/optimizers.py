@@ -126,7 +126,11 @@ class Stepping(Optimizer):
     ) -> None:
         """Raise `Diverged` if that is why the loss is above its `first` value."""
         if blown_up(state.loss, first).any():
-            raise Diverged(f"Training diverges: by step {state.step} the loss has blown up.", 0.0)
+            raise Diverged(
+                f"Training diverges: by step {state.step} the loss has blown up. Lower the "
+                "learning rate.",
+                0.0,
+            )
 
     def _states(
         self,

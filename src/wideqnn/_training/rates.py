@@ -27,7 +27,10 @@ class LearningRates:
 
     def __call__(self, step: int) -> float:
         if step >= len(self.rates):
-            raise InputError(f"This schedule was made for {len(self.rates):,} steps, and no more.")
+            raise InputError(
+                f"This schedule was made for {len(self.rates):,} steps, and training asks for "
+                "more. Make a longer one."
+            )
         return self.rates[step]
 
     @cached_property

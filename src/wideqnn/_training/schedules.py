@@ -95,13 +95,16 @@ def read_schedule(
     if steps is None and learning_rate is None:
         return Schedule(read_lengths(time, "time"))
     if time is not None:
-        raise InputError("Give either time, which is η·t, or steps and learning_rate, not both.")
+        raise InputError(
+            "Give either time, which is learning rate × steps, or steps and learning_rate, not "
+            "both."
+        )
     limit = 2 / max(spectrum.largest, 1e-300)
     if learning_rate is None:
         raise InputError(f"steps needs a learning_rate, below {describe_rate(limit, rows)}.")
     if (rate := positive_number(learning_rate, "learning_rate")) >= limit:
         raise InputError(
-            f"The learning rate {describe_rate(rate, rows)} is unstable: gradient descent diverges "
-            f"from {describe_rate(limit, rows)} on. Try half of that limit."
+            f"The learning rate {describe_rate(rate, rows)} is unstable: gradient descent "
+            f"diverges from {describe_rate(limit, rows)} on. Try half of that."
         )
     return Schedule(read_lengths(steps, "steps", whole=True), rate)

@@ -150,8 +150,9 @@ def train(
             return job.run(callback, file)
         if single or callback or checkpoint or last_step_of(optimizer) is None:
             raise InputError(
-                "A client needs an ensemble, theta (S, P), and a finite time, and takes no "
-                "callback or checkpoint. GaussNewton needs its time as a list, and LBFGS cannot use one."
+                "Training on a Dask client needs an ensemble, with theta of shape (networks, "
+                "weights), and a finite time. It takes no callback or checkpoint. GaussNewton "
+                "needs its time as a list, and LBFGS cannot use a client."
             )
         return train_in_parts(job, client)
 

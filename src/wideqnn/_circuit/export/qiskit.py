@@ -57,7 +57,8 @@ def append_gate(result: Any, gate: Gate, parameters: list[Any], qubits: list[int
         result.prepare_state(parts.reshape(-1, 2) @ [1, 1j], qubits)
     else:
         raise UnsupportedError(
-            "Qiskit has no free amplitudes. Give inputs to export prepare_state."
+            "A Qiskit state preparation needs numbers as amplitudes, not parameters. Give "
+            "inputs to export prepare_state."
         )
 
 

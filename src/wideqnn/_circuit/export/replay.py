@@ -62,7 +62,8 @@ def leaves_of(
     if len(set(names)) < len(names):
         repeated = next(name for name, count in Counter(names).items() if count > 1)
         raise InputError(
-            f"An input and a weight are both named {repeated}, so an export would merge them."
+            f"An input and a weight are both named {repeated}, so an export would merge them. "
+            "Rename one of them."
         )
     free = iter(symbols(names))
     return [next(free) if value is None else value for value in values]

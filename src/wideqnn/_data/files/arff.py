@@ -39,7 +39,10 @@ def read_arff(source: str, text: str) -> Table:
             continue
         match = _ATTRIBUTE.fullmatch(line)
         if match is None or match[2].lower().startswith("relational"):
-            raise InputError(f"{source}, line {number}: this attribute has no type that is read.")
+            raise InputError(
+                f"{source}, line {number}: cannot read the type of this attribute. It must be "
+                "numeric, string, date or a list of values in braces."
+            )
         if match[2].lower().startswith(_NUMERIC):
             numeric.add(len(names))
         names.append(_unquoted(match[1]))
@@ -83,7 +86,10 @@ def _row(place: str, line: str, zeros: list[str]) -> list[str]:
     if len(cells) == len(zeros) + 1 and not cells[-1]:
         cells.pop()
     if len(cells) == len(zeros) + 1 and cells[-1].startswith("{"):
-        raise InputError(f"{place}: the row has a weight, {cells[-1][:20]}. Weights are not read.")
+        raise InputError(
+            f"{place}: the row has a weight, {cells[-1][:20]}. Row weights are not supported, so "
+            "remove them."
+        )
     if len(cells) != len(zeros):
         raise InputError(
             f"{place}: it has {counted(len(cells), 'cell')}, but the file declares "

@@ -111,7 +111,10 @@ def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
 
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord not in (None, "fro") and axis is None and a.ndim > 1:
-        raise UnsupportedError("The norm of a matrix of symbols must be the Frobenius norm.")
+        raise UnsupportedError(
+            "The norm of a matrix of inputs or weights must be the Frobenius norm, not "
+            f"ord={ord!r}."
+        )
     if ord in (None, "fro", 2):
         squares = a.real * a.real + a.imag * a.imag
         return np.sqrt(np.sum(squares, axis, keepdims=keepdims))
@@ -160,7 +163,8 @@ def matrix_exponential(a: Any) -> Any:
     """exp(A) for an anti-Hermitian A on one qubit. Any other A fails the import's check."""
     if a.shape != (2, 2):
         raise UnsupportedError(
-            "The exponential of a matrix of symbols must be 2 × 2. Write qml.evolve(H, time)."
+            "The exponential of a matrix of inputs or weights must be 2 × 2, not of shape "
+            f"{a.shape}. Write qml.evolve(H, time)."
         )
     middle = (a[0, 0] + a[1, 1]) / 2
     traceless = a - middle * np.eye(2)
@@ -236,7 +240,10 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
 
     def extreme(a: Any, other: Any = None, **options: Any) -> Any:
         if options or isinstance(other, int):
-            raise UnsupportedError("Along an axis, write torch.amax or torch.amin.")
+            raise UnsupportedError(
+                "torch.max and torch.min along an axis cannot be imported. Write torch.amax or "
+                "torch.amin."
+            )
         return reduced(ufunc, a) if other is None else ufunc(a, other)
 
     return extreme
@@ -246,7 +253,9 @@ def _pad(a: Any, pad: Any, mode: str = "constant", value: float | None = None) -
     """PyTorch lists the widths from the last axis back."""
     widths = [(0, 0)] * (a.ndim - len(pad) // 2) + np.reshape(pad, (-1, 2))[::-1].tolist()
     if mode != "constant":
-        raise UnsupportedError("An array of symbols can be padded with a constant only.")
+        raise UnsupportedError(
+            f"Inputs and weights can be padded with a constant only, not with mode={mode!r}."
+        )
     return np.pad(a, widths, constant_values=value or 0.0)
 
 

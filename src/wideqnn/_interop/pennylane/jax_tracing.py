@@ -142,7 +142,7 @@ def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
         return np.cumsum(symbols[0], options["axis"])
     if name == "dot_general" and not options["dimension_numbers"][1][0]:
         return np.tensordot(symbols[0], symbols[1], options["dimension_numbers"][0])
-    raise NoValueError(f"JAX's {name} cannot be applied to symbols.")
+    raise NoValueError(f"JAX's {name} cannot be applied to inputs or weights.")
 
 
 def _number_or_nan(value: Any) -> Any:

@@ -95,5 +95,8 @@ def _real(term: Term) -> Term:
             "them outside the network."
         ) from None
     if abs(coefficient.imag) > 1e-12:
-        raise InputError("The QNode's observable is not Hermitian.")
+        raise InputError(
+            "The QNode's observable is not Hermitian: one of its terms has the coefficient "
+            f"{coefficient:.3g}."
+        )
     return term._replace(coefficient=coefficient.real)

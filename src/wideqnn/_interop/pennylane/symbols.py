@@ -184,12 +184,16 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         if method == "reduce":
             return reduced(ufunc, operands[0], **{"axis": 0, **options})
         if method != "__call__" or options:
-            raise NoValueError(f"np.{ufunc.__name__} cannot be used on symbols in this way.")
+            raise NoValueError(
+                f"np.{ufunc.__name__} cannot be used on inputs or weights in this way."
+            )
         if ufunc in COMPLEX_UFUNCS and any(item.imaginary_part is not None for item in operands):
             pairs = [(item.real_part, item.imag.real_part) for item in operands]
             return Symbols(*COMPLEX_UFUNCS[ufunc](*pairs))
         if any(item.imaginary_part is not None for item in operands):
-            raise NoValueError(f"np.{ufunc.__name__} cannot be applied to complex symbols.")
+            raise NoValueError(
+                f"np.{ufunc.__name__} cannot be applied to a complex function of inputs or weights."
+            )
         result = Symbols(REAL_UFUNCS.get(ufunc, ufunc)(*(item.real_part for item in operands)))
         result.is_length = ufunc is np.sqrt
         return result
@@ -211,7 +215,7 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
         name = function.__name__.strip("_")
         DIALECT.get(Dialect(True)).saw_torch = True
         if name not in TORCH_FUNCTIONS:
-            raise NoValueError(f"PyTorch's {name} cannot be applied to symbols.")
+            raise NoValueError(f"PyTorch's {name} cannot be applied to inputs or weights.")
         return TORCH_FUNCTIONS[name](*_without_tensors(args), **_without_tensors(kwargs or {}))
 
     def __getattr__(self, name: str) -> Any:
@@ -228,7 +232,7 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
             return lambda *args, **kwargs: TORCH_FUNCTIONS[name](
                 self, *_without_tensors(args), **_without_tensors(kwargs)
             )
-        raise AttributeError(f"An array of symbols has no attribute {name!r}")
+        raise AttributeError(f"An array of inputs or weights has no attribute {name!r}")
 
     def __hash__(self) -> int:
         """BasisState checks that the set of its entries lies in {0, 1}. Each passes for 0."""

@@ -33,8 +33,9 @@ class TapeReader:
     def read(self, tape: Any, twins: Sequence[Any]) -> None:
         if any(len(twin.operations) != len(tape.operations) for twin in twins):
             raise UnsupportedError(
-                "The QNode has other gates on numbers than on symbols. Seed whatever in it is "
-                "random, and leave out transforms that decompose gates by their angles' values."
+                "The QNode applies different gates from one call to the next. Seed whatever in "
+                "it is random, and leave out transforms that decompose gates by their angles' "
+                "values."
             )
         for op, *op_twins in zip(*(item.operations for item in (tape, *twins)), strict=True):
             try:
@@ -95,8 +96,9 @@ class TapeReader:
     def _measure(self, op: Any, twins: Sequence[Any]) -> None:
         if op.postselect is not None:
             raise UnsupportedError(
-                "Postselection cannot be deferred: it makes a result a quotient of two expectation "
-                "values. Return the joint probabilities of the measured wire and the rest instead."
+                "Postselection cannot be imported: it makes a result a quotient of two "
+                "expectation values. Return the joint probabilities of the measured wire and "
+                "the rest instead."
             )
         if any(twin.reset != op.reset for twin in twins):
             raise differs(op.name)

@@ -226,9 +226,9 @@ def _explained(error: BaseException) -> InputError:
         )
     else:
         advice = (
-            "It is run on symbols, so compute angles with arithmetic and the elementary functions "
-            "of NumPy, PyTorch or JAX, and join them with stack. Whatever else reads the data can "
-            "be applied to X beforehand."
+            "The import runs it with placeholders for its inputs and weights, so compute angles "
+            "with arithmetic and the elementary functions of NumPy, PyTorch or JAX, and join "
+            "them with stack. Whatever else reads the data can be applied to X beforehand."
         )
     return UnsupportedError(
         f"The QNode cannot be imported{place}. {type(error).__name__}: {text:.300}. {advice}"

@@ -125,7 +125,10 @@ class _Declarations:
         if not self.num_qubits:
             self.num_qubits = max(_physical_qubits(statements), default=-1) + 1
             if not 0 < self.num_qubits <= MOST_DECLARED:
-                raise InputError(f"It must use between 1 and {MOST_DECLARED:,} qubits.")
+                raise InputError(
+                    f"The circuit must use between 1 and {MOST_DECLARED:,} qubits, not "
+                    f"{self.num_qubits:,}."
+                )
             self._work.spend(self.num_qubits)
 
     def symbols(self, inputs: Sequence[str]) -> tuple[Circuit, dict[str, Any]]:

@@ -11,7 +11,7 @@ _TOKENS_PER_STEP = 16
 _NUMBER_TYPES = ("float", "angle", "int", "uint")
 _MODIFIERS = ("inv", "ctrl", "negctrl", "pow")
 _REFUSED = {
-    **dict.fromkeys(("while", "break", "continue"), "a loop with no fixed number of turns"),
+    **dict.fromkeys(("while", "break", "continue"), "a loop with no fixed number of iterations"),
     **dict.fromkeys(("def", "extern", "return"), "a subroutine"),
     **dict.fromkeys(("cal", "defcal", "defcalgrammar"), "a calibration"),
     **dict.fromkeys(("let", "array", "complex", "end", "else"), "this statement"),

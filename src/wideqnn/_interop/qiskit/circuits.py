@@ -124,8 +124,8 @@ class CircuitReader:
             return
         else:
             raise UnsupportedError(
-                f"The instruction {operation.name} cannot be deferred, as it has no fixed number of "
-                "turns. Write it as a for_loop of if_test blocks."
+                f"The instruction {operation.name} cannot be imported, as it has no fixed number "
+                "of iterations. Write it as a for_loop of if_test blocks."
             )
         for condition, body in branches:
             with self._program.when(condition):
