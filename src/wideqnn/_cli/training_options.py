@@ -26,7 +26,7 @@ def _option(text: str, *names: str, **options: Any) -> object:
 Optimizer = Annotated[
     OptimizerName | None,
     _option(
-        "The optimiser. The default, gauss-newton, ends where gradient descent would, in a few "
+        "The optimiser. The default, gauss-newton, ends near where gradient descent would, in a few "
         "large steps. With --learning-rate, --steps or --batch-size, the default is gd.",
         case_sensitive=False,
     ),

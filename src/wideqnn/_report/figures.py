@@ -94,10 +94,10 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
         times = _loss_times(trained)
         if not len(times):
             continue
-        loss = sum(
-            np.interp(np.log(times), np.log(np.maximum(curve.times, times[0] / 100)), curve.loss)
-            for curve in trained.curves
-        )
+        loss = np.zeros(len(times))
+        for curve in trained.curves:
+            known_times = np.maximum(curve.times, times[0] / 100)
+            loss += np.interp(np.log(times), np.log(known_times), curve.loss)
         # Training on some of the copies or rows is scaled up to all of them.
         loss *= parts / len(trained.curves) * rows / (answer.trained_rows or rows)
         if len(times) > _CURVE_POINTS:  # Averaging smooths the noise of batches.
@@ -105,7 +105,10 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
             counts = np.diff(starts, append=len(times))
             times, loss = (np.add.reduceat(values, starts) / counts for values in (times, loss))
         label = None if index else "real training"
-        ax.loglog(times, loss, color=REAL_COLOUR, linewidth=1, alpha=0.8, label=label)
+        marker = "o" if len(times) == 1 else ""  # One step makes no line.
+        ax.loglog(
+            times, loss, marker=marker, color=REAL_COLOUR, linewidth=1, alpha=0.8, label=label
+        )
         first_times.append(times[0])
     if answer.forecast_score is not None and recipe.time is not None:
         forecast = recipe.forecast
@@ -113,6 +116,9 @@ def _draw_losses(ax: Axes, recipe: Recipe, answer: Answer) -> None:
         last = min(recipe.time, 1e8 * forecast.max_learning_rate)
         draw_loss_band(ax, forecast, np.geomspace(min(first, last / 10), last, _CURVE_POINTS))
     ax.set(xlabel="training time (learning rate × steps)", ylabel="training loss")
+    earliest, latest = ax.get_xlim()
+    if latest > 10 * earliest:  # The minor ticks' labels would collide.
+        ax.tick_params("x", which="minor", labelbottom=False)
     if ax.lines:
         ax.legend(fontsize=8)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from wideqnn._data.cells import counted
 from wideqnn._diagnosis.findings import some_of
 from wideqnn._training.schedules import describe_rate
 
@@ -192,7 +193,7 @@ def training_lines(facts: Facts) -> Iterator[Line]:
         has_rate = facts["learning_rate"] > 0
         yield "Training", text + f", at learning rate {rate}" * has_rate
     if facts["ran_out_of_steps"]:
-        yield "", "It reached its cap on steps early. Longer training did better on held-out rows."
+        yield "", "It ran out of steps. Longer training did better on held-out rows."
     elif facts["was_improving"]:
         yield (
             "",
@@ -242,9 +243,11 @@ def expert_lines(facts: Facts) -> Iterator[Line]:
     if cones := facts["cones"]:
         yield (
             "Light cones",
-            f"A term of the observable depends on up to {cones['past']:,} weights (|N|), a weight "
-            f"affects up to {cones['future']:,} terms (|M|), and a term's light cone overlaps up to "
-            f"{cones['degree']:,} (D).",
+            (
+                f"A term of the observable depends on up to {counted(cones['past'], 'weight')} "
+                f"(|N|), a weight affects up to {counted(cones['future'], 'term')} (|M|), and a "
+                f"term's light cone overlaps up to {cones['degree']:,} (D)."
+            ),
         )
     if facts["best_time"] is not None:
         chooser = {"training": "real training", "forecast": "the forecast"}.get(facts["chosen_by"])
