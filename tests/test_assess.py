@@ -98,7 +98,7 @@ def test_a_head_is_trained_with_its_network(outputs, loss, tmp_path):
     wq.save(answer.estimator, tmp_path / "model")
     assert_close(wq.load(tmp_path / "model").outputs(rows), answer.estimator.outputs(rows))
     assert answer.diagnosis["dead weights"].value == 0
-    with pytest.raises(wq.InputError, match="classical output layer"):
+    with pytest.raises(wq.InputError, match="does not cover a Head"):
         InfiniteWidthClassifier(head).fit(rows, labels)
 
 
