@@ -1,7 +1,7 @@
 """The models of examples/published_models.py: their accuracy, and their time beside PennyLane's.
 
 FOLDER holds pairs NAME_train.csv and NAME_test.csv, as XanaduAI/qml-benchmarks writes them. Accuracy
-is measured on each set, and time on the one with most features.
+is measured on each set, and time on the one with most features, at the example's default settings.
 
 Each time is from raw rows to a trained model, on one core in a fresh process whose imports are done.
 "Again" is wideqnn's time for a later call in that process. The peer, default.qubit under jax.jit, must
@@ -27,6 +27,14 @@ import wideqnn as wq
 
 AGREEMENT = 1e-8
 MUST_REACH = 10
+CHECKED_ROWS = 16
+# The IQP variational model needs its own settings on each set. These won the study's cross-validation
+# on the training rows (paper/results in its repository): the rate, the layers and the repeats.
+IQP_SETTINGS = {
+    "hidden_manifold-6manifold-2d": (0.1, 1, 1),
+    "linearly_separable_10d": (0.01, 5, 1),
+    "two_curves-5degree-0.1offset-10d": (0.01, 10, 5),
+}
 
 
 def load_example():
@@ -48,9 +56,17 @@ def read(folder, name, part):
     return table[:, :-1], table[:, -1]
 
 
-def train_ours(name, X, y, adam, seed=0):
-    options = {"adam": adam} if name in VARIATIONAL else {}
-    return getattr(EXAMPLE, name)(X, y, seed, **options)
+def train_ours(name, X, y, adam, seed=0, **settings):
+    if name in VARIATIONAL:
+        settings["adam"] = adam
+    return getattr(EXAMPLE, name)(X, y, seed, **settings)
+
+
+def settings_for(name, data, adam):
+    if name != "iqp_variational" or data not in IQP_SETTINGS:
+        return {"adam": adam}
+    rate, layers, repeats = IQP_SETTINGS[data]
+    return {"adam": replace(adam, learning_rate=rate), "layers": layers, "repeats": repeats}
 
 
 def print_accuracies(folder, sets, models, adam, seeds):
@@ -61,18 +77,19 @@ def print_accuracies(folder, sets, models, adam, seeds):
         X_test, y_test = read(folder, data, "test")
         cells = []
         for name in models:
-            scores = [train_ours(name, X, y, adam, seed)[0](X_test) for seed in range(seeds)]
+            train = partial(train_ours, name, X, y, **settings_for(name, data, adam))
+            scores = [train(seed=seed)[0](X_test) for seed in range(seeds)]
             accuracies = np.mean(np.sign(scores) == y_test, axis=1)
             cells.append(f"{accuracies.mean():.3f} ± {accuracies.std():.3f}")
         print(f"| {data} | {' | '.join(cells)} |", flush=True)
 
 
-def difference(name, X, y, adam):
+def difference(name, X, y, adam, **settings):
     """How far the peer's model is from ours."""
     import published_models_peer as peer
 
-    model = getattr(peer, name)(X)
-    score, fitted = train_ours(name, X, y, adam)
+    model = getattr(peer, name)(X, **settings)
+    score, fitted = train_ours(name, X, y, adam, **settings)
     if name in VARIATIONAL:
         scores, loss = peer.scores_and_loss(model, X, y, fitted.theta)
         return max(np.abs(scores - score(X)).max(), abs(loss - fitted.loss[-1]) / len(X))
@@ -110,8 +127,10 @@ def in_fresh_process(function, *arguments):
 
 
 def compare(name, X, y, adam):
-    # This comes first because it also fills Numba's disk cache.
-    gap = difference(name, X, y, adam)
+    brief = replace(adam, steps=10)
+    some = slice(None, None, max(len(X) // CHECKED_ROWS, 1))
+    gap = difference(name, X[some], y[some], brief)
+    in_fresh_process(time_ours, name, X, y, brief)  # This fills Numba's disk cache.
     first, again, theta = in_fresh_process(time_ours, name, X, y, adam)
     whole, compiling = in_fresh_process(time_peer, name, X, y, adam, theta)
     print(

@@ -1,6 +1,6 @@
 """The models of examples/published_models.py, on PennyLane's default.qubit with JAX.
 
-The settings and the order of the weights are the example's. Each function of a row takes NumPy's
+The default settings and the order of the weights are the example's. Each function of a row takes NumPy's
 arrays as well as JAX's.
 """
 
@@ -104,12 +104,12 @@ def dressed(X):
     return Variational(StandardScaler().fit(X).transform, score_and_loss)
 
 
-def iqp_variational(X):
+def iqp_variational(X, repeats=1):
     width = X.shape[1]
 
     @qnode(width)
     def circuit(theta, x):
-        qml.IQPEmbedding(x, range(width))
+        qml.IQPEmbedding(x, range(width), n_repeats=repeats)
         qml.StronglyEntanglingLayers(theta.reshape(-1, width, 3), range(width), imprimitive=qml.CZ)
         return qml.expval(qml.Z(0) @ qml.Z(1))
 

@@ -9,7 +9,7 @@ whose sign is the predicted label, and the run or the fitted estimator.
 The scaling, circuits, observables, losses and initial weights are those that the study defines in
 XanaduAI/qml-benchmarks. The training departs from it in three ways:
 
-- The study cross-validates a grid of settings on each data set. Here one point of it serves for all.
+- The study cross-validates a grid of settings on each data set. Here the defaults are one point of it.
 - It trains until the loss is flat, and draws batches with replacement. Here the number of steps is
   fixed, and each epoch is shuffled.
 - Its losses are means over the rows, and these are sums. Adam is all but blind to that factor.
@@ -39,13 +39,14 @@ def embed_amplitudes(circuit, qubits):
     circuit.prepare_state([*circuit.inputs, *padding], qubits[::-1], normalize=True)
 
 
-def embed_iqp(circuit, x):
+def embed_iqp(circuit, x, repeats):
     """PennyLane's IQPEmbedding."""
     qubits = range(circuit.num_qubits)
     first, second = np.triu_indices(circuit.num_qubits, 1)
-    circuit.h(qubits)
-    circuit.rz(x, qubits)
-    circuit.rzz(x[first] * x[second], first, second)
+    for _ in range(repeats):
+        circuit.h(qubits)
+        circuit.rz(x, qubits)
+        circuit.rzz(x[first] * x[second], first, second)
 
 
 def rotate(circuit, angles):
@@ -115,14 +116,14 @@ def dressed(X, y, seed=0, adam=ADAM, layers=5):
     return lambda rows: model(run.theta, rows) @ [-1, 1], run
 
 
-def iqp_variational(X, y, seed=0, adam=ADAM, layers=5):
+def iqp_variational(X, y, seed=0, adam=ADAM, layers=5, repeats=1):
     """An IQP embedding, trained layers, and the parity of two qubits."""
 
     def chance_of_error(parity, labels):
         return np.sum(1 - labels * parity) / 2, -labels / 2  # and its derivative
 
     circuit = wq.Circuit(X.shape[1], X.shape[1], 3 * layers * X.shape[1])
-    embed_iqp(circuit, as_angles(circuit.inputs, X))
+    embed_iqp(circuit, as_angles(circuit.inputs, X), repeats)
     entangling_layers(circuit, circuit.cz)
     net = wq.Network(circuit, "Z0 Z1", init=ANY_ANGLE)
     run = wq.train(net, X, y, net.init(seed), adam, loss=chance_of_error, seed=seed)
@@ -154,10 +155,10 @@ def tree_tensor(X, y, seed=0, adam=ADAM):
     return train_with_bias(circuit, np.random.default_rng(seed).normal(0, 0.1), X, y, seed, adam)
 
 
-def iqp_kernel(X, y, seed=0, C=1.0):
+def iqp_kernel(X, y, seed=0, C=1.0, repeats=1):
     """A support vector machine on the fidelity of IQP states."""
     circuit = wq.Circuit(X.shape[1], X.shape[1])
-    embed_iqp(circuit, as_angles(circuit.inputs, X))
+    embed_iqp(circuit, as_angles(circuit.inputs, X), repeats)
     machine = QuantumKernelClassifier(circuit, C=C, rescale=False, random_state=seed).fit(X, y)
     return machine.decision_function, machine
 
