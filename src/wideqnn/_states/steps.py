@@ -5,7 +5,7 @@ whole state with its phase, which is what states, samples and the quantum metric
 """
 
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,14 +110,14 @@ class Steps:
         return np.exp(0.5j * values[:, : len(self.kinds)])
 
     @cached_property
-    def fixed_jacobian(self) -> Array | None:
-        """The transpose of `angle_jacobian`, if each trained angle is linear in one weight."""
+    def fixed_jacobian(self) -> Any:
+        """The transpose of `angle_jacobian`, or None unless each angle is linear in one weight."""
         formula = self._formula
         if (formula.root_rows[self.trained] >= len(formula.weights)).any():
             return None
         return self.angle_jacobian(np.empty(0), np.empty(0)).T.tocsr()
 
-    def angle_jacobian(self, theta: Floats, x: Floats) -> Array:
+    def angle_jacobian(self, theta: Floats, x: Floats) -> Any:
         """At one point, a sparse matrix of the derivatives of the `trained` steps' angles."""
         from scipy.sparse import csr_array
 
