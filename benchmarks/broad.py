@@ -1,6 +1,7 @@
 """Time every kind of work beside what a user would otherwise take, on one core.
 
-Arguments choose the cases whose names contain them. Exits with 1 if a number differs.
+Arguments choose the cases whose names contain them, and "features" chooses all those of
+features.py. Exits with 1 if a number differs.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from cases import CASES
+from features import FEATURES
 from run import ONE_THREAD, python_for
 from timing import timed
 
@@ -58,13 +60,29 @@ def compare(name):
     peers = {peer: measure(name, peer) for peer in peers_of(case)}
     fastest = min(peers, key=lambda peer: peers[peer]["steady"])
     report(name, ours["steady"], fastest, peers[fastest]["steady"])
-    gap = max(np.abs(peer["result"] - ours["result"]).max() for peer in peers.values())
     # Shots and draws are random, and an estimator scales its data and draws its own weights.
     allowed = {"shots": 0.5, "kernels": 0.15}.get(case.work, AGREEMENT)
-    agrees = case.interface == "estimator" or gap <= allowed * max(np.abs(ours["result"]).max(), 1)
+    results = [peer["result"] for peer in peers.values()]
+    return case.interface == "estimator" or agree(name, ours["result"], results, allowed)
+
+
+def agree(name, ours, others, allowed):
+    gap = max(np.abs(np.ravel(other) - np.ravel(ours)).max() for other in others)
+    agrees = gap <= allowed * max(np.abs(ours).max(), 1)
     if not agrees:
         print(f"{name}: the results differ by {gap:.1e}", file=sys.stderr)
     return agrees
+
+
+def compare_feature(name):
+    """All features share one process, as the peers' imports would outlast most of them."""
+    feature = FEATURES[name]
+    ours, peers = feature.prepare()
+    result, _, steady = timed(ours, calls=3, seconds=0.3)
+    found = {peer: timed(call, calls=3, seconds=0.3) for peer, call in peers.items()}
+    fastest = min(found, key=lambda peer: found[peer][2])
+    report(name, steady, fastest, found[fastest][2])
+    return agree(name, result, [own[0] for own in found.values()], feature.allowed or AGREEMENT)
 
 
 def importing():
@@ -113,14 +131,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=[""], metavar="NAME")
     parser.add_argument("--here", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--features", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.here:
         return measure_here(*arguments.here)
+    if arguments.features:
+        return list(map(compare_feature, arguments.features)).count(False)
     os.environ |= ONE_THREAD
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    print("| Case | Ours | Fastest peer | Its time | Ratio |\n" + "|---" * 5 + "|")
+    print("| Case | Ours | Fastest peer | Its time | Ratio |\n" + "|---" * 5 + "|", flush=True)
     agreed = [compare(name) for name in CASES if any(part in name for part in arguments.parts)]
+    if names := [
+        name for name in FEATURES if any(part in f"features: {name}" for part in arguments.parts)
+    ]:
+        command = [sys.executable, __file__, "--features", *names]
+        agreed.append(subprocess.run(command, check=False).returncode == 0)
     for others in (importing, processes):
         if any(part in others.__name__ for part in arguments.parts):
             others()

@@ -120,17 +120,23 @@ def tensorcircuit(case):
     return _in_jax(case, build)
 
 
+def pennylane_gates(case, theta, x):
+    import pennylane as qml
+
+    for name, wires, source, index in case.gates:
+        if name == "depolarize":
+            qml.DepolarizingChannel(0.75 * index, wires)
+        else:
+            gate = getattr(qml, _PENNYLANE.get(name, name.upper()))
+            gate(*_angles(source, index, theta, x), wires=wires)
+
+
 def _qnode(case, device, **options):
     import pennylane as qml
 
     @qml.qnode(qml.device(device, wires=case.qubits), **options)
     def node(theta, x):
-        for name, wires, source, index in case.gates:
-            if name == "depolarize":
-                qml.DepolarizingChannel(0.75 * index, wires)
-            else:
-                gate = getattr(qml, _PENNYLANE.get(name, name.upper()))
-                gate(*_angles(source, index, theta, x), wires=wires)
+        pennylane_gates(case, theta, x)
         terms = [[qml.prod(*map(qml.Z, term)) for term in own] for own in case.observables]
         return [qml.expval(qml.sum(*own)) for own in terms]
 

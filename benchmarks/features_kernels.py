@@ -1,0 +1,103 @@
+"""Quantum kernels, their estimators, and what is asked of a kernel."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from features_setting import JAX, squared
+from scipy.linalg import eigh
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVC
+
+import wideqnn as wq
+from wideqnn.estimators import QuantumKernelClassifier, QuantumKernelRegressor
+
+_SHOTS, _GAMMA, _RIDGE = 10_000, 0.5, 0.01
+_BANDWIDTH = 0.3  # of the estimators' inputs
+
+
+def _kernel(s):
+    def kernel(theta, X):
+        states = s.states(theta, X)
+        return squared(states @ states.conj().T)
+
+    return kernel
+
+
+def fidelity(s):
+    return lambda: wq.fidelity_kernel(s.net, s.X, theta=s.theta), {JAX: s.compiled(_kernel(s))}
+
+
+def fidelity_with_shots(s):
+    exact = s.compiled(_kernel(s))
+
+    def peer():
+        measured = np.random.default_rng(1).binomial(_SHOTS, np.triu(exact(), 1)) / _SHOTS
+        return measured + measured.T + np.eye(len(measured))
+
+    return lambda: wq.fidelity_kernel(s.net, s.X, None, s.theta, shots=_SHOTS, seed=0), {JAX: peer}
+
+
+def projected(s):
+    def peer(theta, X):
+        vectors = s.bloch_vectors(theta, X)
+        halves = (vectors**2).sum(axis=1) / 2
+        return jnp.exp(_GAMMA * (vectors @ vectors.T - halves[:, None] - halves))
+
+    return lambda: wq.projected_kernel(s.net, s.X, None, s.theta, _GAMMA), {JAX: s.compiled(peer)}
+
+
+def alignment_gradient(s):
+    def aligned(theta, X):
+        kernel = _kernel(s)(theta, X)
+        return s.y @ kernel @ s.y / (jnp.linalg.norm(kernel) * (s.y @ s.y))
+
+    peers = {JAX: s.compiled(jax.grad(aligned))}
+    return lambda: wq.analysis.alignment_and_gradient(s.net, s.X, s.y, s.theta)[1], peers
+
+
+def _estimators(s, estimator, y, solver, grid):
+    """Each cross-validates the same penalties, refits and predicts the training rows."""
+    X = _BANDWIDTH * s.X
+    ours, exact = estimator(s.net, theta=s.theta, rescale=False), s.compiled(_kernel(s), X=X)
+
+    def peer():
+        kernel = exact()
+        return GridSearchCV(solver, grid).fit(kernel, y).predict(kernel)
+
+    return lambda: ours.fit(X, y).predict(X), {JAX: peer}
+
+
+def classifier(s):
+    y, grid = np.sign(s.X[:, 0]), {"C": [1, 10, 100]}
+    return _estimators(s, QuantumKernelClassifier, y, SVC(kernel="precomputed"), grid)
+
+
+def regressor(s):
+    y, grid = s.X[:, 0] - s.X[:, 0].mean(), {"alpha": 1 / np.array([0.3, 3, 30, 1e3, 1e5])}
+    return _estimators(s, QuantumKernelRegressor, y, KernelRidge(kernel="precomputed"), grid)
+
+
+def alignment(s):
+    kernel = wq.fidelity_kernel(s.net, s.X, theta=s.theta)
+
+    def peer():
+        return s.y @ kernel @ s.y / (np.linalg.norm(kernel) * (s.y @ s.y))
+
+    return lambda: wq.analysis.kernel_alignment(kernel, s.y), {"numpy": peer}
+
+
+def geometric_difference(s):
+    classical, quantum = rbf_kernel(s.X), wq.fidelity_kernel(s.net, s.X, theta=s.theta)
+
+    def of_matrix(function, matrix):
+        values, vectors = eigh(matrix, driver="evd")
+        return vectors * function(np.maximum(values, 0)) @ vectors.T
+
+    def peer():
+        root = of_matrix(np.sqrt, quantum)
+        middle = of_matrix(lambda values: values / (values + _RIDGE) ** 2, classical)
+        return np.sqrt(np.linalg.eigvalsh(root @ middle @ root)[-1])
+
+    return lambda: wq.analysis.geometric_difference(classical, quantum, _RIDGE), {"scipy": peer}
