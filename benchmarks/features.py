@@ -36,7 +36,7 @@ _TABLE = {
     "fidelity kernel with shots": ("kernels.fidelity_with_shots", (4, 2, 50), (10, 2, 1000), 0.04),
     "projected kernel": ("kernels.projected", (4, 2, 50), (10, 2, 1000)),
     "alignment gradient": ("kernels.alignment_gradient", (4, 2, 50), (8, 2, 300)),
-    "kernel classifier": ("kernels.classifier", (4, 2, 50), (10, 2, 600), 1e-2),
+    "kernel classifier": ("kernels.classifier", (4, 2, 50), (10, 2, 600)),
     "kernel regressor": ("kernels.regressor", (4, 2, 50), (10, 2, 600)),
     "kernel alignment": ("kernels.alignment", (4, 2, 50), (6, 2, 2000)),
     "geometric difference": ("kernels.geometric_difference", (4, 2, 50), (6, 2, 800)),

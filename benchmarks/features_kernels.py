@@ -57,26 +57,32 @@ def alignment_gradient(s):
     return lambda: wq.analysis.alignment_and_gradient(s.net, s.X, s.y, s.theta)[1], peers
 
 
-def _estimators(s, estimator, y, solver, grid):
-    """Each cross-validates the same penalties, refits and predicts the training rows."""
+def _estimators(s, estimator, y, search, penalties):
+    """Each cross-validates the same penalties, refits and predicts the training rows.
+
+    Their folds differ, so the peer refits with the penalty that ours chose, to be comparable.
+    """
     X = _BANDWIDTH * s.X
     ours, exact = estimator(s.net, theta=s.theta, rescale=False), s.compiled(_kernel(s), X=X)
+    search.set_params(refit=lambda _: penalties.index(ours.C_))
 
     def peer():
         kernel = exact()
-        return GridSearchCV(solver, grid).fit(kernel, y).predict(kernel)
+        return search.fit(kernel, y).predict(kernel)
 
     return lambda: ours.fit(X, y).predict(X), {JAX: peer}
 
 
 def classifier(s):
-    y, grid = np.sign(s.X[:, 0]), {"C": [1, 10, 100]}
-    return _estimators(s, QuantumKernelClassifier, y, SVC(kernel="precomputed"), grid)
+    penalties = [1, 10, 100]
+    search = GridSearchCV(SVC(kernel="precomputed"), {"C": penalties})
+    return _estimators(s, QuantumKernelClassifier, np.sign(s.X[:, 0]), search, penalties)
 
 
 def regressor(s):
-    y, grid = s.X[:, 0] - s.X[:, 0].mean(), {"alpha": 1 / np.array([0.3, 3, 30, 1e3, 1e5])}
-    return _estimators(s, QuantumKernelRegressor, y, KernelRidge(kernel="precomputed"), grid)
+    y, penalties = s.X[:, 0] - s.X[:, 0].mean(), [0.3, 3, 30, 1e3, 1e5]
+    search = GridSearchCV(KernelRidge(kernel="precomputed"), {"alpha": 1 / np.array(penalties)})
+    return _estimators(s, QuantumKernelRegressor, y, search, penalties)
 
 
 def alignment(s):
