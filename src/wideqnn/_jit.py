@@ -14,8 +14,16 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching
+from llvmlite.binding import get_host_cpu_name
+from numba import types
+from numba.core import caching, codegen, config
 from numba.core.runtime import rtsys
+from numba.extending import intrinsic
+
+# The processor that Numba compiles for, which is also part of the key of its cache.
+CPU_NAME: str = config.CPU_NAME or get_host_cpu_name()  # type: ignore[attr-defined]
+_FEATURES: str | None = config.CPU_FEATURES  # type: ignore[attr-defined]
+CPU_FEATURES: str = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
 
 # Widens a value inside compiled code, so that a helper is compiled for one signature only.
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
@@ -81,3 +89,14 @@ def inlined(function: Callable[..., Any]) -> Any:
     options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(forceinline=True, **options, **wrappers)(function)
+
+
+@intrinsic
+def keep_loops_rolled(_: Any) -> Any:
+    """Keeps LLVM from unrolling the caller's loops, which slows down those that run a few times."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.function.attributes.add("optsize")
+        builder.function.attributes.add("noinline")
+
+    return types.void(), generate

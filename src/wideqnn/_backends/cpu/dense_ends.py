@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu.dense_gates import HALF, Point, lane_signs, row_of
+from wideqnn._backends.cpu.dense_gates import HALF, LANE_BITS, Point, lane_mask, lane_signs, row_of
 from wideqnn._backends.cpu.vector import LANES, load, load_flipped, load_twice, splat, store
 from wideqnn._compile.bits import parity
 from wideqnn._compile.dense.frame import QUARTER_TURN, UNIT
@@ -31,7 +31,7 @@ def halve_angles(rows: Floats, count: int) -> None:
 @inlined
 def place_of(index: int) -> int:
     """Where an amplitude's real part is stored. Its imaginary part is HALF further on."""
-    return 2 * index - (index & 7)
+    return 2 * index - (index & (HALF - 1))
 
 
 @hot
@@ -122,12 +122,12 @@ def observe(
             _weigh(factors[group.start : group.stop], point, start * HALF, group_weights, scratch)
         x = group.x << point[2]
         signs = lane_signs(0, group.imaginary)
-        flip = x & 7 | group.imaginary << 3
+        flip = lane_mask(x, group.imaginary)
         for h in range(start, stop):
             image = (
                 load_twice(group_weights, (h - start) * HALF)
                 * signs
-                * load_flipped(state, (h ^ x >> 3) * LANES, flip)
+                * load_flipped(state, (h ^ x >> LANE_BITS) * LANES, flip)
             )
             store(adjoint, h * LANES, load(adjoint, h * LANES) + image)
     value = splat(0.0)

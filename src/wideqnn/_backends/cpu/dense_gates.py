@@ -1,8 +1,9 @@
 """Gates on a state, forward and with the adjoint.
 
-A vector holds 8 real parts, then their 8 imaginary parts. Its lanes are 8 points (`pad` = 3), or the
-three lowest qubits of one point (`pad` = 0). Counting the real/imaginary bit as one more lane bit,
-every generator -iP is a real signed permutation G, and its rotation is cos + sin·G at half the angle.
+A vector holds HALF real parts, then their imaginary parts. Its lanes are HALF points (`pad` =
+LANE_BITS), or the lowest qubits of one point (`pad` = 0). Counting the real/imaginary bit as one more
+lane bit, every generator -iP is a real signed permutation G, and its rotation is cos + sin·G at half
+the angle.
 """
 
 from typing import Any
@@ -21,11 +22,13 @@ from wideqnn._backends.cpu.vector import (
     times_i,
 )
 from wideqnn._compile.bits import lowest_bit, parity
-from wideqnn._compile.dense.records import DIAGONAL, MOST_DIAGONALS, ROTATION
+from wideqnn._compile.dense.records import DIAGONAL, MOST_DIAGONALS, ROTATION, VECTOR_BITS
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._jit import hot, inlined, int64
 
 HALF = LANES // 2
+LANE_BITS = HALF.bit_length() - 1
+_RUN = 2 << VECTOR_BITS  # doubles that a pass copies together
 TABLE_SIZE = (2 << MOST_DIAGONALS) * LANES + 64  # of the scratch for one gate's coefficients
 
 _SIGNS = np.array(
@@ -53,9 +56,15 @@ def _coefficient(point: Point, row: int) -> Floats:
 
 
 @inlined
+def lane_mask(mask: int, imaginary: int) -> int:
+    """The part of a mask that lies within a vector."""
+    return mask & (HALF - 1) | imaginary << LANE_BITS
+
+
+@inlined
 def lane_signs(mask: int, imaginary: int) -> Floats:
     """(-1)^(mask·lane); if imaginary, also the signs that make swapped halves a product with i."""
-    return load(_SIGNS, (mask & 7 | imaginary << 3) * LANES) * splat(1.0 - 2 * imaginary)
+    return load(_SIGNS, lane_mask(mask, imaginary) * LANES) * splat(1.0 - 2 * imaginary)
 
 
 @inlined
@@ -90,9 +99,9 @@ def _rotate(
     for odd in range(2):
         store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ backward)))
         store(table, (2 + odd) * LANES, signs * splat(1.0 - 2 * odd))
-    flip = x & 7 | gate.imaginary << 3
-    x = x >> 3
-    z = z >> 3
+    flip = lane_mask(x, gate.imaginary)
+    x = x >> LANE_BITS
+    z = z >> LANE_BITS
     count, low = _pairing(x, size)
     if not backward:
         for n in range(count):
@@ -134,7 +143,7 @@ def _index_steps(gates: Array, pad: int, size: int, steps: Ints) -> None:
     for bit in range(lowest_bit(size) + 1):
         steps[bit] = 0
         for j in range(len(gates)):
-            steps[bit] |= parity((gates[j].z << pad >> 3) & ((2 << bit) - 1)) << j
+            steps[bit] |= parity((gates[j].z << pad >> LANE_BITS) & ((2 << bit) - 1)) << j
 
 
 @hot
@@ -223,7 +232,7 @@ def _channel(
         for element in range(LANES):
             bits = index
             for j in range(3):
-                bits ^= parity(gates[j].z & element & 7 ^ gates[j].whole_z & base) << j
+                bits ^= parity(gates[j].z & element & (HALF - 1) ^ gates[j].whole_z & base) << j
             if (bits ^ bits >> 1) & 1:
                 stay = (along_x + along_y) / 2
                 move = (along_x - along_y) / 2
@@ -233,12 +242,12 @@ def _channel(
                 move = (1 - along_z + (-gain if direction == _TRANSPOSE else gain)) / 2
             table[2 * index * LANES + element] = stay
             table[(2 * index + 1) * LANES + element] = -move if bits & 4 else move
-    flip = gates[0].x & 7
-    x = gates[0].x >> 3
+    flip = gates[0].x & (HALF - 1)
+    x = gates[0].x >> LANE_BITS
     count, low = _pairing(x, size)
-    ket = gates[0].z >> 3
-    bra = gates[1].z >> 3
-    phase = gates[2].z >> 3
+    ket = gates[0].z >> LANE_BITS
+    bra = gates[1].z >> LANE_BITS
+    phase = gates[2].z >> LANE_BITS
     for n in range(count):
         h = n + (n & ~low)
         index = parity(h & ket) | parity(h & bra) << 1 | parity(h & phase) << 2
@@ -274,7 +283,7 @@ def apply_gates(
         first = len(gates) - done - count if backward else done
         unit = gates[first : first + count]
         gate = gates[first]
-        size = 1 << max(gate.level + point[2] - 3, 0)
+        size = 1 << max(gate.level + point[2] - LANE_BITS, 0)
         if gate.kind == ROTATION:
             _rotate(gate, point, base, size, state, adjoint, slopes, table)
         elif gate.kind == DIAGONAL:
@@ -312,9 +321,15 @@ def sweep(
             bits = bits & (bits - 1)
             rest = rest >> 1
         for index in range(2 if len(block[1]) else 1):
-            for h in range(len(offsets)):
-                store(block[index], h * LANES, load(whole[index], (base ^ offsets[h]) * LANES))
-        apply_gates(gates, point, base << 3, block[0], block[1], slopes, table, steps)
+            for run in range(len(offsets)):
+                _copy_run(whole[index], base ^ offsets[run], block[index], run)
+        apply_gates(gates, point, base << VECTOR_BITS, block[0], block[1], slopes, table, steps)
         for index in range(2 if len(block[1]) else 1):
-            for h in range(len(offsets)):
-                store(whole[index], (base ^ offsets[h]) * LANES, load(block[index], h * LANES))
+            for run in range(len(offsets)):
+                _copy_run(block[index], run, whole[index], base ^ offsets[run])
+
+
+@inlined
+def _copy_run(source: Floats, source_run: int, target: Floats, target_run: int) -> None:
+    for offset in range(0, _RUN, LANES):
+        store(target, target_run * _RUN + offset, load(source, source_run * _RUN + offset))

@@ -5,7 +5,7 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.dense_ends import clear, observe, observe_density, prepare
-from wideqnn._backends.cpu.dense_gates import HALF, TABLE_SIZE, Point, new_steps, sweep
+from wideqnn._backends.cpu.dense_gates import HALF, LANE_BITS, TABLE_SIZE, Point, new_steps, sweep
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._compile.dense.passes import Pass
 from wideqnn._compile.dense.recipe import DenseRecipe
@@ -24,8 +24,8 @@ class LargeRun:
         self._recipe = recipe
         self._point = point
         self._start = start  # what `prepare` needs
-        self._vectors = 1 << max(recipe.bits - VECTOR_BITS, 0)
-        self._block_vectors = 1 << (recipe.block_bits - VECTOR_BITS)
+        self._vectors = 1 << (max(recipe.bits, VECTOR_BITS) - LANE_BITS)
+        self._block_vectors = 1 << (recipe.block_bits - LANE_BITS)
         self._state = threads.scratch("state", self._vectors * LANES)
         self._adjoint = threads.scratch("adjoint", self._vectors * LANES)
         self._chunks = min(max(self._vectors // self._block_vectors // 2, 1), _CHUNKS)

@@ -4,7 +4,14 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense_ends import clear, halve_angles, observe, prepare
-from wideqnn._backends.cpu.dense_gates import HALF, TABLE_SIZE, apply_gates, new_steps, row_of
+from wideqnn._backends.cpu.dense_gates import (
+    HALF,
+    LANE_BITS,
+    TABLE_SIZE,
+    apply_gates,
+    new_steps,
+    row_of,
+)
 from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
 from wideqnn._backends.cpu.vector import LANES, load, total
 from wideqnn._backends.protocol import Batch, Placement, Table
@@ -43,8 +50,8 @@ def run_small(
 
 def lane_layout(recipe: DenseRecipe, batch: Batch) -> tuple[int, int]:
     """How many of the lane bits number points, and how many vectors a state then takes."""
-    pad = 3 if recipe.bits <= COSTS.dense.small_bits and batch.width > 2 else 0
-    return pad, 1 << max(recipe.bits + pad - 3, 0)
+    pad = LANE_BITS if recipe.bits <= COSTS.dense.small_bits and batch.width > 2 else 0
+    return pad, 1 << max(recipe.bits + pad - LANE_BITS, 0)
 
 
 def scratch_sizes(recipe: DenseRecipe, vectors: int) -> dict[str, int]:
@@ -87,7 +94,7 @@ def _run_small(
     start: int,
     stop: int,
 ) -> None:
-    """Runs start:stop. A run is one tile at one point, or at 8 if they are the lanes."""
+    """Runs start:stop. A run is one tile at one point, or at HALF if they are the lanes."""
     gates, preparations, groups, term_factors = circuit
     factors, sources = tiles
     pad, vectors, kept, angles, differentiated, value_row, derivative_row = layout

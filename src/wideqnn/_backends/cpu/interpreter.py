@@ -1,12 +1,16 @@
-"""Runs tapes on vectors of LANES points, forward and in reverse."""
+"""Runs tapes on vectors of LANES points, forward and in reverse.
+
+`native.py` runs this same code on symbols, and so gets machine code with the same rounding. For that
+to hold, a product is added only through `multiply_add`.
+"""
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
-from wideqnn._backends.cpu.tape import MIX, NO_SLOT, ROTATE
-from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.tape import MIX, NO_SLOT, ONE, ROTATE, ZERO, Tape
+from wideqnn._backends.cpu.vector import LANES, load, multiply_add, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, keep_loops_rolled
 
 
 @inlined
@@ -15,108 +19,91 @@ def set_fixed_rows(rows: Floats) -> None:
         store(rows, row * LANES, splat(FIXED_ROWS[row]))
 
 
+@hot
+def run_tape(tape: Tape, rows: Floats, registers: Floats, value: Floats, slopes: Floats) -> None:
+    """Write one vector to `value`, and one for each differentiated slot to `slopes`."""
+    keep_loops_rolled()
+    segments, instructions, backward, _, result, sign, differentiated = tape
+    zero = splat(0.0)
+    store(registers, ONE, splat(1.0))
+    for index in range(len(segments)):
+        segment = segments[index]
+        a = load(rows, segment.a)
+        if segment.kind == ROTATE:
+            b = load(rows, segment.b)
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                u = load(registers, op.i)
+                v = load(registers, op.j)
+                first = op.k
+                second = op.l
+                store(registers, first, multiply_add(a, u, b * v))
+                store(registers, second, multiply_add(-b, u, a * v))
+        elif segment.kind == MIX:
+            b = load(rows, segment.b) * splat(segment.sign)
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                mixed = multiply_add(a, load(registers, op.i), b * load(registers, op.j))
+                store(registers, op.k, mixed)
+        else:
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                store(registers, op.k, a * load(registers, op.i))
+    store(value, 0, load(registers, result) * splat(sign))
+    if not differentiated:
+        return
+
+    for slot in range(differentiated):
+        store(slopes, slot * LANES, zero)
+    store(registers, ZERO, zero)
+    store(registers, result, splat(sign))
+    for index in range(len(segments) - 1, -1, -1):
+        segment = segments[np.uint64(index)]
+        a = load(rows, segment.a)
+        varies = segment.slot != NO_SLOT
+        by_a = by_b = zero  # the adjoints of the two coefficients
+        if segment.kind == ROTATE:
+            b = load(rows, segment.b)
+            for n in range(segment.stop - 1, segment.start - 1, -1):
+                op = backward[np.uint64(n)]
+                first_adjoint = load(registers, op.k)
+                second_adjoint = load(registers, op.l)
+                of_u = multiply_add(-b, second_adjoint, a * first_adjoint)
+                of_v = multiply_add(b, first_adjoint, a * second_adjoint)
+                if varies:  # a plane rotation's derivative is a quarter turn of its operands
+                    by_a = multiply_add(of_u, load(registers, op.v), by_a)
+                    by_b = multiply_add(of_v, load(registers, op.u), by_b)
+                store(registers, op.i, load(registers, op.i_so_far) + of_u)
+                store(registers, op.j, load(registers, op.j_so_far) + of_v)
+            if varies:
+                store(slopes, segment.slot, load(slopes, segment.slot) + (by_a - by_b))
+        elif segment.kind == MIX:
+            b = load(rows, segment.b) * splat(segment.sign)
+            for n in range(segment.stop - 1, segment.start - 1, -1):
+                op = backward[np.uint64(n)]
+                adjoint = load(registers, op.k)
+                if varies:
+                    by_a = multiply_add(adjoint, load(registers, op.u), by_a)
+                    by_b = multiply_add(adjoint, load(registers, op.v), by_b)
+                store(registers, op.i, multiply_add(a, adjoint, load(registers, op.i_so_far)))
+                store(registers, op.j, multiply_add(b, adjoint, load(registers, op.j_so_far)))
+            if varies:
+                slope = multiply_add(_slope(rows, segment.a), by_a, load(slopes, segment.slot))
+                of_b = _slope(rows, segment.b) * splat(segment.sign)
+                store(slopes, segment.slot, multiply_add(of_b, by_b, slope))
+        else:
+            for n in range(segment.stop - 1, segment.start - 1, -1):
+                op = backward[np.uint64(n)]
+                adjoint = load(registers, op.k)
+                if varies:
+                    by_a = multiply_add(adjoint, load(registers, op.u), by_a)
+                store(registers, op.i, multiply_add(a, adjoint, load(registers, op.i_so_far)))
+            if varies:
+                slope = multiply_add(_slope(rows, segment.a), by_a, load(slopes, segment.slot))
+                store(slopes, segment.slot, slope)
+
+
 @inlined
 def _slope(rows: Floats, row: int) -> Floats:
     """A coefficient row's derivative, by the rule that `Graph` states."""
     return load(rows, row ^ LANES) * splat(1.0 if row & LANES else -1.0)
-
-
-@hot
-def forward(
-    segments: Array, instructions: Array, rows: Floats, values: Floats, saved: Floats, save: bool
-) -> int:
-    """Run a tape. With `save`, keep each varying result's derivative; return how much was kept."""
-    store(values, 0, splat(1.0))
-    top = 0
-    for index in range(len(segments)):
-        segment = segments[index]
-        a = load(rows, segment.a)
-        b = load(rows, segment.b) * splat(segment.sign)
-        varies = save and segment.slot != NO_SLOT
-        if segment.kind == ROTATE:
-            for n in range(segment.start, segment.stop):
-                op = instructions[n]
-                u = load(values, op.i)
-                v = load(values, op.j)
-                first = a * u + b * v
-                second = a * v - b * u
-                store(values, op.k, first)
-                store(values, op.l, second)
-                if varies:
-                    store(saved, top, first)
-                    store(saved, top + LANES, second)
-                    top += 2 * LANES
-        elif segment.kind == MIX and varies:
-            da = _slope(rows, segment.a)
-            db = _slope(rows, segment.b) * splat(segment.sign)
-            for n in range(segment.start, segment.stop):
-                op = instructions[n]
-                u = load(values, op.i)
-                v = load(values, op.j)
-                store(values, op.k, a * u + b * v)
-                store(saved, top, da * u + db * v)
-                top += LANES
-        elif segment.kind == MIX:
-            for n in range(segment.start, segment.stop):
-                op = instructions[n]
-                store(values, op.k, a * load(values, op.i) + b * load(values, op.j))
-        else:
-            da = _slope(rows, segment.a)
-            for n in range(segment.start, segment.stop):
-                op = instructions[n]
-                u = load(values, op.i)
-                store(values, op.k, a * u)
-                if varies:
-                    store(saved, top, da * u)
-                    top += LANES
-    return top
-
-
-@hot
-def reverse(
-    segments: Array,
-    instructions: Array,
-    rows: Floats,
-    adjoints: Floats,
-    saved: Floats,
-    top: int,
-    slopes: Floats,
-) -> None:
-    """Add each slot's derivative to `slopes`. `adjoints` is zero but for the result's register."""
-    zero = splat(0.0)
-    for index in range(len(segments) - 1, -1, -1):
-        segment = segments[index]
-        a = load(rows, segment.a)
-        b = load(rows, segment.b) * splat(segment.sign)
-        varies = segment.slot != NO_SLOT
-        slope = zero
-        count = segment.stop - segment.start
-        if segment.kind == ROTATE:
-            for back in range(count):
-                op = instructions[np.uint64(segment.stop - 1 - back)]
-                first = load(adjoints, op.k)
-                second = load(adjoints, op.l)
-                if varies:
-                    top -= 2 * LANES
-                    slope = slope + (first * load(saved, top + LANES) - second * load(saved, top))
-                if op.k == op.i and op.l == op.j:
-                    store(adjoints, op.i, a * first - b * second)
-                    store(adjoints, op.j, a * second + b * first)
-                else:
-                    store(adjoints, op.k, zero)
-                    store(adjoints, op.l, zero)
-                    store(adjoints, op.i, load(adjoints, op.i) + a * first - b * second)
-                    store(adjoints, op.j, load(adjoints, op.j) + a * second + b * first)
-        else:
-            for back in range(count):
-                op = instructions[np.uint64(segment.stop - 1 - back)]
-                adjoint = load(adjoints, op.k)
-                if varies:
-                    top -= LANES
-                    slope = slope + adjoint * load(saved, top)
-                store(adjoints, op.k, zero)
-                store(adjoints, op.i, load(adjoints, op.i) + a * adjoint)
-                if segment.kind == MIX:
-                    store(adjoints, op.j, load(adjoints, op.j) + b * adjoint)
-        if varies:
-            store(slopes, segment.slot * LANES, load(slopes, segment.slot * LANES) + slope)

@@ -5,7 +5,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
-from wideqnn._jit import hot
+from wideqnn._jit import hot, keep_loops_rolled
 
 _SAME, _CONSECUTIVE, _SCATTERED = range(3)
 
@@ -19,6 +19,7 @@ def new_lanes() -> Ints:
 def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints) -> int:
     """Fill `lanes[source, lane]`: each lane's member, point, input and 0, and in the last
     column how these run. Return the number of lanes in use."""
+    keep_loops_rolled()
     point = block * width
     count = min(width, members * inputs - point)
     member = point // inputs
@@ -55,6 +56,7 @@ def gather(
 ) -> None:
     """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
     pairs, half, base, extent = table
+    keep_loops_rolled()
     slots = len(sources)
     for slot in range(slots):
         source = np.uint64(sources[slot])
@@ -68,10 +70,10 @@ def gather(
                     rows[target] = pairs[place]
                     rows[target + np.uint64(LANES)] = pairs[place + np.uint64(half)]
             continue
-        start = base[source] + factors[slot] * extent[source] + lanes[source, 0]
+        start = np.uint64(base[source] + factors[slot] * extent[source] + lanes[source, 0])
         if lanes[source, LANES] == _SAME:
             store(rows, row, splat(pairs[start]))
-            store(rows, row + LANES, splat(pairs[start + half]))
+            store(rows, row + LANES, splat(pairs[start + np.uint64(half)]))
         else:
             store(rows, row, load(pairs, start))
-            store(rows, row + LANES, load(pairs, start + half))
+            store(rows, row + LANES, load(pairs, start + np.uint64(half)))

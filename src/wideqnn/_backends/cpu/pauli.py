@@ -1,44 +1,67 @@
 """Runs every tile of the Pauli engine on a batch of points."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_TAPE
-from wideqnn._backends.cpu.interpreter import forward, reverse, set_fixed_rows
+from wideqnn._backends.cpu.interpreter import run_tape, set_fixed_rows
 from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.native import NativeTapes, call_native
 from wideqnn._backends.cpu.tape import tape_of
-from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.pauli.graph import Graph
-from wideqnn._jit import hot, int64
+from wideqnn._jit import hot, inlined, int64
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
+# `native` is the address of the tape's machine code, or 0.
 GROUP = np.dtype(
     [
         (name, np.int64)
         for name in (
             *("first_tile", "tiles", "first_factor", "first_slot", "slots", "differentiated"),
-            *("first_segment", "segments", "first_instruction", "registers", "result", "sign"),
-            *("value_row", "derivative_row"),
+            *("first_segment", "segments", "first_instruction", "first_reversed", "registers"),
+            *("result", "sign", "value_row", "derivative_row", "native"),
         )
     ]
 )
 
 
 class TapeExecutor:
-    """One call of compiled code runs all the placements, however many shapes they have."""
+    """The tapes for values alone, and those for derivatives, are each made on first use."""
 
     def __init__(self, placements: Sequence[Placement]) -> None:
+        self._placements = placements
         graphs: list[Graph] = [placement.recipe for placement in placements]
-        tapes = [tape_of(graph) for graph in graphs]
+        # At most, each node keeps a register to the end.
+        self.scratch_bytes = 8 * LANES * max(len(each.nodes) + 2 * each.num_rows for each in graphs)
+
+    @cached_property
+    def _for_values(self) -> "_Tapes":
+        return _Tapes(self._placements, derivatives=False)
+
+    @cached_property
+    def _for_derivatives(self) -> "_Tapes":
+        return _Tapes(self._placements, derivatives=True)
+
+    def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
+        (self._for_derivatives if derivatives else self._for_values).run(batch, table)
+
+
+class _Tapes:
+    """One call of compiled code runs all the placements, however many shapes they have."""
+
+    def __init__(self, placements: Sequence[Placement], derivatives: bool) -> None:
+        graphs: list[Graph] = [placement.recipe for placement in placements]
+        tapes = [tape_of(graph, derivatives) for graph in graphs]
         groups = np.zeros(len(tapes), GROUP)
         for owners, fields in (
             (placements, ("tiles", "value_row", "derivative_row")),
-            (graphs, ("differentiated", "sign")),
-            (tapes, ("registers", "result")),
+            (tapes, ("registers", "result", "sign", "differentiated")),
         ):
             for field in fields:
                 groups[field] = [getattr(owner, field) for owner in owners]
@@ -50,6 +73,7 @@ class TapeExecutor:
             ("first_slot", groups["slots"]),
             ("first_segment", groups["segments"]),
             ("first_instruction", [len(tape.instructions) for tape in tapes]),
+            ("first_reversed", [len(tape.reversed) for tape in tapes]),
         ):
             groups[field] = starts_of(counts)[:-1]
         self._plan = (
@@ -58,46 +82,40 @@ class TapeExecutor:
             np.concatenate([graph.slots["source"] for graph in graphs]),
             np.concatenate([tape.segments for tape in tapes]),
             np.concatenate([tape.instructions for tape in tapes]),
+            np.concatenate([tape.reversed for tape in tapes]),
         )
         self._tiles = int(groups["tiles"].sum())
-        self._doubles = {
-            "rows": LANES * max(graph.num_rows for graph in graphs),
-            "values": LANES * max(tape.registers for tape in tapes),
-            "slopes": LANES * max(graph.differentiated + 1 for graph in graphs),
-            "saved": LANES * max(tape.saved for tape in tapes),
-        }
-        self.scratch_bytes = 8 * sum(self._doubles.values())
+        self._vectors = (
+            max(graph.num_rows for graph in graphs),
+            max(tape.differentiated + 1 for tape in tapes),
+            max(tape.registers for tape in tapes),
+        )
         cost = sum(placement.cost * placement.tiles for placement in placements)
-        self._seconds = COSTS.seconds_per_operation * cost
+        share = 1 if derivatives else VALUE_SHARE_OF_TAPE
+        self._seconds = COSTS.seconds_per_operation * cost * share
+        self._natives = NativeTapes(graphs, groups["tiles"], derivatives, groups["native"])
 
-    def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
-        doubles = self._doubles if derivatives else self._doubles | {"saved": 0}
-        given = (self._plan, tuple(table), tuple(batch), derivatives, self._tiles)
+    def run(self, batch: Batch, table: Table) -> None:
+        blocks = batch.blocks
+        points = blocks * batch.width
+        self._natives.count(points)
+        given = (self._plan, tuple(table), tuple(batch), self._tiles, self._vectors)
+        doubles = LANES * sum(self._vectors)
 
         def work(start: int, stop: int) -> None:
-            scratch = tuple(threads.scratch(name, size) for name, size in doubles.items())
-            _run(*given, scratch, new_lanes(), start, stop)
+            _run(*given, threads.scratch("tape", doubles), new_lanes(), start, stop)
 
-        seconds = self._seconds * batch.blocks * batch.width
-        if not derivatives:
-            seconds *= VALUE_SHARE_OF_TAPE
-        threads.split(work, batch.blocks * self._tiles, seconds)
+        threads.split(work, blocks * self._tiles, self._seconds * points)
 
 
-@hot
-def _scatter(
-    vectors: Floats, count: int, width: int, tiles: int, buffer: Floats, start: int
-) -> None:
-    """Copy `count` vectors to consecutive rows of the buffer, a tile at a time."""
-    if width == LANES:
-        for row in range(count):
-            store(buffer, start + row * LANES, load(vectors, row * LANES))
-        return
+@inlined
+def _scatter(vectors: Floats, count: int, width: int, tiles: int, rows: Floats) -> None:
+    """Copy `count` vectors, whose lanes several tiles share, to rows, a tile at a time."""
     for tile in range(tiles):
         for row in range(count):
             for lane in range(width):
                 value = vectors[np.uint64(row * LANES + tile * width + lane)]
-                buffer[np.uint64(start + (tile * count + row) * width + lane)] = value
+                rows[np.uint64((tile * count + row) * width + lane)] = value
 
 
 @hot
@@ -105,17 +123,19 @@ def _run(
     plan: tuple[Array, ...],
     table: tuple[Floats, int, Ints, Ints],
     batch: tuple[Floats, int, int, int, int],
-    derivatives: bool,
     num_tiles: int,
-    scratch: tuple[Floats, ...],
+    vectors: tuple[int, int, int],
+    scratch: Floats,
     lanes: Ints,
     start: int,
     stop: int,
 ) -> None:
     """Run (block, tile) pairs start:stop. With few points, several tiles share the lanes."""
-    groups, factors, sources, all_segments, all_instructions = plan
+    groups, factors, sources, segments, instructions, backward = plan
     buffer, members, inputs, width, height = batch
-    rows, values, slopes, saved = scratch
+    rows = scratch[: vectors[0] * LANES]
+    results = scratch[len(rows) :]
+    registers = results[vectors[1] * LANES :]
     set_fixed_rows(rows)
     for block in range(start // num_tiles, (stop - 1) // num_tiles + 1):
         lane_indices(members, inputs, block, width, lanes)
@@ -123,31 +143,34 @@ def _run(
         high = min(stop - block * num_tiles, num_tiles)
         for index in range(len(groups)):
             group = groups[index]
-            segments = all_segments[group.first_segment : group.first_segment + group.segments]
-            instructions = all_instructions[group.first_instruction :]
+            count = group.differentiated
+            tape = (
+                segments[group.first_segment : group.first_segment + group.segments],
+                instructions[group.first_instruction :],
+                backward[group.first_reversed :],
+                group.registers,
+                group.result,
+                group.sign,
+                count,
+            )
             slot_sources = sources[group.first_slot : group.first_slot + group.slots]
             end = min(high - group.first_tile, group.tiles)
             for tile in range(max(low - group.first_tile, 0), end, LANES // width):
                 tiles = min(LANES // width, end - tile)
-                gather(
-                    table,
-                    factors[group.first_factor + tile * group.slots :],
-                    slot_sources,
-                    lanes,
-                    width,
-                    tiles,
-                    rows,
-                )
-                top = forward(segments, instructions, rows, values, saved, derivatives)
-                store(slopes, 0, load(values, group.result) * splat(group.sign))
-                row = block * height + group.value_row + tile
-                _scatter(slopes, int64(1), width, tiles, buffer, row * width)
-                if derivatives and group.differentiated:
-                    for register in range(group.registers):
-                        store(values, register * LANES, splat(0.0))
-                    for slot in range(group.differentiated):
-                        store(slopes, slot * LANES, splat(0.0))
-                    store(values, group.result, splat(group.sign))
-                    reverse(segments, instructions, rows, values, saved, top, slopes)
-                    row = block * height + group.derivative_row + tile * group.differentiated
-                    _scatter(slopes, group.differentiated, width, tiles, buffer, row * width)
+                own_factors = factors[group.first_factor + tile * group.slots :]
+                gather(table, own_factors, slot_sources, lanes, width, tiles, rows)
+                value_rows = buffer[(block * height + group.value_row + tile) * width :]
+                slope_rows = buffer[
+                    (block * height + group.derivative_row + tile * count) * width :
+                ]
+                value = value_rows if width == LANES else results
+                slopes = slope_rows if width == LANES else results[LANES:]
+                address = group.native
+                if address:
+                    for lane in range(0, tiles * width, REGISTER_LANES):
+                        call_native(address, rows[lane:], value[lane:], slopes[lane:])
+                else:
+                    run_tape(tape, rows, registers, value, slopes)
+                if width < LANES:
+                    _scatter(value, int64(1), width, tiles, value_rows)
+                    _scatter(slopes, count, width, tiles, slope_rows)

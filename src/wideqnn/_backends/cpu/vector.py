@@ -1,6 +1,7 @@
 """A vector of LANES doubles for Numba, on LLVM's portable vector type.
 
-LLVM maps it to whatever the processor has: two AVX-512 registers, four AVX2 ones, and so on.
+A vector is two of the processor's registers with AVX2 or AVX-512, so that a loop can hold eight
+vectors without spilling. Where registers are narrower, LLVM splits it further.
 Offsets count doubles, and nothing is bounds-checked.
 """
 
@@ -12,7 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 16
+from wideqnn._jit import CPU_FEATURES
+
+REGISTER_LANES = 8 if "+avx512f" in CPU_FEATURES else 4 if "+avx2" in CPU_FEATURES else 2
+LANES = max(2 * REGISTER_LANES, 8)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 _HALF = ir.VectorType(ir.DoubleType(), LANES // 2)
 _INDEX = ir.IntType(32)
@@ -103,6 +107,28 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 
 
+@type_callable(operator.neg)
+def _negated_type(_: Any) -> Any:
+    return lambda vector: _VECTOR if vector == _VECTOR else None
+
+
+@lower_builtin(operator.neg, VectorType)
+def _negate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.fneg(arguments[0])
+
+
+@intrinsic
+def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """first·second + addend, rounded once where the processor can. No other product is fused."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_DOUBLES, [_DOUBLES] * 3)
+        name = f"llvm.fmuladd.v{LANES}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+    return _VECTOR(_VECTOR, _VECTOR, _VECTOR), generate
+
+
 @intrinsic
 def load_twice(_: Any, array: Any, offset: Any) -> Any:
     """Half a vector from memory, in both halves."""
@@ -143,12 +169,6 @@ def _join(builder: Any, parts: list[Any]) -> Any:
     return parts[0]
 
 
-def _register_lanes(context: Any) -> int:
-    """How many doubles one of the processor's registers holds."""
-    features = context.codegen().magic_tuple()[2]
-    return 8 if "+avx512f" in features else 4 if "+avx2" in features else 2
-
-
 def _flip_register(builder: Any, part: Any, mask: Any) -> Any:
     """Lane l takes lane l XOR mask, for the bits of the mask that number a register's lanes."""
     size = part.type.count
@@ -175,7 +195,7 @@ def _flip_register(builder: Any, part: Any, mask: Any) -> Any:
 
 def _flipped_addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     """A vector's registers in memory, exchanged as the mask's higher bits say."""
-    size = _register_lanes(context)
+    size = REGISTER_LANES
     pointer = ir.VectorType(ir.DoubleType(), size).as_pointer()
     first = builder.bitcast(_address(context, builder, signature, arguments), pointer)
     high = builder.lshr(arguments[2], arguments[2].type(size.bit_length() - 1))
@@ -202,7 +222,7 @@ def store_flipped(_: Any, array: Any, offset: Any, mask: Any, vector: Any) -> An
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         addresses = _flipped_addresses(context, builder, signature, arguments)
-        parts = _cut(builder, arguments[3], _register_lanes(context))
+        parts = _cut(builder, arguments[3], REGISTER_LANES)
         for part, address in zip(parts, addresses, strict=True):
             builder.store(_flip_register(builder, part, arguments[2]), address, align=8)
 

@@ -55,7 +55,7 @@ class Graph:
     @property
     def nbytes(self) -> int:
         """With room for the form in which a back end runs it."""
-        return 2 * (self.nodes.nbytes + self.slots.nbytes + self.segment_starts.nbytes)
+        return 4 * (self.nodes.nbytes + self.slots.nbytes + self.segment_starts.nbytes)
 
     @cached_property
     def twins(self) -> int:
