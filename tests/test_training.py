@@ -200,6 +200,15 @@ def test_an_ensemble_trains_as_its_members_do_on_the_same_batches():
     assert_close(alone.loss[0], net.loss_and_gradient(theta[2], X[:, :2], Y)[0])
 
 
+@pytest.mark.parametrize("optimizer", [wq.Adam(0.05, 4), wq.GradientDescent(0.01, 4, momentum=0.5)])
+def test_a_large_ensemble_moves_in_parts_as_its_members_do_alone(optimizer):
+    net = wide(1000, 2)
+    theta = net.init(0, size=40)
+    together = wq.train(net, X, Y, theta, optimizer).theta
+    for member in (0, 16, 39):
+        assert_close(together[member], wq.train(net, X, Y, theta[member], optimizer).theta)
+
+
 def test_an_epoch_of_batches_adds_up_to_the_whole_gradient():
     net = correlated_ring(6).network().centered()
     theta = net.init(0)

@@ -56,8 +56,8 @@ class NaturalGradient(GradientStepping):
         if not isinstance(value, numbers.Real) or not 0 <= value < np.inf:
             raise InputError(f"regularization must be a number of at least 0, not {value!r:.80}.")
 
-    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
-        return self._rate(step) * gradient
+    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
+        return rate * gradient
 
     def _descend(
         self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
@@ -67,7 +67,7 @@ class NaturalGradient(GradientStepping):
         is_free = np.broadcast_to(~frozen, theta.shape)
         arrays = (on_host(theta), on_host(rows.X), on_host(gradient), is_free)
         direction = self._preconditioned(objective.function, *arrays)
-        return loss, self._move(moved_like(theta, direction), step, memory)
+        return loss, self._moved(theta, moved_like(theta, direction), step, memory)
 
     def _preconditioned(
         self, function: Function, theta: Floats, X: Floats, gradient: Floats, is_free: Any

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats
+from wideqnn._backends.cpu.threads import split
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
 from wideqnn._training.objective import Objective, Rows
 from wideqnn._training.rates import LearningRates, read_learning_rate
 from wideqnn._training.schedules import describe_rate
 
+_PART_WEIGHTS = 1 << 15
+_SECONDS_PER_WEIGHT = 2e-9
 _BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the curvature
 
 
@@ -111,7 +114,7 @@ class Stepping(Optimizer):
     def _descend(
         self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
     ) -> tuple[Floats, Floats]:
-        """The loss on these rows, and the move to subtract from the weights."""
+        """The loss on these rows, and the next weights."""
 
     def _time(self, step: int) -> float:
         return float(step)
@@ -151,8 +154,7 @@ class Stepping(Optimizer):
             rows = objective.batch(step, self.batch_size)
             if step < self.steps:
                 with np.errstate(over="ignore", invalid="ignore"):  # The guard reports it.
-                    loss, move = self._descend(objective, theta, rows, step, memory)
-                    memory["next"] = theta - move
+                    loss, memory["next"] = self._descend(objective, theta, rows, step, memory)
             is_estimate = rows is not objective.placed_rows or objective.shots
             if step == self.steps or (step == 0 and is_estimate):
                 loss = objective.value(theta)
@@ -191,14 +193,38 @@ class GradientStepping(Stepping):
         return step * self._rate(step)
 
     @abstractmethod
-    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
         """The move to subtract. It may overwrite the gradient."""
 
     def _descend(
         self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
     ) -> tuple[Floats, Floats]:
         loss, gradient = objective.gradient(theta, rows)
-        return loss, self._move(gradient, step, memory)
+        return loss, self._moved(theta, gradient, step, memory)
+
+    def _moved(self, theta: Floats, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+        """The next weights. A large ensemble moves on all threads, in parts that the cache holds."""
+        rate = self._rate(step)
+        members = max(_PART_WEIGHTS // max(theta.shape[1], 1), 1)
+        if len(theta) <= members or not isinstance(theta, np.ndarray):
+            return theta - self._move(gradient, rate, step, memory)
+        moved = np.empty_like(theta)
+        remembered: dict[str, Floats] = {}  # New arrays, since a checkpoint may hold the old ones.
+
+        def work(start: int, stop: int) -> None:
+            for first in range(start * members, stop * members, members):
+                part = slice(first, first + members)
+                before = {name: array[part] for name, array in memory.items()}
+                after = before.copy()
+                move = self._move(gradient[part], rate, step, after)
+                np.subtract(theta[part], move, out=moved[part])
+                for name, array in after.items():
+                    if array is not before.get(name):
+                        remembered.setdefault(name, np.empty_like(theta))[part] = array
+
+        split(work, -(-len(theta) // members), theta.size * _SECONDS_PER_WEIGHT)
+        memory.update(remembered)
+        return moved
 
     def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
         return np.full(len(theta), np.inf)
@@ -261,8 +287,8 @@ class GradientDescent(GradientStepping):
         super().__post_init__()
         _fraction(self.momentum, "momentum")
 
-    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
-        gradient *= self._rate(step)
+    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
+        gradient *= rate
         if self.momentum:
             gradient += self.momentum * memory.get("velocity", 0)
             memory["velocity"] = gradient
@@ -302,8 +328,8 @@ class Adam(GradientStepping):
         _fraction(self.beta2, "beta2")
         positive_number(self.epsilon, "epsilon")
 
-    def _move(self, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
+    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
         memory["mean"] = self.beta1 * memory.get("mean", 0) + (1 - self.beta1) * gradient
         memory["square"] = self.beta2 * memory.get("square", 0) + (1 - self.beta2) * gradient**2
         spread = np.sqrt(memory["square"] / (1 - self.beta2 ** (step + 1))) + self.epsilon
-        return self._rate(step) / (1 - self.beta1 ** (step + 1)) * memory["mean"] / spread
+        return rate / (1 - self.beta1 ** (step + 1)) * memory["mean"] / spread

@@ -77,7 +77,8 @@ class SPSA(Stepping):
         else:
             first = memory["rates"] if self.learning_rate is None else self.learning_rate
             rate = first / (1 + step / (1 + _DELAY * self.steps)) ** _RATE_DECAY
-        return loss, rate * moved_like(theta, (above - below)[:, None] / (2 * size)) * signs
+        slopes = moved_like(theta, (above - below)[:, None] / (2 * size))
+        return loss, theta - rate * slopes * signs
 
     def _calibrated(self, objective: Objective, theta: Floats, rows: Rows, loss: Floats) -> Floats:
         """The rates (S, 1). Along random signs the curvature is about the Hessian's trace."""
