@@ -1,7 +1,8 @@
 """Everything measured on a GPU, in one command: gpu.py [WORD ...] runs the rows that hold a word.
 
 The first table is the Jacobian of 1,000-qubit chains, beside JAX on light cones cut by hand. The
-second is what a user gains over all the CPU's threads. It needs CuPy, and JAX with its CUDA plugin.
+second is what a user gains over all the CPU's threads, and the third has deep circuits ("trees").
+It needs CuPy, and JAX with its CUDA plugin.
 It exits with 1 if a number differs from the CPU's.
 """
 
@@ -13,6 +14,7 @@ os.environ |= {"JAX_ENABLE_X64": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 import cupy
 import numpy as np
 from gpu_jobs import JOBS
+from gpu_trees import compare_trees
 from ours import layered
 from timing import timed
 from workloads import chain
@@ -126,4 +128,6 @@ if __name__ == "__main__":
     )
     print(" | first call | difference |\n" + "|---" * 7 + "|")
     agreed += [compare_job(name) for name in JOBS if is_chosen(name)]
+    if is_chosen("trees"):
+        agreed.append(compare_trees())
     sys.exit(0 if all(agreed) else 1)

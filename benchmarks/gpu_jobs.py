@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import families
 import numpy as np
 
 import wideqnn as wq
@@ -54,6 +55,12 @@ def forecast(make, rows):
     return network, lambda net: wq.Forecast(net, X, np.sign(X[:, 0])).predict(X[:50]).mean
 
 
+def within_tolerance(points):
+    network = families.network(*families.hex_ansatz(10, "ZZ"), "Z62", tolerance=0.01)
+    theta = np.random.default_rng(0).normal(0, 0.25, (points, network.num_weights))
+    return network, lambda net: net.jacobian(theta)
+
+
 TABLE = partial(brickwork, 1000, 4, 30)
 JOBS = {
     **{
@@ -90,4 +97,5 @@ JOBS = {
     },
     "exact kernels, 3,000 rows": partial(kernels, TABLE, 3000),
     "forecast, 2,500 rows": partial(forecast, TABLE, 2500),
+    "hex_ansatz(10) within a tolerance, 1,024 points": partial(within_tolerance, 1024),
 }

@@ -1,13 +1,31 @@
 """Tables of factors, filled by any back end."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.protocol import Angles, Backend, Table
 from wideqnn._checks import unit_vectors
 from wideqnn._compile.factors import Factors, Source
+
+_IDLE = math.sqrt(0.5)  # Both numbers of a factor in an idle lane, which is a valid angle.
+
+
+@lru_cache(maxsize=256)
+def _layout(
+    bounds: tuple[int, ...], constants: int, lanes: int, members: int, inputs: int
+) -> tuple[int, Ints, Ints]:
+    """A table's `half`, `base` and `extent`."""
+    extent = (members, members * inputs, inputs, 1)
+    base = [0, 0, 0, -bounds[Source.CONSTANT]]
+    half = constants
+    for source in range(Source.CONSTANT):
+        base[source] = half - bounds[source] * extent[source]
+        half += (bounds[source + 1] - bounds[source]) * extent[source]
+    half += lanes  # The idle lanes of a last, partial block read on into this padding.
+    return half, np.array(base), np.array(extent)
 
 
 class TableFiller:
@@ -16,7 +34,7 @@ class TableFiller:
     def __init__(self, factors: Factors, backend: Backend) -> None:
         place = backend.place
         self._backend = backend
-        self._bounds = factors.bounds
+        self._bounds = tuple(map(int, factors.bounds))
         self._constants = place(factors.constants)
         rows = factors.rows.astype(np.int64)
         # Most often the inputs are angles themselves, which are then read straight from X.
@@ -60,23 +78,16 @@ class TableFiller:
 
     def _empty_table(self, members: int, inputs: int, name: str) -> Table:
         """It has only the constants, which come first."""
-        bounds = self._bounds
         lanes = self._backend.lanes
-        extent = (members, members * inputs, inputs, 1)
         fixed = self._constants.shape[1]
-        base = [0, 0, 0, -bounds[Source.CONSTANT]]
-        half = fixed
-        for source in range(Source.CONSTANT):
-            base[source] = half - bounds[source] * extent[source]
-            half += (bounds[source + 1] - bounds[source]) * extent[source]
-        half += lanes  # the idle lanes of a last, partial block read on into this padding
+        half, base, extent = _layout(self._bounds, fixed, lanes, members, inputs)
         pairs = self._backend.scratch(name, 2 * half)
         both = pairs[: 2 * half].reshape(2, half)
         if fixed:
             both[:, :fixed] = self._constants
         if lanes > 1:
-            both[:, -lanes:] = math.sqrt(0.5)
-        return Table(pairs, half, np.array(base), np.array(extent))
+            both[:, -lanes:] = _IDLE
+        return Table(pairs, half, base, extent)
 
     def _fill_amplitudes(self, table: Table, values: Floats) -> None:
         inputs = values.shape[1]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from wideqnn._arrays import Floats
 
-# Given one batch's values (members, rows, outputs) and its place, their cotangent.
-# It may be called for several batches at once, from several threads.
+# Given one batch's values (members, rows, outputs) and its place, their cotangent. It leaves the
+# values as they are. It may be called for several batches at once, from several threads.
 Cotangent = Callable[[Floats, slice, slice], Floats]
 
 

@@ -60,6 +60,7 @@ class NetworkFunction(Function):
         self.norm = norm
         self.is_centered = is_centered
         self.has_default_observable = has_default_observable
+        self._has_identity = bool(observables.constants.any())
         self._metric: Metric | None = None
         self._last_offset: tuple[Floats, Floats] | None = None
 
@@ -138,9 +139,12 @@ class NetworkFunction(Function):
             last = self._last_offset = rows.copy(), -self.mean_of_terms(rows).value
         return moved_like(X, last[1])
 
+    def _with_constant(self, sums: Floats, X: Floats) -> Floats:
+        return sums + self.added_constant(X) if self.is_centered or self._has_identity else sums
+
     def values(self, theta: Floats, X: Floats) -> Floats:
         evaluator = self.computation.summing_evaluator
-        return evaluator.values(theta, X, 1 / self.norm) + self.added_constant(X)
+        return self._with_constant(evaluator.values(theta, X, 1 / self.norm), X)
 
     def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         return self.jacobians(theta, X, by_inputs=False)[:2]
@@ -149,15 +153,17 @@ class NetworkFunction(Function):
         """The values, and their derivatives by the weights and, if asked, the inputs (S, n, C, d)."""
         evaluator = self._input_evaluator() if by_inputs else self.computation.evaluator
         values, jacobian, input_jacobian = evaluator.jacobian(theta, X, 1 / self.norm)
-        return values + self.added_constant(X), jacobian, input_jacobian
+        return self._with_constant(values, X), jacobian, input_jacobian
 
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
+        evaluator = self.computation.summing_evaluator
+        if not (self.is_centered or self._has_identity):
+            return evaluator.gradient(theta, X, cotangent, 1 / self.norm)[:2]
         constant = self.added_constant(X)
 
         def shifted(values: Floats, members: slice, rows: slice) -> Floats:
             return cotangent(values + constant[rows], members, rows)
 
-        evaluator = self.computation.summing_evaluator
         values, gradient, _ = evaluator.gradient(theta, X, shifted, 1 / self.norm)
         return values + constant, gradient
 

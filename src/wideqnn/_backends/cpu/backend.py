@@ -76,14 +76,18 @@ class CpuBackend:
 
     def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
         rows, scales, offsets, first, count = angles
-        if not values.flags.carray:  # compiled loops expect them contiguous and writable
-            values = values.copy()
-        given = (values, rows, scales, offsets, table.pairs, int(table.base[source]), table.half)
+        height, extent = values.shape
+        layout = (extent, 1, height) if values.flags.f_contiguous else (extent, extent, 1)
+        flat = values.ravel("A")
+        if not flat.flags.carray:  # Compiled loops expect it aligned and writable.
+            flat = flat.copy()
+        base = table.base.item(source)
+        given = ((rows, scales, offsets), flat, layout, table.pairs, base, table.half)
 
         def work(start: int, stop: int) -> None:
             fill_trigonometry(*given, first + start, first + stop)
 
-        threads.split(work, count, count * values.shape[1] * SECONDS_PER_ANGLE)
+        threads.split(work, count, count * extent * SECONDS_PER_ANGLE)
 
 
 CPU_BACKEND: Backend = CpuBackend()

@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 from wideqnn._arrays import Array, Ints
 from wideqnn._backends.cpu import interpreter
 from wideqnn._backends.cpu.tape import Tape, tape_of
-from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
+from wideqnn._backends.cpu.vector import REGISTER_LANES
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._jit import CPU_FEATURES, CPU_NAME
 

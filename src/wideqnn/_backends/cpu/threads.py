@@ -74,10 +74,10 @@ if hasattr(os, "register_at_fork"):  # a forked child inherits the pool but not 
 
 def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
-    tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / SHORTEST_TASK_SECONDS))
-    if tasks < 2 or _count == 1 or _has_whole_batch.get():
+    if seconds < 2 * SHORTEST_TASK_SECONDS or size < 2 or _count == 1 or _has_whole_batch.get():
         work(0, size)
     else:
+        tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / SHORTEST_TASK_SECONDS))
         _share(lambda task: work(task * size // tasks, (task + 1) * size // tasks), tasks)
 
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from wideqnn._arrays import Floats, Ints
 from wideqnn._jit import hot, inlined
 
@@ -22,28 +24,42 @@ def _series(c: tuple[float, ...], s: float) -> float:
     return ((((tail * s + c[4]) * s + c[5]) * s + c[6]) * s + c[7]) * s
 
 
+@inlined
+def _rounded(number: float) -> float:
+    return (number + _ROUNDER) - _ROUNDER
+
+
 @hot
 def fill_trigonometry(
+    angles: tuple[Ints, Floats, Floats],
     values: Floats,
-    rows: Ints,
-    scales: Floats,
-    offsets: Floats,
+    layout: tuple[int, int, int],
     pairs: Floats,
     base: int,
     half: int,
     first: int,
     last: int,
 ) -> None:
-    """Write the cosines and sines of factors first:last, at every column of `values`."""
-    extent = values.shape[1]
+    """Write the cosines and sines of factors first:last, at every column of a matrix.
+
+    `values` is that matrix, flat. `layout` has its columns, and the steps between rows and columns.
+    """
+    rows, scales, offsets = angles
+    extent, row_step, column_step = layout
     cosines = pairs[base + first * extent : base + last * extent]
     sines = pairs[half + base + first * extent : half + base + last * extent]
     huge = False
-    for factor in range(first, last):
-        for index in range(extent):
-            angle = scales[factor] * values[rows[factor], index] + offsets[factor]
-            cosines[(factor - first) * extent + index] = angle
-            huge |= abs(angle) > _LARGEST
+    factor = np.uint64(first)
+    column = 0
+    for index in range(len(cosines)):
+        value = values[np.uint64(rows[factor] * row_step + column * column_step)]
+        angle = scales[factor] * value + offsets[factor]
+        cosines[index] = angle
+        huge |= abs(angle) > _LARGEST
+        column += 1
+        if column == extent:
+            factor += np.uint64(1)
+            column = 0
     if huge:
         for index in range(len(cosines)):
             sines[index] = math.sin(cosines[index])
@@ -51,13 +67,13 @@ def fill_trigonometry(
         return
     for index in range(len(cosines)):
         angle = cosines[index]
-        turns = (angle * (2 / math.pi) + _ROUNDER) - _ROUNDER
-        rest = ((angle - turns * _HIGH) - turns * _MIDDLE) - turns * _LOW
+        quarters = _rounded(angle * (2 / math.pi))
+        rest = ((angle - quarters * _HIGH) - quarters * _MIDDLE) - quarters * _LOW
         square = rest * rest
         sine = rest + rest * _series(_SINE, square)
         cosine = 1.0 + _series(_COSINE, square)
-        quadrant = int(turns)
-        if quadrant & 1:
-            sine, cosine = cosine, -sine
-        cosines[index] = -cosine if quadrant & 2 else cosine
-        sines[index] = -sine if quadrant & 2 else sine
+        quarters -= 4 * _rounded(quarters / 4)  # from -2 to 2
+        turn_cosine = 1 - abs(quarters)
+        turn_sine = quarters * (2 - abs(quarters))
+        cosines[index] = turn_cosine * cosine - turn_sine * sine
+        sines[index] = turn_cosine * sine + turn_sine * cosine

@@ -1,9 +1,5 @@
-"""The tensor engine on a GPU beside the CPU: the time for a value and gradient, and their agreement.
+"""The tensor engine on a GPU beside the CPU: the time for a value and gradient, and their agreement."""
 
-python benchmarks/trees_gpu.py
-"""
-
-import sys
 import time
 
 import numpy as np
@@ -47,9 +43,9 @@ def timed(model, theta, X):
     return (time.perf_counter() - start) / len(theta), results
 
 
-def main():
+def compare_trees():
     print(
-        f"| Circuit | Points | GPU's plan | CPU, {wq.get_threads()} threads | GPU | Planned | Gap |"
+        f"\n| Circuit | Points | GPU's plan | CPU, {wq.get_threads()} threads | GPU | Planned | Gap |"
     )
     print("|---|---|---|---|---|---|---|")
     worst = 0.0
@@ -66,8 +62,4 @@ def main():
         times = " | ".join(f"{1e3 * s:.3g} ms" for s in (cpu_seconds, gpu_seconds, plan.seconds))
         method = f"{plan.engine}, {plan.parts[0].order}"
         print(f"| {name} | {points} | {method} | {times} | {gap:.0e} |", flush=True)
-    return 0 if worst < 1e-10 else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return worst < 1e-10
