@@ -189,3 +189,22 @@ def test_observables_that_share_a_state(seed, monkeypatch):
     assert_close(net(theta[1], X[:2]), case.values(theta[1], X[:2]) / 3)
     assert_close(net(theta, X), values)
     assert_close(net.vjp(theta, X, values), np.einsum("snc,sncp->sp", values, jacobian))
+
+
+@pytest.mark.parametrize("angle", [np.pi, np.pi - 1e-9, 3.0, -np.pi / 2])
+def test_rotations_whose_cosine_all_but_vanishes(angle):
+    """The cosines of gates that mix a vector's lanes are multiplied up, and applied together."""
+
+    def build(c, x, w):
+        for layer in range(20):
+            for qubit in range(3):
+                c.ry(w[qubit] if layer % 5 else x[0], qubit)
+            c.cx(0, 1)
+            c.cx(1, 2)
+
+    case = Case(build, 3, 1, 3, {"Z0": 1.0, "X1 Z2": 0.5})
+    net = case.network(strategy=wq.Strategy(engine="dense"))
+    theta = np.full(3, angle)
+    X = np.array([[0.7]])
+    assert_close(net(theta, X), case.values(theta, X))
+    assert_close(net.jacobian(theta, X), case.jacobian(theta, X, 2.0**-10))

@@ -6,6 +6,7 @@ lane bit, every generator -iP is a real signed permutation G, and its rotation i
 the angle.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ HALF = LANES // 2
 LANE_BITS = HALF.bit_length() - 1
 _RUN = 2 << VECTOR_BITS  # doubles that a pass copies together
 TABLE_SIZE = (2 << MOST_DIAGONALS) * LANES + 64  # of the scratch for one gate's coefficients
+
+_LEAST_SCALE = 1e-20  # A cosine is rounded up to this, and a scale below it is applied at once.
 
 _SIGNS = np.array(
     [(-1.0) ** (mask & lane).bit_count() for mask in range(LANES) for lane in range(LANES)]
@@ -78,32 +81,20 @@ def _pairing(x: int, size: int) -> tuple[int, int]:
     return (size >> 1, (x & -x) - 1) if x else (size, size - 1)
 
 
-@hot
-def _rotate(
-    gate: Any,
-    point: Point,
-    base: int,
+@inlined
+def _turn(
+    masks: tuple[int, int, int],
     size: int,
+    cos: Floats,
+    table: Floats,
     state: Floats,
     adjoint: Floats,
-    slopes: Floats,
-    table: Floats,
-) -> None:
-    """With an adjoint, undo the rotation on both, and add ⟨adjoint, G state⟩ to its slope."""
-    x = gate.x << point[2]
-    z = gate.z << point[2]
-    backward = len(adjoint) > 0
-    cos = _coefficient(point, row_of(gate.slot))
-    sin = _coefficient(point, row_of(gate.slot) + LANES)
-    signs = lane_signs(z, gate.imaginary) * splat(_outer_sign(gate, base))
-    for odd in range(2):
-        store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ backward)))
-        store(table, (2 + odd) * LANES, signs * splat(1.0 - 2 * odd))
-    flip = lane_mask(x, gate.imaginary)
-    x = x >> LANE_BITS
-    z = z >> LANE_BITS
+) -> Floats:
+    """Apply cos + sin·G, with the signed sines in the table. Return ⟨adjoint, G state⟩, if any."""
+    x, z, flip = masks
     count, low = _pairing(x, size)
-    if not backward:
+    slope = splat(0.0)
+    if not len(adjoint):
         for n in range(count):
             h = n + (n & ~low)
             sin = load(table, parity(h & z) * LANES)
@@ -112,8 +103,7 @@ def _rotate(
             store(state, h * LANES, cos * u + sin * v)
             if x:
                 store_flipped(state, (h ^ x) * LANES, flip, cos * v - sin * u)
-        return
-    slope = splat(0.0)
+        return slope
     for n in range(count):
         h = n + (n & ~low)
         odd = parity(h & z) * LANES
@@ -132,8 +122,48 @@ def _rotate(
             store_flipped(adjoint, there, flip, cos * b - sin * a)
             overlap = overlap - b * u
         slope = slope + load(table, 2 * LANES + odd) * overlap
-    if gate.varies:
-        store(slopes, gate.slot * LANES, load(slopes, gate.slot * LANES) + slope)
+    return slope
+
+
+@inlined
+def _rotate(
+    gate: Any,
+    point: Point,
+    base: int,
+    size: int,
+    scale: float,
+    arrays: tuple[Floats, Floats, Floats, Floats],
+) -> float:
+    """With an adjoint, undo the rotation on both, and add to its slope. Return the new scale."""
+    state, adjoint, slopes, table = arrays
+    rows, lane, pad = point
+    x = gate.x << pad
+    z = gate.z << pad
+    row = row_of(gate.slot)
+    moves_lanes = x & (HALF - 1)
+    # Moving lanes competes with the arithmetic, so then the cosine is left in the scale.
+    cosine = math.copysign(max(abs(rows[row + lane]), _LEAST_SCALE), rows[row + lane])
+    sin = _coefficient(point, row + LANES) * splat(1 / cosine if moves_lanes else scale)
+    signs = lane_signs(z, gate.imaginary) * splat(_outer_sign(gate, base))
+    for odd in range(2):
+        store(table, odd * LANES, sin * signs * splat(1.0 - 2 * (odd ^ (len(adjoint) > 0))))
+        store(table, (2 + odd) * LANES, signs * splat(1.0 - 2 * odd))
+    if moves_lanes:
+        masks = (x >> LANE_BITS, z >> LANE_BITS, lane_mask(x, gate.imaginary))
+        slope = _turn(masks, size, splat(1.0), table, state, adjoint)
+    else:
+        masks = (x >> LANE_BITS, z >> LANE_BITS, gate.imaginary << LANE_BITS)
+        slope = _turn(masks, size, _coefficient(point, row) * splat(scale), table, state, adjoint)
+    if gate.varies and len(adjoint):
+        place = gate.slot * LANES
+        store(slopes, place, load(slopes, place) + slope * splat(scale * scale))
+    return scale * cosine if moves_lanes else 1.0
+
+
+@inlined
+def _rescale(state: Floats, size: int, scale: float) -> None:
+    for h in range(size):
+        store(state, h * LANES, load(state, h * LANES) * splat(scale))
 
 
 @inlined
@@ -152,17 +182,16 @@ def _diagonal(
     point: Point,
     base: int,
     size: int,
-    state: Floats,
-    adjoint: Floats,
-    slopes: Floats,
-    table: Floats,
+    scale: float,
+    arrays: tuple[Floats, Floats, Floats, Floats],
     steps: Ints,
 ) -> None:
-    """Several Z-string rotations in one pass, through a table of their joint phases."""
+    """Several Z-string rotations and the scale in one pass, through a table of their joint phases."""
+    state, adjoint, slopes, table = arrays
     pad = point[2]
     backward = len(adjoint) > 0
     entries = 1 << len(gates)
-    store(table, 0, (splat(1.0) - lane_signs(0, 1)) * splat(0.5))  # 1 + 0i
+    store(table, 0, (splat(1.0) - lane_signs(0, 1)) * splat(scale / 2))  # a real number
     for j in range(len(gates)):
         row = row_of(gates[j].slot)
         sign = _outer_sign(gates[j], base) * (1 - 2 * backward)
@@ -202,7 +231,8 @@ def _diagonal(
             store(table, bins + entry * LANES, even + odd)
             slope = slope + (even - odd)
         if gates[j].varies:
-            signs = lane_signs(gates[j].z << pad, 0) * splat(_outer_sign(gates[j], base))
+            factor = _outer_sign(gates[j], base) * scale * scale
+            signs = lane_signs(gates[j].z << pad, 0) * splat(factor)
             store(
                 slopes, gates[j].slot * LANES, load(slopes, gates[j].slot * LANES) + signs * slope
             )
@@ -277,6 +307,8 @@ def apply_gates(
 ) -> None:
     """Apply the gates to a block whose first amplitude has index `base`. With an adjoint, undo them."""
     backward = len(adjoint) > 0
+    arrays = (state, adjoint, slopes, table)
+    scale = 1.0  # by which the state and the adjoint are still to be multiplied
     done = 0
     while done < len(gates):
         count = gates[len(gates) - 1 - done if backward else done].count
@@ -285,9 +317,10 @@ def apply_gates(
         gate = gates[first]
         size = 1 << max(gate.level + point[2] - LANE_BITS, 0)
         if gate.kind == ROTATION:
-            _rotate(gate, point, base, size, state, adjoint, slopes, table)
+            scale = _rotate(gate, point, base, size, scale, arrays)
         elif gate.kind == DIAGONAL:
-            _diagonal(unit, point, base, size, state, adjoint, slopes, table, steps)
+            _diagonal(unit, point, base, size, scale, arrays, steps)
+            scale = 1.0
         else:
             _channel(
                 unit, point, base, size, state, int64(_INVERSE if backward else _FORWARD), table
@@ -295,6 +328,10 @@ def apply_gates(
             if backward:
                 _channel(unit, point, base, size, adjoint, int64(_TRANSPOSE), table)
         done += count
+        if abs(scale) < _LEAST_SCALE or (done == len(gates) and scale != 1):
+            _rescale(state, size, scale)
+            _rescale(adjoint, size * backward, scale)
+            scale = 1.0
 
 
 @hot
