@@ -1,6 +1,7 @@
 """The dense engine's large states, density matrices and start states, and Clifford rewrites."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -208,3 +209,25 @@ def test_rotations_whose_cosine_all_but_vanishes(angle):
     X = np.array([[0.7]])
     assert_close(net(theta, X), case.values(theta, X))
     assert_close(net.jacobian(theta, X), case.jacobian(theta, X, 2.0**-10))
+
+
+@pytest.mark.parametrize(("qubits", "gates"), [(9, 60), (16, 100)])
+def test_single_precision_is_within_its_stated_error(qubits, gates):
+    case = deep_case(0, qubits, gates, False)
+    double = case.network(strategy=DENSE)
+    single = pickle.loads(pickle.dumps(double.on("cpu", dtype=np.float32)))
+    values, jacobian = single.value_and_jacobian(THETA, X)
+    assert values.dtype == jacobian.dtype == np.float64
+    assert 1e-12 < np.abs(values - case.values(THETA, X)).max() < 1e-5
+    assert 1e-12 < np.abs(jacobian - double.jacobian(THETA, X)).max() < 1e-4
+    assert np.array_equal(single.on("cpu")(THETA, X), double(THETA, X))
+
+
+def test_single_precision_leaves_noise_alone_and_other_types_are_refused():
+    net = deep_case(0, 8, 20, True).network(strategy=DENSE)
+    assert np.array_equal(net.on("cpu", dtype="float32")(THETA, X), net(THETA, X))
+    for dtype in (np.float16, "single precision"):
+        with pytest.raises(wq.InputError, match="dtype must be"):
+            net.on("cpu", dtype=dtype)
+    with pytest.raises(wq.InputError, match="float64 only"):
+        net.on("cuda", dtype="float32")

@@ -52,7 +52,7 @@ class Evaluator:
         self._scratch_bytes = max((each.scratch_bytes for each in self._executors), default=0)
         self._batches = BatchRunner(self._layout, backend, self.seconds, self._scratch_bytes)
         on_cpu = partial(Evaluator, program, groups, num_outputs, budget)
-        self._check = None if backend is CPU_BACKEND else CrossCheck(on_cpu)
+        self._check = None if backend.name == "cpu" else CrossCheck(on_cpu)
 
     @classmethod
     def plan(

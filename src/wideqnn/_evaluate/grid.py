@@ -37,7 +37,7 @@ class KernelGrid:
         kernels = [self._backend.xp.zeros(shape) for _ in range(2)]
         if kernels[0].size:
             self._fill(X, X2, scale, kernels)
-            if self._backend is not CPU_BACKEND:
+            if self._backend.name != "cpu":
                 expected = self._on_cpu.run(X[:1], other[-1:], scale)
                 for kernel, corner in zip(kernels, expected, strict=True):
                     require_agreement(kernel[:1, :, -1:], corner)

@@ -59,7 +59,7 @@ class States:
         self._executor = backend.state_executor(placement, program.factors, basis)
         self._evaluator = Evaluator(program, [group], 1, budget, backend)
         self._check = (
-            None if backend is CPU_BACKEND else CrossCheck(partial(States, circuit, budget))
+            None if backend.name == "cpu" else CrossCheck(partial(States, circuit, budget))
         )
         self._size = 1 << qubits
         self.budget = budget

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from wideqnn._arrays import Array
-from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.cpu.backend import CPU_BACKEND, CpuBackend
 from wideqnn._backends.protocol import Backend
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -14,9 +17,10 @@ from wideqnn._evaluate.states import States
 
 @dataclass(frozen=True)
 class Device:
-    """A back end, as models see it. It is pickled by its name."""
+    """A back end, as models see it. It is pickled by its name and its type of number."""
 
     backend: Backend
+    dtype: str = "float64"
 
     @property
     def name(self) -> str:
@@ -30,17 +34,26 @@ class Device:
         return States(circuit, budget, self.backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return find_device, (self.name,)
+        return find_device, (self.name, self.dtype)
 
 
 CPU = Device(CPU_BACKEND)
+_CPUS = {"float64": CPU, "float32": Device(CpuBackend(np.float32), "float32")}
 
 
-def find_device(name: str) -> Device:
+def find_device(name: str, dtype: DTypeLike = "float64") -> Device:
+    try:
+        cpu = _CPUS[np.dtype(dtype).name]
+    except (KeyError, TypeError):
+        raise InputError(f'dtype must be "float64" or "float32", not {dtype!r:.80}.') from None
     if name == "cpu":
-        return CPU
+        return cpu
     if name != "cuda":
         raise InputError(f'The device must be "cpu" or "cuda", not {name!r:.80}.')
+    if cpu is not CPU:
+        raise InputError(
+            'The GPU computes in float64 only. Leave out dtype, or use the device "cpu".'
+        )
     from wideqnn._backends.cuda.backend import cuda_backend
 
     return Device(cuda_backend())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from wideqnn._arrays import Floats
 from wideqnn._budget import Budget
@@ -486,22 +486,27 @@ class Network(Model):
         _ = self._function.computation.law  # A weight without a distribution is refused now.
         return as_network(self._function.changed(is_centered=True))
 
-    def on(self, device: DeviceName) -> "Network":
+    def on(self, device: DeviceName, *, dtype: DTypeLike = "float64") -> "Network":
         """Move the computation to a device. Arrays in and out are NumPy's on every device.
 
         Parameters
         ----------
         device : {"cpu", "cuda"}
             Where to compute.
+        dtype : {"float64", "float32"}
+            With "float32", the CPU holds noiseless state vectors of 8 or more qubits in single
+            precision. That is nearly twice as fast, and leaves errors of about 10⁻⁶. All other work,
+            and every result, stays in float64. A model file does not keep this choice.
 
         Returns
         -------
         Network
             The same function, computed there.
         """
-        if device == self.device:
+        found = find_device(device, dtype)
+        if found == self._function.device:
             return self
-        return as_network(self._function.rebuilt(device=find_device(device)))
+        return as_network(self._function.rebuilt(device=found))
 
     def with_noise(
         self,

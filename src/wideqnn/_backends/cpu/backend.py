@@ -32,14 +32,15 @@ class CpuBackend:
     lanes = LANES
     fewest_points = LANES
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: type[np.floating] = np.float64) -> None:
+        """`dtype` is that of large dense states."""
         self.executors: Executors = {
             "truncated": lambda placements, factors: [
                 TruncatedExecutor(placements, factors, self, threads.split)
             ],
             "pauli": lambda placements, _: [TapeExecutor(placements)],
             "dense": lambda placements, factors: [
-                DenseExecutor(each, factors) for each in placements
+                DenseExecutor(each, factors, dtype) for each in placements
             ],
             "tensor": lambda placements, _: [
                 TensorExecutor(each, self, CPU_TENSOR_TOOLS) for each in placements

@@ -7,7 +7,7 @@ from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
 from wideqnn._backends.cpu.dense_gates import row_of
 from wideqnn._backends.cpu.dense_large import LargeRun
-from wideqnn._backends.cpu.dense_small import load_coefficients, run_small
+from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, run_small
 from wideqnn._backends.cpu.lanes import new_lanes
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
@@ -18,8 +18,15 @@ _SHARED_BITS = 20  # from here on, threads share one state instead of taking one
 
 
 class DenseExecutor:
-    def __init__(self, placement: Placement, factors: Factors) -> None:
+    """A `dtype` of float32 is used where it pays: for states that are not tiny, and have no noise."""
+
+    def __init__(
+        self, placement: Placement, factors: Factors, dtype: type[np.floating] = np.float64
+    ) -> None:
         recipe: DenseRecipe = placement.recipe
+        is_double = recipe.is_density or recipe.bits <= COSTS.dense.small_bits
+        self._dtype = np.float64 if is_double else dtype
+        self._small_runs = [SmallRuns(recipe, self._dtype, has_many) for has_many in (False, True)]
         self._placement = placement
         self._recipe = recipe
         self._factors = placement.factors.astype(np.int32)
@@ -35,7 +42,8 @@ class DenseExecutor:
         seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
         if self._is_small:
             tiles = (self._factors, self._sources)
-            run_small(self._placement, tiles, batch, table, derivatives, seconds)
+            runs = self._small_runs[batch.width > 2]
+            run_small(self._placement, tiles, runs, batch, table, derivatives, seconds)
             return
         count = self._placement.tiles * batch.points
         is_shared = self._recipe.bits >= _SHARED_BITS or count == 1
@@ -60,7 +68,8 @@ class DenseExecutor:
         rows = threads.scratch("rows", row_of.py_func(len(recipe.slots)))
         lanes = new_lanes()
         load_coefficients(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
-        return LargeRun(recipe, (rows, lane, 0), (tuple(table), factors, lanes, lane), seconds)
+        start = (tuple(table), factors, lanes, lane)
+        return LargeRun(recipe, self._dtype, (rows, lane, 0), start, seconds)
 
     def _store(self, run: LargeRun, batch: Batch, derivatives: bool, tile: int, point: int) -> None:
         block, lane = divmod(point, batch.width)

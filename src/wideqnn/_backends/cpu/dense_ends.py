@@ -3,13 +3,14 @@
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu.dense_gates import HALF, LANE_BITS, Point, lane_mask, lane_signs, row_of
-from wideqnn._backends.cpu.vector import LANES, load, load_flipped, load_twice, splat, store
+from wideqnn._backends.cpu.amplitudes import filled, lane_bits, read, read_flipped, twice, write
+from wideqnn._backends.cpu.dense_gates import Arrays, Point, lane_mask, lane_signs, row_of
+from wideqnn._backends.cpu.vector import LANES, splat, store
 from wideqnn._compile.bits import parity
 from wideqnn._compile.dense.frame import QUARTER_TURN, UNIT
 from wideqnn._jit import hot, inlined, int64
 
-_STRIP = 256
+STRIP = 256  # weights that are computed at a time
 
 
 @hot
@@ -29,15 +30,24 @@ def halve_angles(rows: Floats, count: int) -> None:
 
 
 @inlined
-def place_of(index: int) -> int:
-    """Where an amplitude's real part is stored. Its imaginary part is HALF further on."""
-    return 2 * index - (index & (HALF - 1))
+def places_of(state: Array, index: int) -> tuple[int, int]:
+    """Where an amplitude's real and imaginary parts are stored."""
+    half = 1 << lane_bits(state)
+    real = 2 * index - (index & (half - 1))
+    return real, real + half
+
+
+@inlined
+def set_amplitude(state: Array, index: int, amplitude: complex) -> None:
+    real, imaginary = places_of(state, index)
+    state[real] = amplitude.real
+    state[imaginary] = amplitude.imag
 
 
 @hot
-def clear(state: Floats, start: int, stop: int) -> None:
+def clear(state: Array, start: int, stop: int) -> None:
     for h in range(start, stop):
-        store(state, h * LANES, splat(0.0))
+        write(state, h, filled(state, 0.0))
 
 
 @hot
@@ -49,7 +59,7 @@ def prepare(
     first: int,
     count: int,
     pad: int,
-    state: Floats,
+    state: Array,
 ) -> None:
     """Write the start state of `count` points, from lane `first` on, into a cleared state."""
     pairs, half, base, extent = table
@@ -66,9 +76,7 @@ def prepare(
                 factor = factors[part.slot] + (index >> part.shift & (1 << part.bits) - 1)
                 place = base[source] + factor * extent[source] + lanes[source, first + lane]
                 amplitude *= complex(pairs[place], pairs[place + half] * (1 - 2 * part.conjugate))
-            place = place_of((index << pad) + lane)
-            state[place] = amplitude.real
-            state[place + HALF] = amplitude.imag
+            set_amplitude(state, (index << pad) + lane, amplitude)
             index = (index - support) & support
             if index == 0:
                 break
@@ -78,8 +86,8 @@ def prepare(
 def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: Floats) -> None:
     """A group's weight at each of the elements from `first` on."""
     rows, lane, pad = point
-    for start in range(0, len(weights), _STRIP):
-        strip = weights[start : start + _STRIP]
+    for start in range(0, len(weights), STRIP):
+        strip = weights[start : start + STRIP]
         fresh = True
         for index in range(len(strip)):
             strip[index] = 0.0
@@ -102,38 +110,34 @@ def observe(
     point: Point,
     start: int,
     stop: int,
-    state: Floats,
-    adjoint: Floats,
+    arrays: Arrays,
     weights: Floats,
     kept: int,
     known: bool,
-    scratch: Floats,
 ) -> None:
-    """Set adjoint = O·state on vectors start:stop, and leave ⟨state, adjoint⟩ in `scratch`.
+    """Set adjoint = O·state on vectors start:stop, and leave ⟨state, adjoint⟩ in the table.
 
-    Group g's weights go to `weights[g * kept:]`. If they are `known`, they are there already.
+    Group g's weights go to `weights[STRIP + g * kept:]`. If they are `known`, they are there already.
     """
     groups, factors = observable
+    state, adjoint, _, table = arrays
+    bits = lane_bits(state)
     clear(adjoint, start, stop)
     for index in range(len(groups)):
         group = groups[index]
-        group_weights = weights[index * kept : index * kept + (stop - start) * HALF]
+        group_weights = weights[STRIP + index * kept :][: (stop - start) << bits]
         if not known:
-            _weigh(factors[group.start : group.stop], point, start * HALF, group_weights, scratch)
+            _weigh(factors[group.start : group.stop], point, start << bits, group_weights, weights)
         x = group.x << point[2]
-        signs = lane_signs(0, group.imaginary)
-        flip = lane_mask(x, group.imaginary)
+        signs = lane_signs(state, int64(0), group.imaginary)
+        flip = lane_mask(state, x, group.imaginary)
         for h in range(start, stop):
-            image = (
-                load_twice(group_weights, (h - start) * HALF)
-                * signs
-                * load_flipped(state, (h ^ x >> LANE_BITS) * LANES, flip)
-            )
-            store(adjoint, h * LANES, load(adjoint, h * LANES) + image)
-    value = splat(0.0)
+            weight = twice(state, group_weights, (h - start) << bits) * signs
+            write(adjoint, h, read(adjoint, h) + weight * read_flipped(state, h ^ x >> bits, flip))
+    value = filled(state, 0.0)
     for h in range(start, stop):
-        value = value + load(state, h * LANES) * load(adjoint, h * LANES)
-    store(scratch, 0, value)
+        value = value + read(state, h) * read(adjoint, h)
+    write(table, 0, value)
 
 
 @hot
@@ -152,7 +156,7 @@ def observe_density(
     for group in groups:
         _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
         for ket in range(1 << qubits):
-            place = place_of(ket | (ket ^ group.x) << qubits) + HALF * group.imaginary
+            place = places_of(matrix, ket | (ket ^ group.x) << qubits)[group.imaginary]
             adjoint[place] += weights[ket]
             value += weights[ket] * matrix[place]
     return value

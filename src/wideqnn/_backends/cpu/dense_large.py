@@ -4,32 +4,39 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.dense_ends import clear, observe, observe_density, prepare
-from wideqnn._backends.cpu.dense_gates import HALF, LANE_BITS, TABLE_SIZE, Point, new_steps, sweep
+from wideqnn._backends.cpu.amplitudes import lane_bits_of
+from wideqnn._backends.cpu.dense_ends import STRIP, clear, observe, observe_density, prepare
+from wideqnn._backends.cpu.dense_gates import TABLE_SIZE, Point, new_steps, sweep
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._compile.dense.passes import Pass
 from wideqnn._compile.dense.recipe import DenseRecipe
 from wideqnn._compile.dense.records import VECTOR_BITS
 
 _CHUNKS = 32  # of a pass; fixed, so that sums do not depend on the number of threads
-_NO_ADJOINT = np.empty(0)
 
 
 class LargeRun:
     """One tile at one point. Threads share each pass if `seconds`, the whole run's time, is not 0."""
 
     def __init__(
-        self, recipe: DenseRecipe, point: Point, start: tuple[object, ...], seconds: float
+        self,
+        recipe: DenseRecipe,
+        dtype: type[np.floating],
+        point: Point,
+        start: tuple[object, ...],
+        seconds: float,
     ) -> None:
         self._recipe = recipe
+        self._dtype = dtype
+        self._lane_bits = lane_bits_of(dtype)
         self._point = point
         self._start = start  # what `prepare` needs
-        self._vectors = 1 << (max(recipe.bits, VECTOR_BITS) - LANE_BITS)
-        self._block_vectors = 1 << (recipe.block_bits - LANE_BITS)
-        self._state = threads.scratch("state", self._vectors * LANES)
-        self._adjoint = threads.scratch("adjoint", self._vectors * LANES)
+        self._vectors = 1 << (max(recipe.bits, VECTOR_BITS) - self._lane_bits)
+        self._block_vectors = 1 << (recipe.block_bits - self._lane_bits)
+        self._state = threads.scratch("state", self._vectors * LANES, dtype)
+        self._adjoint = threads.scratch("adjoint", self._vectors * LANES, dtype)
         self._chunks = min(max(self._vectors // self._block_vectors // 2, 1), _CHUNKS)
-        self._slopes = np.zeros((self._chunks, recipe.differentiated * LANES))
+        self._slopes = np.zeros((self._chunks, recipe.differentiated, 2 << self._lane_bits), dtype)
         self._pass_seconds = seconds / (len(recipe.passes) + 2) / 2
 
     def value(self) -> float:
@@ -37,35 +44,35 @@ class LargeRun:
         recipe = self._recipe
         self._evolve(len(recipe.gates))
         given = ((recipe.term_groups, recipe.term_factors), self._point)
-        arrays = (self._state, self._adjoint)
+        whole = (self._state, self._adjoint)
         if recipe.is_density:
             self._clear(self._adjoint)
             qubits = recipe.bits // 2
-            scratch = threads.scratch("gate table", TABLE_SIZE)
-            return float(observe_density(*given, qubits, *arrays, np.empty(1 << qubits), scratch))
+            weights = np.empty(1 << qubits)
+            return float(observe_density(*given, qubits, *whole, weights, np.empty(STRIP)))
         size = self._block_vectors
         values = np.empty(self._vectors // size)
 
         def work(start: int, stop: int) -> None:
-            weights = threads.scratch("weights", size * HALF)
-            scratch = threads.scratch("gate table", TABLE_SIZE)
+            weights = threads.scratch("weights", STRIP + (size << self._lane_bits))
+            table = threads.scratch("gate table", TABLE_SIZE, self._dtype)
+            arrays = (*whole, table[:0], table)
             for strip in range(start, stop):
-                observe(
-                    *given, strip * size, (strip + 1) * size, *arrays, weights, 0, False, scratch
-                )
-                values[strip] = scratch[:LANES].sum()
+                observe(*given, strip * size, (strip + 1) * size, arrays, weights, 0, False)
+                values[strip] = table[: 2 << self._lane_bits].sum()
 
         threads.split(work, len(values), self._pass_seconds)
         return float(values.sum())
 
     def probabilities(self) -> Floats:
         self._evolve(len(self._recipe.gates))
-        parts = self._state[: self._vectors * LANES].reshape(-1, 2, HALF)
+        half = 1 << self._lane_bits
+        parts = self._state[: self._vectors * 2 * half].reshape(-1, 2, half)
         bits = self._recipe.bits
         if not self._recipe.is_density:
             return np.square(parts).sum(axis=1).ravel()[: 1 << bits]
         diagonal = np.arange(1 << bits // 2) * ((1 << bits // 2) + 1)
-        return np.maximum(parts[diagonal // HALF, 0, diagonal % HALF], 0)
+        return np.maximum(parts[diagonal // half, 0, diagonal % half], 0)
 
     def derivatives(self, stretches: list[tuple[int, int]]) -> Floats:
         """After `value`, run the state backward beside the adjoint, over `backward_stretches`."""
@@ -73,7 +80,7 @@ class LargeRun:
             if index:
                 self._evolve(stop)
             self._sweep(start, stop, backward=True)
-        return self._slopes.reshape(self._chunks, -1, LANES).sum(axis=(0, 2))
+        return self._slopes.sum(axis=(0, 2), dtype=np.float64)
 
     def _clear(self, array: Floats) -> None:
         seconds = self._pass_seconds / 8
@@ -96,12 +103,18 @@ class LargeRun:
         doubles = self._block_vectors * LANES
 
         def work(start: int, stop: int) -> None:
-            adjoint = threads.scratch("adjoint block", doubles) if backward else _NO_ADJOINT
-            block = (threads.scratch("block", doubles), adjoint)
-            scratch = (threads.scratch("gate table", TABLE_SIZE), new_steps())
+            state = threads.scratch("block", doubles, self._dtype)
+            adjoint = threads.scratch("adjoint block", doubles, self._dtype)
+            table = threads.scratch("gate table", TABLE_SIZE, self._dtype)
             for chunk in range(start, stop):
                 first = chunk * count // self._chunks
                 last = (chunk + 1) * count // self._chunks
-                sweep(*given, first, last, whole, block, self._slopes[chunk], *scratch)
+                block = (
+                    state,
+                    adjoint if backward else adjoint[:0],
+                    self._slopes[chunk].ravel(),
+                    table,
+                )
+                sweep(*given, first, last, whole, block, new_steps())
 
         threads.split(work, self._chunks, self._pass_seconds)

@@ -1,19 +1,21 @@
 """Dense states that fit in cache, run whole with no return to Python between points."""
 
+import numpy as np
+
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.amplitudes import lane_bits, lane_bits_of, read
 from wideqnn._backends.cpu.costs import COSTS
-from wideqnn._backends.cpu.dense_ends import clear, halve_angles, observe, prepare
+from wideqnn._backends.cpu.dense_ends import STRIP, clear, halve_angles, observe, prepare
 from wideqnn._backends.cpu.dense_gates import (
-    HALF,
-    LANE_BITS,
     TABLE_SIZE,
+    Arrays,
     apply_gates,
     new_steps,
     row_of,
 )
 from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
-from wideqnn._backends.cpu.vector import LANES, load, total
+from wideqnn._backends.cpu.vector import LANES, total
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.recipe import DenseRecipe
 from wideqnn._jit import hot, int64
@@ -21,9 +23,38 @@ from wideqnn._jit import hot, int64
 _KEPT_WEIGHTS = 1 << 18  # an observable's weights are kept between points up to this many
 
 
+class SmallRuns:
+    """How the states of one recipe lie in memory, if a block has more than two points or not."""
+
+    def __init__(self, recipe: DenseRecipe, dtype: type[np.floating], has_many: bool) -> None:
+        bits = lane_bits_of(dtype)
+        self.pad = bits if recipe.bits <= COSTS.dense.small_bits and has_many else 0
+        self.vectors = 1 << max(recipe.bits + self.pad - bits, 0)
+        self.amplitudes = self.vectors << bits
+        self._dtype = dtype
+        self._state_doubles = self.vectors * LANES
+        self._slope_doubles = recipe.differentiated * LANES
+        self._row_doubles = row_of.py_func(len(recipe.slots))
+
+    def count(self, batch: Batch) -> int:
+        """The runs for one tile."""
+        return -(-batch.points // (1 << self.pad))
+
+    def scratch(self) -> tuple[Arrays, Floats, Ints, Ints]:
+        """This thread's arrays, coefficient rows, lanes and steps."""
+        arrays = (
+            threads.scratch("state", self._state_doubles, self._dtype),
+            threads.scratch("adjoint", self._state_doubles, self._dtype),
+            threads.scratch("slopes", self._slope_doubles, self._dtype),
+            threads.scratch("gate table", TABLE_SIZE, self._dtype),
+        )
+        return arrays, threads.scratch("rows", self._row_doubles), new_lanes(), new_steps()
+
+
 def run_small(
     placement: Placement,
     tiles: tuple[Ints, Ints],
+    runs: SmallRuns,
     batch: Batch,
     table: Table,
     derivatives: bool,
@@ -31,37 +62,18 @@ def run_small(
 ) -> None:
     """`tiles` has each tile's factors, and the sources of the slots."""
     recipe: DenseRecipe = placement.recipe
-    pad, vectors = lane_layout(recipe, batch)
     groups = len(recipe.term_groups)
-    kept = vectors * HALF if vectors * HALF * groups <= _KEPT_WEIGHTS else 0
-    sizes = scratch_sizes(recipe, vectors) | {"weights": max(kept * groups, vectors * HALF)}
+    kept = runs.amplitudes if runs.amplitudes * groups <= _KEPT_WEIGHTS else 0
+    weight_doubles = STRIP + max(kept * groups, runs.amplitudes)
     circuit = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
-    rows = (placement.value_row, placement.derivative_row)
-    layout = (pad, vectors, kept, recipe.angles, recipe.differentiated * derivatives, *rows)
+    rows = (recipe.differentiated * derivatives, placement.value_row, placement.derivative_row)
+    layout = (runs.pad, runs.vectors, kept, recipe.angles, *rows)
     given = (circuit, tiles, tuple(table), tuple(batch), layout)
 
     def work(start: int, stop: int) -> None:
-        scratch = tuple(threads.scratch(name, size) for name, size in sizes.items())
-        _run_small(*given, scratch, (new_lanes(), new_steps()), start, stop)
+        _run_small(*given, runs.scratch(), threads.scratch("weights", weight_doubles), start, stop)
 
-    runs = -(-batch.points // (1 << pad))
-    threads.split(work, placement.tiles * runs, seconds)
-
-
-def lane_layout(recipe: DenseRecipe, batch: Batch) -> tuple[int, int]:
-    """How many of the lane bits number points, and how many vectors a state then takes."""
-    pad = LANE_BITS if recipe.bits <= COSTS.dense.small_bits and batch.width > 2 else 0
-    return pad, 1 << max(recipe.bits + pad - LANE_BITS, 0)
-
-
-def scratch_sizes(recipe: DenseRecipe, vectors: int) -> dict[str, int]:
-    return {
-        "state": vectors * LANES,
-        "adjoint": vectors * LANES,
-        "rows": row_of.py_func(len(recipe.slots)),
-        "slopes": recipe.differentiated * LANES,
-        "gate table": TABLE_SIZE,
-    }
+    threads.split(work, placement.tiles * runs.count(batch), seconds)
 
 
 @hot
@@ -89,18 +101,18 @@ def _run_small(
     table: tuple[Floats, int, Ints, Ints],
     batch: tuple[Floats, int, int, int, int],
     layout: tuple[int, ...],
-    scratch: tuple[Floats, ...],
-    indices: tuple[Ints, Ints],
+    scratch: tuple[Arrays, Floats, Ints, Ints],
+    weights: Floats,
     start: int,
     stop: int,
 ) -> None:
-    """Runs start:stop. A run is one tile at one point, or at HALF if they are the lanes."""
+    """Runs start:stop. A run is one tile at one point, or at several if they are the lanes."""
     gates, preparations, groups, term_factors = circuit
     factors, sources = tiles
     pad, vectors, kept, angles, differentiated, value_row, derivative_row = layout
-    state, adjoint, rows, slopes, gate_table, weights = scratch
+    arrays, rows, lanes, steps = scratch
+    state, adjoint, slopes, gate_table = arrays
     buffer, members, inputs, width, height = batch
-    lanes, steps = indices
     runs = (members * inputs + (1 << pad) - 1) >> pad
     zero = int64(0)
     for run in range(start, stop):
@@ -114,27 +126,16 @@ def _run_small(
         point = (rows, lane, pad)
         clear(state, zero, vectors)
         prepare(preparations, table, (factors[tile], sources), lanes, lane, count, pad, state)
-        apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)
+        apply_gates(gates, point, zero, (state, adjoint[:0], slopes, gate_table), steps)
         known = kept > 0 and run > start and first > 0
-        observe(
-            (groups, term_factors),
-            point,
-            zero,
-            vectors,
-            state,
-            adjoint,
-            weights,
-            kept,
-            known,
-            gate_table,
-        )
+        observe((groups, term_factors), point, zero, vectors, arrays, weights, kept, known)
         place = block * height * width + lane
         reduce_lanes(
             gate_table, int64(1), pad, count, buffer, place + (value_row + tile) * width, width
         )
         if differentiated:
             clear(slopes, zero, differentiated)
-            apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)
+            apply_gates(gates, point, zero, arrays, steps)
             reduce_lanes(
                 slopes,
                 differentiated,
@@ -148,14 +149,15 @@ def _run_small(
 
 @hot
 def reduce_lanes(
-    vectors: Floats, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
+    vectors: Array, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
 ) -> None:
     """Sum each vector over the lanes that belong to one point, into rows of the buffer."""
+    half = 1 << lane_bits(vectors)
     for row in range(rows):
         if pad:
             for lane in range(count):
-                buffer[start + row * width + lane] = (
-                    vectors[row * LANES + lane] + vectors[row * LANES + HALF + lane]
-                )
+                real = np.uint64(2 * row * half + lane)
+                both = vectors[real] + vectors[real + np.uint64(half)]
+                buffer[np.uint64(start + row * width + lane)] = both
         else:
-            buffer[start + row * width] = total(load(vectors, row * LANES))
+            buffer[start + row * width] = total(read(vectors, row))

@@ -5,15 +5,9 @@ import numpy as np
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
-from wideqnn._backends.cpu.dense_ends import clear, place_of, prepare
-from wideqnn._backends.cpu.dense_gates import HALF, apply_gates, new_steps
-from wideqnn._backends.cpu.dense_small import (
-    lane_layout,
-    load_coefficients,
-    reduce_lanes,
-    scratch_sizes,
-)
-from wideqnn._backends.cpu.lanes import new_lanes
+from wideqnn._backends.cpu.dense_ends import clear, places_of, prepare, set_amplitude
+from wideqnn._backends.cpu.dense_gates import Arrays, apply_gates
+from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, reduce_lanes
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.basis import StoredBasis
 from wideqnn._compile.dense.recipe import DenseRecipe
@@ -28,25 +22,24 @@ class CpuStates:
         self._recipe: DenseRecipe = placement.recipe
         self._tile = (placement.factors[0].astype(np.int32), self._recipe.slots["source"].copy())
         self._basis = tuple(basis)
+        self._runs = [SmallRuns(self._recipe, np.float64, has_many) for has_many in (False, True)]
         self._seconds = COSTS.seconds_per_operation * placement.cost
 
     def run(
         self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
     ) -> None:
         recipe = self._recipe
-        pad, vectors = lane_layout(recipe, batch)
-        sizes = scratch_sizes(recipe, vectors)
+        runs = self._runs[batch.width > 2]
         circuit = (recipe.gates, recipe.preparations)
-        layout = (pad, vectors, recipe.angles, recipe.differentiated)
+        layout = (runs.pad, runs.vectors, recipe.angles, recipe.differentiated)
         ends = (np.ascontiguousarray(starts), exchanged)
         given = (circuit, self._tile, tuple(table), tuple(batch), layout, self._basis, ends)
 
         def work(start: int, stop: int) -> None:
-            scratch = tuple(threads.scratch(name, size) for name, size in sizes.items())
-            _run(*given, derivatives, scratch, (new_lanes(), new_steps()), start, stop)
+            _run(*given, derivatives, runs.scratch(), start, stop)
 
         seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
-        threads.split(work, -(-batch.points // (1 << pad)), seconds)
+        threads.split(work, runs.count(batch), seconds)
 
 
 @hot
@@ -59,8 +52,7 @@ def _run(
     basis: tuple[Ints, Ints, Array],
     ends: tuple[Array, Array],
     backward: bool,
-    scratch: tuple[Floats, ...],
-    indices: tuple[Ints, Ints],
+    scratch: tuple[Arrays, Floats, Ints, Ints],
     start: int,
     stop: int,
 ) -> None:
@@ -68,8 +60,8 @@ def _run(
     pad, vectors, angles, differentiated = layout
     at_start, at_end, phases = basis
     starts, exchanged = ends
-    lanes, steps = indices
-    state, adjoint, rows, slopes, gate_table = scratch
+    arrays, rows, lanes, steps = scratch
+    state, adjoint, slopes, gate_table = arrays
     buffer, members, inputs, width, height = batch
     zero = int64(0)
     for run in range(start, stop):
@@ -82,27 +74,23 @@ def _run(
         prepare(preparations, table, tile, lanes, lane, count, pad, state)
         for offset in range(count if len(starts) else 0):
             for index, amplitude in enumerate(starts[lanes[2, lane + offset]]):
-                place = place_of((at_start[index] << pad) + offset)
-                state[place] = amplitude.real
-                state[place + HALF] = amplitude.imag
-        apply_gates(gates, point, zero, state, adjoint[:0], slopes, gate_table, steps)
+                set_amplitude(state, (at_start[index] << pad) + offset, amplitude)
+        apply_gates(gates, point, zero, (state, adjoint[:0], slopes, gate_table), steps)
         clear(adjoint, zero, vectors if backward else zero)
         for offset in range(count):
             amplitudes = exchanged[(run << pad) + offset]
             for index in range(len(at_end)):
-                place = place_of((at_end[index] << pad) + offset)
+                stored = (at_end[index] << pad) + offset
                 if backward:
-                    amplitude = amplitudes[index] * phases[index]
-                    adjoint[place] = amplitude.real
-                    adjoint[place + HALF] = amplitude.imag
+                    set_amplitude(adjoint, stored, amplitudes[index] * phases[index])
                 else:
-                    amplitudes[index] = (
-                        complex(state[place], state[place + HALF]) * phases[index].conjugate()
-                    )
+                    real, imaginary = places_of(state, stored)
+                    amplitude = complex(state[real], state[imaginary])
+                    amplitudes[index] = amplitude * phases[index].conjugate()
             buffer[block * height * width + lane + offset] = 0.0
         if backward:
             clear(slopes, zero, differentiated)
-            apply_gates(gates, point, zero, state, adjoint, slopes, gate_table, steps)
+            apply_gates(gates, point, zero, arrays, steps)
             reduce_lanes(
                 slopes,
                 differentiated,

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Array
 from wideqnn._backends.cpu.costs import SHORTEST_TASK_SECONDS
 from wideqnn._checks import whole_number
 
@@ -153,12 +153,12 @@ def serial_blas() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def scratch(name: str, size: int) -> Floats:
-    """This thread's aligned array of at least `size` doubles, with arbitrary contents."""
+def scratch(name: str, size: int, dtype: type[np.floating] = np.float64) -> Array:
+    """This thread's aligned array with the room of at least `size` doubles, and arbitrary contents."""
     array = _local.__dict__.get(name)
     if array is None or len(array) < size:
         spare = np.zeros(size + _ALIGNMENT // 8)
         array = spare[-spare.ctypes.data % _ALIGNMENT // 8 :]
         if size <= _KEPT_DOUBLES:
             _local.__dict__[name] = array
-    return array
+    return array if dtype is np.float64 else array.view(dtype)
