@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from reference import assert_close
 from sklearn.base import clone
@@ -8,6 +9,7 @@ from sklearn.datasets import load_diabetes, load_wine
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -118,3 +120,15 @@ def test_rows_of_little_weight_are_not_learned(family):
     options = SHORT if family is MixtureRegressor else SMALL
     y, weights = np.where(is_wrong, -X[:, 0], X[:, 0]), np.where(is_wrong, 1e-3, 1.0)
     assert family(**options).fit(X, y, weights).score(X[~is_wrong], y[~is_wrong]) > 0.9
+
+
+def test_the_fitted_attributes_of_a_regressor_with_named_inputs():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(size=(30, 2)), columns=["a", "b"])
+    y = 3 + 2 * frame["a"]
+    circuit = wq.Circuit(2, inputs=["b", "a"], weights=2)
+    circuit.ry(circuit.inputs + circuit.weights, [0, 1])
+    fitted = InfiniteWidthRegressor(circuit, input_scale=0.3).fit(frame, y)
+    assert fitted.input_order_ == [1, 0]
+    assert_close(fitted.standardiser_(frame), StandardScaler().fit_transform(frame))
+    assert_close([fitted.target_mean_, fitted.target_std_], [y.mean(), y.std(ddof=0)])

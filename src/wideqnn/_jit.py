@@ -21,8 +21,8 @@ from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 # The processor that Numba compiles for, which is also part of the key of its cache.
-CPU_NAME: str = config.CPU_NAME or get_host_cpu_name()  # type: ignore[attr-defined]
-_FEATURES: str | None = config.CPU_FEATURES  # type: ignore[attr-defined]
+CPU_NAME: str = config.CPU_NAME or get_host_cpu_name()
+_FEATURES: str | None = config.CPU_FEATURES
 CPU_FEATURES: str = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
 
 # Widens a value inside compiled code, so that a helper is compiled for one signature only.

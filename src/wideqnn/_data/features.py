@@ -119,14 +119,20 @@ class Features:
     def ignored_columns(self) -> list[Any]:
         return [column.name for column in self.columns if not column.is_used]
 
-    def __call__(self, X: Any) -> Floats:
-        """The inputs for these rows, (n, num_inputs), in the circuit's order."""
+    @property
+    def order(self) -> list[int] | None:
+        """Which input each of the circuit's reads, or None if they are matched by position."""
+        return column_order(self.input_names or [], self.circuit_inputs or [])
+
+    def standardised(self, X: Any) -> Floats:
+        """The inputs for these rows, (n, num_inputs), in the order of the columns."""
         inputs = self.read(as_table(X))
         inputs = np.where(np.isnan(inputs), self.fill, inputs)
-        if self.scaling is not None:
-            inputs = self.scaling(inputs)
-        order = column_order(self.input_names or [], self.circuit_inputs or [])
-        return np.ascontiguousarray(inputs if order is None else inputs[:, order])
+        return inputs if self.scaling is None else self.scaling(inputs)
+
+    def __call__(self, X: Any) -> Floats:
+        """The inputs for these rows, (n, num_inputs), in the circuit's order."""
+        return np.ascontiguousarray(self.standardised(X)[:, self.order or slice(None)])
 
     def notes_on_columns(self) -> list[str]:
         """Sentences for the user on the columns that were left out."""

@@ -84,6 +84,16 @@ class Estimator(BaseEstimator, ABC):
             raise AttributeError("The training rows had no column names.")
         return np.array(self.features_.names, object)
 
+    @property
+    def standardiser_(self) -> Callable[[ArrayLike], Floats]:
+        """A function that codes and standardises rows, and keeps the order of their columns."""
+        return self.features_.standardised
+
+    @property
+    def input_order_(self) -> list[int] | None:
+        """Which of those columns each input of the circuit reads, if they are matched by name."""
+        return self.features_.order
+
     def outputs(self, X: ArrayLike) -> Floats:
         """The network's own outputs, before any calibration or change of units.
 
@@ -247,6 +257,16 @@ class Classifier(ClassifierMixin, Estimator):
 class Regressor(RegressorMixin, Estimator):
     task = "regression"
     target_: Quantities
+
+    @property
+    def target_mean_(self) -> Floats:
+        """The mean of the training targets, shaped like one row of y."""
+        return self.target_.mean[()]
+
+    @property
+    def target_std_(self) -> Floats:
+        """Their standard deviation."""
+        return self.target_.spread[()]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

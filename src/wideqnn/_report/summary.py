@@ -132,6 +132,8 @@ def confusion_lines(facts: Facts, verbose: bool) -> Iterator[Line]:
     for index, (name, *counts) in enumerate(table):
         cells = [name.ljust(widths[0]), *map(str.rjust, counts, widths[1:])]
         yield "" if index else "Confusion", "  ".join(cells)
+    if facts.get("spread"):
+        yield "", "These counts are one network's, and the scores above are means over the seeds."
 
 
 def forecast_text(facts: Facts) -> str:

@@ -89,7 +89,8 @@ def twice(_: Any, like: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.VectorType(context.get_value_type(array.dtype), half)
-        numbers = builder.load(address_of(context, builder, array, *arguments[1:], kind), align=4)
+        address = address_of(context, builder, array, arguments[1], arguments[2], kind)
+        numbers = builder.load(address, align=4)
         if array.dtype != like.dtype:
             numbers = builder.fptrunc(numbers, ir.VectorType(vector.in_llvm.element, half))
         return shuffle(builder, numbers, [*range(half)] * 2)

@@ -59,7 +59,7 @@ def broadcast(builder: Any, value: Any, lanes: int) -> Any:
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = address_of(context, builder, array, *arguments, _DOUBLES.in_llvm)
+        address = address_of(context, builder, array, arguments[0], arguments[1], _DOUBLES.in_llvm)
         return builder.load(address, align=8)
 
     return _DOUBLES(array, types.int64), generate
@@ -68,7 +68,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = address_of(context, builder, array, *arguments[:2], _DOUBLES.in_llvm)
+        address = address_of(context, builder, array, arguments[0], arguments[1], _DOUBLES.in_llvm)
         builder.store(arguments[2], address, align=8)
 
     return types.void(array, types.int64, _DOUBLES), generate

@@ -50,7 +50,9 @@ class PauliEngine:
         if outcome.graph.sign:
             self._wins[outcome.order] += 1
         self._graph_bytes += outcome.nbytes
-        self._budget.check_memory(self._graph_bytes, "This circuit's tapes", "Use fewer layers")
+        self._budget.check_memory(
+            self._graph_bytes, "This circuit's compiled steps", "Use fewer layers"
+        )
         return Priced(outcome.graph, outcome.graph.cost(self._costs))
 
     def needs(self, shape: Array) -> Needs | None:

@@ -67,7 +67,9 @@ class TensorEngine:
             self._failures[shape.tobytes()] = Needs(found.memory, found.cost)
             return None
         self._recipe_bytes += found.nbytes
-        self._budget.check_memory(self._recipe_bytes, "This circuit's trees", "Use fewer layers")
+        self._budget.check_memory(
+            self._recipe_bytes, "This circuit's tensor contractions", "Use fewer layers"
+        )
         return Priced(found.recipe, found.cost)
 
     def needs(self, shape: Array) -> Needs | None:
