@@ -75,7 +75,7 @@ class Recipes:
         qubits = shape["wire"][-1] + 1
         if not options:
             return TooCostlyError(
-                f"The tensor engine finds no tree for a light cone of {qubits:,} qubits. Use fewer "
+                f"The tensor engine finds no affordable order for a light cone of {qubits:,} qubits. Use fewer "
                 'layers or a more local observable, or drop engine="tensor".'
             )
         memory, operations = min(options)
