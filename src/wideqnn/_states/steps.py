@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
-from wideqnn._backends.cpu.vector import LANES, load, load_flipped, splat, store
+from wideqnn._backends.cpu.amplitudes import read_flipped
+from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._checks import unit_vectors
 from wideqnn._circuit.blocks import Applied
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
@@ -242,6 +243,7 @@ def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, co
 
     `add` is real or imaginary. To multiply by i is to exchange neighbouring lanes, with a sign.
     """
+    numbers = state.view(np.float64)
     is_imaginary = int(add.real == 0)
     size = (add.real - add.imag) * (1 - 2 * parity(x & z))
     low = _WIDTH - 1
@@ -257,7 +259,8 @@ def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, co
     if x == 0:
         for first in range(0, len(state), _WIDTH):
             if first & control == control:
-                moved = splat(1.0 - 2.0 * parity(first & z)) * load_flipped(state, first, flip)
+                sign = splat(1.0 - 2.0 * parity(first & z))
+                moved = sign * read_flipped(numbers, first // _WIDTH, flip)
                 store(state, first, kept * load(state, first) + added * moved)
         return
     below = (x & -x) - 1
@@ -266,8 +269,10 @@ def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, co
         first = pair + (pair & ~below)
         if first & control == control:
             sign = splat(1.0 - 2.0 * parity(first & z))
-            u = kept * load(state, first) + added * (sign * load_flipped(state, first ^ x, flip))
-            v = kept * load(state, first ^ x) + back * (sign * load_flipped(state, first, flip))
+            here = sign * read_flipped(numbers, first // _WIDTH, flip)
+            there = sign * read_flipped(numbers, (first ^ x) // _WIDTH, flip)
+            u = kept * load(state, first) + added * there
+            v = kept * load(state, first ^ x) + back * here
             store(state, first, u)
             store(state, first ^ x, v)
 
