@@ -54,7 +54,7 @@ class Batch(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return -(-self.points // self.width)
+        return -(-self.members * self.inputs // self.width)
 
 
 class Placement(NamedTuple):
@@ -125,7 +125,7 @@ class Collector(Protocol):
     ) -> None:
         """Set `out[point, target]`, or add each member's points to `out[member, target]`.
 
-        With `cotangent[point, output]`, each row is weighted by that of its tile's output.
+        `out` is contiguous. With `cotangent[point, output]`, each row is weighted by that of its tile's output.
         """
 
 

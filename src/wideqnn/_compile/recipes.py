@@ -75,8 +75,8 @@ class Recipes:
         qubits = shape["wire"][-1] + 1
         if not options:
             return TooCostlyError(
-                f"The tensor engine finds no affordable order for a light cone of {qubits:,} qubits. Use fewer "
-                'layers or a more local observable, or drop engine="tensor".'
+                f"The tensor engine finds no affordable order for a light cone of {qubits:,} qubits. "
+                'Use fewer layers or a more local observable, or drop engine="tensor".'
             )
         memory, operations = min(options)
         budget = self._budget

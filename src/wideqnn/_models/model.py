@@ -207,9 +207,9 @@ class Model:
         values, gradient = self._function.gradient(
             weights, rows, lambda f, members, part: f - targets[members, part]
         )
-        loss = 0.5 * np.square(values - targets).sum(axis=(1, 2))
+        squares = np.square(values - targets).sum(axis=(1, 2))
         chosen = 0 if single else slice(None)
-        return shapes.export(loss[chosen]), shapes.export(gradient[chosen])
+        return shapes.export(0.5 * squares[chosen]), shapes.export(gradient[chosen])
 
     def empirical_ntk(
         self, theta: ArrayLike, X: ArrayLike | None = None, X2: ArrayLike | None = None

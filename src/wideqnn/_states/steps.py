@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
-from wideqnn._backends.cpu.amplitudes import read_flipped
-from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._backends.cpu.dense_layout import lane_signs
+from wideqnn._backends.cpu.registers import filled, flipped, read, write
+from wideqnn._backends.cpu.vector import LANES
 from wideqnn._checks import unit_vectors
 from wideqnn._circuit.blocks import Applied
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
@@ -27,9 +28,7 @@ ROTATION = int(Kind.ROTATION)
 CONTROL = int(Kind.CONTROL)
 SECONDS_PER_AMPLITUDE = 1.5e-9  # for one step
 
-_WIDTH = LANES // 2  # amplitudes in a vector, each a real and then an imaginary part
-# The vector at LANES·mask has −1 in the lanes that share an odd number of bits with the mask.
-_SIGNS = np.array([(-1.0) ** (a & b).bit_count() for a in range(LANES) for b in range(LANES)])
+_WIDTH = LANES // 4  # amplitudes in a register, each a real and then an imaginary part
 
 
 def has_noise(circuit: FrozenCircuit) -> bool:
@@ -248,33 +247,31 @@ def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, co
     size = (add.real - add.imag) * (1 - 2 * parity(x & z))
     low = _WIDTH - 1
     flip = 2 * (x & low) + is_imaginary
-    idle = splat(0.0)
+    idle = filled(numbers, 0.0)
     if control & low:
-        idle = splat(0.5) + splat(0.5) * load(_SIGNS, LANES * 2 * control)
-    acting = splat(1.0) - idle
-    kept = idle + acting * splat(keep)
-    added = acting * splat(size) * load(_SIGNS, LANES * (2 * (z & low) + is_imaginary))
+        idle = lane_signs(numbers, 2 * control) * 0.5 + 0.5
+    acting = -idle + 1.0
+    kept = idle + acting * keep
+    added = acting * size * lane_signs(numbers, 2 * (z & low) + is_imaginary)
     x &= ~low
     control &= ~low
     if x == 0:
         for first in range(0, len(state), _WIDTH):
             if first & control == control:
-                sign = splat(1.0 - 2.0 * parity(first & z))
-                moved = sign * read_flipped(numbers, first // _WIDTH, flip)
-                store(state, first, kept * load(state, first) + added * moved)
+                u = read(numbers, 2 * first)
+                sign = 1.0 - 2.0 * parity(first & z)
+                write(numbers, 2 * first, kept * u + added * sign * flipped(u, flip))
         return
     below = (x & -x) - 1
-    back = splat(1.0 - 2.0 * parity(x & z)) * added
+    back = added * (1.0 - 2.0 * parity(x & z))
     for pair in range(0, len(state) >> 1, _WIDTH):
         first = pair + (pair & ~below)
         if first & control == control:
-            sign = splat(1.0 - 2.0 * parity(first & z))
-            here = sign * read_flipped(numbers, first // _WIDTH, flip)
-            there = sign * read_flipped(numbers, (first ^ x) // _WIDTH, flip)
-            u = kept * load(state, first) + added * there
-            v = kept * load(state, first ^ x) + back * here
-            store(state, first, u)
-            store(state, first ^ x, v)
+            sign = 1.0 - 2.0 * parity(first & z)
+            u = read(numbers, 2 * first)
+            v = read(numbers, 2 * (first ^ x))
+            write(numbers, 2 * first, kept * u + added * sign * flipped(v, flip))
+            write(numbers, 2 * (first ^ x), kept * v + back * sign * flipped(u, flip))
 
 
 @hot

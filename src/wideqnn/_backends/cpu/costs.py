@@ -1,5 +1,6 @@
 """What work costs on one core of a processor with wide vectors. benchmarks/planner.py checks these."""
 
+from wideqnn._backends.cpu.vector import REGISTER_LANES
 from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
 
 COSTS = Costs(
@@ -34,6 +35,10 @@ COSTS = Costs(
     seconds_per_kernel_sum=1.5e-10,
     seconds_per_kernel_product=4e-11,
 )
+
+# Up to this many qubits, a register's lanes are several points, if there are enough. The states then
+# leave the first-level cache, which costs less than AVX2's permutations of lanes but not AVX-512's.
+MOST_BITS_SIDE_BY_SIDE = 7 if REGISTER_LANES == 8 else 11
 
 # These decide only how work is shared among threads.
 SECONDS_PER_ANGLE = 1.5e-9

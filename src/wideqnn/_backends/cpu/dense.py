@@ -1,12 +1,14 @@
 """Runs the tiles of one dense recipe on a batch of points."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
-from wideqnn._backends.cpu.dense_gates import row_of
 from wideqnn._backends.cpu.dense_large import LargeRun
+from wideqnn._backends.cpu.dense_layout import row_of
 from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, run_small
 from wideqnn._backends.cpu.lanes import new_lanes
 from wideqnn._backends.protocol import Batch, Placement, Table
@@ -26,7 +28,7 @@ class DenseExecutor:
         recipe: DenseRecipe = placement.recipe
         is_double = recipe.is_density or recipe.bits <= COSTS.dense.small_bits
         self._dtype = np.float64 if is_double else dtype
-        self._small_runs = [SmallRuns(recipe, self._dtype, has_many) for has_many in (False, True)]
+        self._small_runs = cache(partial(SmallRuns, recipe, self._dtype))
         self._placement = placement
         self._recipe = recipe
         self._factors = placement.factors.astype(np.int32)
@@ -42,7 +44,7 @@ class DenseExecutor:
         seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
         if self._is_small:
             tiles = (self._factors, self._sources)
-            runs = self._small_runs[batch.width > 2]
+            runs = self._small_runs(batch.width)
             run_small(self._placement, tiles, runs, batch, table, derivatives, seconds)
             return
         count = self._placement.tiles * batch.points

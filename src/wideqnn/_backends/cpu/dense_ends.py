@@ -3,12 +3,19 @@
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu.amplitudes import filled, lane_bits, read, read_flipped, twice, write
-from wideqnn._backends.cpu.dense_gates import Arrays, Point, lane_mask, lane_signs, row_of
+from wideqnn._backends.cpu.dense_layout import (
+    Arrays,
+    Point,
+    lane_signs,
+    place_mask,
+    place_of,
+    row_of,
+)
+from wideqnn._backends.cpu.registers import filled, flipped, lane_bits, read, read_for, write
 from wideqnn._backends.cpu.vector import LANES, splat, store
 from wideqnn._compile.bits import parity
 from wideqnn._compile.dense.frame import QUARTER_TURN, UNIT
-from wideqnn._jit import hot, inlined, int64
+from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 STRIP = 256  # weights that are computed at a time
 
@@ -30,24 +37,23 @@ def halve_angles(rows: Floats, count: int) -> None:
 
 
 @inlined
-def places_of(state: Array, index: int) -> tuple[int, int]:
-    """Where an amplitude's real and imaginary parts are stored."""
-    half = 1 << lane_bits(state)
-    real = 2 * index - (index & (half - 1))
-    return real, real + half
+def amplitude_at(state: Array, index: int) -> complex:
+    place = np.uint64(place_of(state, index))
+    return complex(state[place], state[place + np.uint64(1 << lane_bits(state))])
 
 
 @inlined
 def set_amplitude(state: Array, index: int, amplitude: complex) -> None:
-    real, imaginary = places_of(state, index)
-    state[real] = amplitude.real
-    state[imaginary] = amplitude.imag
+    place = np.uint64(place_of(state, index))
+    state[place] = amplitude.real
+    state[place + np.uint64(1 << lane_bits(state))] = amplitude.imag
 
 
 @hot
 def clear(state: Array, start: int, stop: int) -> None:
-    for h in range(start, stop):
-        write(state, h, filled(state, 0.0))
+    """Set the registers start:stop to zero."""
+    for register in range(start, stop):
+        write(state, register << lane_bits(state), filled(state, 0.0))
 
 
 @hot
@@ -84,24 +90,29 @@ def prepare(
 
 @hot
 def _weigh(factors: Array, point: Point, first: int, weights: Floats, product: Floats) -> None:
-    """A group's weight at each of the elements from `first` on."""
+    """A group's weight at each of the elements from `first` on, written a register at a time."""
+    keep_loops_rolled()
     rows, lane, pad = point
+    width = 1 << lane_bits(weights)
     for start in range(0, len(weights), STRIP):
-        strip = weights[start : start + STRIP]
-        fresh = True
-        for index in range(len(strip)):
-            strip[index] = 0.0
+        places = range(0, min(STRIP, len(weights) - start), width)
+        for place in places:
+            write(weights, start + place, filled(weights, 0.0))
+        is_fresh = True
         for factor in factors:
             mask = factor.z << pad
             a = factor.a
-            b = factor.b * rows[row_of(factor.slot) + lane]
-            for index in range(len(strip)):
-                value = (a - b if parity(first + start + index & mask) else a + b) * (
-                    1.0 if fresh else product[index]
-                )
-                product[index] = value
-                strip[index] += value if factor.last else 0.0
-            fresh = factor.last != 0
+            is_last = factor.last != 0
+            signed = lane_signs(weights, mask) * (factor.b * rows[row_of(factor.slot) + lane])
+            for place in places:
+                value = signed * (1 - 2 * parity(first + start + place & mask)) + a
+                if not is_fresh:
+                    value = value * read(product, place)
+                if is_last:
+                    write(weights, start + place, read(weights, start + place) + value)
+                else:
+                    write(product, place, value)
+            is_fresh = is_last
 
 
 @hot
@@ -122,22 +133,27 @@ def observe(
     groups, factors = observable
     state, adjoint, _, table = arrays
     bits = lane_bits(state)
-    clear(adjoint, start, stop)
+    width = 1 << bits
+    clear(adjoint, 2 * start, 2 * stop)
     for index in range(len(groups)):
         group = groups[index]
         group_weights = weights[STRIP + index * kept :][: (stop - start) << bits]
         if not known:
             _weigh(factors[group.start : group.stop], point, start << bits, group_weights, weights)
-        x = group.x << point[2]
-        signs = lane_signs(state, int64(0), group.imaginary)
-        flip = lane_mask(state, x, group.imaginary)
+        x = place_mask(state, group.x << point[2], group.imaginary)
+        flip = x & (width - 1)
         for h in range(start, stop):
-            weight = twice(state, group_weights, (h - start) << bits) * signs
-            write(adjoint, h, read(adjoint, h) + weight * read_flipped(state, h ^ x >> bits, flip))
-    value = filled(state, 0.0)
-    for h in range(start, stop):
-        value = value + read(state, h) * read(adjoint, h)
-    write(table, 0, value)
+            weight = read_for(state, group_weights, (h - start) << bits)
+            for part in range(2):
+                here = (2 * h + part) * width
+                image = weight * flipped(read(state, here ^ x ^ flip), flip)
+                sign = -1.0 if group.imaginary and not part else 1.0
+                write(adjoint, here, read(adjoint, here) + image * sign)
+    real = imaginary = filled(state, 0.0)
+    for here in range(2 * start * width, 2 * stop * width, 2 * width):
+        real = real + read(state, here) * read(adjoint, here)
+        imaginary = imaginary + read(state, here + width) * read(adjoint, here + width)
+    write(table, 0, real + imaginary)
 
 
 @hot
@@ -156,7 +172,7 @@ def observe_density(
     for group in groups:
         _weigh(factors[group.start : group.stop], point, int64(0), weights[: 1 << qubits], scratch)
         for ket in range(1 << qubits):
-            place = places_of(matrix, ket | (ket ^ group.x) << qubits)[group.imaginary]
+            place = place_mask(matrix, ket | (ket ^ group.x) << qubits, group.imaginary)
             adjoint[place] += weights[ket]
             value += weights[ket] * matrix[place]
     return value

@@ -4,9 +4,10 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.amplitudes import lane_bits_of
 from wideqnn._backends.cpu.dense_ends import STRIP, clear, observe, observe_density, prepare
-from wideqnn._backends.cpu.dense_gates import TABLE_SIZE, Point, new_steps, sweep
+from wideqnn._backends.cpu.dense_gates import sweep
+from wideqnn._backends.cpu.dense_layout import TABLE_SIZE, Point, adjoint_scratch, new_steps
+from wideqnn._backends.cpu.registers import lane_bits_of
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._compile.dense.passes import Pass
 from wideqnn._compile.dense.recipe import DenseRecipe
@@ -36,7 +37,7 @@ class LargeRun:
         self._state = threads.scratch("state", self._vectors * LANES, dtype)
         self._adjoint = threads.scratch("adjoint", self._vectors * LANES, dtype)
         self._chunks = min(max(self._vectors // self._block_vectors // 2, 1), _CHUNKS)
-        self._slopes = np.zeros((self._chunks, recipe.differentiated, 2 << self._lane_bits), dtype)
+        self._slopes = np.zeros((self._chunks, recipe.differentiated, 1 << self._lane_bits), dtype)
         self._pass_seconds = seconds / (len(recipe.passes) + 2) / 2
 
     def value(self) -> float:
@@ -48,7 +49,7 @@ class LargeRun:
         if recipe.is_density:
             self._clear(self._adjoint)
             qubits = recipe.bits // 2
-            weights = np.empty(1 << qubits)
+            weights = np.empty(max(1 << qubits, LANES))
             return float(observe_density(*given, qubits, *whole, weights, np.empty(STRIP)))
         size = self._block_vectors
         values = np.empty(self._vectors // size)
@@ -59,7 +60,7 @@ class LargeRun:
             arrays = (*whole, table[:0], table)
             for strip in range(start, stop):
                 observe(*given, strip * size, (strip + 1) * size, arrays, weights, 0, False)
-                values[strip] = table[: 2 << self._lane_bits].sum()
+                values[strip] = table[: 1 << self._lane_bits].sum()
 
         threads.split(work, len(values), self._pass_seconds)
         return float(values.sum())
@@ -84,7 +85,7 @@ class LargeRun:
 
     def _clear(self, array: Floats) -> None:
         seconds = self._pass_seconds / 8
-        threads.split(lambda start, stop: clear(array, start, stop), self._vectors, seconds)
+        threads.split(lambda start, stop: clear(array, start, stop), 2 * self._vectors, seconds)
 
     def _evolve(self, stop: int) -> None:
         self._clear(self._state)
@@ -104,7 +105,7 @@ class LargeRun:
 
         def work(start: int, stop: int) -> None:
             state = threads.scratch("block", doubles, self._dtype)
-            adjoint = threads.scratch("adjoint block", doubles, self._dtype)
+            adjoint = adjoint_scratch("adjoint block", doubles, self._dtype)
             table = threads.scratch("gate table", TABLE_SIZE, self._dtype)
             for chunk in range(start, stop):
                 first = chunk * count // self._chunks

@@ -4,31 +4,36 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.amplitudes import lane_bits, lane_bits_of, read
-from wideqnn._backends.cpu.costs import COSTS
+from wideqnn._backends.cpu.costs import COSTS, MOST_BITS_SIDE_BY_SIDE
 from wideqnn._backends.cpu.dense_ends import STRIP, clear, halve_angles, observe, prepare
-from wideqnn._backends.cpu.dense_gates import (
+from wideqnn._backends.cpu.dense_gates import apply_gates
+from wideqnn._backends.cpu.dense_layout import (
     TABLE_SIZE,
     Arrays,
-    apply_gates,
+    adjoint_scratch,
     new_steps,
     row_of,
 )
 from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.registers import lane_bits, lane_bits_of, read
 from wideqnn._backends.cpu.vector import LANES, total
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.recipe import DenseRecipe
-from wideqnn._jit import hot, int64
+from wideqnn._jit import hot, int64, keep_loops_rolled
 
 _KEPT_WEIGHTS = 1 << 18  # an observable's weights are kept between points up to this many
 
 
 class SmallRuns:
-    """How the states of one recipe lie in memory, if a block has more than two points or not."""
+    """How the states of one recipe lie in memory, for blocks of `width` points."""
 
-    def __init__(self, recipe: DenseRecipe, dtype: type[np.floating], has_many: bool) -> None:
+    def __init__(self, recipe: DenseRecipe, dtype: type[np.floating], width: int) -> None:
         bits = lane_bits_of(dtype)
-        self.pad = bits if recipe.bits <= COSTS.dense.small_bits and has_many else 0
+        if recipe.bits <= COSTS.dense.small_bits:
+            has_points_in_lanes = width > 2
+        else:
+            has_points_in_lanes = recipe.bits <= MOST_BITS_SIDE_BY_SIDE and width >= 1 << bits
+        self.pad = bits * has_points_in_lanes
         self.vectors = 1 << max(recipe.bits + self.pad - bits, 0)
         self.amplitudes = self.vectors << bits
         self._dtype = dtype
@@ -44,7 +49,7 @@ class SmallRuns:
         """This thread's arrays, coefficient rows, lanes and steps."""
         arrays = (
             threads.scratch("state", self._state_doubles, self._dtype),
-            threads.scratch("adjoint", self._state_doubles, self._dtype),
+            adjoint_scratch("adjoint", self._state_doubles, self._dtype),
             threads.scratch("slopes", self._slope_doubles, self._dtype),
             threads.scratch("gate table", TABLE_SIZE, self._dtype),
         )
@@ -124,7 +129,7 @@ def _run_small(
             load_coefficients(table, batch, factors[tile], sources, block, angles, lanes, rows)
         count = min(1 << pad, width - lane)
         point = (rows, lane, pad)
-        clear(state, zero, vectors)
+        clear(state, zero, 2 * vectors)
         prepare(preparations, table, (factors[tile], sources), lanes, lane, count, pad, state)
         apply_gates(gates, point, zero, (state, adjoint[:0], slopes, gate_table), steps)
         known = kept > 0 and run > start and first > 0
@@ -149,15 +154,15 @@ def _run_small(
 
 @hot
 def reduce_lanes(
-    vectors: Array, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
+    registers: Array, rows: int, pad: int, count: int, buffer: Floats, start: int, width: int
 ) -> None:
-    """Sum each vector over the lanes that belong to one point, into rows of the buffer."""
-    half = 1 << lane_bits(vectors)
+    """Sum each register over the lanes that belong to one point, into rows of the buffer."""
+    keep_loops_rolled()
+    bits = lane_bits(registers)
     for row in range(rows):
         if pad:
             for lane in range(count):
-                real = np.uint64(2 * row * half + lane)
-                both = vectors[real] + vectors[real + np.uint64(half)]
-                buffer[np.uint64(start + row * width + lane)] = both
+                value = registers[np.uint64((row << bits) + lane)]
+                buffer[np.uint64(start + row * width + lane)] = value
         else:
-            buffer[start + row * width] = total(read(vectors, row))
+            buffer[start + row * width] = total(read(registers, row << bits))

@@ -7,7 +7,7 @@ to hold, a product is added only through `multiply_add`.
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.tape import MIX, NO_SLOT, ONE, ROTATE, ZERO, Tape
+from wideqnn._backends.cpu.tape import FORK, MIX, NO_SLOT, ONE, ROTATE, ZERO, Tape
 from wideqnn._backends.cpu.vector import LANES, load, multiply_add, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
 from wideqnn._jit import hot, inlined, keep_loops_rolled
@@ -35,16 +35,21 @@ def run_tape(tape: Tape, rows: Floats, registers: Floats, value: Floats, slopes:
                 op = instructions[n]
                 u = load(registers, op.i)
                 v = load(registers, op.j)
-                first = op.k
-                second = op.l
-                store(registers, first, multiply_add(a, u, b * v))
-                store(registers, second, multiply_add(-b, u, a * v))
+                store(registers, op.k, multiply_add(a, u, b * v))
+                store(registers, op.l, multiply_add(-b, u, a * v))
         elif segment.kind == MIX:
             b = load(rows, segment.b) * splat(segment.sign)
             for n in range(segment.start, segment.stop):
                 op = instructions[n]
                 mixed = multiply_add(a, load(registers, op.i), b * load(registers, op.j))
                 store(registers, op.k, mixed)
+        elif segment.kind == FORK:
+            b = load(rows, segment.b)
+            for n in range(segment.start, segment.stop):
+                op = instructions[n]
+                u = load(registers, op.i)
+                store(registers, op.k, a * u)
+                store(registers, op.l, b * u)
         else:
             for n in range(segment.start, segment.stop):
                 op = instructions[n]
@@ -91,6 +96,21 @@ def run_tape(tape: Tape, rows: Floats, registers: Floats, value: Floats, slopes:
                 slope = multiply_add(_slope(rows, segment.a), by_a, load(slopes, segment.slot))
                 of_b = _slope(rows, segment.b) * splat(segment.sign)
                 store(slopes, segment.slot, multiply_add(of_b, by_b, slope))
+        elif segment.kind == FORK:
+            b = load(rows, segment.b)
+            for n in range(segment.stop - 1, segment.start - 1, -1):
+                op = backward[np.uint64(n)]
+                first_adjoint = load(registers, op.k)
+                second_adjoint = load(registers, op.l)
+                if varies:
+                    u = load(registers, op.u)
+                    by_a = multiply_add(first_adjoint, u, by_a)
+                    by_b = multiply_add(second_adjoint, u, by_b)
+                so_far = multiply_add(a, first_adjoint, load(registers, op.i_so_far))
+                store(registers, op.i, multiply_add(b, second_adjoint, so_far))
+            if varies:
+                slope = multiply_add(-b, by_a, load(slopes, segment.slot))
+                store(slopes, segment.slot, multiply_add(a, by_b, slope))
         else:
             for n in range(segment.stop - 1, segment.start - 1, -1):
                 op = backward[np.uint64(n)]

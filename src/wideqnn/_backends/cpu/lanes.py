@@ -5,7 +5,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
-from wideqnn._jit import hot, keep_loops_rolled
+from wideqnn._jit import hot, int64, keep_loops_rolled
 
 _SAME, _CONSECUTIVE, _SCATTERED = range(3)
 
@@ -55,25 +55,33 @@ def gather(
     rows: Floats,
 ) -> None:
     """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
-    pairs, half, base, extent = table
     keep_loops_rolled()
+    pairs, half, base, extent = table
+    seconds = pairs[half:]
     slots = len(sources)
-    for slot in range(slots):
+    slot = np.uint64(0)
+    while int64(slot) < slots:
         source = np.uint64(sources[slot])
-        row = (FIRST_SLOT_ROW + 2 * slot) * LANES
-        if tiles > 1 or lanes[source, LANES] == _SCATTERED:
-            for tile in range(LANES // width):
-                start = base[source] + factors[min(tile, tiles - 1) * slots + slot] * extent[source]
-                for lane in range(width):
-                    place = np.uint64(start + lanes[source, lane])
-                    target = np.uint64(row + tile * width + lane)
-                    rows[target] = pairs[place]
-                    rows[target + np.uint64(LANES)] = pairs[place + np.uint64(half)]
-            continue
-        start = np.uint64(base[source] + factors[slot] * extent[source] + lanes[source, 0])
-        if lanes[source, LANES] == _SAME:
-            store(rows, row, splat(pairs[start]))
-            store(rows, row + LANES, splat(pairs[start + np.uint64(half)]))
-        else:
-            store(rows, row, load(pairs, start))
-            store(rows, row + LANES, load(pairs, start + np.uint64(half)))
+        kind = _SCATTERED if tiles > 1 else lanes[source, LANES]
+        first = base[source] + lanes[source, 0]
+        step = extent[source]
+        while (
+            int64(slot) < slots and np.uint64(sources[slot]) == source
+        ):  # Like sources come together.
+            row = (FIRST_SLOT_ROW + 2 * int64(slot)) * LANES
+            start = np.uint64(first + factors[slot] * step)
+            if kind == _SAME:
+                store(rows, row, splat(pairs[start]))
+                store(rows, row + LANES, splat(seconds[start]))
+            elif kind == _CONSECUTIVE:
+                store(rows, row, load(pairs, start))
+                store(rows, row + LANES, load(seconds, start))
+            else:
+                for tile in range(LANES // width):
+                    factor = factors[min(tile, tiles - 1) * slots + int64(slot)]
+                    for lane in range(width):
+                        place = np.uint64(base[source] + factor * step + lanes[source, lane])
+                        target = np.uint64(row + tile * width + lane)
+                        rows[target] = pairs[place]
+                        rows[target + np.uint64(LANES)] = seconds[place]
+            slot += np.uint64(1)

@@ -123,7 +123,7 @@ class _Printer:
         return _Symbol(self, f"<{', '.join([f'double {float(number)}'] * REGISTER_LANES)}>", number)
 
     def address(self, array: str, offset: int) -> str:
-        return self.write(f"getelementptr double, ptr %{array}, i64 {offset}").name
+        return self.write(f"getelementptr inbounds double, ptr %{array}, i64 {offset}").name
 
 
 class _Symbol:
@@ -163,11 +163,15 @@ class _Symbol:
 def _source(tape: Tape) -> str:
     """The function `run(rows, value, slopes)` in LLVM's language."""
     printer = _Printer()
+    offsets_read = []
 
     def load(array: dict[int, _Symbol], offset: int) -> _Symbol:
         if offset in array:
             return array[offset]
-        return printer.write(f"load {_VECTOR}, ptr {printer.address('rows', offset)}, align 8")
+        offsets_read.append(offset)
+        # A load that is known to be safe and constant is repeated, where a value would be spilled.
+        address = printer.address("rows", offset)
+        return printer.write(f"load {_VECTOR}, ptr {address}, align 8, !invariant.load !{{}}")
 
     code = _with_operations(
         load=load,
@@ -180,6 +184,7 @@ def _source(tape: Tape) -> str:
     results: dict[str, dict[int, _Symbol]] = {"value": {}, "slopes": {}}
     code["set_fixed_rows"](rows)
     code["run_tape"]((*map(_records, tape[:3]), *tape[3:]), rows, {}, *results.values())
+    row_bytes = 8 * (max(offsets_read, default=0) + REGISTER_LANES)
     stores = [
         f"store {_VECTOR} {symbol.name}, ptr {printer.address(array, offset)}, align 8"
         for array, vectors in results.items()
@@ -188,7 +193,8 @@ def _source(tape: Tape) -> str:
     return "\n".join(
         [
             f"declare {_VECTOR} {_MULTIPLY_ADD}({_VECTOR}, {_VECTOR}, {_VECTOR})",
-            "define void @run(ptr noalias %rows, ptr noalias %value, ptr noalias %slopes) {",
+            f"define void @run(ptr noalias dereferenceable({row_bytes}) align 8 %rows,",
+            "ptr noalias %value, ptr noalias %slopes) {",
             *(f"{name} = {instruction}" for instruction, name in printer.names.items()),
             *stores,
             "ret void }",
@@ -214,7 +220,7 @@ def _compile(source: str) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(CPU_NAME, CPU_FEATURES, opt=1, jit=True)
+    machine = target.create_target_machine(CPU_NAME, CPU_FEATURES, opt=2, jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
     engine.finalize_object()
     return engine

@@ -1,12 +1,15 @@
 """Whole states of a small circuit, in the standard basis."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
-from wideqnn._backends.cpu.dense_ends import clear, places_of, prepare, set_amplitude
-from wideqnn._backends.cpu.dense_gates import Arrays, apply_gates
+from wideqnn._backends.cpu.dense_ends import amplitude_at, clear, prepare, set_amplitude
+from wideqnn._backends.cpu.dense_gates import apply_gates
+from wideqnn._backends.cpu.dense_layout import Arrays
 from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, reduce_lanes
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.basis import StoredBasis
@@ -22,14 +25,14 @@ class CpuStates:
         self._recipe: DenseRecipe = placement.recipe
         self._tile = (placement.factors[0].astype(np.int32), self._recipe.slots["source"].copy())
         self._basis = tuple(basis)
-        self._runs = [SmallRuns(self._recipe, np.float64, has_many) for has_many in (False, True)]
+        self._runs = cache(partial(SmallRuns, self._recipe, np.float64))
         self._seconds = COSTS.seconds_per_operation * placement.cost
 
     def run(
         self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
     ) -> None:
         recipe = self._recipe
-        runs = self._runs[batch.width > 2]
+        runs = self._runs(batch.width)
         circuit = (recipe.gates, recipe.preparations)
         layout = (runs.pad, runs.vectors, recipe.angles, recipe.differentiated)
         ends = (np.ascontiguousarray(starts), exchanged)
@@ -70,13 +73,13 @@ def _run(
             load_coefficients(table, batch, tile[0], tile[1], block, angles, lanes, rows)
         count = min(1 << pad, members * inputs - (run << pad))
         point = (rows, lane, pad)
-        clear(state, zero, vectors)
+        clear(state, zero, 2 * vectors)
         prepare(preparations, table, tile, lanes, lane, count, pad, state)
         for offset in range(count if len(starts) else 0):
             for index, amplitude in enumerate(starts[lanes[2, lane + offset]]):
                 set_amplitude(state, (at_start[index] << pad) + offset, amplitude)
         apply_gates(gates, point, zero, (state, adjoint[:0], slopes, gate_table), steps)
-        clear(adjoint, zero, vectors if backward else zero)
+        clear(adjoint, zero, 2 * vectors if backward else zero)
         for offset in range(count):
             amplitudes = exchanged[(run << pad) + offset]
             for index in range(len(at_end)):
@@ -84,9 +87,7 @@ def _run(
                 if backward:
                     set_amplitude(adjoint, stored, amplitudes[index] * phases[index])
                 else:
-                    real, imaginary = places_of(state, stored)
-                    amplitude = complex(state[real], state[imaginary])
-                    amplitudes[index] = amplitude * phases[index].conjugate()
+                    amplitudes[index] = amplitude_at(state, stored) * phases[index].conjugate()
             buffer[block * height * width + lane + offset] = 0.0
         if backward:
             clear(slopes, zero, differentiated)

@@ -6,9 +6,17 @@ from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import SECONDS_PER_ROW
 from wideqnn._backends.cpu.lanes import lane_indices, new_lanes
-from wideqnn._backends.cpu.vector import LANES, load, splat, store, total
+from wideqnn._backends.cpu.vector import (
+    LANES,
+    REGISTER_LANES,
+    load,
+    splat,
+    store,
+    store_transposed,
+    total,
+)
 from wideqnn._backends.protocol import Batch, RowSums
-from wideqnn._jit import hot
+from wideqnn._jit import hot, keep_loops_rolled
 
 _STRIP = 64  # targets that are summed at a time, and then written out lane by lane
 _NO_COTANGENT = np.empty((0, 0))
@@ -51,6 +59,7 @@ def _collect(
     start: int,
     stop: int,
 ) -> None:
+    keep_loops_rolled()
     targets, starts, rows, rates, outputs = sums
     buffer, members, inputs, width, height = batch
     weights = strip[_STRIP * LANES :]
@@ -60,25 +69,33 @@ def _collect(
             store(weights, output * LANES, splat(0.0))
             for lane in range(count):
                 weights[output * LANES + lane] = cotangent[block * width + lane, output]
+        own_rows = buffer[block * height * width :]
         for first in range(start, stop, _STRIP):
             size = min(_STRIP, stop - first)
+            own_starts = starts[first:]
+            own_targets = targets[first:]
             for index in range(size):
                 result = splat(0.0)
-                for item in range(
-                    np.uint64(starts[first + index]), np.uint64(starts[first + index + 1])
-                ):
-                    row = load(buffer, (block * height + rows[item]) * width)
+                for item in range(np.uint64(own_starts[index]), np.uint64(own_starts[index + 1])):
+                    row = load(own_rows, rows[item] * width)
                     if cotangent.shape[1]:
                         row = row * load(weights, outputs[item] * LANES)
                     result = result + splat(rates[item]) * row
                 store(strip, index * LANES, result * splat(scale))
             if per_member and lanes[0, 0] == lanes[0, count - 1]:
+                line = out[lanes[0, 0]]
                 for index in range(size):
-                    out[lanes[0, 0], targets[first + index]] += total(load(strip, index * LANES))
+                    line[np.uint64(own_targets[index])] += total(load(strip, index * LANES))
                 continue
+            done = 0
+            if not per_member and count == LANES and own_targets[size - 1] - own_targets[0] < size:
+                done = size - size % REGISTER_LANES  # These targets are consecutive.
+                corner = block * LANES * out.shape[1] + own_targets[0]
+                for index in range(0, done, REGISTER_LANES):
+                    store_transposed(out, corner + index, out.shape[1], strip[index * LANES :])
             for lane in range(count):
                 line = out[lanes[0 if per_member else 1, lane]]
-                for index in range(size):
-                    target = np.uint64(targets[np.uint64(first + index)])
+                for index in range(done, size):
+                    target = np.uint64(own_targets[np.uint64(index)])
                     value = strip[np.uint64(index * LANES + lane)]
                     line[target] = line[target] + value if per_member else value

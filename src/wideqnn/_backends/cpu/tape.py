@@ -18,6 +18,7 @@ from wideqnn._compile.pauli.registers import allocate_registers
 ROTATE = 0  # k = a·i + b·j and l = a·j - b·i
 MIX = 1  # k = a·i + sign·b·j
 SCALE = 2  # k = a·i
+FORK = 3  # k = a·i and l = b·i
 NO_SLOT = 2**32 - 1  # no coefficient of the segment has a derivative
 
 # Registers, coefficient rows and slots are stored as offsets: their number times LANES.
@@ -99,11 +100,12 @@ def _segments(graph: Graph, bounds: Ints) -> Array:
     has_twins = graph.nodes["is_twin"][graph.segment_starts[1:] - 1]
     slots = graph.slots_of(firsts).astype(np.int64)
     segments = np.zeros(len(firsts), SEGMENT)
-    segments["kind"] = np.where(has_twins, ROTATE, np.where(firsts["j"] < 0, SCALE, MIX))
+    has_one_operand = firsts["j"] < 0
+    segments["kind"] = np.array([[MIX, SCALE], [ROTATE, FORK]])[1 * has_twins, 1 * has_one_operand]
     segments["start"] = starts[:-1]
     segments["stop"] = starts[1:]
     segments["a"] = firsts["a"] * LANES
-    segments["b"] = firsts["b"] * LANES
+    segments["b"] = np.where(has_twins, firsts["a"] + 1, firsts["b"]) * LANES
     segments["slot"] = np.where(slots == FIXED, NO_SLOT, slots * LANES)
     segments["sign"] = firsts["sign"]
     return segments

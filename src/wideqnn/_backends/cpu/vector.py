@@ -1,8 +1,8 @@
 """A vector of LANES doubles for Numba, on LLVM's portable vector type.
 
 A vector is two of the processor's registers with AVX2 or AVX-512, so that a loop can hold eight
-vectors without spilling. Where registers are narrower, LLVM splits it further. A vector of float32
-is as large, and so has twice the lanes. Offsets count numbers, and nothing is bounds-checked.
+vectors without spilling. Where registers are narrower, LLVM splits it further.
+Offsets count numbers, and nothing is bounds-checked.
 """
 
 import operator
@@ -21,15 +21,15 @@ INDEX = ir.IntType(32)
 
 
 class VectorType(types.Type):
-    def __init__(self, number: types.Float) -> None:
-        super().__init__(name=f"wideqnn.Vector({number})")
+    def __init__(self, number: types.Float, lanes: int) -> None:
+        super().__init__(name=f"wideqnn.Vector({number}, {lanes})")
         self.number = number
-        self.lanes = LANES * 64 // number.bitwidth
+        self.lanes = lanes
         element = ir.DoubleType() if number == types.float64 else ir.FloatType()
         self.in_llvm = ir.VectorType(element, self.lanes)
 
 
-_DOUBLES = VectorType(types.float64)
+_DOUBLES = VectorType(types.float64, LANES)
 
 
 @register_model(VectorType)
@@ -82,6 +82,46 @@ def splat(_: Any, value: Any) -> Any:
         return broadcast(builder, arguments[0], LANES)
 
     return _DOUBLES(types.float64), generate
+
+
+@intrinsic
+def store_transposed(_: Any, array: Any, offset: Any, stride: Any, vectors: Any) -> Any:
+    """Lane l of the REGISTER_LANES vectors at the start of `vectors` goes to offset + l·stride."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, first, step, source = arguments
+        kind = ir.VectorType(ir.DoubleType(), REGISTER_LANES)
+        for part in range(0, LANES, REGISTER_LANES):
+            square = [
+                builder.load(
+                    address_of(context, builder, vectors, source, INDEX(at), kind), align=8
+                )
+                for at in range(part, REGISTER_LANES * LANES, LANES)
+            ]
+            for lane, register in enumerate(_transposed(builder, square), part):
+                place = builder.add(first, builder.mul(step, step.type(lane)))
+                builder.store(register, address_of(context, builder, array, target, place, kind), 8)
+
+    return types.void(array, types.int64, types.int64, vectors), generate
+
+
+def _transposed(builder: Any, square: list[Any]) -> list[Any]:
+    """Each round exchanges one bit of the register's number with the same bit of the lane's."""
+    size = len(square)
+    for bit in (1 << power for power in range(size.bit_length() - 1)):
+        masks = [
+            [lane & ~bit | side | size * bool(lane & bit) for lane in range(size)]
+            for side in (0, bit)
+        ]
+        square = [
+            builder.shuffle_vector(
+                square[row & ~bit],
+                square[row | bit],
+                ir.Constant(ir.VectorType(INDEX, size), masks[bool(row & bit)]),
+            )
+            for row in range(size)
+        ]
+    return square
 
 
 @intrinsic
@@ -138,6 +178,7 @@ def _define(symbol: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @type_callable(operator.neg)

@@ -321,7 +321,7 @@ def _emit(
 
 @hot
 def _mark_twins(nodes: Array, result: int, index: Ints) -> None:
-    """Mark the nodes that the result needs, and pair c·u + s·v with c·v - s·u."""
+    """Mark the nodes that the result needs, and pair c·u + s·v with c·v - s·u, and c·u with s·u."""
     if result:
         nodes[abs(result) - 1].twin = SINGLE
     for n in range(len(nodes) - 1, 0, -1):
@@ -330,16 +330,16 @@ def _mark_twins(nodes: Array, result: int, index: Ints) -> None:
     nodes[0].twin = DEAD
     for n in range(1, len(nodes)):
         node = nodes[n]
-        if (
-            node.twin == SINGLE
-            and node.sign > 0
-            and node.a >= FIRST_SLOT_ROW
-            and node.a % 2 == 0
-            and node.b == node.a + 1
-        ):
-            a = int64(node.a)
-            b = int64(node.b)
-            twin = index[_find(nodes, index, a, int64(node.j), b, int64(node.i), int64(-1))]
-            if twin and nodes[twin].twin == SINGLE:
-                node.twin = twin
-                nodes[twin].twin = DEAD
+        if node.twin != SINGLE or node.a < FIRST_SLOT_ROW or node.a % 2:
+            continue
+        cos = int64(node.a)
+        u = int64(node.i)
+        v = int64(node.j)
+        twin = 0
+        if v < 0:
+            twin = index[_find(nodes, index, cos + 1, u, int64(0), v, int64(1))]
+        elif node.sign > 0 and node.b == cos + 1:
+            twin = index[_find(nodes, index, cos, v, cos + 1, u, int64(-1))]
+        if twin and nodes[twin].twin == SINGLE:
+            node.twin = twin
+            nodes[twin].twin = DEAD

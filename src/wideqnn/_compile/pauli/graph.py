@@ -19,7 +19,8 @@ from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 
 # `i` and `j` are earlier nodes, and `a` and `b` are coefficient rows. Node 0 is the number 1, and a
 # node with j = -1 is a·v[i] alone. A twin completes a plane rotation with the node before it:
-# that one is a·v[i] + b·v[j], and the twin is a·v[j] - b·v[i].
+# that one is a·v[i] + b·v[j], and the twin is a·v[j] - b·v[i]. Or that one is a·v[i] alone, and the
+# twin is v[i] times the row after a.
 NODE = np.dtype(
     [*((name, np.int32) for name in "aibj"), ("sign", np.int8), ("is_twin", np.bool_)], align=True
 )
@@ -121,7 +122,7 @@ def _choose_slots(network: TensorNetwork, rows: Ints) -> tuple[Array, int, Ints]
     owners = owners_of(network.first_slots)[used]
     pieces = network.pieces[owners]
     fixed = (pieces["source"] > Source.MIXED) & (pieces["kind"] < Kind.AVERAGE)
-    order = np.argsort(fixed, kind="stable")
+    order = np.lexsort((pieces["source"], fixed))
     slots = np.zeros(len(used), SLOT)
     slots["part"] = used - network.first_slots[owners]
     for field in ("op", "side", "source"):
