@@ -1,5 +1,6 @@
 """The planner's choice against every one forced by hand, on 30 varied circuits and one core."""
 
+import math
 import time
 
 import networkx
@@ -13,6 +14,7 @@ from workloads import chain, grid
 import wideqnn as wq
 
 ROWS = 16
+MANY_SECONDS = 0.005  # The estimate is for one row among many, so it is checked on this much work.
 LONGEST = 3.0  # seconds; a forced plan that estimates more is not run
 FORCED = [
     wq.Strategy(engine=engine, order=order, tile_size=size)
@@ -72,7 +74,7 @@ def circuits():
     yield "two-design", qiskit(library.pauli_two_design(24, reps=5, seed=0)), None
 
 
-def seconds(network):
+def seconds(network, rows=ROWS):
     """For the values and Jacobian; infinite if the plan is refused or hopeless."""
     try:
         if network.plan().seconds * ROWS > LONGEST:
@@ -82,7 +84,7 @@ def seconds(network):
     rng = np.random.default_rng(0)
     theta, X, times = (
         rng.normal(size=network.num_weights),
-        rng.normal(size=(ROWS, network.num_inputs)),
+        rng.normal(size=(rows, network.num_inputs)),
         [],
     )
     while len(times) < 2 or sum(times) < 0.05:
@@ -105,7 +107,7 @@ def irregular():
 if __name__ == "__main__":
     wq.set_threads(1)
     print(
-        "| circuit | choice | planning | estimate | time | best forced | ratio |\n"
+        "| circuit | choice | planning | time | over the estimate | best forced | ratio |\n"
         + "|---" * 7
         + "|"
     )
@@ -113,6 +115,7 @@ if __name__ == "__main__":
         began = time.perf_counter()
         network = wq.Network(circuit, observable)
         plan, planning, chosen = network.plan(), time.perf_counter() - began, seconds(network)
+        many = ROWS * math.ceil(MANY_SECONDS / plan.seconds / ROWS)
         budget = wq.Budget(memory=2e9)
         forced = {
             s: seconds(wq.Network(circuit, observable, strategy=s, budget=budget)) for s in FORCED
@@ -121,7 +124,7 @@ if __name__ == "__main__":
         print(
             f"| {name} | {plan.engine}, {plan.parts[0].order}, {plan.parts[0].terms} terms | "
             f"{planning:.2f} s "
-            f"| {plan.seconds * ROWS * 1e3:.3g} ms | {chosen * 1e3:.3g} ms "
+            f"| {chosen * 1e3:.3g} ms | {seconds(network, many) / (many * plan.seconds):.2f} "
             f"| {best.engine}, {best.order}, {best.tile_size} | {chosen / forced[best]:.2f} |",
             flush=True,
         )

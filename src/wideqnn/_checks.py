@@ -21,9 +21,6 @@ _MOST_LISTED = 8  # names in a message
 
 def real_array(value: Any, name: str) -> Floats:
     """`value` as a float64 array of finite numbers."""
-    is_plain = type(value) is np.ndarray and value.dtype == np.float64
-    if is_plain and np.count_nonzero(np.isfinite(value)) == value.size:  # quicker than `all`
-        return value
     try:
         array = on_host(as_cupy(value)) if is_on_gpu(value) else np.asarray(value)
         if array.dtype.kind == "c" and not array.imag.any():

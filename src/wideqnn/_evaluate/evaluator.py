@@ -142,15 +142,16 @@ class Evaluator:
 
         def finish(
             span: Span, batch: Batch, partials: Floats
-        ) -> tuple[Span, Floats, Floats | None]:
+        ) -> tuple[Span, Floats | None, Floats | None]:
             members, rows = span
             weights = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
             weights = weights.copy()  # contiguous and writable, as compiled loops expect
             # Batches that share a member are added up afterwards, in their own order.
-            part = gradient[members] if batch.inputs == len(X) else xp.zeros((1, theta.shape[1]))
+            is_shared = batch.inputs < len(X)
+            part = xp.zeros((1, theta.shape[1])) if is_shared else gradient[members]
             direct.collect(batch, part, scale, weights, per_member=True)
             if not mixed.size:
-                return span, part, None
+                return span, part if is_shared else None, None
             adjoints = xp.zeros((batch.points, formula.num_rows))
             mixed.collect(batch, adjoints, scale, weights)
             of_weights, of_inputs = (
@@ -158,13 +159,14 @@ class Evaluator:
                 for pulled in formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
             )
             part[:, formula.weights] += of_weights.sum(axis=1)
-            return span, part, of_inputs.sum(axis=0) if of_inputs.size else None
+            pulled_inputs = of_inputs.sum(axis=0) if of_inputs.size else None
+            return span, part if is_shared else None, pulled_inputs
 
         results = self._batches.run(
             execute, finish, theta, X, values, scale, True, formula.num_rows
         )
         for (members, rows), part, of_inputs in results:
-            if len(range(len(X))[rows]) < len(X):
+            if part is not None:
                 gradient[members] += part
             if of_inputs is not None:
                 by_inputs[rows, formula.inputs] += of_inputs

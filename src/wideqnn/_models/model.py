@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.products import sum_of_squares
 from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._gpu_arrays import first_on_gpu
@@ -207,7 +208,10 @@ class Model:
         values, gradient = self._function.gradient(
             weights, rows, lambda f, members, part: f - targets[members, part]
         )
-        squares = np.square(values - targets).sum(axis=(1, 2))
+        residuals = values - targets
+        if single and shapes is self._shapes:
+            return np.float64(0.5 * sum_of_squares(residuals.ravel())), gradient[0]
+        squares = np.square(residuals).sum(axis=(1, 2))
         chosen = 0 if single else slice(None)
         return shapes.export(0.5 * squares[chosen]), shapes.export(gradient[chosen])
 

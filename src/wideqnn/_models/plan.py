@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from wideqnn._backends.cpu.costs import SLOWNESS
 from wideqnn._budget import format_bytes
 from wideqnn._evaluate.evaluator import Evaluator
 
@@ -73,7 +74,8 @@ class Plan:
             for group in evaluator.groups
         ]
         parts.sort(key=lambda part: -part.tiles * part.operations)
-        return cls(tuple(parts), evaluator.seconds, evaluator.working_bytes())
+        seconds = evaluator.seconds * (SLOWNESS if evaluator.backend.name == "cpu" else 1)
+        return cls(tuple(parts), seconds, evaluator.working_bytes())
 
     @property
     def engine(self) -> str:
@@ -86,9 +88,10 @@ class Plan:
         return sum(part.tiles * part.operations for part in self.parts)
 
     def __repr__(self) -> str:
+        microseconds = format(self.seconds * 1e6, ".2g" if self.seconds < 1e-5 else ",.0f")
         lines = [
             f"Plan: engine {self.engine}, {self.operations:,} operations and about "
-            f"{self.seconds * 1e6:,.1f} µs for each input, {format_bytes(self.memory)} of memory"
+            f"{microseconds} µs for each input, {format_bytes(self.memory)} of memory"
         ]
         lines += [
             f"  {part.tiles:,} × {part.terms:,} terms on {part.qubits:,} qubits: {part.engine}, "

@@ -72,7 +72,8 @@ class CpuBackend:
         size = -(-points // width) * width * height
         buffer = threads.scratch("buffer", size + LANES)
         # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
-        buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
+        if points % LANES:
+            buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
         return Batch(buffer, members, inputs, width, height)
 
     def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:

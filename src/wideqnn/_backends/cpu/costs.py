@@ -1,11 +1,11 @@
-"""What work costs on one core of a processor with wide vectors. benchmarks/planner.py checks these."""
+"""What work costs on one core of a processor with AVX-512. benchmarks/planner.py checks these."""
 
 from wideqnn._backends.cpu.vector import REGISTER_LANES
 from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
 
 COSTS = Costs(
     seconds_per_operation=2.5e-9 / 16,
-    tape=TapeCosts(twin=0.4, segment=1.2, slot=1.0, tile=8.0),
+    tape=TapeCosts(twin=0.6, segment=1.2, slot=1.0, tile=8.0, longest_short=1e5, long_factor=1.4),
     dense=DenseCosts(
         rotation=2.0,
         diagonal=2.6,
@@ -35,6 +35,10 @@ COSTS = Costs(
     seconds_per_kernel_sum=1.5e-10,
     seconds_per_kernel_product=4e-11,
 )
+
+# By how much this processor is slower than that. Only `plan()` counts it, so that a seed leads to the
+# same choices on every machine.
+SLOWNESS = {8: 1.0, 4: 2.2, 2: 4.0}[REGISTER_LANES]
 
 # Up to this many qubits, a register's lanes are several points, if there are enough. The states then
 # leave the first-level cache, which costs less than AVX2's permutations of lanes but not AVX-512's.
