@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from wideqnn._backends.cpu.costs import SLOWNESS
+from wideqnn._backends.cpu.costs import COSTS, SECONDS_PER_ANGLE, SECONDS_PER_POINT, SLOWNESS
 from wideqnn._budget import format_bytes
+from wideqnn._compile.planner import cost_of
 from wideqnn._evaluate.evaluator import Evaluator
 
 _ROWS_SHOWN = 8
@@ -74,7 +75,7 @@ class Plan:
             for group in evaluator.groups
         ]
         parts.sort(key=lambda part: -part.tiles * part.operations)
-        seconds = evaluator.seconds * (SLOWNESS if evaluator.backend.name == "cpu" else 1)
+        seconds = _seconds_here(evaluator) if evaluator.backend.name == "cpu" else evaluator.seconds
         return cls(tuple(parts), seconds, evaluator.working_bytes())
 
     @property
@@ -101,3 +102,13 @@ class Plan:
         if len(self.parts) > _ROWS_SHOWN:
             lines.append(f"  and {len(self.parts) - _ROWS_SHOWN:,} more kinds of light cone")
         return "\n".join(lines)
+
+
+def _seconds_here(evaluator: Evaluator) -> float:
+    """For one point on this processor. Trees of tensors spend their time in BLAS, not in our loops."""
+    trees = [group for group in evaluator.groups if group.recipe.engine == "tensor"]
+    in_blas = COSTS.seconds_per_operation * cost_of(trees)
+    factors = evaluator.program.factors
+    angles = (factors.doubles(1, 2) - factors.doubles(1, 1)) / 2
+    outside = SECONDS_PER_POINT + SECONDS_PER_ANGLE * angles
+    return in_blas + SLOWNESS * (evaluator.seconds - in_blas + outside)

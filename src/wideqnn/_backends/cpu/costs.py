@@ -36,9 +36,10 @@ COSTS = Costs(
     seconds_per_kernel_product=4e-11,
 )
 
-# By how much this processor is slower than that. Only `plan()` counts it, so that a seed leads to the
-# same choices on every machine.
-SLOWNESS = {8: 1.0, 4: 2.2, 2: 4.0}[REGISTER_LANES]
+# Only `plan()` counts these, so that a seed leads to the same choices on every machine. They are how
+# much slower our loops are on this processor, and what a point costs outside the engines.
+SLOWNESS = {8: 1.0, 4: 2.6, 2: 4.0}[REGISTER_LANES]
+SECONDS_PER_POINT = 5e-9
 
 # Up to this many qubits, a register's lanes are several points, if there are enough. The states then
 # leave the first-level cache, which costs less than AVX2's permutations of lanes but not AVX-512's.
