@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import wideqnn as wq
+from wideqnn._backends.cpu import grid, pauli, sums, trigonometry
+from wideqnn._cli import second_compiler
 from wideqnn._storage.archive import is_model
 
 resource = pytest.importorskip("resource")
@@ -184,3 +186,15 @@ def test_kernel_files_are_unmapped_before_they_are_renamed(tmp_path, monkeypatch
     assert np.allclose(NET.kernels(X, out=tmp_path).ntk, NET.kernels(X).ntk)
     assert mapped == [False, False]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["covariance.npy", "ntk.npy"]
+
+
+def test_the_second_compiler_runs_the_very_loops_that_a_command_does():
+    NET.jacobian(NET.init(0), X)
+    NET.kernels(X)
+    loops = [pauli._run, sums._collect, grid._run, trigonometry.fill_trigonometry]
+    before = [len(loop.signatures) for loop in loops]
+    angles = np.array([[0.3], [1.1]])
+    values, moments = second_compiler.run_a_cosine(angles)
+    assert np.allclose(values[0], np.cos(angles))
+    assert np.allclose(moments[0, 0, 0, 0], np.cos(0.3))
+    assert [len(loop.signatures) for loop in loops] == before

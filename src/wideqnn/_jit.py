@@ -29,6 +29,10 @@ CPU_FEATURES: str = codegen.get_host_cpu_features() if _FEATURES is None else _F
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
+# Each is called once, when a function that can be cached is first found not to be.
+before_compiling: list[Callable[[], None]] = []
+
+
 @cache
 def _announce_compiling(how_often: str) -> None:
     print(f"wideqnn: compiling its inner loops, {how_often}.", file=sys.stderr)
@@ -46,6 +50,8 @@ class _Cache(caching.FunctionCache):
             loaded = None
         if loaded is None:
             _announce_compiling("once for this install")
+            while before_compiling:
+                before_compiling.pop()()
         return loaded
 
     def save_overload(self, *arguments: Any) -> None:
@@ -65,7 +71,9 @@ class _NoCache(caching.NullCache):
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
     try:
         store = _Cache(function)
     except RuntimeError:  # there is no writable folder

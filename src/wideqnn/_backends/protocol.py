@@ -125,7 +125,8 @@ class Collector(Protocol):
     ) -> None:
         """Set `out[point, target]`, or add each member's points to `out[member, target]`.
 
-        `out` is contiguous. With `cotangent[point, output]`, each row is weighted by that of its tile's output.
+        `out` is contiguous. With `cotangent[point, output]`, each row is weighted by that of its
+        tile's output.
         """
 
 

@@ -1,5 +1,6 @@
 """The commands. The library loads only once one of them runs."""
 
+import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -200,6 +201,7 @@ def study(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # By default, a tenth of importing and compiling is spent collecting.
     # A terminal that lacks a symbol gets its escape rather than a crash.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -14,11 +14,13 @@ from rich.table import Table
 from rich.text import Text
 
 from wideqnn._budget import Budget
+from wideqnn._cli import second_compiler
 from wideqnn._cli.circuit_file import load_network
 from wideqnn._cli.options import LAYERS, QUBITS, Request
 from wideqnn._data.dataset import Dataset, Layout, load
 from wideqnn._data.features import Features
 from wideqnn._errors import DataWarning, InputError
+from wideqnn._jit import before_compiling
 from wideqnn._models.devices import find_device
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
@@ -34,6 +36,7 @@ class Loaded(NamedTuple):
 
 def open_request(request: Request) -> Loaded:
     """Read the tables and the circuit, and print what the preparation of the data will do."""
+    before_compiling[:] = [second_compiler.start]
     find_device(request.device)  # A missing GPU should show before the data is read.
     layout = Layout(
         target=request.target,
