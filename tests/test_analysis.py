@@ -148,6 +148,20 @@ def test_alignment_and_geometric_difference():
     assert analysis.geometric_difference(X @ X.T, X @ X.T) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("centered", [False, True])
+def test_the_alignment_with_three_classes(centered):
+    kernel = wq.fidelity_kernel(NET, X, theta=THETA)
+    labels = np.array(list("abcab"))
+    target = np.where(labels[:, None] == labels, 1, -0.5)
+    centring = np.eye(5) - centered / 5
+    first, second = (centring @ matrix @ centring for matrix in (kernel, target))
+    expected = np.vdot(first, second) / np.linalg.norm(first) / np.linalg.norm(second)
+    for given in (labels, target):
+        assert analysis.kernel_alignment(kernel, given, centered=centered) == pytest.approx(
+            expected
+        )
+
+
 def test_quantum_fisher_information_matches_pennylane():
     weights = qml.numpy.array(THETA)
     inputs = qml.numpy.array(X[:2], requires_grad=False)

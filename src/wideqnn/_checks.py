@@ -21,6 +21,8 @@ _MOST_LISTED = 8  # names in a message
 
 def real_array(value: Any, name: str) -> Floats:
     """`value` as a float64 array of finite numbers."""
+    if type(value) is np.ndarray and value.dtype == np.float64 and np.isfinite(value).all():
+        return value  # the usual case
     try:
         array = on_host(as_cupy(value)) if is_on_gpu(value) else np.asarray(value)
         if array.dtype.kind == "c" and not array.imag.any():

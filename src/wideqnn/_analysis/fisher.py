@@ -159,7 +159,9 @@ def resolution(data_size: float, gamma: float) -> float:
     if not positive_number(gamma, "gamma") <= 1:
         raise InputError(f"gamma must be at most 1, not {gamma}.")
     if size < 3 or not (kappa := gamma * size / (2 * math.pi * math.log(size))) > 1:
-        raise InputError(f"data_size={data_size} is too small: γn must exceed 2π log n.")
+        raise InputError(
+            f"data_size={data_size} is too small: gamma × data_size must exceed 2π log(data_size)."
+        )
     return kappa
 
 

@@ -133,8 +133,8 @@ def _frequencies(function: NetworkFunction, theta: Floats, probes: Floats) -> tu
     """A frequency of which all are whole multiples, and a bound on that multiple."""
     steps = steps_of(function.circuit, None)
     refusal = UnsupportedError(
-        "The network is no Fourier series in this input, which must enter only the angles of gates, "
-        "and those linearly."
+        "The network is not a Fourier series in this input, which must enter only the angles of "
+        "gates, and those linearly."
     )
     try:
         values = steps.evaluate(theta, probes).reshape(len(theta), len(probes), -1)

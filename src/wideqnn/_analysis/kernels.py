@@ -13,7 +13,7 @@ from wideqnn._analysis.arguments import (
     with_bloch_vectors,
 )
 from wideqnn._analysis.overlaps import Overlaps
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Array, Floats
 from wideqnn._checks import Seed, positive_number, random_generator, read_shots, real_array
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError
@@ -197,7 +197,7 @@ def kernel_alignment(kernel: ArrayLike, target: ArrayLike, *, centered: bool = F
     >>> round(wq.analysis.kernel_alignment([[1, 0], [0, 1]], [1, -1]), 4)
     0.7071
     """
-    return _alignment(_read_kernel(kernel, "kernel"), target, centered)[0]
+    return _alignment(_read_square(kernel, "kernel"), target, centered)[0]
 
 
 def alignment_and_gradient(
@@ -301,45 +301,66 @@ def read_kernel_name(name: object) -> KernelName:
     return "fidelity" if name == "fidelity" else "projected"
 
 
-def _read_kernel(kernel: ArrayLike, name: str) -> Floats:
-    from scipy.linalg import issymmetric
-
+def _read_square(kernel: ArrayLike, name: str) -> Floats:
     matrix = real_array(kernel, name)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"{name} must be a square matrix, not of shape {matrix.shape}.")
-    return matrix if issymmetric(matrix) else (matrix + matrix.T) / 2
+    return matrix
 
 
-def _target_kernel(target: ArrayLike, rows: int) -> Floats:
-    labels = np.asarray(target)
-    if labels.shape == (rows, rows):
-        return _read_kernel(labels, "The target")
+def _read_kernel(kernel: ArrayLike, name: str) -> Floats:
+    matrix = _read_square(kernel, name)
+    return (matrix + matrix.T) / 2
+
+
+def _label_vectors(labels: Array, rows: int) -> Floats:
+    """A vector for each row, whose inner products are the labels' kernel."""
     if labels.shape != (rows,):
         raise InputError(f"The target has shape {labels.shape}, but the kernel has {rows} rows.")
     if labels.dtype.kind in "iuf" and not np.isin(labels, (0, 1)).all():
-        return np.outer(real_array(labels, "The target"), labels)
+        return real_array(labels, "The target")[:, None]
     classes = np.unique(labels.astype(str), return_inverse=True)[1]
-    return np.where(classes[:, None] == classes, 1.0, -1 / max(classes.max(), 1))
+    count = classes.max() + 1
+    if count <= 2:
+        return 2.0 * classes[:, None] - 1
+    return (np.eye(count)[classes] - 1 / count) * np.sqrt(count / (count - 1))
 
 
 def _alignment(
     kernel: Floats, target: ArrayLike, centered: bool
 ) -> tuple[float, Callable[[], Floats]]:
-    """The alignment, and a function that gives its derivative by each entry of the kernel."""
+    """The alignment, and a function that gives its derivatives by a symmetric kernel's entries."""
     found, size = _with_norm(kernel, centered)
-    wanted, wanted_size = _with_norm(_target_kernel(target, len(kernel)), centered)
-    alignment = float(np.vdot(found, wanted)) / size / wanted_size
-    return alignment, lambda: (wanted * (size / wanted_size) - alignment * found) / size**2
+    labels = np.asarray(target)
+    if labels.shape == kernel.shape:
+        matrix, wanted_size = _with_norm(_read_kernel(labels, "The target"), centered)
+        product = np.vdot(found, matrix)
+    else:  # The labels' kernel is formed only for the derivatives.
+        whole = _label_vectors(labels, len(kernel))
+        vectors = whole - whole.mean(axis=0) if centered else whole
+        wanted_size = float(np.linalg.norm(vectors.T @ vectors))
+        _require_a_direction(wanted_size, float(np.linalg.norm(whole.T @ whole)))
+        product = np.vdot(found @ vectors, vectors)
+    alignment = float(product) / size / wanted_size
+
+    def slopes() -> Floats:
+        wanted = matrix if labels.ndim == 2 else vectors @ vectors.T
+        return (wanted * (size / wanted_size) - alignment * found) / size**2
+
+    return alignment, slopes
 
 
 def _with_norm(matrix: Floats, centered: bool) -> tuple[Floats, float]:
-    """A symmetric matrix, centred if asked, and its Frobenius norm."""
+    """The matrix, centred if asked, and its Frobenius norm."""
     size = whole_size = float(np.linalg.norm(matrix))
     if centered:
-        means = matrix.mean(axis=0)
-        matrix = matrix - means
-        matrix -= (means - means.mean())[:, None]
+        matrix = matrix - matrix.mean(axis=0)
+        matrix -= matrix.mean(axis=1, keepdims=True)
         size = float(np.linalg.norm(matrix))
-    if not size > 1e-14 * whole_size:
-        raise InputError("The kernel or the target is constant or zero, so they have no alignment.")
+    _require_a_direction(size, whole_size)
     return matrix, size
+
+
+def _require_a_direction(size: float, size_before_centring: float) -> None:
+    if not size > 1e-14 * size_before_centring:
+        raise InputError("The kernel or the target is constant or zero, so they have no alignment.")
