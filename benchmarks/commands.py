@@ -35,8 +35,12 @@ X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_
 print(json.dumps({"test_accuracy": QNNClassifier().fit(X, y).score(X_test, y_test)}))
 """
 
+FIRST_TIME = ", with nothing compiled"
+
 # Each has the seconds that it must stay under on two cores.
 COMMANDS = {
+    "forecast wine": 5,
+    f"forecast wine{FIRST_TIME}": 15,
     "forecast breast_cancer": 6,
     "forecast digits": 40,
     "forecast small.csv --qubits 4": 15,
@@ -67,11 +71,19 @@ def write_inputs(folder):
 
 
 def measure(name, folder):
+    words = name.removesuffix(FIRST_TIME).split()
     is_fold = name.startswith("QNN")
-    arguments = ["-c", FOLD] if is_fold else ["-m", "wideqnn", *name.split(), "--json"]
+    arguments = ["-c", FOLD] if is_fold else ["-m", "wideqnn", *words, "--json"]
+    empty_cache = {"NUMBA_CACHE_DIR": str(folder / "cache")} if name.endswith(FIRST_TIME) else {}
     cpu_before = sum(os.times()[2:4])
     began = time.perf_counter()
-    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=os.environ | empty_cache,
+        capture_output=True,
+        check=True,
+    )
     seconds = time.perf_counter() - began
     cpu_seconds = sum(os.times()[2:4]) - cpu_before
     result = json.loads(done.stdout)

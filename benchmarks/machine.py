@@ -108,6 +108,8 @@ def workloads():
 
 
 def narrow_vectors():
+    if LANES == 8:  # This processor has no AVX-512 to do without.
+        return
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | AVX2 | {"NUMBA_CACHE_DIR": cache}
         printed = subprocess.check_output([sys.executable, __file__, "workloads"], env=environment)

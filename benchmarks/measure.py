@@ -8,6 +8,8 @@ import time
 import numpy as np
 from timing import timed
 
+STEADY_SECONDS = 3.0  # Short tapes are compiled to machine code within the first of these.
+
 
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
@@ -25,12 +27,14 @@ def main(workload, tool, path):
     before, began = peak_megabytes(), time.perf_counter()
     call = start()
     made = time.perf_counter() - began
-    (value, derivative), first, steady = timed(call)
+    (value, derivative), first, early = timed(call, calls=3, seconds=0)
+    steady = timed(call, seconds=STEADY_SECONDS)[2]
     np.savez(
         path,
         value=value,
         derivative=derivative,
         first=made + first,
+        early=early,
         steady=steady,
         megabytes=peak_megabytes(),
         megabytes_before=before,

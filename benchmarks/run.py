@@ -66,6 +66,7 @@ def compare(name, every_peer):
     ratio = peer["steady"] / ours["steady"]
     print(
         f"| {name} | {fastest} | {peer['steady'] * 1e3:.3g} ms | {ours['steady'] * 1e3:.3g} ms "
+        f"({ours['early'] * 1e3:.3g} in the first calls) "
         f"| {ratio:.3g}× | {workload.must_reach}× | {workload.aim}× | {peer['first']:.2g} s "
         f"| {ours['first']:.2g} s, {ours['megabytes']:.0f} MB ({ours['megabytes_before']:.0f} "
         f"before) | {gap:.0e} |"

@@ -21,7 +21,7 @@ from families import grid_ansatz, hex_ansatz, network
 import wideqnn as wq
 
 POINTS = 16
-CALLS = 12
+CALLS = 100
 # The circuit, the measured qubit, the angles' standard deviation, and the target RMS error.
 WORKLOADS = {
     "hex": (lambda: hex_ansatz(10, "ZZ"), 62, 0.25, 0.002),
@@ -31,7 +31,7 @@ TOLERANCES = (5.0, 4.0, 3.0, 2.0)  # times the target. The first that reaches it
 
 
 def ours(gates, observable, batches, truth, target):
-    """The tolerance, the measured error, the first call's time, and the later time for each point."""
+    """The tolerance, the measured error, the first call's time, and two later times for each point."""
     for share in TOLERANCES:
         began = time.process_time()
         net = network(*gates, observable, tolerance=share * target)
@@ -40,12 +40,14 @@ def ours(gates, observable, batches, truth, target):
         error = np.sqrt(np.mean((values - truth) ** 2))
         if error <= target:
             break
-    for theta in batches[1:-CALLS]:  # These meet most of the regions whose tapes are not yet cut.
-        net.value_and_jacobian(theta)
-    began = time.process_time()
-    for theta in batches[-CALLS:]:
-        net.value_and_jacobian(theta)
-    return share * target, error, first, (time.process_time() - began) / (CALLS * POINTS)
+    each = []
+    # The first half meets most of the regions whose tapes are not yet cut.
+    for half in np.split(batches[1:], 2):
+        began = time.process_time()
+        for theta in half:
+            net.value_and_jacobian(theta)
+        each.append((time.process_time() - began) / (CALLS * POINTS))
+    return share * target, error, first, *each
 
 
 def theirs(*problem):
@@ -65,10 +67,11 @@ def main(names):
         gates = make()
         batches = np.random.default_rng(0).normal(0, spread, (1 + 2 * CALLS, POINTS, gates.weights))
         truth = network(*gates, f"Z{qubit}", tolerance=target)(batches[0])[:, 0]
-        tolerance, error, first, each = ours(gates, f"Z{qubit}", batches, truth, target)
+        tolerance, error, first, early, each = ours(gates, f"Z{qubit}", batches, truth, target)
         print(
             f"{name}: wideqnn at tolerance {tolerance:g}: error {error:.4f}, first call "
-            f"{first:.2f} s, then {1e3 * each:.3f} ms a point",
+            f"{first:.2f} s, then {1e3 * early:.3f} ms a point for {CALLS} calls, "
+            f"and {1e3 * each:.3f} ms for as many more",
             flush=True,
         )
         problem = (gates.qubits, gates.gates, qubit, spread, batches[0], truth, target)

@@ -14,9 +14,9 @@ class Workload(NamedTuple):
 
 _BOTH = ("tensorcircuit", "quimb")
 WORKLOADS = {
-    "W1": Workload("chain(1000, 4): values and Jacobian, 64 inputs", _BOTH, 50, 100),
-    "W2": Workload("chain(100, 8): values and Jacobian, 16 inputs", _BOTH[::-1], 25, 50),
-    "W3": Workload("grid(16, 16, 4): values and Jacobian, 16 inputs", _BOTH, 25, 50),
+    "W1": Workload("chain(1000, 4): values and Jacobian, 64 inputs", _BOTH, 150, 300),
+    "W2": Workload("chain(100, 8): values and Jacobian, 16 inputs", _BOTH[::-1], 55, 100),
+    "W3": Workload("grid(16, 16, 4): values and Jacobian, 16 inputs", _BOTH, 70, 150),
     "W4": Workload(
         "AngleEmbedding, StronglyEntanglingLayers, 10 qubits × 5: loss and gradient, 256 inputs",
         _BOTH,
@@ -24,19 +24,19 @@ WORKLOADS = {
         10,
     ),
     "W5": Workload(
-        "zz_feature_map, efficient_su2(18, full): values and Jacobian, 4 inputs", _BOTH, 6, 15
+        "zz_feature_map, efficient_su2(18, full): values and Jacobian, 4 inputs", _BOTH, 20, 40
     ),
     "W6": Workload(
-        "z_feature_map, efficient_su2(100, linear): values and Jacobian, 16 inputs", _BOTH, 15, 30
+        "z_feature_map, efficient_su2(100, linear): values and Jacobian, 16 inputs", _BOTH, 60, 120
     ),
     "W7": Workload(
         "256 experts of 5 qubits, projector: loss and gradient, 128 inputs",
         ("pennylane", "tensorcircuit"),
-        3,
+        4,
         10,
     ),
     "W8": Workload(
-        "as W4, 18 qubits × 6: values and Jacobian, 4 inputs", ("pennylane", "qulacs"), 2.5, 5
+        "as W4, 18 qubits × 6: values and Jacobian, 4 inputs", ("pennylane", "qulacs"), 10, 20
     ),
 }
 

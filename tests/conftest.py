@@ -1,4 +1,9 @@
+import gc
+
 from hypothesis import HealthCheck, settings
+
+# With five frameworks loaded, each full collection has millions of objects to visit.
+gc.set_threshold(50_000, 20, 20)
 
 # Seeded, and with no deadline because the first example pays for Numba's compilation.
 settings.register_profile(
