@@ -1,7 +1,11 @@
 import gc
+import os
 
 from hypothesis import HealthCheck, settings
 
+# The suite runs in two processes, whose idle BLAS threads would spin on each other's core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # With five frameworks loaded, each full collection has millions of objects to visit.
 gc.set_threshold(50_000, 20, 20)
 

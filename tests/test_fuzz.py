@@ -380,6 +380,9 @@ def serve(kind, folder, pipe):
             for name, data in members.items():
                 archive.writestr(name, data)
         use(wq.load(folder / "model.wqnn"))
+    for qubits in (2, 16):
+        dense = wq.Strategy(engine="dense", tile_size=qubits)
+        use(wq.Network(wq.circuits.brickwork(qubits, 2, 2), strategy=dense))
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     pipe.send("ready")
     while True:

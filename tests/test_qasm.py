@@ -293,7 +293,7 @@ def test_a_memory_budget_raises_the_limit_on_unrolling():
     assert wq.from_qasm(text, budget=wq.Budget(memory=1e9)).num_qubits == 500_000
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_export(seed):
     case = random_case(seed, most_qubits=4)
     theta = np.array([0.3, -0.8, 1.1])

@@ -1,5 +1,6 @@
 """Studies write their tables, survive a kill, and do not depend on where they run."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,16 @@ import wideqnn as wq
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     return folder, wq.study_gaussian(folder, quick=True)
+
+
+def copy_most_of(finished, folder):
+    """A study that lacks every third part. Returns how many it has."""
+    ignored = shutil.ignore_patterns("*.csv", "*.png")
+    shutil.copytree(finished, folder, ignore=ignored, dirs_exist_ok=True)
+    parts = sorted(folder.glob("parts/*.json"))
+    for part in parts[::3]:
+        part.unlink()
+    return len(parts) - len(parts[::3])
 
 
 def wait_for_parts(folder, count, alive):
@@ -61,9 +72,10 @@ def test_the_mean_field_study(tmp_path):
 
 
 def test_a_killed_study_resumes_to_the_same_result(local, tmp_path):
+    done = copy_most_of(local[0], tmp_path)
     command = [sys.executable, "-m", "wideqnn", "study", "gaussian", "--quick", "--out", tmp_path]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        wait_for_parts(tmp_path, 3, lambda: process.poll() is None)
+        wait_for_parts(tmp_path, done + 2, lambda: process.poll() is None)
         process.kill()
     assert not (tmp_path / "results.csv").exists()
     pd.testing.assert_frame_equal(wq.study_gaussian(tmp_path, quick=True).results, local[1].results)
@@ -75,6 +87,7 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(local, tmp_pa
 
     import psutil
 
+    done = copy_most_of(local[0], tmp_path)
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -88,7 +101,7 @@ def test_a_cluster_gives_the_same_result_though_a_worker_is_killed(local, tmp_pa
     ):
         victim = min(client.run(os.getpid).values())
         study = pool.submit(wq.study_gaussian, tmp_path, quick=True, client=client)
-        wait_for_parts(tmp_path, 2, lambda: not study.done())
+        wait_for_parts(tmp_path, done + 1, lambda: not study.done())
         psutil.Process(victim).kill()
         pd.testing.assert_frame_equal(study.result().results, local[1].results)
 
