@@ -121,7 +121,9 @@ class Overlaps:
 
         def pull_back(cotangent: Floats) -> Floats:
             adjoints = (2 * cotangent * overlaps) @ states
-            return np.asarray(self._engine.pull_back(theta, X, NO_STARTS, adjoints[None])[0])
+            return np.asarray(
+                self._engine.pull_back(theta, X, NO_STARTS, states[None], adjoints[None])[0]
+            )
 
         return overlaps.real**2 + overlaps.imag**2, pull_back
 

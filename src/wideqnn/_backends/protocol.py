@@ -134,12 +134,12 @@ class StateExecutor(Protocol):
     """Runs one dense tile from given states, and to or from whole states in the standard basis."""
 
     def run(
-        self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
+        self, batch: Batch, table: Table, starts: Array, finals: Array, adjoints: Array | None
     ) -> None:
         """Input i starts from `starts[i]`, unless that is empty.
 
-        The final states go to `exchanged[point]`. With `derivatives`, it holds their adjoints
-        instead, and the rows of derivatives are filled.
+        The final states go to `finals[point]`. With their `adjoints`, they are there already, and
+        the rows of derivatives are filled.
         """
 
 

@@ -44,7 +44,9 @@ class SharedState:
             costs.seconds_per_flip + costs.seconds_per_output * len(by_output)
             for by_output in self._terms.values()
         )
-        self.seconds = 1.3 * states.seconds + each * 2**qubits  # the forward pass runs twice
+        self.seconds = (
+            1.3 * states.seconds + each * 2**qubits
+        )  # The states are copied out and back.
 
     def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
         values = self._allocate(theta, X)
@@ -65,7 +67,7 @@ class SharedState:
             for flip in self._flips:
                 adjoints += (weights[..., flip.outputs] @ flip.entries.T) * _flipped(states, flip)
             gradient[members] += self._states.pull_back(
-                theta[members], X[rows], NO_STARTS, adjoints
+                theta[members], X[rows], NO_STARTS, states, adjoints
             )
         return values, gradient, X[:, :0]
 

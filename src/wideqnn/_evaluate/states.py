@@ -81,27 +81,33 @@ class States:
             )
         return moved_like(theta, states)
 
-    def pull_back(self, theta: Floats, X: Floats, starts: Array, adjoints: Array) -> Floats:
-        """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given `adjoints` = Rψ."""
+    def pull_back(
+        self, theta: Floats, X: Floats, starts: Array, states: Array, adjoints: Array
+    ) -> Floats:
+        """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given the final `states` ψ and `adjoints` = Rψ."""
         if self._check and adjoints.size:
-            last = (theta[-1:], X[-1:], starts[-1:], adjoints[-1:, -1:])
+            last = (theta[-1:], X[-1:], starts[-1:], states[-1:, -1:], adjoints[-1:, -1:])
             self._check.once(
                 "pull_back",
                 lambda cpu: [(self._pull_back(*last), cpu.pull_back(*map(on_host, last)))],
             )
-        return moved_like(theta, self._pull_back(theta, X, starts, adjoints))
+        return moved_like(theta, self._pull_back(theta, X, starts, states, adjoints))
 
-    def _pull_back(self, theta: Floats, X: Floats, starts: Array, adjoints: Array) -> Floats:
+    def _pull_back(
+        self, theta: Floats, X: Floats, starts: Array, states: Array, adjoints: Array
+    ) -> Floats:
         place = self.backend.place
-        execute = self._exchanging(starts, self.backend.xp.ascontiguousarray(place(adjoints)))
+        ends = (self.backend.xp.ascontiguousarray(place(each)) for each in (states, adjoints))
+        execute = self._exchanging(starts, *ends)
         return self._evaluator.gradient_by(execute, place(theta), place(X), _ones, 1.0)[1]
 
-    def _exchanging(self, starts: Array, exchanged: Array) -> Execute:
+    def _exchanging(self, starts: Array, states: Array, adjoints: Array | None = None) -> Execute:
         starts = self.backend.place(starts)
 
         def execute(batch: Batch, table: Table, derivatives: bool, span: Span) -> None:
-            block = exchanged[span.members, span.rows].reshape(batch.points, -1)
-            self._executor.run(batch, table, derivatives, starts[span.rows], block)
+            finals = states[span].reshape(batch.points, -1)
+            of_finals = None if adjoints is None else adjoints[span].reshape(batch.points, -1)
+            self._executor.run(batch, table, starts[span.rows], finals, of_finals)
 
         return execute
 

@@ -141,7 +141,10 @@ class FactoredExperts:
         images *= self._masses(coefficients)[..., None]
         adjoints = images.reshape(members * experts, *self._starts[1].shape)
         gradient = self._halves.undo.pull_back(
-            weights.reshape(members * experts, size), *self._starts, adjoints
+            weights.reshape(members * experts, size),
+            *self._starts,
+            chi.reshape(adjoints.shape),
+            adjoints,
         )
         return gradient.reshape(weights.shape), forms.reshape(
             members, experts, len(self._eigenvalues)

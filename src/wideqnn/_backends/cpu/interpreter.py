@@ -10,7 +10,7 @@ from wideqnn._arrays import Floats
 from wideqnn._backends.cpu.tape import FORK, MIX, NO_SLOT, ONE, ROTATE, ZERO, Tape
 from wideqnn._backends.cpu.vector import LANES, load, multiply_add, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
-from wideqnn._jit import hot, inlined, keep_loops_rolled
+from wideqnn._jit import hot, inlined
 
 
 @inlined
@@ -22,7 +22,6 @@ def set_fixed_rows(rows: Floats) -> None:
 @hot
 def run_tape(tape: Tape, rows: Floats, registers: Floats, value: Floats, slopes: Floats) -> None:
     """Write one vector to `value`, and one for each differentiated slot to `slopes`."""
-    keep_loops_rolled()
     segments, instructions, backward, _, result, sign, differentiated = tape
     zero = splat(0.0)
     store(registers, ONE, splat(1.0))

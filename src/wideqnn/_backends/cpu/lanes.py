@@ -5,7 +5,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
-from wideqnn._jit import hot, int64, keep_loops_rolled
+from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 _SAME, _CONSECUTIVE, _SCATTERED = range(3)
 
@@ -44,7 +44,7 @@ def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints)
     return count
 
 
-@hot
+@inlined
 def gather(
     table: tuple[Floats, int, Ints, Ints],
     factors: Ints,
@@ -55,7 +55,6 @@ def gather(
     rows: Floats,
 ) -> None:
     """Fill the coefficient rows for `tiles` tiles side by side, each `width` lanes wide."""
-    keep_loops_rolled()
     pairs, half, base, extent = table
     seconds = pairs[half:]
     slots = len(sources)

@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 from wideqnn._arrays import Array, Ints
 from wideqnn._backends.cpu import interpreter
 from wideqnn._backends.cpu.tape import Tape, tape_of
-from wideqnn._backends.cpu.vector import REGISTER_LANES
+from wideqnn._backends.cpu.vector import REGISTER_LANES, address_of
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._jit import CPU_FEATURES, CPU_NAME
 
@@ -96,18 +96,18 @@ class NativeTapes:
 
 
 @intrinsic
-def call_native(_: Any, address: Any, rows: Any, value: Any, slopes: Any) -> Any:
-    """As `run_tape`, for the lanes of one processor register, which the three arrays begin with."""
+def call_native(_: Any, address: Any, lane: Any, rows: Any, value: Any, slopes: Any) -> Any:
+    """As `run_tape`, for the lanes of one processor register, from `lane` on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointers = [
-            context.make_array(kind)(context, builder, array).data
-            for kind, array in zip(signature.args[1:], arguments[1:], strict=True)
+            address_of(context, builder, kind, array, arguments[1], ir.DoubleType())
+            for kind, array in zip(signature.args[2:], arguments[2:], strict=True)
         ]
         function = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
         builder.call(builder.inttoptr(arguments[0], function.as_pointer()), pointers)
 
-    return types.void(types.int64, rows, value, slopes), generate
+    return types.void(types.int64, types.int64, rows, value, slopes), generate
 
 
 class _Printer:
@@ -178,7 +178,6 @@ def _source(tape: Tape) -> str:
         store=dict.__setitem__,
         splat=printer.splat,
         multiply_add=_Symbol.multiply_add,
-        keep_loops_rolled=lambda: None,
     )
     rows: dict[int, _Symbol] = {}
     results: dict[str, dict[int, _Symbol]] = {"value": {}, "slopes": {}}

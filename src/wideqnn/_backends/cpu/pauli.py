@@ -15,7 +15,7 @@ from wideqnn._backends.cpu.tape import tape_of
 from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.pauli.graph import Graph
-from wideqnn._jit import hot, inlined, int64
+from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
 # `native` is the address of the tape's machine code, or 0.
@@ -131,6 +131,7 @@ def _run(
     stop: int,
 ) -> None:
     """Run (block, tile) pairs start:stop. With few points, several tiles share the lanes."""
+    keep_loops_rolled()
     groups, factors, sources, segments, instructions, backward = plan
     buffer, members, inputs, width, height = batch
     rows = scratch[: vectors[0] * LANES]
@@ -168,7 +169,7 @@ def _run(
                 address = group.native
                 if address:
                     for lane in range(0, tiles * width, REGISTER_LANES):
-                        call_native(address, rows[lane:], value[lane:], slopes[lane:])
+                        call_native(address, lane, rows, value, slopes)
                 else:
                     run_tape(tape, rows, registers, value, slopes)
                 if width < LANES:

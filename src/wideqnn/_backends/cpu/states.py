@@ -29,13 +29,14 @@ class CpuStates:
         self._seconds = COSTS.seconds_per_operation * placement.cost
 
     def run(
-        self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
+        self, batch: Batch, table: Table, starts: Array, finals: Array, adjoints: Array | None
     ) -> None:
         recipe = self._recipe
         runs = self._runs(batch.width)
         circuit = (recipe.gates, recipe.preparations)
         layout = (runs.pad, runs.vectors, recipe.angles, recipe.differentiated)
-        ends = (np.ascontiguousarray(starts), exchanged)
+        derivatives = adjoints is not None
+        ends = (np.ascontiguousarray(starts), finals, finals if adjoints is None else adjoints)
         given = (circuit, self._tile, tuple(table), tuple(batch), layout, self._basis, ends)
 
         def work(start: int, stop: int) -> None:
@@ -53,7 +54,7 @@ def _run(
     batch: tuple[Floats, int, int, int, int],
     layout: tuple[int, ...],
     basis: tuple[Ints, Ints, Array],
-    ends: tuple[Array, Array],
+    ends: tuple[Array, Array, Array],
     backward: bool,
     scratch: tuple[Arrays, Floats, Ints, Ints],
     start: int,
@@ -62,7 +63,7 @@ def _run(
     gates, preparations = circuit
     pad, vectors, angles, differentiated = layout
     at_start, at_end, phases = basis
-    starts, exchanged = ends
+    starts, finals, adjoints = ends
     arrays, rows, lanes, steps = scratch
     state, adjoint, slopes, gate_table = arrays
     buffer, members, inputs, width, height = batch
@@ -74,30 +75,30 @@ def _run(
         count = min(1 << pad, members * inputs - (run << pad))
         point = (rows, lane, pad)
         clear(state, zero, 2 * vectors)
+        place = block * height * width + lane
+        for offset in range(count):
+            buffer[place + offset] = 0.0
+        if backward:
+            clear(adjoint, zero, 2 * vectors)
+            for offset in range(count):
+                final = finals[(run << pad) + offset]
+                of_final = adjoints[(run << pad) + offset]
+                for index in range(len(at_end)):
+                    stored = (at_end[index] << pad) + offset
+                    phase = phases[index]
+                    set_amplitude(state, stored, final[index] * phase)
+                    set_amplitude(adjoint, stored, of_final[index] * phase)
+            clear(slopes, zero, differentiated)
+            apply_gates(gates, point, zero, arrays, steps)
+            reduce_lanes(slopes, differentiated, pad, count, buffer, place + width, width)
+            continue
         prepare(preparations, table, tile, lanes, lane, count, pad, state)
         for offset in range(count if len(starts) else 0):
             for index, amplitude in enumerate(starts[lanes[2, lane + offset]]):
                 set_amplitude(state, (at_start[index] << pad) + offset, amplitude)
         apply_gates(gates, point, zero, (state, adjoint[:0], slopes, gate_table), steps)
-        clear(adjoint, zero, 2 * vectors if backward else zero)
         for offset in range(count):
-            amplitudes = exchanged[(run << pad) + offset]
+            final = finals[(run << pad) + offset]
             for index in range(len(at_end)):
                 stored = (at_end[index] << pad) + offset
-                if backward:
-                    set_amplitude(adjoint, stored, amplitudes[index] * phases[index])
-                else:
-                    amplitudes[index] = amplitude_at(state, stored) * phases[index].conjugate()
-            buffer[block * height * width + lane + offset] = 0.0
-        if backward:
-            clear(slopes, zero, differentiated)
-            apply_gates(gates, point, zero, arrays, steps)
-            reduce_lanes(
-                slopes,
-                differentiated,
-                pad,
-                count,
-                buffer,
-                (block * height + 1) * width + lane,
-                width,
-            )
+                final[index] = amplitude_at(state, stored) * phases[index].conjugate()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._jit import hot, inlined
+from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 # π/2 in three parts of 33 bits, whose products with quadrants below 2^20 are exact (Cody and Waite).
 _HIGH = 1.5707963267341256
@@ -30,6 +30,32 @@ def _rounded(number: float) -> float:
 
 
 @hot
+def _write_angles(
+    angles: tuple[Ints, Floats, Floats],
+    values: Floats,
+    layout: tuple[int, int, int],
+    first: int,
+    last: int,
+    out: Floats,
+) -> bool:
+    """Returns whether any is too large for the series."""
+    keep_loops_rolled()
+    rows, scales, offsets = angles
+    extent, row_step, column_step = layout
+    is_huge = False
+    for factor in range(np.uint64(first), np.uint64(last)):
+        scale = scales[factor]
+        offset = offsets[factor]
+        source = rows[factor] * row_step
+        target = (int64(factor) - first) * extent
+        for column in range(extent):
+            angle = scale * values[np.uint64(source + column * column_step)] + offset
+            out[np.uint64(target + column)] = angle
+            is_huge |= abs(angle) > _LARGEST
+    return is_huge
+
+
+@hot
 def fill_trigonometry(
     angles: tuple[Ints, Floats, Floats],
     values: Floats,
@@ -44,23 +70,10 @@ def fill_trigonometry(
 
     `values` is that matrix, flat. `layout` has its columns, and the steps between rows and columns.
     """
-    rows, scales, offsets = angles
-    extent, row_step, column_step = layout
+    extent = layout[0]
     cosines = pairs[base + first * extent : base + last * extent]
     sines = pairs[half + base + first * extent : half + base + last * extent]
-    huge = False
-    factor = np.uint64(first)
-    column = 0
-    for index in range(len(cosines)):
-        value = values[np.uint64(rows[factor] * row_step + column * column_step)]
-        angle = scales[factor] * value + offsets[factor]
-        cosines[index] = angle
-        huge |= abs(angle) > _LARGEST
-        column += 1
-        if column == extent:
-            factor += np.uint64(1)
-            column = 0
-    if huge:
+    if _write_angles(angles, values, layout, first, last, cosines):
         for index in range(len(cosines)):
             sines[index] = math.sin(cosines[index])
             cosines[index] = math.cos(cosines[index])

@@ -29,9 +29,12 @@ class CudaStates:
         }
 
     def run(
-        self, batch: Batch, table: Table, derivatives: bool, starts: Array, exchanged: Array
+        self, batch: Batch, table: Table, starts: Array, finals: Array, adjoints: Array | None
     ) -> None:
+        """The way back runs forward again first, within the same launch."""
         has_starts = len(starts) > 0
+        derivatives = adjoints is not None
+        exchanged = finals if adjoints is None else adjoints
         stored = upload((exchanged * self._phases)[:, self._from_end])
         stored_starts = upload(starts[:, self._from_start]) if has_starts else stored
         self._dense.take(self._steps[has_starts, derivatives], batch, table, stored_starts, stored)
