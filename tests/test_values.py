@@ -200,3 +200,14 @@ def test_whole_batches_give_the_same_bits_on_any_number_of_threads(members, rows
     gradient, by_inputs, _, jacobian = results[0]
     assert_close(gradient, (cotangent * jacobian).sum(axis=1))
     assert_close(by_inputs, (cotangent * net.input_jacobian(theta, X)).sum(axis=0))
+
+
+@pytest.mark.parametrize(("members", "rows"), [(1, 83), (3, 40), (4, 17), (70, 1)])
+def test_tiles_that_keep_their_weights_from_block_to_block(members, rows):
+    circuit = wq.circuits.brickwork(128, 2, 3)
+    tapes = wq.Network(circuit, strategy=wq.Strategy(engine="pauli", tile_size=2))
+    states = wq.Network(circuit, strategy=wq.Strategy(engine="dense", tile_size=2))
+    theta = tapes.init(0, members)
+    X = np.random.default_rng(0).normal(size=(rows, 3))
+    assert_close(tapes(theta, X), states(theta, X))
+    assert_close(tapes.jacobian(theta, X), states.jacobian(theta, X))

@@ -7,12 +7,12 @@ from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
-_SAME, _CONSECUTIVE, _SCATTERED = range(3)
+_SAME, _CONSECUTIVE, _SCATTERED, _UNCHANGED = range(4)
 
 
-def new_lanes() -> Ints:
-    """Room for `lane_indices`."""
-    return np.empty((4, LANES + 1), np.int64)
+def new_lanes(*blocks: int) -> Ints:
+    """Room for `lane_indices`, for one block or for so many."""
+    return np.empty((*blocks, 4, LANES + 1), np.int64)
 
 
 @hot
@@ -42,6 +42,16 @@ def lane_indices(members: int, inputs: int, block: int, width: int, lanes: Ints)
             consecutive &= lanes[source, lane] == lanes[source, 0] + lane
         lanes[source, LANES] = _SAME if same else _CONSECUTIVE if consecutive else _SCATTERED
     return count
+
+
+@inlined
+def mark_unchanged(previous: Ints, lanes: Ints) -> None:
+    """For a block that a tile runs right after the `previous` one. Most often its weights are the
+    same, and `gather` can leave their rows alone."""
+    for source in range(4):
+        was_same = previous[source, LANES] == _SAME or previous[source, LANES] == _UNCHANGED
+        if was_same and lanes[source, LANES] == _SAME and lanes[source, 0] == previous[source, 0]:
+            lanes[source, LANES] = _UNCHANGED
 
 
 @inlined
@@ -75,7 +85,7 @@ def gather(
             elif kind == _CONSECUTIVE:
                 store(rows, row, load(pairs, start))
                 store(rows, row + LANES, load(seconds, start))
-            else:
+            elif kind == _SCATTERED:
                 for tile in range(LANES // width):
                     factor = factors[min(tile, tiles - 1) * slots + int64(slot)]
                     for lane in range(width):

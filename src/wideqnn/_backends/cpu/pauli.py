@@ -9,7 +9,7 @@ from wideqnn._arrays import Array, Floats, Ints, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_TAPE
 from wideqnn._backends.cpu.interpreter import run_tape, set_fixed_rows
-from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.lanes import gather, lane_indices, mark_unchanged, new_lanes
 from wideqnn._backends.cpu.native import NativeTapes, call_native
 from wideqnn._backends.cpu.tape import tape_of
 from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
@@ -90,6 +90,9 @@ class _Tapes:
             max(tape.differentiated + 1 for tape in tapes),
             max(tape.registers for tape in tapes),
         )
+        self._doubles = LANES * sum(self._vectors)
+        # A tile takes several blocks in turn, if that leaves enough tasks for the threads.
+        self._blocks_in_run = min(max(self._tiles // 8, 1), 8)
         cost = sum(placement.cost * placement.tiles for placement in placements)
         share = 1 if derivatives else VALUE_SHARE_OF_TAPE
         self._seconds = COSTS.seconds_per_operation * cost * share
@@ -100,12 +103,12 @@ class _Tapes:
         points = blocks * batch.width
         self._natives.count(points)
         given = (self._plan, tuple(table), tuple(batch), self._tiles, self._vectors)
-        doubles = LANES * sum(self._vectors)
+        in_run = self._blocks_in_run
 
         def work(start: int, stop: int) -> None:
-            _run(*given, threads.scratch("tape", doubles), new_lanes(), start, stop)
+            _run(*given, threads.scratch("tape", self._doubles), new_lanes(in_run), start, stop)
 
-        threads.split(work, blocks * self._tiles, self._seconds * points)
+        threads.split(work, -(-blocks // in_run) * self._tiles, self._seconds * points)
 
 
 @inlined
@@ -130,7 +133,10 @@ def _run(
     start: int,
     stop: int,
 ) -> None:
-    """Run (block, tile) pairs start:stop. With few points, several tiles share the lanes."""
+    """Take the (run, tile) pairs start:stop. A run is as many blocks as `lanes` has room for.
+
+    With few points, several tiles share the lanes.
+    """
     keep_loops_rolled()
     groups, factors, sources, segments, instructions, backward = plan
     buffer, members, inputs, width, height = batch
@@ -138,10 +144,16 @@ def _run(
     results = scratch[len(rows) :]
     registers = results[vectors[1] * LANES :]
     set_fixed_rows(rows)
-    for block in range(start // num_tiles, (stop - 1) // num_tiles + 1):
-        lane_indices(members, inputs, block, width, lanes)
-        low = max(start - block * num_tiles, 0)
-        high = min(stop - block * num_tiles, num_tiles)
+    all_blocks = (members * inputs + width - 1) // width
+    for run in range(start // num_tiles, (stop - 1) // num_tiles + 1):
+        first_block = run * len(lanes)
+        blocks = min(len(lanes), all_blocks - first_block)
+        for offset in range(blocks):
+            lane_indices(members, inputs, first_block + offset, width, lanes[offset])
+            if offset:
+                mark_unchanged(lanes[offset - 1], lanes[offset])
+        low = max(start - run * num_tiles, 0)
+        high = min(stop - run * num_tiles, num_tiles)
         for index in range(len(groups)):
             group = groups[index]
             count = group.differentiated
@@ -159,19 +171,19 @@ def _run(
             for tile in range(max(low - group.first_tile, 0), end, LANES // width):
                 tiles = min(LANES // width, end - tile)
                 own_factors = factors[group.first_factor + tile * group.slots :]
-                gather(table, own_factors, slot_sources, lanes, width, tiles, rows)
-                value_rows = buffer[(block * height + group.value_row + tile) * width :]
-                slope_rows = buffer[
-                    (block * height + group.derivative_row + tile * count) * width :
-                ]
-                value = value_rows if width == LANES else results
-                slopes = slope_rows if width == LANES else results[LANES:]
-                address = group.native
-                if address:
-                    for lane in range(0, tiles * width, REGISTER_LANES):
-                        call_native(address, lane, rows, value, slopes)
-                else:
-                    run_tape(tape, rows, registers, value, slopes)
-                if width < LANES:
-                    _scatter(value, int64(1), width, tiles, value_rows)
-                    _scatter(slopes, count, width, tiles, slope_rows)
+                for offset in range(blocks):
+                    gather(table, own_factors, slot_sources, lanes[offset], width, tiles, rows)
+                    top = (first_block + offset) * height
+                    value_rows = buffer[(top + group.value_row + tile) * width :]
+                    slope_rows = buffer[(top + group.derivative_row + tile * count) * width :]
+                    value = value_rows if width == LANES else results
+                    slopes = slope_rows if width == LANES else results[LANES:]
+                    address = group.native
+                    if address:
+                        for lane in range(0, tiles * width, REGISTER_LANES):
+                            call_native(address, lane, rows, value, slopes)
+                    else:
+                        run_tape(tape, rows, registers, value, slopes)
+                    if width < LANES:
+                        _scatter(value, int64(1), width, tiles, value_rows)
+                        _scatter(slopes, count, width, tiles, slope_rows)
