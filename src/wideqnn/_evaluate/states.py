@@ -105,8 +105,9 @@ class States:
         starts = self.backend.place(starts)
 
         def execute(batch: Batch, table: Table, derivatives: bool, span: Span) -> None:
-            finals = states[span].reshape(batch.points, -1)
-            of_finals = None if adjoints is None else adjoints[span].reshape(batch.points, -1)
+            part = (span.members, span.rows)
+            finals = states[part].reshape(batch.points, -1)
+            of_finals = None if adjoints is None else adjoints[part].reshape(batch.points, -1)
             self._executor.run(batch, table, starts[span.rows], finals, of_finals)
 
         return execute
