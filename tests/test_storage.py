@@ -245,7 +245,7 @@ def test_members_that_claim_too_much(tmp_path):
     for members, compression, message in (
         ({"0.npy": huge.getvalue()}, zipfile.ZIP_STORED, "not as long"),
         ({"0.npy": bytes(10**7)}, zipfile.ZIP_DEFLATED, "compressed"),
-        ({"manifest.json": "[" * 10**6}, zipfile.ZIP_STORED, "recursion"),
+        ({"manifest.json": "[" * 10**6}, zipfile.ZIP_STORED, "recursion|Stack overflow"),
     ):
         with pytest.raises(wq.InputError, match=message):
             wq.load(rewritten(tmp_path / "model", compression=compression, members=members))
