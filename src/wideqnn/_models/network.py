@@ -495,7 +495,7 @@ class Network(Model):
             Where to compute.
         dtype : {"float64", "float32"}
             With "float32", the CPU holds noiseless state vectors of 8 or more qubits in single
-            precision. That is nearly twice as fast, and leaves errors of about 10⁻⁶. All other work,
+            precision. That is nearly twice as fast, and leaves errors of up to 10⁻⁵. All other work,
             and every result, stays in float64. A model file does not keep this choice.
 
         Returns
