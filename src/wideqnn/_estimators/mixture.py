@@ -149,7 +149,7 @@ class _Mixture(Estimator):
             sample_weight=problem.weights,
             seed=seed,
             record=record,
-            record_every=_RECORD_EVERY,
+            record_every=1 if record is None else _RECORD_EVERY,
         ).completed()
 
     def _outputs(self, X: Floats) -> Floats:
