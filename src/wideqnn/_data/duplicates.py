@@ -4,31 +4,47 @@ import math
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Bools, Floats, Ints
 
-_FEW_VALUES = 20
-_CHANCE = 10  # With fewer possible rows than this for each row, some repeat by chance.
+_FEW_VALUES = 20  # A column with more is a measurement, of which new rows bring new values.
+_CHANCE_MARGIN = 1.1  # Related columns repeat a little more often than independent ones.
 
 
 def originals(X: Floats) -> Ints:
     """For each row, the index of the first row that it is a copy of.
 
-    Where the features allow few rows, new rows will repeat old ones too, and none counts as a copy.
+    Where so few rows are possible that new ones would repeat as often, none counts as a copy.
     """
     counts = []
     for column in X.T:
         counts.append(len(np.unique(column)))
         if counts[-1] == len(X):
             return np.arange(len(X))
-    if max(counts, default=0) <= _FEW_VALUES and math.prod(counts) <= _CHANCE * len(X):
-        return np.arange(len(X))
-    # Comparing whole rows as bytes is several times faster. Adding zero turns −0.0 into 0.0.
-    rows = np.ascontiguousarray(X + 0.0).view(f"V{8 * X.shape[1]}").ravel()
-    _, first, rank = np.unique(rows, return_index=True, return_inverse=True)
+    _, first, rank = np.unique(_as_bytes(X), return_index=True, return_inverse=True)
+    if max(counts, default=0) <= _FEW_VALUES:
+        # Shuffling each column by itself gives rows that repeat by chance alone.
+        shuffled = np.random.default_rng(0).permuted(np.sort(X, axis=0), axis=0)
+        by_chance = len(X) - len(np.unique(_as_bytes(shuffled)))
+        noise = 2 * math.sqrt(by_chance * (1 - by_chance / len(X)))
+        if len(X) - len(first) <= _CHANCE_MARGIN * by_chance + noise:
+            return np.arange(len(X))
     return first[rank]
+
+
+def is_among(X: Floats, others: Floats) -> Bools:
+    """For each row of X, whether `others` has the same row."""
+    return np.isin(_as_bytes(X), _as_bytes(others))
 
 
 def shuffled_ranks(X: Floats, rng: np.random.Generator) -> Ints:
     """A random rank from 0 for each row, which its copies share."""
     _, rank = np.unique(originals(X), return_inverse=True)
     return rng.permutation(rank.max() + 1)[rank]
+
+
+def _as_bytes(X: Floats) -> np.ndarray:
+    """One item for each row, which compares several times faster than the row's numbers."""
+    if not X.shape[1]:
+        return np.zeros(len(X))
+    # Adding zero turns −0.0 into 0.0.
+    return np.ascontiguousarray(X + 0.0, float).view(f"V{8 * X.shape[1]}").ravel()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.cells import counted
 from wideqnn._data.features import Features
 from wideqnn._data.frames import as_table, is_frame
+from wideqnn._data.relations import Relations, Splitting, find_relations
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
 from wideqnn._errors import DataWarning, InputError
 from wideqnn._models.head import Head
@@ -35,6 +37,7 @@ class Prepared(NamedTuple):
     target: Classes | Quantities
     network: Network | Head | None  # None if no circuit was given.
     train: Rows
+    relations: Relations  # Its `splitter` splits the training rows.
 
     def rows(self, X: Any, y: Any) -> Rows:
         """Other rows, such as test rows, coded as the training rows were."""
@@ -49,6 +52,7 @@ def prepare(
     task: Task | None = None,
     rescale: bool = True,
     keep: Collection[str | int] = (),
+    splitting: Splitting | Relations | None = None,
 ) -> Prepared:
     """Fit the coding of features and targets to training rows, and apply it to them.
 
@@ -56,15 +60,28 @@ def prepare(
     columns that are left out lower. Without `rescale`, numbers reach the circuit as they are.
     The columns in `keep` are never left out as identifiers or free text.
     """
-    X, y, notes = labelled_rows(X, y)
+    splitting = splitting or Splitting()
+    X, labels, notes = labelled_rows(X, y)
+    if notes:
+        splitting = splitting.take(has_label(y), len(y))
+    y = labels
     features = Features.fit(X, rescale=rescale, keep=keep)
+    if not isinstance(splitting, Relations):
+        splitting = find_relations(X, features.columns, splitting, keep)
+    if splitting.columns != features.columns:
+        used = [column.is_used for column in splitting.columns]
+        names = [column.name for column in splitting.columns if column.is_used]
+        features = Features.fit(X.loc[:, used], rescale=rescale, keep=names)
+        fitted = iter(features.columns)
+        columns = [next(fitted) if column.is_used else column for column in splitting.columns]
+        features = replace(features, columns=columns)
     target = fit_target(y, task)
     network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
         features = features.for_circuit(network.input_names)
     notes = features.notes_on_columns() + features.notes_on_running_numbers(X, keep) + notes
     train = _code(features, target, network, X, y, notes)
-    return Prepared(features, target, network, train)
+    return Prepared(features, target, network, train, splitting)
 
 
 def labelled_rows(
