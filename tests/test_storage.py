@@ -17,6 +17,7 @@ from sklearn.datasets import load_iris
 
 import wideqnn as wq
 from wideqnn._files import atomic_write
+from wideqnn._storage.archive import VERSION
 from wideqnn._storage.records import RECORDS
 
 SAMPLE = Path(__file__).parent / "samples" / "version-1.wqnn"
@@ -185,7 +186,7 @@ def test_a_file_that_cannot_be_read_gets_a_clear_error(tmp_path):
         (tmp_path / "missing", "No such file"),
         (tmp_path / "cut", "damaged"),
         (
-            rewritten(tmp_path / "newer", lambda manifest: manifest.update(version=3)),
+            rewritten(tmp_path / "newer", lambda manifest: manifest.update(version=VERSION + 1)),
             "newer wideqnn",
         ),
         (rewritten(tmp_path / "packed", compression=zipfile.ZIP_DEFLATED), "compressed"),

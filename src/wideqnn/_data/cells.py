@@ -36,18 +36,56 @@ _IDENTIFIER_NAMES = re.compile(
 )
 
 
+class Declared(str):
+    """Text from a format that has its own way to mark missing cells, so that NA is a value."""
+
+    __slots__ = ()
+
+
+def as_declared(cell: Any) -> Any:
+    """The cell, which can no longer be taken for a mark of a missing value unless it is blank."""
+    is_mark = isinstance(cell, str) and cell.strip() and is_missing(canonical(cell))
+    return Declared(canonical(cell)) if is_mark else cell
+
+
 def is_missing(text: str) -> bool:
     """Whether a cell is empty or holds a usual mark for a missing value, such as ? or NA."""
-    return text.casefold() in _MISSING and text != "Na"  # That one is sodium.
+    is_sodium = text == "Na"
+    return text.casefold() in _MISSING and not is_sodium and not isinstance(text, Declared)
+
+
+def missing_marks(texts: Iterable[str]) -> set[str]:
+    """Those of a column's categories or labels that stand for a missing one.
+
+    A word such as "null" is a value beside a single other one, and so is "NA" beside "EU" and "AS".
+    """
+    others = set(texts)
+    marks = set(filter(is_missing, others))
+    others -= marks
+    if len(others) == 1:
+        return {mark for mark in marks if not mark.isalpha()}
+    are_codes = all(len(text) == 2 and text.isalpha() and text.isupper() for text in others)
+    return marks - {"NA"} if others and are_codes else marks
 
 
 def canonical(cell: Any) -> str:
     """The text by which cells are compared, so that two ways to encode "café" are one."""
+    if isinstance(cell, Declared):
+        return cell
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
     if isinstance(cell, float | np.floating) and cell.is_integer():
         cell = int(cell)  # pandas turns whole numbers into floats when one is missing.
     return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def case_twins(texts: Iterable[str]) -> tuple[str, str] | None:
+    """The first two texts that differ only in case, if there are any."""
+    spellings: dict[str, str] = {}
+    for text in texts:
+        if (first := spellings.setdefault(text.casefold(), text)) != text:
+            return first, text
+    return None
 
 
 def holds_numbers(cells: Iterable[str]) -> bool:

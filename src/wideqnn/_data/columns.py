@@ -1,12 +1,13 @@
 """One column of a data frame: what it holds, and its cells as numbers."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._data.cells import (
     MOST_PLACES,
     canonical,
@@ -15,6 +16,7 @@ from wideqnn._data.cells import (
     is_free_text,
     is_missing,
     is_named_like_identifier,
+    missing_marks,
 )
 from wideqnn._data.numbers import parse
 from wideqnn._errors import InputError
@@ -38,6 +40,7 @@ class Column:
     name: str | int | None
     kind: Kind = "number"
     categories: list[str] = field(default_factory=list)
+    matches_spellings: bool = True  # Whether a new cell "RED" is the category "red", and "2.0" "2".
 
     @classmethod
     def fit(cls, name: str | int, series: Any, keep: bool) -> "Column":
@@ -53,11 +56,11 @@ class Column:
             )
         may_identify = not keep and is_named_like_identifier(str(name))
         if not _is_numeric(series):
-            texts = [text for text in _texts(series) if text]
-            if may_identify and _are_identifiers(texts):
+            filled = [text for text in _texts(series) if not is_missing(text)]
+            if may_identify and _are_identifiers(filled):
                 return cls(name, "identifier")
-            if held == "categorical" or not holds_numbers(texts):
-                return cls._of_words(name, texts, keep)
+            if held == "categorical" or not holds_numbers(filled):
+                return cls._of_words(name, series, keep)
         values = _numbers(name, series)
         values = values[~np.isnan(values)]
         if not len(values):
@@ -67,16 +70,27 @@ class Column:
         return cls(name)
 
     @classmethod
-    def _of_words(cls, name: str | int, texts: list[str], keep: bool) -> "Column":
+    def _of_words(cls, name: str | int | None, series: Any, keep: bool) -> "Column":
+        cells = _texts(series)
+        # The type "category" lists its values, so none of them marks a missing cell.
+        marks = {""} if series.dtype == "category" else missing_marks(cells)
+        texts = [str(text) for text in cells if text not in marks]
         if not texts:
             return cls(name, "empty")
         categories, counts = np.unique(np.array(texts, object), return_counts=True)
-        if all(map(is_date, categories)):
+        if set(map(is_date, set(categories) - missing_marks(categories))) == {True}:
             return cls(name, "date")
         if not keep and is_free_text(len(categories), len(texts)):
             return cls(name, "text")
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CATEGORIES])
         return cls(name, "category", categories[commonest].tolist())
+
+    def for_share(self, series: Any) -> "Column":
+        """The same kind of column, with only the categories or numbers that these rows have."""
+        if self.kind == "category":
+            return self._of_words(self.name, series, keep=True)
+        is_empty = self.kind == "number" and np.isnan(self.read(series)).all()
+        return Column(self.name, "empty") if is_empty else self
 
     @property
     def is_used(self) -> bool:
@@ -93,21 +107,32 @@ class Column:
         """The inputs, (n, inputs), with NaN for a missing cell or an unknown category."""
         if self.kind == "number":
             return _numbers(self.name, series)[:, None]
-        from sklearn.preprocessing import OneHotEncoder
-
-        if not len(series):
-            return np.empty((0, len(self.input_names)))
-        encoder = OneHotEncoder(
-            categories=[self.categories], handle_unknown="ignore", sparse_output=False
-        )
-        indicators = encoder.fit_transform(_texts(series)[:, None])
-        indicators[~indicators.any(axis=1)] = np.nan
+        indices = self._indices(_texts(series))[:, None]
+        indicators = np.where(indices < 0, np.nan, indices == np.arange(len(self.categories)))
         return indicators[:, -len(self.input_names) :]
 
     def unknown_categories(self, series: Any) -> Array:
         """The cells that are not missing, and yet are none of the column's categories."""
-        known = {"", *self.categories}
-        return np.array([text for text in _texts(series) if text not in known], object)
+        texts = _texts(series)
+        unknown = texts[self._indices(texts) < 0]
+        return np.array([text for text in unknown if not is_missing(text)], object)
+
+    def _indices(self, texts: Array) -> Ints:
+        """Each cell's index in `categories`, or −1."""
+        index_of = {category: index for index, category in enumerate(self.categories)}
+        if self.matches_spellings:
+            meanings = list(map(_meaning, self.categories))
+            counts = Counter(meanings)
+            for text in set(texts) - set(index_of):
+                if not is_missing(text) and counts[_meaning(text)] == 1:
+                    index_of[text] = meanings.index(_meaning(text))
+        return np.array([index_of.get(text, -1) for text in texts], int)
+
+
+def _meaning(text: str) -> str | float:
+    """What stays of a category when a spreadsheet or pandas writes it again: TRUE, 2.0 or 1,5."""
+    values = {value for mark in ".," if not np.isnan(value := parse(text, mark))}
+    return values.pop() if len(values) == 1 else text.casefold()
 
 
 def _is_numeric(series: Any) -> bool:
@@ -122,7 +147,7 @@ def _are_identifiers(texts: list[str]) -> bool:
 
 
 def _texts(series: Any) -> Array:
-    """Each cell's canonical text, which is empty if the cell is missing."""
+    """Each cell's canonical text, which is empty if pandas takes the cell for missing."""
     import pandas as pd
 
     try:
@@ -132,8 +157,7 @@ def _texts(series: Any) -> Array:
             f"The column {series.name!r} holds lists or other collections. Give each number a "
             "column of its own."
         ) from None
-    texts = ["" if is_missing(text) else text for text in map(canonical, distinct)]
-    return np.array([*texts, ""], object)[codes]  # A missing cell's code is −1.
+    return np.array([*map(canonical, distinct), ""], object)[codes]  # A missing cell's code is −1.
 
 
 def _numbers(name: str | int | None, series: Any) -> Floats:
@@ -145,7 +169,8 @@ def _numbers(name: str | int | None, series: Any) -> Floats:
         texts = _texts(series)
         # A comma may mark decimals or thousands, and only the frame's reader can tell which.
         values = np.array([np.nan if "," in text else parse(text, ".") for text in texts], float)
-        is_wrong = ~np.isfinite(values) & (texts != "")
+        is_wrong = ~np.isfinite(values)
+        is_wrong[is_wrong] = [not is_missing(text) for text in texts[is_wrong]]
     if is_wrong.any():
         wrong = series[is_wrong][:MOST_PLACES]
         places = ", ".join(f"{str(cell)[:40]!r} in row {row!r}" for row, cell in wrong.items())

@@ -9,8 +9,9 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import column_order, real_array
-from wideqnn._data.cells import counted, is_running, listed
+from wideqnn._data.cells import case_twins, counted, is_running, listed
 from wideqnn._data.columns import MOST_CATEGORIES, WHY_LEFT_OUT, Column
+from wideqnn._data.conventions import Conventions
 from wideqnn._data.frames import (
     as_names,
     as_table,
@@ -34,17 +35,29 @@ class Features:
     fill: Floats  # For each input, the value that stands in for a missing cell.
     scaling: Scaling | None  # None leaves the numbers as they are.
     circuit_inputs: list[str] | None = None  # The circuit's names for its inputs, once known.
+    conventions: Conventions | None = None  # How the file was written, if `wideqnn train` read one.
 
     @classmethod
-    def fit(cls, X: Any, *, rescale: bool = True, keep: Collection[str | int] = ()) -> "Features":
-        """Learn the coding from training rows. The columns in `keep` are never left out."""
+    def fit(
+        cls,
+        X: Any,
+        *,
+        rescale: bool = True,
+        keep: Collection[str | int] = (),
+        columns: list[Column] | None = None,
+    ) -> "Features":
+        """Learn the coding from training rows. The columns in `keep` are never left out.
+
+        If X is a share of a table, `columns` says what the whole table's columns hold.
+        """
         if not isinstance(rescale, bool | np.bool_):
             raise InputError(f"rescale must be True or False, not {rescale!r:.80}.")
-        if is_frame(X):
-            columns = _fit_columns(X, as_names(keep))
-        else:
-            X = _matrix(X)
-            columns = [Column(None)] * X.shape[1]
+        X = X if is_frame(X) else _matrix(X)
+        if columns is None:
+            columns = fit_columns(X, keep)
+        elif is_frame(X):
+            pairs = zip(columns, X.items(), strict=True)
+            columns = [column.for_share(series) for column, (_, series) in pairs]
         if not len(X):
             raise InputError("X has no rows.")
         if not any(column.is_used for column in columns):
@@ -61,11 +74,14 @@ class Features:
         # Its own spread would make a rare category a huge angle, so any two are put 2 apart.
         widths = np.array([len(c.input_names) for c in columns for _ in c.input_names])
         is_indicator &= np.isfinite(scaling.spread)
-        scaling = Scaling(
-            np.where(is_indicator, 0.0, scaling.low),
-            np.where(is_indicator, 1.0, scaling.high),
-            np.where(is_indicator, fill, scaling.centre),
-            np.where(is_indicator, np.where(widths > 1, math.sqrt(0.5), 0.5), scaling.spread),
+        scaling = replace(
+            scaling,
+            low=np.where(is_indicator, 0.0, scaling.low),
+            high=np.where(is_indicator, 1.0, scaling.high),
+            centre=np.where(is_indicator, fill, scaling.centre),
+            spread=np.where(
+                is_indicator, np.where(widths > 1, math.sqrt(0.5), 0.5), scaling.spread
+            ),
         )
         return cls(columns, fill, scaling)
 
@@ -135,8 +151,13 @@ class Features:
         return np.ascontiguousarray(self.standardised(X)[:, self.order or slice(None)])
 
     def notes_on_columns(self) -> list[str]:
-        """Sentences for the user on the columns that were left out."""
-        return _left_out(self.columns)
+        """Sentences for the user on columns that were left out, or whose categories look alike."""
+        return _left_out(self.columns) + [
+            f"The column {column.name!r} has the categories {listed(twins)}, which are kept apart. "
+            "If they are one, spell them alike."
+            for column in self.columns
+            if (twins := case_twins(column.categories))
+        ]
 
     def notes_on_running_numbers(self, X: Any, keep: Collection[str | int]) -> list[str]:
         """Sentences for the user on a training frame's features that may only count its rows."""
@@ -269,13 +290,16 @@ def _matrix(X: Any) -> Floats:
     return X
 
 
-def _fit_columns(frame: Any, keep: Collection[str | int]) -> list[Column]:
-    labels = labels_of(frame)
+def fit_columns(X: Any, keep: Collection[str | int]) -> list[Column]:
+    """What each column of a DataFrame or an array holds."""
+    if not is_frame(X):
+        return [Column(None)] * _matrix(X).shape[1]
+    labels = labels_of(X)
     check_labels(labels, labels, labels)
-    keep = set(keep)
+    keep = set(as_names(keep))
     if unknown := sorted(keep - set(labels), key=str):
         raise InputError(f"keep names {listed(unknown)}, but X has the columns {listed(labels)}.")
-    pairs = zip(labels, frame.items(), strict=True)
+    pairs = zip(labels, X.items(), strict=True)
     return [Column.fit(label, series, label in keep) for label, (_, series) in pairs]
 
 

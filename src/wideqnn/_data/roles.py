@@ -7,6 +7,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._data.cells import (
+    MOST_PLACES,
     is_free_text,
     is_missing,
     is_named_like_identifier,
@@ -32,22 +33,26 @@ _UNNAMED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
 
 
 def find_target(table: Table, candidates: list[int]) -> int:
-    """The column that is named like a target, or else the last unless another looks more like one."""
+    """The column that is named like a target, or else the last. Doubt is an error."""
     if table.target in candidates:
         return table.target
     last = candidates[-1]
     named = [column for column in candidates if _is_named_as_target(table, column)]
-    if last in named:
-        return last
-    if len(named) == 1:
+    if len(named) == 1 and last not in named and _name(table, last) not in _LIKELY_NAMES:
         table.notes.append(f"Took {table.describe(named[0])} for the target, by its name.")
         return named[0]
-    rivals = named or _rivals(table, candidates)
-    if rivals:
-        choices = named[:2] or [rivals[0], last]
+    if last not in named and (rivals := named or _rivals(table, candidates)):
+        first, second, *_ = [*named, last] if named else [rivals[0], last]
         raise InputError(
-            f"The target of {table.source} may be {table.describe(choices[0])} or "
-            f"{table.describe(choices[1])}. Name it, as in --target {choices[0] + 1}."
+            f"The target of {table.source} may be {table.describe(first)} or "
+            f"{table.describe(second)}. Name it, as in --target {first + 1}."
+        )
+    if others := _named_like_last(table, candidates):
+        drops = " ".join(f"--drop {column + 1}" for column in others[:MOST_PLACES])
+        raise InputError(
+            f"{table.source} may have several targets, as {table.describe(others[-1])} and "
+            f"{table.describe(last)} are named alike. Pass --target {last + 1} if the others are "
+            f"features, and otherwise leave them out, as in {drops}."
         )
     return last
 
@@ -78,22 +83,31 @@ def _is_named_as_target(table: Table, column: int) -> bool:
     return not is_coordinate and not any(map(_TARGET_NAME.fullmatch, others))
 
 
+def _named_like_last(table: Table, candidates: list[int]) -> list[int]:
+    """The columns just before the last that share a stem with it, as Y1 with Y2, if no others do."""
+    words = [re.findall(r"[^\W\d]+", _name(table, column)) for column in candidates]
+    for stem in words[-1][:1] + words[-1][-1:]:
+        sharing = [column for column, own in zip(candidates, words, strict=True) if stem in own]
+        if 1 < len(sharing) < len(candidates) and sharing == candidates[-len(sharing) :]:
+            return sharing[:-1]
+    return []
+
+
 def _rivals(table: Table, candidates: list[int]) -> list[int]:
     """The columns that look more like a target than the last one does."""
     *others, last = candidates
     if _LIKELY_NAMES.intersection(_name(table, last).split()):
         return []
+    if likely := [column for column in others if _has_likely_name(table, column)]:
+        return likely
     others = [column for column in others if not _is_identifier(table, column)]
     if not others:
         return []
     first = others[0]
-    likely = [column for column in others if _name(table, column) in _LIKELY_NAMES - {"y"}]
     if _is_identifier(table, last):
-        return likely or [first]
+        return [first]
     if not _looks_like_classes(table, last):
-        return likely or _rivals_of_a_quantity(table, others)
-    if likely := [column for column in likely if _looks_like_classes(table, column)]:
-        return likely
+        return _rivals_of_a_quantity(table, others)
     # In a table of votes, pixels or ratings, the first column alone has values of its own.
     shared = _values(table, last)
     is_alike = len(others) > 2 and all(
@@ -102,6 +116,14 @@ def _rivals(table: Table, candidates: list[int]) -> list[int]:
     )
     is_apart = not _values(table, first) <= shared and _looks_like_classes(table, first)
     return [first] * (is_alike and is_apart)
+
+
+def _has_likely_name(table: Table, column: int) -> bool:
+    """Whether a name is one such as "price" or "SalePrice", but not "sales id" or "sales date"."""
+    name = _name(table, column)
+    if (_LIKELY_NAMES - {"y"}).isdisjoint(name.split()):
+        return False
+    return name in _LIKELY_NAMES or not _is_identifier(table, column)
 
 
 def _rivals_of_a_quantity(table: Table, others: list[int]) -> list[int]:

@@ -1,6 +1,7 @@
 """Labels and quantities as the columns that a network is trained to give."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats, Ints
 from wideqnn._checks import real_array
-from wideqnn._data.cells import canonical, is_missing, listed
+from wideqnn._data.cells import as_declared, canonical, is_missing, listed, missing_marks
 from wideqnn._data.scaling import mean_and_spread
 from wideqnn._errors import InputError
 
@@ -29,13 +30,15 @@ class Classes:
             raise InputError(
                 f"y has only one class, {listed(y[:1].tolist())}, so there is nothing to learn."
             )
-        return cls(y[first])
+        return cls(np.sort(y[first]) if len(set(map(type, y[first]))) == 1 else y[first])
 
     def __call__(self, y: Any, *, strict: bool = True) -> Ints:
         """Each label's index in `labels`. Unless `strict`, an unknown label gets −1."""
-        index_of = {label: index for index, label in enumerate(_comparable(self.labels).tolist())}
+        known = _comparable(self.labels).tolist()
+        index_of = {_stripped(label): index for index, label in enumerate(known)}
+        index_of |= {label: index for index, label in enumerate(known)}
         distinct, rows = np.unique(_comparable(_one_column(as_array(y))), return_inverse=True)
-        labels = distinct.tolist()
+        labels = [label if label in index_of else _stripped(label) for label in distinct.tolist()]
         indices = np.array([index_of.get(label, -1) for label in labels], int)[rows]
         if strict and (indices < 0).any():
             unknown = [label for label in labels if label not in index_of]
@@ -116,30 +119,22 @@ def has_label(y: Any, target: Classes | Quantities | None = None) -> Bools:
     """For each row, whether no part of its target is missing. A fitted target's classes never are."""
     import pandas as pd
 
-    cells = np.asarray(y)
+    cells = as_array(y)
     is_absent = pd.isna(cells)
     if cells.dtype.kind in "OU":
         texts = np.vectorize(canonical, otypes=[object])(cells)
         labels = set(texts[~is_absent].tolist())
-        marks = set(filter(is_missing, labels))
-        if target is None:
-            marks -= _marks_that_are_classes(marks, labels - marks)
-        elif isinstance(target, Classes):
-            marks -= set(_comparable(target.labels).tolist())
+        marks = missing_marks(labels) if target is None else set(filter(is_missing, labels))
+        if isinstance(target, Classes):
+            marks -= set(map(canonical, target.labels.tolist()))
         is_absent |= np.isin(texts, list(marks))
     return ~is_absent.any(axis=tuple(range(1, cells.ndim)))
 
 
-def _marks_that_are_classes(marks: set[str], others: set[str]) -> set[str]:
-    """A word such as "null" is a class beside a single other one, and "NA" beside "EU" and "AS"."""
-    if len(others) == 1:
-        return set(filter(str.isalpha, marks))
-    are_codes = all(len(label) == 2 and label.isalpha() and label.isupper() for label in others)
-    return {"NA"} if others and are_codes else set()
-
-
 def as_array(y: Any) -> Array:
     """y as an array, in which numbers are numbers even if they came as Python objects."""
+    if str(getattr(y, "dtype", "")) == "category":  # It lists its values, so NA may be one.
+        return as_array(np.array(list(map(as_declared, np.asarray(y, object))), object))
     try:
         y = np.asarray(y)
     except ValueError as error:
@@ -160,4 +155,10 @@ def _comparable(labels: Array) -> Array:
         return real_array(labels, "y")
     if labels.dtype.kind not in "OU":
         return labels
-    return np.array([canonical(label) for label in labels.tolist()], object)
+    texts = [label if isinstance(label, str) else canonical(label) for label in labels.tolist()]
+    return np.array([unicodedata.normalize("NFC", text) for text in texts], object)
+
+
+def _stripped(label: Any) -> Any:
+    """A label that is no class as it stands may be one without the white space around it."""
+    return label.strip() if isinstance(label, str) else label

@@ -18,7 +18,7 @@ from wideqnn._models.devices import find_device
 from wideqnn._storage.objects import Decoder, Encoder
 
 FORMAT = "wideqnn"
-VERSION = 2
+VERSION = 3
 _MANIFEST = "manifest.json"
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from wideqnn._checks import positive_number, real_array
 from wideqnn._data.columns import Column, Kind
+from wideqnn._data.conventions import Conventions, Notation
 from wideqnn._data.features import Features
 from wideqnn._data.frames import as_names
 from wideqnn._data.preparation import resolve_circuit
@@ -109,16 +110,35 @@ def _check_features(features: Any, places: Any) -> None:
     _require(_is_array(features.fill, shape) and np.isfinite(features.fill).all(), "features_")
     _require(features.circuit_inputs is None or _are_texts(features.circuit_inputs), "features_")
     if (scaling := features.scaling) is not None:
-        _require(isinstance(scaling, Scaling), "features_")
-        _require(
-            all(_is_array(part, shape) for part in record_fields(scaling).values()), "features_"
-        )
-        is_sound = (scaling.low <= scaling.high) & (scaling.low < np.inf) & (scaling.high > -np.inf)
-        _require((is_sound & np.isfinite(scaling.centre) & (scaling.spread > 0)).all(), "features_")
+        _check_scaling(scaling, shape[0])
+    if features.conventions is not None:
+        _check_conventions(features.conventions)
     if places is not None:
         *read, width = map(operator.index, places)
         is_inside = all(0 <= place < width for place in read)
         _require(len(read) == len(features.columns) and is_inside, "table_places_")
+
+
+def _check_scaling(scaling: Any, inputs: int) -> None:
+    _require(isinstance(scaling, Scaling), "features_")
+    parts = record_fields(scaling)
+    knots = parts.pop("knots", None)
+    _require(all(_is_array(part, (inputs,)) for part in parts.values()), "features_")
+    is_sound = (scaling.low <= scaling.high) & (scaling.low < np.inf) & (scaling.high > -np.inf)
+    _require((is_sound & np.isfinite(scaling.centre) & (scaling.spread > 0)).all(), "features_")
+    if knots is not None:
+        _require(isinstance(knots, list) and len(knots) == inputs, "features_")
+        for own in knots:
+            _require(_is_array(own, (2, np.size(own) // 2)), "features_")
+            _require(np.isfinite(own).all() and (own[:, :-1] <= own[:, 1:]).all(), "features_")
+
+
+def _check_conventions(conventions: Any) -> None:
+    _require(isinstance(conventions, Conventions), "features_")
+    _require(conventions.decimal in (".", ","), "features_")
+    _require(isinstance(conventions.encoding, str | None), "features_")
+    notations = conventions.notations.values()
+    _require(all(isinstance(notation, Notation) for notation in notations), "features_")
 
 
 def _check_model(estimator: Any) -> int:

@@ -1,4 +1,4 @@
-"""Objects from files of format version 1, as version 2 stores them."""
+"""Objects from files of earlier format versions, as the present version stores them."""
 
 import operator
 from typing import Any
@@ -16,8 +16,23 @@ from wideqnn._estimators.calibration import Calibration
 _LEAST_NOISE = 1e-3
 
 
-def from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def migrated(kind: str, fields: dict[str, Any], version: int) -> tuple[str, dict[str, Any]]:
     """One object's kind and fields. The objects within its fields are converted already."""
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+        kind, fields = step(kind, fields)
+    return kind, fields
+
+
+def _from_version_2(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if kind == "Column":
+        return kind, fields | {"matches_spellings": False}
+    if kind == "Network":
+        return kind, fields | {"source": None}
+    return kind, fields
+
+
+def _from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The records that this builds skip the later steps, so it builds them as they are today."""
     if kind == "Standardiser":
         return "dict", fields
     if kind == "Network":

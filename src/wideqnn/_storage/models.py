@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from wideqnn._checks import real_array
 from wideqnn._meanfield.mixture import Mixture, as_mixture
 from wideqnn._meanfield.mixture_function import MixtureFunction
+from wideqnn._models.function import Source
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
 from wideqnn._models.network_function import NetworkFunction
@@ -22,6 +24,7 @@ def network_fields(network: Network) -> dict[str, Any]:
         "tolerance": function.tolerance,
         "budget": function.budget,
         "strategy": function.computation.strategy,
+        "source": function.source and function.source._asdict(),
     }
 
 
@@ -42,6 +45,11 @@ def read_network(fields: dict[str, Any]) -> Network:
         is_centered=bool(fields["centered"]),
         has_default_observable=bool(fields["default_observable"]),
     )
+    if source := fields["source"]:
+        weights = source["weights"]
+        if weights is not None:
+            weights = real_array(weights, "The imported weights").reshape(function.num_weights)
+        function.source = Source(str(source["kind"]), weights)
     return as_network(function)
 
 

@@ -14,7 +14,7 @@ from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 from wideqnn._storage.circuits import circuit_fields, read_circuit
 from wideqnn._storage.estimators import estimator_fields, is_estimator, read_estimator
-from wideqnn._storage.migration import from_version_1
+from wideqnn._storage.migration import migrated
 from wideqnn._storage.models import mixture_fields, network_fields, read_mixture, read_network
 from wideqnn._storage.records import RECORD_NAMES, RECORDS, record_fields
 
@@ -56,9 +56,7 @@ class Decoder:
             return self._arrays.pop(value["index"])  # One array may not stand for many.
         kind = value["type"]
         fields = {name: self.decode(item) for name, item in value["fields"].items()}
-        if self._version == 1:
-            kind, fields = from_version_1(kind, fields)
-        built = _build(kind, fields)
+        built = _build(*migrated(kind, fields, self._version))
         return built.on(self._device) if isinstance(built, Network) else built
 
 

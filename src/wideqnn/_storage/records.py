@@ -11,6 +11,7 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.laws import Normal, Uniform
 from wideqnn._compile.strategy import Strategy
 from wideqnn._data.columns import Column
+from wideqnn._data.conventions import Conventions, Notation
 from wideqnn._data.features import Features
 from wideqnn._data.scaling import Scaling
 from wideqnn._data.targets import Classes, Quantities
@@ -30,6 +31,7 @@ RECORDS: dict[str, type] = {
     "Calibration": Calibration,
     "Classes": Classes,
     "Column": Column,
+    "Conventions": Conventions,
     "Features": Features,
     "GaussNewton": GaussNewton,
     "GradientDescent": GradientDescent,
@@ -39,6 +41,7 @@ RECORDS: dict[str, type] = {
     "LearningRates": LearningRates,
     "NaturalGradient": NaturalGradient,
     "Normal": Normal,
+    "Notation": Notation,
     "Quantities": Quantities,
     "SPSA": SPSA,
     "Scaling": Scaling,
