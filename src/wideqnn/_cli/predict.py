@@ -1,12 +1,13 @@
 """The work behind `wideqnn predict`."""
 
 import csv
+import re
 import sys
 import warnings
 from pathlib import Path
 from typing import Any, Literal
 
-from wideqnn._cli.request import print_json, print_notes, printable
+from wideqnn._cli.request import print_json, print_notes
 from wideqnn._data.dataset import Layout
 from wideqnn._data.labels import plain_labels
 from wideqnn._data.new_rows import load_rows
@@ -17,6 +18,7 @@ from wideqnn._progress import show_progress
 from wideqnn._storage.archive import load
 
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
+_CONTROL_CODE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def print_predictions(
@@ -60,5 +62,6 @@ def _as_cell(value: Any) -> Any:
     """A spreadsheet must not take a label for a formula, nor a terminal for a command."""
     if not isinstance(value, str):
         return value
-    text = printable(value)
-    return "'" + text if value.startswith(_FORMULA_MARKS) and not is_number(value) else text
+    text = _CONTROL_CODE.sub(lambda code: repr(code[0])[1:-1], value)
+    is_formula = value.startswith(_FORMULA_MARKS) and value.strip("+-") and not is_number(value)
+    return "'" + text if is_formula else text

@@ -1,5 +1,6 @@
 """The work behind `wideqnn train`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from wideqnn import estimators
@@ -34,6 +35,7 @@ def train_and_save(
             estimator = _fit_other(request, loaded, training, kind)
             promise = {}
         estimator.table_places_ = train.places
+        estimator.features_ = replace(estimator.features_, conventions=train.conventions)
         save(estimator, out)
         delivered = fitted_facts(estimator, train.frame, train.y, test.frame, test.y, promise)
     facts = promise | delivered | loaded.description

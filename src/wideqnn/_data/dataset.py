@@ -1,6 +1,6 @@
 """The features and target of a table file, as training and test rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,15 @@ import pandas as pd
 from wideqnn._arrays import Array
 from wideqnn._data.cells import (
     MOST_PLACES,
+    case_twins,
     is_missing,
     is_named_like_identifier,
     is_running,
     listed,
+    missing_marks,
 )
 from wideqnn._data.columns import WHY_LEFT_OUT, Column
+from wideqnn._data.conventions import Conventions
 from wideqnn._data.files.formats import Reading, open_table
 from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
@@ -56,6 +59,7 @@ class Dataset(NamedTuple):
     keep: list[Any]  # The columns that a share of the rows must not be judged on again.
     ignored: list[Any]  # The columns that were dropped or left out.
     places: list[int]  # Each feature's column in the table, and then the table's width.
+    conventions: Conventions
 
     @property
     def X(self) -> Array:
@@ -91,24 +95,58 @@ def load(
     return train, dataset.take(is_test), table.notes
 
 
-def typed_frame(
-    table: Table, columns: Sequence[int], labels: list[Any], are_numbers: list[bool]
+def later_frame(
+    table: Table,
+    columns: Sequence[int],
+    labels: list[Any],
+    categories: Sequence[Collection[str] | None],
+    conventions: Conventions | None,
+    quantity: dict[int, str] | None = None,
 ) -> Any:
-    """These columns as a DataFrame of numbers and categories, under these labels."""
+    """The features of a file to test or to predict, read as those of the training file were.
+
+    `categories` has each column's training categories, or None for a column of numbers.
+    `quantity` has the column and the label of a target whose numbers are to be read too.
+    """
+    features = zip(columns, labels, categories, strict=True)
+    numeric = {column: label for column, label, own in features if own is None}
+    _follow(table, numeric | (quantity or {}), conventions)
     cells = [
-        table.numbers(column, _NOT_A_NUMBER) if is_number else _categories(table, column)
-        for column, is_number in zip(columns, are_numbers, strict=True)
+        table.numbers(column, _NOT_A_NUMBER) if own is None else _categories(table, column, own)
+        for column, own in zip(columns, categories, strict=True)
     ]
-    if all(are_numbers):  # One block is much quicker for pandas than many columns.
+    return _frame(cells, labels)
+
+
+def _follow(table: Table, numeric: dict[int, Any], conventions: Conventions | None) -> None:
+    """Settle how the columns of numbers are written. `numeric` gives each one's training label."""
+    conventions = conventions or Conventions(".", None, {})
+    trained = {
+        column: conventions.notations[str(label)]
+        for column, label in numeric.items()
+        if str(label) in conventions.notations
+    }
+    table.settle_decimal(numeric, conventions.decimal, trained)
+    for column, notation in trained.items():
+        table.check_unit(column, notation)
+
+
+def _frame(cells: list[Any], labels: list[Any]) -> Any:
+    if all(isinstance(column, np.ndarray) for column in cells):
+        # One block is much quicker for pandas than many columns.
         return pd.DataFrame(np.array(cells).T, columns=labels, copy=False)
     return pd.DataFrame(dict(zip(labels, cells, strict=True)))
 
 
-def _categories(table: Table, column: int) -> Any:
+def _categories(table: Table, column: int, known: Collection[str] | None = None) -> Any:
+    """In a later file, a mark such as NA is a category if it is among the `known` ones."""
     texts = np.array(table.texts(column), object)
-    categories = sorted(text for text in set(texts) if not is_missing(text))
-    codes = pd.Index(categories, dtype=object).get_indexer(texts)
-    return pd.Categorical.from_codes(codes, pd.Index(categories, dtype=object))
+    distinct = set(texts)
+    marks = (
+        missing_marks(distinct) if known is None else set(filter(is_missing, distinct)) - set(known)
+    )
+    categories = pd.Index(sorted(map(str, distinct - marks)), dtype=object)
+    return pd.Categorical.from_codes(categories.get_indexer(texts), categories)
 
 
 def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
@@ -138,13 +176,24 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     may_be_quantity = layout.task != "classification" and table.holds_numbers(target)
     table.settle_decimal(numeric + [target] * may_be_quantity)
     labels = [table.labels[column] for column in features]
-    frame = typed_frame(table, features, labels, are_numbers)
-    for column, label, is_number in zip(features, labels, are_numbers, strict=True):
-        if is_number and column not in kept:
-            _check_not_running(table, column, frame[label].to_numpy())
+    cells = [
+        table.numbers(column, _NOT_A_NUMBER) if is_number else _categories(table, column)
+        for column, is_number in zip(features, are_numbers, strict=True)
+    ]
+    frame = _frame(cells, labels)
+    notations = {}
+    for column, label, own in zip(features, labels, cells, strict=True):
+        if table.holds_numbers(column):
+            notations[str(label)] = table.notation(column, own)
+            if column not in kept:
+                _check_not_running(table, column, own)
+        elif column not in kept and column not in table.categorical:
+            _check_spellings(table, column, own.categories)
 
     task = layout.task or find_task(table, target)
     y, is_labelled = read_target(table, target, task)
+    if task == "regression":
+        notations[str(table.labels[target])] = table.notation(target, y)
     used = {*features, target}
     return target, Dataset(
         frame if is_labelled.all() else frame[is_labelled],
@@ -158,6 +207,7 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
         ],
         [label for column, label in enumerate(table.labels) if column not in used],
         [*features, len(table.columns)],
+        Conventions(table.decimal or ".", layout.encoding, notations),
     )
 
 
@@ -201,6 +251,17 @@ def _check_not_running(table: Table, column: int, values: Array) -> None:
         )
 
 
+def _check_spellings(table: Table, column: int, categories: Collection[str]) -> None:
+    if twins := case_twins(categories):
+        texts = table.texts(column)
+        rarer, usual = sorted(twins, key=texts.count)
+        raise InputError(
+            f"{table.place(texts.index(rarer), column)}: {rarer[:40]!r} differs from "
+            f"{usual[:40]!r} only in case. Spell them alike, or pass --keep {column + 1} to keep "
+            "them apart."
+        )
+
+
 def _read_test_file(table: Table, training: Table, target: int, train: Dataset) -> Dataset:
     columns = [*train.places[:-1], target]
     if table.is_sparse:
@@ -213,10 +274,10 @@ def _read_test_file(table: Table, training: Table, target: int, train: Dataset) 
             f"{len(training.columns)}."
         )
     *features, target = columns
-    are_numbers = [dtype.kind == "f" for dtype in train.frame.dtypes]
-    numeric = [column for column, is_number in zip(features, are_numbers, strict=True) if is_number]
-    table.settle_decimal(numeric + [target] * (train.task == "regression"))
-    frame = typed_frame(table, features, train.frame.columns.tolist(), are_numbers)
+    labels = train.frame.columns.tolist()
+    categories = [None if dtype.kind == "f" else dtype.categories for dtype in train.frame.dtypes]
+    quantity = {target: train.target} if train.task == "regression" else {}
+    frame = later_frame(table, features, labels, categories, train.conventions, quantity)
     known = np.unique(train.y) if train.task == "classification" else None
     y, is_labelled = read_target(table, target, train.task, known)
     return train._replace(frame=frame[is_labelled], y=y)

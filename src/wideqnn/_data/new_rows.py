@@ -3,17 +3,16 @@
 from collections.abc import Collection
 from typing import Any, Protocol
 
-import numpy as np
-
 from wideqnn._arrays import Array
 from wideqnn._data.cells import is_missing, is_named_like_identifier, is_running
-from wideqnn._data.dataset import Layout, typed_frame
+from wideqnn._data.dataset import Layout, later_frame
 from wideqnn._data.features import Features
 from wideqnn._data.files.formats import open_table
 from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
 from wideqnn._data.frames import as_names
 from wideqnn._data.labels import known_label
+from wideqnn._data.numbers import is_number
 from wideqnn._data.roles import rough_numbers, row_index
 from wideqnn._data.targets import Classes, Quantities
 from wideqnn._errors import InputError
@@ -41,7 +40,9 @@ def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]
     names = [features.columns[index].name for index in used]
     inputs = features.circuit_inputs or []
     categories = {category for column in features.columns for category in column.categories}
-    expected = Expected([str(name) for name in names if features.names], categories)
+    encoding = features.conventions.encoding if features.conventions else None
+    expected_names = [str(name) for name in names if features.names]
+    expected = Expected(expected_names, categories, encoding, needs_every_row=True)
     table = open_table(data, layout.reading, expected)
     if table.is_sparse:
         table.add_zero_columns(features.names or ())
@@ -52,11 +53,10 @@ def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]
     else:
         columns = _by_position(table, model, layout)
         columns = [columns[index] for index in used]
-    are_numbers = [features.columns[index].kind == "number" for index in used]
-    table.settle_decimal(np.compress(are_numbers, columns).tolist())
     if None in names:  # The model was fitted to an array, so messages name the table's columns.
         names = [column + 1 for column in columns]
-    return typed_frame(table, columns, names, are_numbers), table.notes
+    known = [features.columns[index].categories or None for index in used]
+    return later_frame(table, columns, names, known, features.conventions), table.notes
 
 
 def _has_any(table: Table, names: list[str]) -> bool:
@@ -78,12 +78,20 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
     else:
         dropped = {target, *map(table.find, layout.drop), *row_index(table, kept)}
         columns = [column for column in range(len(table.columns)) if column not in dropped]
-        spare = [columns.pop()] if len(columns) == count + 1 and target is None else []
+        # A spare column is the last only if the training table began with its features.
+        may_end_with_target = target is None and (not places or places[:-1] == list(range(count)))
+        spare = [columns.pop()] if len(columns) == count + 1 and may_end_with_target else []
         if len(columns) != count:
+            remedy = "Leave the others out with --drop."
+            if len(columns) < count:
+                remedy = "Add the others, with NA in cells that are missing."
             raise InputError(
                 f"{table.source} has {len(columns)} feature columns, but the model reads {count}. "
-                "Leave the others out with --drop."
+                f"{remedy}"
             )
+    _check_empty_columns(table, columns, places or [*range(count), count + 1])
+    if table.header and layout.header is None:
+        _check_header(table, columns, features)
     for column, model_column in zip(columns, features.columns, strict=True):
         is_kept = column in kept or model_column.name in as_names(model.keep)
         if model_column.kind == "number" and not is_kept:
@@ -93,14 +101,37 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
             f"{table.source} has a column more than the model reads, but {table.describe(spare[-1])} "
             "does not hold its classes. Name the spare column with --drop."
         )
-    if spare and labels is None and _may_be_one_column(table):
+    if spare and _may_be_one_column(table):
         raise InputError(
-            f"{table.source} may hold one column with decimal commas, or a feature and a target. "
-            "Write decimal points, or leave the target out with --drop 2."
+            f"{table.source} may hold one column with decimal commas or thousands, or a feature "
+            "and a target. Write plain numbers with decimal points, or leave the target out with --drop 2."
         )
     if len(spare) == 1:
         table.notes.append(f"Took {table.describe(spare[0])} for the target, not a feature.")
     return columns
+
+
+def _check_empty_columns(table: Table, columns: list[int], trained_places: list[int]) -> None:
+    """Without a header, a skipped empty column may be a feature that is missing in every row."""
+    *places, width = trained_places
+    if table.header or table.places is None or len(table.columns) >= width:
+        return
+    if [table.places[column] for column in columns] != places:
+        raise InputError(
+            f"{table.source} has an empty column, which may be a gap or a feature. Delete it or, "
+            "if it is a feature, write NA in its cells."
+        )
+
+
+def _check_header(table: Table, columns: list[int], features: Features) -> None:
+    """A first row of new categories and missing numbers can look like a header."""
+    names = [(table.header or [])[column] for column in columns]
+    pairs = zip(names, features.columns, strict=True)
+    if all(column.kind != "number" or is_missing(name) for name, column in pairs):
+        raise InputError(
+            f"In {table.source}, {', '.join(names[:4])[:80]} may be a header or a row. Pass "
+            "--header or --no-header."
+        )
 
 
 def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
@@ -116,9 +147,12 @@ def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
 
 def _may_be_one_column(table: Table) -> bool:
     return (
-        (table.delimiter, table.header, len(table.columns)) == (",", None, 2)
-        and all(text.lstrip("-").isdecimal() for text in table.texts(0))
-        and all(text.isdecimal() for text in table.texts(1))
+        (table.header, len(table.columns)) == (None, 2)
+        and table.delimiter in (",", " ")
+        and all(
+            is_number(f"{first}{table.delimiter}{second}")
+            for first, second in zip(table.texts(0), table.texts(1), strict=True)
+        )
     )
 
 

@@ -4,16 +4,18 @@ import re
 
 import numpy as np
 
-from wideqnn._data.cells import counted
+from wideqnn._data.cells import as_declared, counted
 from wideqnn._data.files.table import Table
 from wideqnn._errors import InputError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
-_VALUE = re.compile(rf"""\s*+({_QUOTED}|[^,%'"][^,%]*+|)\s*+(,|%.*|$)""")
-_SPARSE_VALUE = re.compile(rf"\s*+([0-9]{{1,9}})\s++({_QUOTED}|[^,]++)\s*+(,|$)")
+_VALUE = re.compile(rf"""\s*+({_QUOTED}|[^,'"][^,]*+|)\s*+(,|$)""")
+_TOKEN = re.compile(rf"{_QUOTED}|[^\s,]+")  # Weka takes white space for a comma.
+_BEFORE_COMMENT = re.compile(rf"(?:(?<![^\s,{{])(?:{_QUOTED})|[^%])*+")
 _START = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\b", re.IGNORECASE)
 _NUMERIC = ("numeric", "real", "integer")
+_MISSING = ("?", "", "<null>")
 _MOST_SPARSE_CELLS = 10**8
 
 
@@ -23,8 +25,8 @@ def is_arff(text: str) -> bool:
 
 def read_arff(source: str, text: str) -> Table:
     """Nominal attributes are categories even if their values are numerals."""
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if line and not line.startswith("%")]
+    lines = [(number, _without_comment(line)) for number, line in enumerate(text.split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if line]
     start = next((i for i, (_, line) in enumerate(lines) if line.lower().startswith("@data")), None)
     if start is None:
         raise InputError(f"{source} has no @data line.")
@@ -48,7 +50,7 @@ def read_arff(source: str, text: str) -> Table:
         names.append(_unquoted(match[1]))
         is_nominal = match[2].startswith("{")
         values = match[2][1:].rpartition("}")[0]
-        declared.append(_values(f"{source}, line {number}", values) if is_nominal else None)
+        declared.append(_nominal_values(values) if is_nominal else None)
 
     body = lines[start + 1 :]
     if not names or not body:
@@ -74,15 +76,35 @@ def read_arff(source: str, text: str) -> Table:
             table.columns[column] = table.numbers(column)
         elif values is not None:
             _check_declared(table, column, values)
+            table.columns[column] = np.array(
+                [cell if cell in _MISSING else as_declared(cell) for cell in cells[:, column]],
+                object,
+            )
     return table
+
+
+def _without_comment(line: str) -> str:
+    before = _BEFORE_COMMENT.match(line) if "%" in line else None
+    return (before[0] if before else line).strip()
+
+
+def _tokens(text: str) -> list[str]:
+    return list(map(_unquoted, _TOKEN.findall(text)))
+
+
+def _nominal_values(text: str) -> list[str]:
+    """Weka parts values at white space too, but other programs leave spaces within them unquoted."""
+    between_commas = [_unquoted(value) for value in text.split(",")] if "," in text else []
+    is_quoted = text.lstrip().startswith(("'", '"'))
+    return _tokens(text) + between_commas if is_quoted else between_commas + _tokens(text)
 
 
 def _row(place: str, line: str, zeros: list[str]) -> list[str]:
     if line.startswith("{"):
         return _sparse_row(place, line, zeros)
     cells = _values(place, line)
-    if len(cells) == 1 and len(zeros) > 1:  # Weka also takes white space for a comma.
-        cells = list(map(_unquoted, re.findall(rf"{_QUOTED}|\S+", line.partition("%")[0])))
+    if len(cells) < len(zeros):
+        cells = _tokens(line)
     if len(cells) == len(zeros) + 1 and not cells[-1]:
         cells.pop()
     if len(cells) == len(zeros) + 1 and cells[-1].startswith("{"):
@@ -100,22 +122,19 @@ def _row(place: str, line: str, zeros: list[str]) -> list[str]:
 
 def _sparse_row(place: str, line: str, zeros: list[str]) -> list[str]:
     cells = list(zeros)
-    entries = line[1:-1].strip() if line.endswith("}") else "?"
-    position = 0
-    while position < len(entries):
-        match = _SPARSE_VALUE.match(entries, position)
-        if match is None or int(match[1]) >= len(cells):
-            raise InputError(
-                f"{place}: a sparse row must be like {{0 1.5, 3 yes}}, with no weight."
-            )
-        cells[int(match[1])] = _unquoted(match[2])
-        position = match.end()
+    tokens = _tokens(line[1:-1])
+    indices = tokens[::2]
+    are_indices = all(index.isdecimal() and float(index) < len(cells) for index in indices)
+    if not line.endswith("}") or len(tokens) % 2 or not are_indices:
+        raise InputError(f"{place}: a sparse row must be like {{0 1.5, 3 yes}}, with no weight.")
+    for index, value in zip(indices, tokens[1::2], strict=True):
+        cells[int(index)] = value
     return cells
 
 
 def _values(place: str, line: str) -> list[str]:
-    """The comma-separated values, up to any comment."""
-    if not any(mark in line for mark in "'\"%"):
+    """The comma-separated values, or none if white space parts a quoted one from the next."""
+    if "'" not in line and '"' not in line:
         return [value.strip() for value in line.split(",")]
     values = []
     position = 0
@@ -124,7 +143,9 @@ def _values(place: str, line: str) -> list[str]:
         if match[2] != ",":
             return values
         position = match.end()
-    raise InputError(f"{place}: a quote is not closed, or no comma follows it.")
+    if re.match(rf"\s*+(?:{_QUOTED})", line[position:]):
+        return []
+    raise InputError(f"{place}: a quote is not closed.")
 
 
 def _unquoted(value: str) -> str:
@@ -135,7 +156,7 @@ def _unquoted(value: str) -> str:
 
 
 def _check_declared(table: Table, column: int, values: list[str]) -> None:
-    allowed = {*values, "?", "", "<null>"}
+    allowed = {*values, *_MISSING}
     for row, cell in enumerate(table.columns[column]):
         if cell not in allowed:
             raise InputError(

@@ -28,22 +28,28 @@ class Expected(NamedTuple):
 
     names: Collection[str] = ()
     categories: Collection[str] = ()
+    encoding: str | None = None
+    needs_every_row: bool = False  # Predictions are matched with their rows by order alone.
 
 
-def table_of_rows(source: str, rows: list[Row], header: bool | None, expected: Expected) -> Table:
+def table_of_rows(
+    source: str, all_rows: list[Row], header: bool | None, expected: Expected
+) -> Table:
     """Unless `header` says so, the rows tell whether the first is one. Doubt is an error."""
-    rows = [row for row in rows if _filled(row)]
+    rows = [row for row in all_rows if _filled(row)]
     if not rows:
         raise InputError(f"{source} is empty.")
     notes: list[str] = []
     rows, is_commented = _without_comments(source, rows, notes)
-    rows = _without_remarks(source, rows, notes)
-    rows = _rectangle(source, _with_row_names(rows))
+    kept = _with_row_names(_without_remarks(source, rows, expected.categories, notes))
+    rows, places = _rectangle(source, kept)
     first = [canonical(cell) for cell in rows[0].cells]
     if header is None:
         has_names = bool(expected.names) and set(expected.names) <= set(first)
         has_categories = 2 * sum(cell in expected.categories for cell in first) > len(first)
         header = is_commented or has_names or (not has_categories and _is_header(source, rows))
+    if expected.needs_every_row:
+        _check_skipped(source, all_rows, kept, header)
     if header:
         body = [row for row in rows[1:] if row.cells != rows[0].cells or _has_number(row)]
         if repeats := len(rows) - 1 - len(body):
@@ -54,7 +60,36 @@ def table_of_rows(source: str, rows: list[Row], header: bool | None, expected: E
     cells = np.empty((len(rows), len(first)), object)
     cells[:] = [row.cells for row in rows]
     lines = [row.line for row in rows]
-    return Table(source, first if header else None, list(cells.T), lines, notes)
+    return Table(source, first if header else None, list(cells.T), lines, notes, places=places)
+
+
+def _check_skipped(source: str, all_rows: list[Row], kept: list[Row], has_header: bool) -> None:
+    """Stop if a line that was skipped may be a row, as later predictions would then shift."""
+    width = _usual(len(row.cells) for row in kept)
+    kept_lines = {row.line for row in kept}
+    skipped = [
+        row
+        for row in all_rows
+        if row.line not in kept_lines and not (has_header and row.line < kept[0].line)
+    ]
+    columns = _columns_below(kept if has_header else [Row(0, [""] * width), *kept])
+    is_above_footnote = False
+    for row in reversed(skipped):
+        is_below = row.line > kept[-1].line
+        if _filled(row):
+            has_word = any(map(_is_word_above_numbers, row.cells, columns))
+            may_be_row = len(row.cells) == width and not has_word
+            is_above_footnote = is_below
+        elif not row.cells:  # In a table of one column, a blank line is a missing cell.
+            may_be_row = width == 1 and not is_below
+        else:
+            may_be_row = len(row.cells) == width and not (is_below and is_above_footnote)
+        if may_be_row:
+            other = "a remark" if _filled(row) else "a gap"
+            raise InputError(
+                f"{source}, line {row.line} may be {other}, or a row that needs a prediction. "
+                "Delete it or, if it is a row, write NA in its empty cells."
+            )
 
 
 def _filled(row: Row) -> int:
@@ -112,7 +147,9 @@ def _commented_names(row: Row, width: int) -> list[Any] | None:
     return None
 
 
-def _without_remarks(source: str, rows: list[Row], notes: list[str]) -> list[Row]:
+def _without_remarks(
+    source: str, rows: list[Row], categories: Collection[str], notes: list[str]
+) -> list[Row]:
     """The rows without titles above the table, and without totals and footnotes below it."""
     usual = _usual(map(_filled, rows))
     if usual == 1:
@@ -127,7 +164,7 @@ def _without_remarks(source: str, rows: list[Row], notes: list[str]) -> list[Row
         if _filled(row) > most_cells or _is_number(_lead(row)) or is_missing(_lead(row)):
             return False
         column = next(index for index, cell in enumerate(row.cells) if cell != "")
-        return counts_in(column)[row.cells[column]] == 1
+        return counts_in(column)[row.cells[column]] == 1 and _lead(row) not in categories
 
     def is_summary(row: Row) -> bool:
         return is_remark(row, len(row.cells)) and bool(_SUMMARY.fullmatch(_lead(row)))
@@ -173,8 +210,8 @@ def _with_row_names(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _rectangle(source: str, rows: list[Row]) -> list[Row]:
-    """The rows, all of one length, without the columns that are empty throughout."""
+def _rectangle(source: str, rows: list[Row]) -> tuple[list[Row], list[int] | None]:
+    """The rows, all of one length, and if empty columns are left out, where the others stood."""
     usual = _usual(len(row.cells) for row in rows)
     used = [
         index
@@ -188,8 +225,8 @@ def _rectangle(source: str, rows: list[Row]) -> list[Row]:
                 f"have {usual}."
             )
     if all(len(row.cells) == len(used) for row in rows):
-        return rows
-    return [Row(line, [cells[index] for index in used]) for line, cells in rows]
+        return rows, None
+    return [Row(line, [cells[index] for index in used]) for line, cells in rows], used
 
 
 def _columns_below(rows: list[Row]) -> list[list[str]]:

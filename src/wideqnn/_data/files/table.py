@@ -4,7 +4,7 @@ import datetime
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats
-from wideqnn._data.cells import MOST_PLACES, canonical, holds_numbers, is_date, is_missing, listed
+from wideqnn._data.cells import (
+    MOST_PLACES,
+    as_declared,
+    canonical,
+    holds_numbers,
+    is_date,
+    is_missing,
+    listed,
+)
+from wideqnn._data.conventions import Notation
 from wideqnn._data.numbers import decimal_marks, parse_all, parse_plain, without_unit
 from wideqnn._errors import InputError
 
@@ -41,6 +50,7 @@ class Table:
     has_test_rows: bool = False  # Whether the file holds test rows besides these.
     delimiter: str | None = None
     decimal: str | None = None
+    places: list[int] | None = None  # Where the columns stand, if empty ones were skipped.
 
     @cached_property
     def labels(self) -> list[str] | list[int]:
@@ -58,7 +68,7 @@ class Table:
     def add_zero_columns(self, names: Iterable[str]) -> None:
         """Give a sparse table the columns that it lacks. Call this before `labels` is read."""
         present = set(self.header or ())
-        absent = [name for name in names if name not in present]
+        absent = [name for name in names if name not in present and name.startswith("feature ")]
         self.header = [*(self.header or ()), *absent]
         self.columns += [np.zeros(len(self.lines))] * len(absent)
 
@@ -142,8 +152,35 @@ class Table:
         self._refuse(column, is_wrong, "a finite number", remedy)
         return values
 
-    def settle_decimal(self, columns: Iterable[int]) -> None:
-        """Find the decimal mark from these columns' text, unless the user named it."""
+    def notation(self, column: int, values: Floats) -> Notation:
+        """How a column is written, whose numbers are these."""
+        unit = self._unit(column)
+        written = np.abs(values * 100 if unit == "%" else values)
+        return Notation(unit, bool((written % 1 > 1e-9).any()), bool((written >= 1000).any()))
+
+    def check_unit(self, column: int, trained: Notation) -> None:
+        """5 may stand for 5% or for 500%, and dollars are not euros."""
+        units = {self._unit(column), trained.unit}
+        if len(units) > 1 and ("%" in units or "" not in units):
+            written = f"in {trained.unit}" if trained.unit else "without %"
+            self._refuse(
+                column,
+                np.abs(self.numbers(column)) > 0,
+                f"{written} as the training file's column was",
+                "Write the column as it was written there.",
+            )
+
+    def settle_decimal(
+        self,
+        columns: Iterable[int],
+        trained_decimal: str = ".",
+        trained: Mapping[int, Notation] | None = None,
+    ) -> None:
+        """Find the decimal mark from these columns' text, unless the user named it.
+
+        A later file that does not show its mark is read with the training file's, if that gives
+        such numbers as the `trained` columns had.
+        """
         if self.decimal is not None:
             return
         proofs: dict[str, tuple[int, int]] = {}
@@ -154,10 +191,8 @@ class Table:
             texts = without_unit(self._text_cells(column))[0]
             proving_rows, row = decimal_marks(texts)
             proofs = {mark: (found, column) for mark, found in proving_rows.items()} | proofs
-            # A point alone is a decimal one, but not where 1.050 stands beside 950.
-            if row is not None and (
-                self.delimiter == ";"
-                or any("," in text or _BELOW_A_THOUSAND.fullmatch(text) for text in texts)
+            if row is not None and not self._reads_plainly(
+                texts, row, trained_decimal, (trained and trained.get(column)) or None
             ):
                 doubtful.append((row, column))
         if len(proofs) > 1:
@@ -170,7 +205,27 @@ class Table:
                 f"{self._quote(*doubtful[0])} may hold decimals or thousands. Pass --decimal . or "
                 "--decimal ,"
             )
-        self.decimal = next(iter(proofs), ".")
+        self.decimal = next(iter(proofs), trained_decimal)
+
+    def _reads_plainly(
+        self, texts: Sequence[str], row: int, decimal: str, trained: Notation | None
+    ) -> bool:
+        """Whether a cell such as 1.050 may be read with this mark, though nothing proves it."""
+        # A point alone is a decimal one, but not where 1.050 stands beside 950.
+        is_usual = (
+            decimal == "."
+            and self.delimiter != ";"
+            and not any("," in text or _BELOW_A_THOUSAND.fullmatch(text) for text in texts)
+        )
+        if trained is None:
+            return is_usual
+        if decimal in texts[row]:
+            return trained.has_fractions and (is_usual or not trained.has_thousands)
+        return trained.has_thousands and not trained.has_fractions
+
+    def _unit(self, column: int) -> str:
+        is_text = self.columns[column].dtype == object
+        return without_unit(self._text_cells(column))[1] if is_text else ""
 
     @cached_property
     def _column_of_label(self) -> dict[Any, int]:
@@ -209,3 +264,37 @@ class Table:
         if rows == [0] and self.header is None and self.line_word == "line":
             remedy = "If that line is the header, pass --header."
         raise InputError(f"{message}. {remedy}")
+
+
+def typed_table(
+    source: str,
+    header: list[str] | None,
+    columns: list[Array],
+    *,
+    has_nulls: bool = False,
+    **known: Any,
+) -> Table:
+    """A table from a format that has no lines, and in which no header needs finding.
+
+    In a format that `has_nulls`, a word such as NA among other words is a value.
+    """
+    count = len(columns[0]) if columns else 0
+    columns = [column if column.dtype.kind in "biuf" else _objects(column) for column in columns]
+    table = Table(source, header, columns, range(1, count + 1), line_word="row", **known)
+    for index, column in enumerate(columns if has_nulls else ()):
+        if column.dtype == object and not (table.holds_numbers(index) or table.holds_dates(index)):
+            column[:] = list(map(as_declared, column))
+    return table
+
+
+def _objects(column: Array) -> Array:
+    if column.dtype.kind in "mM":
+        column = column.astype(f"{column.dtype.kind}8[us]")  # Finer ones would become integers.
+    return np.fromiter(map(_cell, column.tolist()), object, len(column))
+
+
+def _cell(value: Any) -> Any:
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return ""
+    is_text = isinstance(value, str | bytes | complex | list | tuple | dict | np.ndarray)
+    return canonical(value) if is_text else value

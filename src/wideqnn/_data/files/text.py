@@ -16,24 +16,33 @@ from wideqnn._errors import InputError
 _DELIMITERS = [",", ";", "\t", "|", " "]
 # A table has too few letters to tell other code pages apart.
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()
+_CONTROL_BYTES = re.compile(rb"[\0-\x08]")
+_NOT_TEXT = "it holds bytes that are not text"
 _SNIFFED_LINES = 40
 _SNIFFED_CHARACTERS = 20_000
 
 
-def decode(source: str, data: bytes, encoding: str | None, notes: list[str]) -> str:
-    """The file's text, in Unicode's composed form and with one kind of line end."""
+def decode(
+    source: str, data: bytes, encoding: str | None, trained_encoding: str | None, notes: list[str]
+) -> str:
+    """The file's text, in Unicode's composed form and with one kind of line end.
+
+    The encoding that was named for the training file takes the place of Windows-1252.
+    """
     found = (
         encoding
         or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     )
+    if not encoding and found in (None, "Windows-1252") and (found := trained_encoding or found):
+        notes.append(f"Read {source} as {found} text. If it is not, name its --encoding.")
     try:
         text = data.decode(found or "utf-8")
     except (UnicodeError, LookupError) as error:
+        if isinstance(error, UnicodeError) and _CONTROL_BYTES.search(data):
+            raise ValueError(_NOT_TEXT) from None
         raise InputError(f"Cannot read {source} as text: {error}. Name its --encoding.") from None
     if "\0" in text:
-        raise ValueError("it holds bytes that are not text")
-    if not encoding and found == "Windows-1252":
-        notes.append(f"Read {source} as Western European text. If it is not, name its --encoding.")
+        raise ValueError(_NOT_TEXT)
     text = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
     return unicodedata.normalize("NFC", text)
 
