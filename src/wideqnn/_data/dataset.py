@@ -1,12 +1,13 @@
 """The features and target of a table file, as training and test rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from wideqnn._arrays import Array
+from wideqnn._arrays import Array, Bools
 from wideqnn._data.cells import (
     MOST_PLACES,
     case_twins,
@@ -16,12 +17,15 @@ from wideqnn._data.cells import (
     listed,
     missing_marks,
 )
-from wideqnn._data.columns import WHY_LEFT_OUT, Column
+from wideqnn._data.columns import WHY_LEFT_OUT, Column, Kind
 from wideqnn._data.conventions import Conventions
+from wideqnn._data.features import fit_columns
 from wideqnn._data.files.formats import Reading, open_table
 from wideqnn._data.files.grid import Expected
 from wideqnn._data.files.table import Table
+from wideqnn._data.holdout import Labelled
 from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
+from wideqnn._data.relations import Relations, Splitting, find_relations, relations_like
 from wideqnn._data.roles import find_target, row_index
 from wideqnn._data.scaling import bounds_without_outliers
 from wideqnn._data.split import choose_test_rows
@@ -43,6 +47,9 @@ class Layout(NamedTuple):
     sheet: str | None = None
     encoding: str | None = None
     keep: Sequence[str] = ()
+    groups: str | None = None
+    order: str | None = None
+    shuffle: bool = False
 
     @property
     def reading(self) -> Reading:
@@ -60,11 +67,16 @@ class Dataset(NamedTuple):
     ignored: list[Any]  # The columns that were dropped or left out.
     places: list[int]  # Each feature's column in the table, and then the table's width.
     conventions: Conventions
+    relations: Relations
 
     @property
     def X(self) -> Array:
         """The features' cells as one array."""
         return self.frame.to_numpy()
+
+    @property
+    def rows(self) -> Labelled:
+        return Labelled(self.frame, self.y, self.relations)
 
     def take(self, rows: Array) -> "Dataset":
         return self._replace(frame=self.frame[rows], y=self.y[rows])
@@ -73,7 +85,21 @@ class Dataset(NamedTuple):
 def load(
     data: str, test: str | None, layout: Layout, seed: int
 ) -> tuple[Dataset, Dataset, list[str]]:
-    """The training rows, the test rows, and notes on anything that was passed over."""
+    dataset, given, notes = read_tables(data, test, layout)
+    if given is not None:
+        return dataset, given, notes
+    is_test = choose_test_rows(
+        dataset.frame, dataset.y, task=dataset.task, keep=dataset.keep, seed=seed
+    )
+    train = dataset.take(~is_test)
+    _check_variety(train, f"The training share of {data}")
+    return train, dataset.take(is_test), notes
+
+
+def read_tables(
+    data: str, test: str | None, layout: Layout
+) -> tuple[Dataset, Dataset | None, list[str]]:
+    """The rows, the test rows if any come with them, and notes on anything that was passed over."""
     table = open_table(data, layout.reading)
     target, dataset = _read_training_file(table, layout)
     if len(dataset.y) < _FEWEST_ROWS:
@@ -87,12 +113,7 @@ def load(
         categories = {category for column in columns for category in column.categories}
         other = open_table(test or data, layout.reading, Expected(table.header or (), categories))
         return dataset, _read_test_file(other, table, target, dataset), table.notes + other.notes
-    is_test = choose_test_rows(
-        dataset.frame, dataset.y, task=dataset.task, keep=dataset.keep, seed=seed
-    )
-    train = dataset.take(~is_test)
-    _check_variety(train, f"The training share of {table.source}")
-    return train, dataset.take(is_test), table.notes
+    return dataset, None, table.notes
 
 
 def later_frame(
@@ -155,7 +176,12 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     if both := kept & dropped:
         raise InputError(f"Both --keep and --drop name {table.describe(min(both))}.")
     named_target = None if layout.target is None else table.find(layout.target)
-    dropped.update(row_index(table, {*kept, named_target}))
+    groups = None if layout.groups is None else table.find(layout.groups)
+    order = None if layout.order is None else table.find(layout.order)
+    named = {column for column in (groups, order) if column is not None}
+    if named_target in named:
+        raise InputError("--groups and --order must name another column than --target does.")
+    dropped.update(row_index(table, {*kept, *named, named_target}), named - kept)
     candidates = [column for column in range(len(table.columns)) if column not in dropped]
     if named_target is not None:
         target = named_target
@@ -163,11 +189,12 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
         target = find_target(table, candidates)
     else:
         raise _no_features(table)
-    features = [
-        column
-        for column in candidates
-        if column != target and not _is_left_out(table, column, column in kept)
-    ]
+    kinds = {
+        column: _kind(table, column, column in kept) for column in candidates if column != target
+    }
+    features = [column for column, kind in kinds.items() if kind not in WHY_LEFT_OUT]
+    for column, kind in kinds.items():
+        _note_if_left_out(table, column, kind)
     if not features:
         raise _no_features(table)
 
@@ -194,21 +221,54 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     y, is_labelled = read_target(table, target, task)
     if task == "regression":
         notations[str(table.labels[target])] = table.notation(target, y)
+    frame = frame if is_labelled.all() else frame[is_labelled]
+    keep = [
+        label
+        for column, label, is_number in zip(features, labels, are_numbers, strict=True)
+        if column in kept or not is_number or is_named_like_identifier(str(label))
+    ]
+
+    # Columns that are no features may still say which rows belong together.
+    others: dict[int, Kind] = dict.fromkeys(sorted(named.difference(features)), "identifier")
+    others |= {column: kind for column, kind in kinds.items() if kind in ("identifier", "date")}
+    whole = pd.concat([frame, _relating_cells(table, others, order, is_labelled)], axis=1)
+    columns = fit_columns(frame, keep) + [Column(table.labels[c], others[c]) for c in others]
+    names = [None if column is None else table.labels[column] for column in (groups, order)]
+    splitting = Splitting(*names, layout.shuffle)
+    relations = find_relations(whole, columns, splitting, [table.labels[c] for c in kept])
+    for column, found in zip(features, relations.columns, strict=False):
+        _note_if_left_out(table, column, found.kind)
+    is_used = [column.is_used for column in relations.columns[: len(features)]]
+    features = list(compress(features, is_used))
+    if not features:
+        raise _no_features(table)
+    frame = frame if all(is_used) else frame.loc[:, is_used]
     used = {*features, target}
     return target, Dataset(
-        frame if is_labelled.all() else frame[is_labelled],
+        frame,
         y,
         str(table.labels[target]),
         task,
-        [
-            label
-            for column, label, is_number in zip(features, labels, are_numbers, strict=True)
-            if column in kept or not is_number or is_named_like_identifier(str(label))
-        ],
+        [label for label in keep if label in frame.columns],
         [label for column, label in enumerate(table.labels) if column not in used],
         [*features, len(table.columns)],
         Conventions(table.decimal or ".", layout.encoding, notations),
+        relations._replace(columns=list(compress(relations.columns, is_used))),
     )
+
+
+def _relating_cells(table: Table, columns: Iterable[int], order: int | None, rows: Bools) -> Any:
+    """A frame of the identifiers and times in these columns, of which one may give the `order`."""
+    cells = {}
+    for column in columns:
+        if table.holds_dates(column):
+            own = np.array([None if cell == "" else cell for cell in table.columns[column]])
+        elif column == order and table.holds_numbers(column):
+            own = table.numbers(column)
+        else:
+            own = np.array(table.texts(column), object)
+        cells[table.labels[column]] = own[rows]
+    return pd.DataFrame(cells, index=np.flatnonzero(rows))
 
 
 def _no_features(table: Table) -> InputError:
@@ -218,28 +278,26 @@ def _no_features(table: Table) -> InputError:
     )
 
 
-def _is_left_out(table: Table, column: int, is_kept: bool) -> bool:
-    """Whether the column is an identifier, free text, dates or empty. A note says so."""
+def _kind(table: Table, column: int, is_kept: bool) -> Kind:
     label = table.labels[column]
     cells = table.columns[column]
     if table.holds_dates(column):
-        kind = "date"
-    elif table.holds_numbers(column) and not is_named_like_identifier(str(label)):
+        return "date"
+    if table.holds_numbers(column) and not is_named_like_identifier(str(label)):
         is_empty = (
             np.isnan(cells).all()
             if cells.dtype != object
             else all(isinstance(cell, str) and is_missing(cell) for cell in cells)
         )
-        kind = "empty" if is_empty else "number"
-    else:
-        kind = Column.fit(label, pd.Series(_categories(table, column)), is_kept).kind
-        if kind == "text" and table.holds_numbers(column):
-            kind = "number"
-    if kind not in WHY_LEFT_OUT:
-        return False
-    remedy = " To use it, pass --keep." if kind in ("identifier", "text") else ""
-    table.notes.append(f"Left out {table.describe(column)}, as {WHY_LEFT_OUT[kind]}.{remedy}")
-    return True
+        return "empty" if is_empty else "number"
+    kind = Column.fit(label, pd.Series(_categories(table, column)), is_kept).kind
+    return "number" if kind == "text" and table.holds_numbers(column) else kind
+
+
+def _note_if_left_out(table: Table, column: int, kind: Kind) -> None:
+    if kind in WHY_LEFT_OUT:
+        remedy = " To use it, pass --keep." if kind in ("identifier", "text") else ""
+        table.notes.append(f"Left out {table.describe(column)}, as {WHY_LEFT_OUT[kind]}.{remedy}")
 
 
 def _check_not_running(table: Table, column: int, values: Array) -> None:
@@ -280,7 +338,10 @@ def _read_test_file(table: Table, training: Table, target: int, train: Dataset) 
     frame = later_frame(table, features, labels, categories, train.conventions, quantity)
     known = np.unique(train.y) if train.task == "classification" else None
     y, is_labelled = read_target(table, target, train.task, known)
-    return train._replace(frame=frame[is_labelled], y=y)
+    names = [*train.relations.grouped_by, train.relations.ordered_by]
+    relating = [column for column, label in enumerate(table.labels) if label in names]
+    relations = relations_like(train.relations, _relating_cells(table, relating, None, is_labelled))
+    return train._replace(frame=frame[is_labelled], y=y, relations=relations)
 
 
 def _check_variety(data: Dataset, source: str) -> None:

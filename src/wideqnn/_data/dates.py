@@ -22,8 +22,9 @@ def time_ranks(cells: Any, name: str) -> Ints:
     import pandas as pd
 
     series = pd.Series(cells).reset_index(drop=True)
-    is_ordered = getattr(series.dtype, "ordered", False)
-    if is_ordered or pd.api.types.infer_dtype(series) not in ("string", "categorical", "mixed"):
+    held = pd.api.types.infer_dtype(series)
+    is_text = held.startswith(("string", "bytes", "mixed", "categorical"))
+    if getattr(series.dtype, "ordered", False) or not is_text:
         ranks = series.rank(method="dense")
     else:
         codes, distinct = pd.factorize(series)

@@ -48,16 +48,13 @@ class Features:
     ) -> "Features":
         """Learn the coding from training rows. The columns in `keep` are never left out.
 
-        If X is a share of a table, `columns` says what the whole table's columns hold.
+        `columns` says what each column holds, if that is known already.
         """
         if not isinstance(rescale, bool | np.bool_):
             raise InputError(f"rescale must be True or False, not {rescale!r:.80}.")
         X = X if is_frame(X) else _matrix(X)
         if columns is None:
             columns = fit_columns(X, keep)
-        elif is_frame(X):
-            pairs = zip(columns, X.items(), strict=True)
-            columns = [column.for_share(series) for column, (_, series) in pairs]
         if not len(X):
             raise InputError("X has no rows.")
         if not any(column.is_used for column in columns):
@@ -70,7 +67,9 @@ class Features:
         fill[is_indicator] = _statistics(inputs[:, is_indicator], "mean")
         if not rescale:
             return cls(columns, fill, None)
-        scaling = Scaling.fit(np.where(np.isnan(inputs), fill, inputs))
+        scaling = Scaling.fit(
+            np.where(np.isnan(inputs), np.where(is_indicator, fill.round(), fill), inputs)
+        )
         # Its own spread would make a rare category a huge angle, so any two are put 2 apart.
         widths = np.array([len(c.input_names) for c in columns for _ in c.input_names])
         is_indicator &= np.isfinite(scaling.spread)
@@ -140,11 +139,14 @@ class Features:
         """Which input each of the circuit's reads, or None if they are matched by position."""
         return column_order(self.input_names or [], self.circuit_inputs or [])
 
+    def filled(self, X: Any) -> Floats:
+        """The inputs for these rows before they are scaled, in the order of the columns."""
+        inputs = self.read(as_table(X))
+        return np.where(np.isnan(inputs), self.fill, inputs)
+
     def standardised(self, X: Any) -> Floats:
         """The inputs for these rows, (n, num_inputs), in the order of the columns."""
-        inputs = self.read(as_table(X))
-        inputs = np.where(np.isnan(inputs), self.fill, inputs)
-        return inputs if self.scaling is None else self.scaling(inputs)
+        return self.filled(X) if self.scaling is None else self.scaling(self.filled(X))
 
     def __call__(self, X: Any) -> Floats:
         """The inputs for these rows, (n, num_inputs), in the circuit's order."""
@@ -202,21 +204,27 @@ class Features:
         return notes
 
     def notes_on_outliers(self, X: Any) -> list[str]:
-        """Sentences for the user on the values of the training rows that are clipped."""
-        return self._notes_on_clipping(X, 0, "Clipped {}, far from the other values,")
+        """Sentences for the user on the values of the training rows that are drawn in."""
+        if self.scaling is None or self.scaling.knots is None:
+            return []
+        opening = "Drew in {}, far from the other values,"
+        return self._notes_beyond(X, self.scaling.low, self.scaling.high, opening)
 
     def notes_on_range(self, X: Any) -> list[str]:
         """Sentences for the user on values of new rows that are far beyond the training range."""
-        return self._notes_on_clipping(X, 1, "Clipped {}, far outside the training range,")
-
-    def _notes_on_clipping(self, X: Any, margin: float, opening: str) -> list[str]:
-        """`margin` is in widths of the training range."""
         if self.scaling is None:
             return []
+        low, high = self.scaling.training_range()
+        widths = self.scaling.high - self.scaling.low
+        opening = "Clipped {}, far outside the training range,"
+        return self._notes_beyond(X, low - widths, high + widths, opening)
+
+    def _notes_beyond(self, X: Any, low: Floats, high: Floats, opening: str) -> list[str]:
+        assert self.scaling is not None
         inputs = self.read(X)
-        excess = np.fmax(self.scaling.low - inputs, inputs - self.scaling.high)
-        widths = np.minimum(self.scaling.high - self.scaling.low, np.finfo(float).max)
-        is_clipped = (excess > margin * widths) & np.isfinite(self.scaling.spread)
+        with np.errstate(over="ignore"):
+            excess = np.fmax(low - inputs, inputs - high)
+        is_clipped = (excess > 0) & np.isfinite(self.scaling.spread)
         if not is_clipped.any():
             return []
         names = [name for column in self.columns for name in column.input_names]
@@ -280,7 +288,7 @@ def _statistics(inputs: Floats, strategy: Literal["mean", "median"]) -> Floats:
         return getattr(np, strategy)(inputs, axis=0)
     from sklearn.impute import SimpleImputer
 
-    return SimpleImputer(strategy=strategy).fit(inputs).statistics_
+    return SimpleImputer(strategy=strategy, keep_empty_features=True).fit(inputs).statistics_
 
 
 def _matrix(X: Any) -> Floats:

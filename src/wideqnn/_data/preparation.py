@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.cells import counted
-from wideqnn._data.features import Features
+from wideqnn._data.columns import Column
+from wideqnn._data.features import Features, fit_columns
 from wideqnn._data.frames import as_table, is_frame
 from wideqnn._data.relations import Relations, Splitting, find_relations
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, fit_target, has_label
@@ -40,8 +40,11 @@ class Prepared(NamedTuple):
     relations: Relations  # Its `splitter` splits the training rows.
 
     def rows(self, X: Any, y: Any) -> Rows:
-        """Other rows, such as test rows, coded as the training rows were."""
-        return _code(self.features, self.target, self.network, *labelled_rows(X, y, self.target))
+        """Other rows, coded as the training rows were. A class that those lack gets the index −1."""
+        X, y, notes = labelled_rows(X, y, self.target)
+        coded = self.target(y, strict=False) if isinstance(self.target, Classes) else self.target(y)
+        notes += self.features.notes_on_range(X)
+        return _code(self.features, self.target, self.network, X, coded, notes)
 
 
 def prepare(
@@ -58,29 +61,26 @@ def prepare(
 
     A function given as `circuit` is called with the number of inputs, which categories raise and
     columns that are left out lower. Without `rescale`, numbers reach the circuit as they are.
-    The columns in `keep` are never left out as identifiers or free text.
+    The columns in `keep` are never left out as identifiers or free text. If X is a share of a
+    table, `splitting` is the share's `Relations`, and its columns are not judged again.
     """
     splitting = splitting or Splitting()
     X, labels, notes = labelled_rows(X, y)
     if notes:
         splitting = splitting.take(has_label(y), len(y))
     y = labels
-    features = Features.fit(X, rescale=rescale, keep=keep)
-    if not isinstance(splitting, Relations):
-        splitting = find_relations(X, features.columns, splitting, keep)
-    if splitting.columns != features.columns:
-        used = [column.is_used for column in splitting.columns]
-        names = [column.name for column in splitting.columns if column.is_used]
-        features = Features.fit(X.loc[:, used], rescale=rescale, keep=names)
-        fitted = iter(features.columns)
-        columns = [next(fitted) if column.is_used else column for column in splitting.columns]
-        features = replace(features, columns=columns)
+    if isinstance(splitting, Relations):
+        columns = _columns_of_share(X, splitting.columns, circuit)
+    else:
+        splitting = find_relations(X, fit_columns(X, keep), splitting, keep)
+        columns = splitting.columns
+    features = Features.fit(X, rescale=rescale, columns=columns)
     target = fit_target(y, task)
     network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
         features = features.for_circuit(network.input_names)
     notes = features.notes_on_columns() + features.notes_on_running_numbers(X, keep) + notes
-    train = _code(features, target, network, X, y, notes)
+    train = _code(features, target, network, X, target(y), notes + features.notes_on_outliers(X))
     return Prepared(features, target, network, train, splitting)
 
 
@@ -123,14 +123,22 @@ def warn_of(notes: Iterable[str], stacklevel: int = 2) -> None:
         warnings.warn(note, DataWarning, stacklevel=stacklevel + 1)
 
 
+def _columns_of_share(X: Any, columns: list[Column], circuit: CircuitLike | None) -> list[Column]:
+    """With the share's own categories, unless the circuit was built for all of the table's."""
+    inputs = sum(len(column.input_names) for column in columns)
+    is_built = isinstance(circuit, Circuit | Network | Head)
+    if not is_frame(X) or (is_built and len(getattr(circuit, "input_names", ())) == inputs):
+        return columns
+    return [column.for_share(cells) for column, (_, cells) in zip(columns, X.items(), strict=True)]
+
+
 def _code(
     features: Features,
     target: Classes | Quantities,
     network: Network | Head | None,
     X: Any,
-    y: Array,
+    coded: Array,
     notes: list[str],
 ) -> Rows:
-    coded = target(y)
     targets = target.columns(coded, 1 if network is None else network.num_outputs)
     return Rows(features(X), coded, targets, notes + features.notes_on_cells(X))

@@ -1,6 +1,8 @@
 """Finding which rows of a table depend on each other: its groups, its order and its copies."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +63,8 @@ def find_relations(
     """`columns` say what each column of X holds. One in `keep` is never taken for an identifier."""
     groups, order, shuffle = splitting
     keep = as_names(keep)
+    if not len(X):
+        raise InputError("X has no rows.")
     if shuffle and (groups is not None or order is not None):
         raise InputError(
             "shuffle says that the rows are independent, so it does not go with groups or order."
@@ -87,6 +91,22 @@ def find_relations(
     elif _can_be_split(joined := _joined(units, copies)):
         units = joined
     return Relations(Splitter(units, times, kind), columns, grouped_by, ordered_by)
+
+
+def relations_like(training: Relations, X: Any) -> Relations:
+    """For test rows that came apart, by the columns that group or order the training rows."""
+    labels = labels_of(X) if is_frame(X) else []
+    splitter = Splitter(np.arange(len(X)))
+    if names := [name for name in training.grouped_by if name in labels]:
+        units = reduce(_joined, (_codes(_named_or_given(X, name, "groups")) for name in names))
+        splitter = Splitter(units, None, "groups")
+    elif training.splitter.kind == "order":
+        times = splitter.units  # Rows without readable dates are taken to be in order.
+        if training.ordered_by in labels:
+            with suppress(InputError):
+                times = time_ranks(_named_or_given(X, training.ordered_by, "order"), "order")
+        splitter = Splitter(times, times, "order")
+    return training._replace(splitter=splitter)
 
 
 def _with_role(

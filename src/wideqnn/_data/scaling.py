@@ -14,7 +14,7 @@ _LARGEST = 1e150  # Its square is still finite.
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """Clips each column to [low, high], subtracts `centre` and divides by `spread`.
+    """Draws in each column's outliers, clips it to [low, high], and standardises it.
 
     A circuit reads its inputs as angles, so without the clipping a value beyond the training range
     would wrap round and look like one from the other end. A constant column's spread is infinite.
@@ -24,16 +24,51 @@ class Scaling:
     high: Floats
     centre: Floats
     spread: Floats
+    # For each column, some values and where they are moved to, (2, k), with straight lines between.
+    # A column without outliers has k = 0. Without knots, as in older files, `low` and `high` clip.
+    knots: list[Floats] | None = None
 
     @classmethod
     def fit(cls, X: Floats) -> "Scaling":
         """Without outliers, these are each column's range, mean and standard deviation."""
-        low, high = np.array([bounds_without_outliers(column) for column in X.T]).T
-        centre, spread = mean_and_spread(np.clip(X, low, high))
-        return cls(low, high, centre, np.where(spread > 0, spread, math.inf))
+        found = [_knots(column) for column in X.T]
+        knots = found if any(own.size for own in found) else None
+        X = _drawn_in(X, knots)
+        centre, spread = mean_and_spread(X)
+        spread = np.where(spread > 0, spread, math.inf)
+        return cls(X.min(axis=0), X.max(axis=0), centre, spread, knots)
 
     def __call__(self, X: Floats) -> Floats:
-        return (np.clip(X, self.low, self.high) - self.centre) / self.spread
+        return (np.clip(_drawn_in(X, self.knots), self.low, self.high) - self.centre) / self.spread
+
+    def training_range(self) -> tuple[Floats, Floats]:
+        """Each column's least and greatest value before its outliers were drawn in."""
+        low = self.low.copy()
+        high = self.high.copy()
+        for column, own in enumerate(self.knots or ()):
+            if own.size:
+                low[column], high[column] = own[0, [0, -1]]
+        return low, high
+
+
+def _knots(column: Floats) -> Floats:
+    """The outliers keep their order, at even steps from the last ordinary value to its bound."""
+    low, high = bounds_without_outliers(column)
+    if low <= column.min() and column.max() <= high:
+        return np.empty((2, 0))
+    values = np.unique(column)
+    below = values[values < low]
+    above = values[values > high]
+    first, last = values[[len(below), -1 - len(above)]]
+    moved = [np.linspace(first, low, len(below) + 1)[::-1], np.linspace(last, high, len(above) + 1)]
+    return np.array([np.r_[below, first, last, above], np.concatenate(moved)])
+
+
+def _drawn_in(X: Floats, knots: list[Floats] | None) -> Floats:
+    if knots is None:
+        return X
+    columns = zip(X.T, knots, strict=True)
+    return np.column_stack([np.interp(x, *own) if own.size else x for x, own in columns])
 
 
 def mean_and_spread(X: Floats) -> tuple[Floats, Floats]:
