@@ -70,6 +70,24 @@ def reset(qubit: int) -> Block:
     return [Applied(gates.AMPLITUDE_DAMP, [0.0, 0.0, 0.0], [qubit])]
 
 
+def is_reset(applied: Applied) -> bool:
+    return applied.gate.name == gates.AMPLITUDE_DAMP.name and not any(applied.parameters)
+
+
+def collapse(qubit: int) -> Block:
+    """A measurement whose result is not kept."""
+    return [Applied(gates.PAULI_CHANNEL, [0.0, 0.0, 1.0], [qubit])]
+
+
+def bit_flips(one_for_zero: float, zero_for_one: float, qubit: int) -> Block:
+    """The readout error of a qubit that holds a measured bit."""
+    if not one_for_zero and not zero_for_one:
+        return []
+    transfer = np.diag([1.0, 0.0, 0.0, 1 - one_for_zero - zero_for_one])
+    transfer[_Z, 0] = zero_for_one - one_for_zero
+    return _on_one_qubit(transfer, qubit)
+
+
 def readout_error(one_for_zero: float, zero_for_one: float, qubit: int) -> Block:
     """A measurement's error, from the probabilities of reading 1 for 0 and 0 for 1."""
     shrink = 1 - one_for_zero - zero_for_one

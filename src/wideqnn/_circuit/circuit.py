@@ -30,6 +30,7 @@ from wideqnn._circuit.gate_methods import GateMethods
 from wideqnn._circuit.gates import Gate, identity_of
 from wideqnn._circuit.noise import After, Rate, rate_of_each_qubit, with_channels
 from wideqnn._circuit.packing import packed, unpacked
+from wideqnn._circuit.source import with_source
 from wideqnn._circuit.states import MOST_PREPARED_QUBITS as MOST_PREPARED_QUBITS
 from wideqnn._circuit.states import state_block
 from wideqnn._circuit.synthesis import unitary_gate
@@ -77,6 +78,9 @@ class Circuit(GateMethods):
     >>> c
     <Circuit: 4 qubits, 2 inputs, 4 weights, 10 gates>
     """
+
+    # What an import read, and how many of the first gates stand for it.
+    _source: tuple[FrozenCircuit, int] | None = None
 
     def __init__(
         self, num_qubits: int, inputs: int | Sequence[str] = 0, weights: int | Sequence[str] = 0
@@ -274,7 +278,7 @@ class Circuit(GateMethods):
         Returns
         -------
         Circuit
-            The noisy copy.
+            The noisy copy. Where noise meets classical control, it has further qubits at the end.
 
         Examples
         --------
@@ -472,10 +476,12 @@ class Circuit(GateMethods):
         circuit._graph.extend(frozen.nodes)
         circuit._extend(frozen)
         circuit._seamless = frozen.seamless
+        if frozen.source is not None:
+            circuit._source = (frozen.source, len(frozen.gates))
         return circuit
 
     def _freeze(self) -> FrozenCircuit:
-        return FrozenCircuit(
+        frozen = FrozenCircuit(
             self.num_qubits,
             self.num_inputs,
             self.num_weights,
@@ -488,6 +494,11 @@ class Circuit(GateMethods):
             self._weight_names,
             self._seamless,
         )
+        if self._source is None:
+            return frozen
+        source, count = self._source
+        added = frozen.take(np.arange(count, self.num_gates))
+        return frozen._replace(source=source.followed_by(added)._replace(nodes=frozen.nodes))
 
     def _rows_of(self, name: str, width: int, qubits: Qubits) -> np.ndarray:
         """Qubits that come as one list, or as one row for each gate."""
@@ -569,7 +580,9 @@ def mark_periodic(circuit: Circuit, seamless: Callable[[], Circuit]) -> None:
     circuit._seamless = seamless  # noqa: SLF001
 
 
-def assembled(symbols: Circuit, num_qubits: int, block: Block) -> Circuit:
+def assembled(
+    symbols: Circuit, num_qubits: int, block: Block, source: Block | None = None
+) -> Circuit:
     """A circuit of these gates, whose angles come from the inputs and weights of `symbols`."""
     graph, _ = unpack(symbols.weights)
-    return thaw(packed(freeze(symbols)._replace(num_qubits=num_qubits), graph, block))
+    return thaw(with_source(freeze(symbols)._replace(num_qubits=num_qubits), graph, block, source))

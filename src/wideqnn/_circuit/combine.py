@@ -11,6 +11,8 @@ from wideqnn._circuit.blocks import is_unitary
 from wideqnn._circuit.expressions import CONSTANT, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES, Gate
+from wideqnn._circuit.notes import MEASUREMENTS, Note, kind_of, note
+from wideqnn._circuit.packing import graph_of, packed
 from wideqnn._circuit.synthesis import unitary_gate
 from wideqnn._errors import InputError, UnsupportedError
 
@@ -40,6 +42,23 @@ _INVERSES = {
 
 
 def inverse_of(circuit: FrozenCircuit) -> FrozenCircuit:
+    inverse = _reversed(circuit)
+    if (source := circuit.source) is None:
+        return inverse
+    kinds = set(map(kind_of, source.definitions))
+    if not kinds.isdisjoint([*MEASUREMENTS, Note.IF]):
+        reason = note(Note.NO_NOISE, (), "it is the inverse of one that measures")
+        return inverse._replace(
+            source=inverse.followed_by(packed(circuit, graph_of(circuit), [reason]))
+        )
+    # Since the gates have an inverse, these channels are resets at the start, which change nothing.
+    is_channel = np.array([gate.is_channel for gate in source.definitions], bool)
+    source = source.take(np.flatnonzero(~is_channel[source.gates]))
+    definitions = tuple(GATES["id"] if gate.is_channel else gate for gate in source.definitions)
+    return inverse._replace(source=_reversed(source._replace(definitions=definitions)))
+
+
+def _reversed(circuit: FrozenCircuit) -> FrozenCircuit:
     rules = [_INVERSES.get(gate.name, _Inverse()) for gate in circuit.definitions]
     repeats = np.array([rule.repeats for rule in rules], int)[circuit.gates]
     backward = circuit.take(np.repeat(np.arange(len(circuit.gates)), repeats)[::-1])
@@ -67,6 +86,20 @@ def composed(
     first: FrozenCircuit, second: FrozenCircuit, qubits: Ints, inputs: Sharing, weights: Sharing
 ) -> FrozenCircuit:
     """`first`, then `second` with its qubit k on `qubits[k]`."""
+    is_state = np.array([gate.name == "prepare_state" for gate in second.definitions], bool)
+    prepared = second.qubits[is_state[second.gates[owners_of(second.qubit_starts())]]]
+    check_untouched(qubits[prepared], first.qubits)
+    both = _joined(first, second, qubits, inputs, weights)
+    if first.source is None and second.source is None:
+        return both
+    return both._replace(
+        source=_joined(first.as_written(), second.as_written(), qubits, inputs, weights)
+    )
+
+
+def _joined(
+    first: FrozenCircuit, second: FrozenCircuit, qubits: Ints, inputs: Sharing, weights: Sharing
+) -> FrozenCircuit:
     weight_names, weight_places = _merged(first, second, "weights", weights)
     input_names, input_places = _merged(first, second, "inputs", inputs)
     if both := set(weight_names) & set(input_names):
@@ -84,9 +117,6 @@ def composed(
         second, weight_places, len(weight_names) + input_places, leaves + len(first.nodes)
     )
     second = second._replace(qubits=qubits[second.qubits])
-    is_state = np.array([gate.name == "prepare_state" for gate in second.definitions], bool)
-    prepared = second.qubits[is_state[second.gates[owners_of(second.qubit_starts())]]]
-    check_untouched(prepared, first.qubits)
     return first.followed_by(second)._replace(
         num_inputs=len(input_names),
         num_weights=len(weight_names),

@@ -1,195 +1,208 @@
-"""A device's noise on a circuit, from a Qiskit backend or an Aer noise model."""
+"""A device's noise on a circuit, by Aer's rules for which error meets which instruction."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import Applied, Block
-from wideqnn._circuit.channels import channel_block, readout_error
+from wideqnn._circuit.channels import is_reset, readout_error
+from wideqnn._circuit.device_errors import Errors
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES
-from wideqnn._circuit.matrices import (
-    kraus_of_transfer,
-    pauli_matrix,
-    transfer_of,
-    transfer_of_kraus,
-)
-from wideqnn._circuit.native_gates import NativeGates
-from wideqnn._circuit.packing import graph_of, packed, unpacked
-from wideqnn._circuit.synthesis import unitary_block
+from wideqnn._circuit.native_gates import NativeGates, Places
+from wideqnn._circuit.notes import Note, kind_of, values_of
+from wideqnn._circuit.packing import graph_of, unpacked
+from wideqnn._circuit.source import deferred, qubits_noted
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
 
-_Place = tuple[int, ...] | None  # the qubits of an error, or None for all
-_RESET = np.array([[[1, 0], [0, 0]], [[0, 1], [0, 0]]])
-_NOT_GATES = ("measure", "reset", "delay")
+
+def with_device_noise(circuit: FrozenCircuit, given: object, readout: bool) -> FrozenCircuit:
+    model, backend = _model_and_backend(given)
+    errors = Errors(model)
+    graph = graph_of(circuit)
+    source = list(unpacked(circuit.as_written(), graph))
+    own = sorted(set(range(circuit.num_qubits)) - qubits_noted(source, Note.AUXILIARY))
+    target = errors.device if backend is None else backend.target
+    if target is None:
+        places = _places_of_model(errors, model.basis_gates)
+        placer = _Placer(errors, NativeGates(places), _must_be_translated(errors, source))
+    else:
+        if own[-1] >= (target.num_qubits or circuit.num_qubits):
+            raise InputError(
+                f"The circuit has {own[-1] + 1} qubits, but the device has {target.num_qubits}."
+            )
+        places = _places_of_device(target)
+        if backend is None:  # an error that was added to a device's model makes its gate native
+            for name, added in errors.by_name.items():
+                places[name] = dict.fromkeys(added) | places.get(name, {})
+        placer = _Placer(errors, NativeGates(places), None)
+    noisy = placer.noisy(source)
+    unread = qubits_noted(source, Note.LAST_MEASURE)
+    for qubit in own if readout else ():
+        if qubit not in unread:
+            chances = errors.final_misreading(qubit)
+            noisy += readout_error(float(chances[0, 1]), float(chances[1, 0]), qubit)
+    known = {*GATES, "unitary", "measure", "reset", "delay"}
+    is_unchanged = list(map(id, noisy)) == list(map(id, source))
+    if is_unchanged and target is None and known.isdisjoint(errors.by_name):
+        others = f", but only of {', '.join(errors.by_name)}, which the circuit lacks"
+        raise InputError(
+            f"The model has no errors of standard gates{others if errors.by_name else ''}, and so "
+            "would add no noise."
+        )
+    return deferred(circuit, graph, noisy)
 
 
-def with_device_noise(circuit: FrozenCircuit, model: object, readout: bool) -> FrozenCircuit:
+def _model_and_backend(given: Any) -> tuple[Any, Any]:
+    """The noise model, and the backend if that has gates and couplers of its own."""
     qiskit = require("qiskit")
     aer = require("qiskit_aer", "qiskit-aer")
-    graph = graph_of(circuit)
-    block = list(unpacked(circuit, graph))
-    if isinstance(model, qiskit.providers.BackendV2):
-        if circuit.num_qubits > (model.num_qubits or circuit.num_qubits):
-            raise InputError(
-                f"The circuit has {circuit.num_qubits} qubits, but the device has "
-                f"{model.num_qubits}."
-            )
-        # A simulator holds its noise as an option, and a device in its calibration data.
-        given = getattr(model.options, "noise_model", None)
-        errors = _Errors(given or aer.noise.NoiseModel.from_backend(model))
-        block = NativeGates(model.operation_names, model.coupling_map).translated(block)
-    elif isinstance(model, aer.noise.NoiseModel):
-        errors = _Errors(model)
-    else:
-        raise InputError(f"model must be a Qiskit backend or an Aer NoiseModel, not {model!r:.80}.")
-    if widths := errors.widths_missed_by(block):
-        block = NativeGates(errors.basis, errors.pairs, widths).translated(block)
-    noisy = []
-    for applied in block:
-        noisy += [applied, *errors.after(applied)]
-    for qubit in range(circuit.num_qubits if readout else 0):
-        noisy += errors.at_readout(qubit)
-    if len(noisy) == len(block) and not errors.by_name:
-        raise InputError("The model has no errors of gates, and so would add no noise.")
-    return packed(circuit, graph, noisy)
+    if isinstance(given, aer.noise.NoiseModel):
+        return given, None
+    if not isinstance(given, qiskit.providers.BackendV2):
+        raise InputError(f"model must be a Qiskit backend or an Aer NoiseModel, not {given!r:.80}.")
+    # A simulator holds its noise as an option, and a device in its calibration data.
+    model = getattr(given.options, "noise_model", None)
+    if not isinstance(given, aer.backends.aerbackend.AerBackend):
+        model = aer.noise.NoiseModel.from_backend(given) if model is None else model
+    elif given.coupling_map is None and not given.target.qubit_properties:
+        given = None  # its width is that of the computer's memory, and it runs any gate
+    if model is None or model.is_ideal():
+        raise InputError("The backend has no errors, and so would add no noise.")
+    return model, given
 
 
-class _Errors:
-    """The errors of a noise model. One for particular qubits replaces that for all, as in Aer."""
+def _places_of_device(target: Any) -> Places:
+    places = {name: dict(target[name]) for name in target.operation_names}
+    # A simulator with a coupling map lists its gates for all qubits.
+    anywhere = [name for name, where in places.items() if None in where and _width(name) > 1]
+    if anywhere and (couplers := target.build_coupling_map()) is not None:
+        places.update({name: dict.fromkeys(couplers.get_edges()) for name in anywhere})
+    return places
 
-    def __init__(self, model: Any) -> None:
-        self.basis = list(model.basis_gates)
-        self.by_name: dict[str, dict[_Place, dict[str, Any]]] = defaultdict(dict)
-        self._readout: dict[_Place, Any] = {}
-        self._channels: dict[int, Block] = {}
-        for error in model.to_dict()["errors"]:
-            place = tuple(error["gate_qubits"][0]) if "gate_qubits" in error else None
-            name = error["operations"][0]
-            if error["type"] == "roerror":
-                if len(error["probabilities"]) > 2:
-                    raise UnsupportedError(
-                        f"The readout error on the qubits {place} is correlated. Each qubit must "
-                        "have its own."
-                    )
-                self._readout[place] = error["probabilities"]
-            elif name in GATES or name == "unitary" or name.startswith(_NOT_GATES):
-                self.by_name[name][place] = error
-            else:
-                raise UnsupportedError(
-                    f"The model has an error for {name!r}, which is no standard gate. A wq.Circuit "
-                    "has no labels or custom gates, so give the error to the standard gates."
-                )
 
-    @property
-    def pairs(self) -> list[tuple[int, ...]] | None:
-        """The pairs of qubits that have two-qubit gates, or None if any pair may."""
-        names = [name for name in self.by_name if name in GATES and GATES[name].num_qubits == 2]
-        places = [place for name in names for place in self.by_name[name]]
-        return [place for place in places if place] if places and all(places) else None
+def _places_of_model(errors: Errors, basis: list[str]) -> Places:
+    """If the errors of two-qubit gates are all for particular pairs, those are the couplers."""
+    on_pairs = [name for name in basis if _width(name) == 2]
+    couplers = {name: dict.fromkeys(errors.by_name.get(name, ())) for name in on_pairs}
+    places: Places = {name: {None: None} for name in basis}
+    if any(couplers.values()) and not any(None in pairs for pairs in couplers.values()):
+        places.update(couplers)
+    return places
 
-    def widths_missed_by(self, block: Block) -> set[int]:
-        """The widths for which the model has errors, though for none of the circuit's gates.
 
-        The circuit is then not written in the model's gates, and would go without that noise.
-        """
-        used = {applied.gate.name for applied in block}
-        noisy = [GATES[name] for name in self.by_name if name in GATES]
-        widths = {gate.num_qubits for gate in noisy}
-        missed = widths - {gate.num_qubits for gate in noisy if gate.name in used}
-        if widths:
-            missed |= {applied.gate.num_qubits for applied in block} - set(
-                range(max(2, *widths) + 1)
-            )
-        return missed
+def _must_be_translated(errors: Errors, source: Block) -> set[tuple[str, int]]:
+    """The names and widths of the gates that would otherwise go without a model's noise.
 
-    def after(self, applied: Applied) -> Block:
-        gate, parameters, qubits = applied
-        name = "reset" if gate.name == "amplitude_damp" and not any(parameters) else gate.name
-        if (error := self._error(name, qubits)) is None:
-            return []
-        if id(error) not in self._channels:
-            try:
-                self._channels[id(error)] = _as_block(error, len(qubits))
-            except UnsupportedError as refusal:
-                raise UnsupportedError(
-                    f"The error of {name} on the qubits {list(qubits)} cannot be simulated. "
-                    f"{refusal} If the device reports this gate as broken, leave it out."
-                ) from None
+    They are those that Aer cannot run, those wider than any that has an error, and those of a width
+    for which the model has errors, though for none of the circuit's gates.
+    """
+    from qiskit_aer import AerSimulator
+
+    noisy = {(name, _width(name)) for name in errors.by_name if name in GATES}
+    if not noisy:
+        return set()
+    used = {(_name_of(entry), len(entry.qubits)) for entry, _ in notes.grouped(source)}
+    runnable = set(AerSimulator().configuration().basis_gates)
+    widths = {width for _, width in noisy}
+    missed = widths - {width for _, width in noisy & used}
+    return {
+        (name, width)
+        for name, width in used - noisy
+        if name not in runnable or width > max(2, *widths) or width in missed
+    }
+
+
+def _width(name: str) -> int:
+    """That of a standard gate, or else 0."""
+    return GATES[name].num_qubits if name in GATES else 0
+
+
+def _name_of(entry: Applied) -> str:
+    return values_of(entry.gate)[0] if kind_of(entry.gate) == Note.INSTRUCTION else entry.gate.name
+
+
+class _Placer:
+    """`foreign` limits which gates are written in native ones. On a device it is None, for all."""
+
+    def __init__(
+        self, errors: Errors, native: NativeGates, foreign: set[tuple[str, int]] | None
+    ) -> None:
+        self._errors = errors
+        self._native = native
+        self._foreign = foreign
+
+    def noisy(self, source: Block) -> Block:
         return [
-            part._replace(qubits=[qubits[place] for place in part.qubits])
-            for part in self._channels[id(error)]
+            part for entry, inside in notes.grouped(source) for part in self._noisy(entry, inside)
         ]
 
-    def at_readout(self, qubit: int) -> Block:
-        """The readout error, together with any channel that the model puts before a measurement."""
-        chances = np.array(self._readout.get((qubit,), self._readout.get(None, np.eye(2))))
-        if (error := self._error("measure", [qubit])) is not None:
-            shift, along_x, along_y, shrink = _transfer(error, 1)[3]
-            if abs(along_x) + abs(along_y) > 1e-12:
-                raise UnsupportedError(
-                    f"The noise that the model attaches to measure also turns qubit {qubit}, so "
-                    "it cannot be simulated as a readout error. Remove it from the model."
-                )
-            means = np.array([shift + shrink, shift - shrink])
-            chances = np.transpose([1 + means, 1 - means]) / 2 @ chances
-        return readout_error(float(chances[0, 1]), float(chances[1, 0]), qubit)
+    def _noisy(self, entry: Applied, inside: Block) -> Block:
+        errors = self._errors
+        kind = kind_of(entry.gate)
+        if kind is None:
+            return self._gate(entry)
+        values = values_of(entry.gate)
+        if kind == Note.INSTRUCTION:
+            return self._instruction(entry, inside)
+        if kind == Note.NOISELESS:
+            return [entry, *inside, entry]
+        if kind == Note.DELAY:
+            duration, unit, label = values
+            error = errors.of(label or "delay", entry.qubits)
+            return [entry, *error, *errors.relaxation(duration, unit, entry.qubits[0])]
+        if kind in notes.MEASUREMENTS:
+            return self._measurement(entry)
+        if kind == Note.COMPOSITE and values[0] in errors.by_name:
+            raise UnsupportedError(
+                f"The model has an error for the label {values[0]!r}, but Aer cannot run that gate "
+                "without taking it apart, which loses the label. Put the label on a UnitaryGate "
+                "or on an identity gate."
+            )
+        if kind == Note.NO_DEVICE_NOISE:
+            raise UnsupportedError(
+                f"A device's noise cannot be placed in this circuit: {values[0]}. Write the "
+                "channels in its source, and import that."
+            )
+        return [entry]
 
-    def _error(self, name: str, qubits: Sequence[int]) -> dict[str, Any] | None:
-        errors = self.by_name.get(name, {})
-        return errors.get(tuple(qubits), errors.get(None))
+    def _gate(self, applied: Applied) -> Block:
+        if applied.gate.is_channel:
+            return [
+                applied,
+                *(self._errors.of("reset", applied.qubits) if is_reset(applied) else ()),
+            ]
+        parts = [applied] if self._stays(applied) else self._native.translated(applied)
+        return [
+            entry
+            for part in parts
+            for entry in (part, *self._errors.of(part.gate.name, part.qubits))
+        ]
 
+    def _instruction(self, bracket: Applied, inside: Block) -> Block:
+        """A label takes the place of the name, even if the model has no error for it."""
+        name, label = values_of(bracket.gate)
+        error = self._errors.of(label or name, bracket.qubits)
+        if not error and not self._stays(bracket):
+            return self.noisy(inside)
+        end = len(inside)  # channels that with_noise added earlier come after the error
+        while end and inside[end - 1].gate.is_channel and not is_reset(inside[end - 1]):
+            end -= 1
+        return [bracket, *inside[:end], bracket, *error, *inside[end:]]
 
-def _as_block(error: dict[str, Any], width: int) -> Block:
-    if width > 2:
-        raise UnsupportedError(f"It acts on {width} qubits, and a channel may act on one or two.")
-    transfer = _transfer(error, width)
-    if np.allclose(transfer @ transfer.T, np.eye(len(transfer)), rtol=0, atol=1e-13):
-        return unitary_block(kraus_of_transfer(transfer)[-1], range(width))  # a coherent error
-    return channel_block(transfer, range(width))
+    def _measurement(self, entry: Applied) -> Block:
+        """The quantum error comes before the measurement, and the readout error changes its bit."""
+        qubit = entry.qubits[0]
+        up, down = values_of(entry.gate)
+        chances = np.array([[1 - up, up], [down, 1 - down]]) @ self._errors.misreading(qubit)
+        kind = Note(entry.gate.detail[0])
+        misread = notes.note(kind, entry.qubits, float(chances[0, 1]), float(chances[1, 0]))
+        return [*self._errors.of("measure", [qubit]), entry if misread == entry else misread]
 
-
-def _transfer(error: dict[str, Any], width: int) -> Floats:
-    """The transfer matrix of an error, which is a list of small circuits."""
-    identity = np.eye(4**width)
-    transfers = []
-    for instructions in error["instructions"]:
-        transfers.append(identity)
-        for instruction in instructions:
-            transfers[-1] = _instruction_transfer(instruction, width) @ transfers[-1]
-    if error["type"] == "qerror":
-        return np.tensordot(error["probabilities"], transfers, 1)
-    # Each generator of a Pauli-Lindblad error shrinks the Paulis that it anticommutes with.
-    return np.diag(np.exp(np.dot(error["rates"], [np.diag(flip) - 1 for flip in transfers])))
-
-
-def _instruction_transfer(instruction: dict[str, Any], width: int) -> Array:
-    name = instruction["name"]
-    qubits = tuple(instruction["qubits"])
-    parameters = instruction.get("params", [])
-    if name in GATES:
-        return _gate_transfer(name, tuple(parameters), qubits, width)
-    if name == "pauli":
-        operators = pauli_matrix(parameters[0][::-1])[None]
-    elif name in ("kraus", "unitary", "reset"):
-        operators = _RESET if name == "reset" else np.array(parameters)
-    else:
-        raise UnsupportedError(f"It holds the instruction {name}.")
-    transfer = transfer_of_kraus(operators)
-    if len(qubits) < width:
-        return np.kron(transfer, np.eye(4)) if qubits[0] else np.kron(np.eye(4), transfer)
-    if qubits == (1, 0):
-        return transfer.reshape(4, 4, 4, 4).transpose(1, 0, 3, 2).reshape(16, 16)
-    return transfer
-
-
-@cache
-def _gate_transfer(
-    name: str, parameters: tuple[float, ...], qubits: tuple[int, ...], width: int
-) -> Floats:
-    return transfer_of([Applied(GATES[name], parameters, qubits)], range(width))
+    def _stays(self, entry: Applied) -> bool:
+        name = _name_of(entry)
+        if self._foreign is None:
+            return self._native.has(name, entry.qubits)
+        return (name, len(entry.qubits)) not in self._foreign or name in self._native.places

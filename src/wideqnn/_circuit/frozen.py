@@ -23,6 +23,12 @@ class FrozenCircuit(NamedTuple):
     input_names: Sequence[str] | None
     weight_names: Sequence[str] | None
     seamless: Callable[[], Any] | None  # builds a ring of a periodic circuit's whole periods
+    # The instructions that were imported, with notes, where they are not just these gates. They
+    # decide where noise goes, and have the same qubits, inputs, weights and nodes.
+    source: "FrozenCircuit | None" = None
+
+    def as_written(self) -> "FrozenCircuit":
+        return self if self.source is None else self.source
 
     def qubit_starts(self) -> Ints:
         return starts_of(np.array([gate.num_qubits for gate in self.definitions], int)[self.gates])
@@ -38,6 +44,7 @@ class FrozenCircuit(NamedTuple):
             gates=self.gates[gates],
             qubits=self.qubits[take_rows(self.qubit_starts(), gates)[1]],
             parameters=self.parameters[take_rows(self.parameter_starts(), gates)[1]],
+            source=None,
         )
 
     def followed_by(self, other: "FrozenCircuit") -> "FrozenCircuit":
@@ -56,6 +63,7 @@ class FrozenCircuit(NamedTuple):
             qubits=np.concatenate([self.qubits, other.qubits]),
             parameters=np.concatenate([self.parameters, other.parameters]),
             seamless=None,
+            source=None,
         )
 
     def name_of(self, leaf: int) -> str:

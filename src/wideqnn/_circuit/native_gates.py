@@ -1,6 +1,6 @@
 """Gates written in those that a device has, by Qiskit's transpiler, with no change of qubits."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import permutations
 from typing import Any
 
@@ -9,42 +9,34 @@ from wideqnn._circuit.export.qiskit import append_gate
 from wideqnn._circuit.gates import GATES, Gate, identity_of
 from wideqnn._errors import InputError, UnsupportedError
 
+# For each gate's name, Qiskit's properties or None on each list of qubits, or on None for all.
+Places = dict[str, dict[Any, Any]]
 # A native gate, each angle as (offset, coefficient of each original angle), and its qubits.
 _Part = tuple[str, list[tuple[float, dict[int, float]]], list[int]]
-_Pairs = tuple[tuple[int, int], ...]
+# The native gates among a gate's qubits: each name, and the positions of its qubits among them.
+_Available = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 class NativeGates:
-    """`pairs` are the directed couplings, or None for all. `widths` limits what is translated."""
+    """Each qubit and each directed pair may have gates of its own."""
 
-    def __init__(
-        self,
-        names: Iterable[str],
-        pairs: Iterable[Sequence[int]] | None,
-        widths: Container[int] | None = None,
-    ) -> None:
-        self._names = [name for name in names if name in GATES]
-        self._pairs = None if pairs is None else set(map(tuple, pairs))
-        self._widths = widths
-        self._recipes: dict[tuple[object, _Pairs], list[_Part]] = {}
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self._names = sorted(name for name in places if name in GATES)
+        self._available: dict[tuple[int, ...], _Available] = {}
+        self._recipes: dict[object, list[_Part]] = {}
 
-    def translated(self, block: Block) -> Block:
-        return [native for applied in block for native in self._translate(applied)]
+    def has(self, name: str, qubits: Sequence[int]) -> bool:
+        where = self.places.get(name, {})
+        return None in where or tuple(qubits) in where
 
-    def _translate(self, applied: Applied) -> Block:
+    def translated(self, applied: Applied) -> Block:
         gate, parameters, qubits = applied
-        if gate.is_channel or (self._widths is not None and len(qubits) not in self._widths):
-            return [applied]
-        pairs = tuple(
-            (a, b)
-            for a, b in permutations(range(len(qubits)), 2)
-            if self._pairs is None or (qubits[a], qubits[b]) in self._pairs
-        )
-        if gate.name in self._names and (len(qubits) != 2 or (0, 1) in pairs):
-            return [applied]
-        key = (identity_of(gate), pairs)
+        available = self._among(tuple(qubits))
+        # A matrix is synthesised in the direction in which its coupler is better.
+        key = (identity_of(gate), available, gate.name == "unitary" and tuple(qubits))
         if key not in self._recipes:
-            self._recipes[key] = self._recipe(gate, pairs, qubits)
+            self._recipes[key] = self._recipe(gate, available, qubits)
         block = []
         for name, angles, places in self._recipes[key]:
             values = [
@@ -54,7 +46,31 @@ class NativeGates:
             block += standard(name, *values, *(qubits[place] for place in places))
         return block
 
-    def _recipe(self, gate: Gate, pairs: _Pairs, qubits: Sequence[int]) -> list[_Part]:
+    def _among(self, qubits: tuple[int, ...]) -> _Available:
+        if qubits not in self._available:
+            self._available[qubits] = tuple(
+                (name, places)
+                for name in self._names
+                for places in permutations(range(len(qubits)), GATES[name].num_qubits)
+                if self.has(name, [qubits[place] for place in places])
+            )
+        return self._available[qubits]
+
+    def _target(self, available: _Available, qubits: Sequence[int]) -> Any:
+        """The part of the device on some qubits."""
+        from qiskit.circuit.library import get_standard_gate_name_mapping
+        from qiskit.transpiler import Target
+
+        target = Target(num_qubits=len(qubits))
+        properties: Places = {}
+        for name, places in available:
+            on_device = tuple(qubits[place] for place in places)
+            properties.setdefault(name, {})[places] = self.places[name].get(on_device)
+        for name, where in properties.items():
+            target.add_instruction(get_standard_gate_name_mapping()[name], where)
+        return target
+
+    def _recipe(self, gate: Gate, available: _Available, qubits: Sequence[int]) -> list[_Part]:
         from qiskit import QiskitError, QuantumCircuit, transpile
         from qiskit.circuit import ParameterVector
 
@@ -69,15 +85,14 @@ class NativeGates:
         try:
             native = transpile(
                 alone,
-                basis_gates=self._names,
-                coupling_map=list(map(list, pairs)) if gate.num_qubits > 1 else None,
+                target=self._target(available, qubits),
                 initial_layout=list(range(gate.num_qubits)),
                 routing_method="none",
                 optimization_level=0,
             )
         except QiskitError:
             native = None
-        if native is None or (gate.num_qubits > 1 and not pairs):
+        if native is None:
             raise InputError(
                 f"The device cannot apply {gate.name} to the qubits {list(qubits)}: they are not "
                 f"coupled, or its gates ({', '.join(self._names)}) cannot make it. Transpile the "

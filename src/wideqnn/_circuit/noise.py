@@ -13,6 +13,9 @@ from wideqnn._checks import real_array
 from wideqnn._circuit.arguments import qubit_array
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES, Gate
+from wideqnn._circuit.notes import Note, kind_of
+from wideqnn._circuit.packing import graph_of, unpacked
+from wideqnn._circuit.source import deferred
 from wideqnn._errors import InputError
 
 Rate: TypeAlias = ArrayLike | Mapping[int, float]
@@ -36,13 +39,23 @@ def rate_of_each_qubit(rate: Rate, name: str, num_qubits: int) -> Floats:
 
 def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: After) -> FrozenCircuit:
     """Follow each chosen gate by the one-qubit channels that `noise` has on its qubits."""
-    chosen = _chosen(circuit.definitions, after)
+    if circuit.source is None:
+        return _inserted(circuit, noise, after)
+    graph = graph_of(circuit)
+    return deferred(circuit, graph, list(unpacked(_inserted(circuit.source, noise, after), graph)))
+
+
+def _inserted(circuit: FrozenCircuit, noise: FrozenCircuit, after: After) -> FrozenCircuit:
+    is_bracket = np.array([kind_of(gate) == Note.NOISELESS for gate in circuit.definitions], bool)
+    is_noiseless = np.logical_xor.accumulate(is_bracket[circuit.gates])
+    chosen = _chosen(circuit.definitions, after)[circuit.gates] & ~is_noiseless
     owners = owners_of(circuit.qubit_starts())
-    pieces = np.flatnonzero(chosen[circuit.gates[owners]])
+    pieces = np.flatnonzero(chosen[owners])
     if after is not None and len(circuit.gates) and not len(pieces):
-        names = ", ".join(sorted({circuit.definitions[gate].name for gate in set(circuit.gates)}))
+        used = [circuit.definitions[gate] for gate in set(circuit.gates)]
+        names = ", ".join(sorted({gate.name for gate in used if kind_of(gate) is None}))
         message = f"after={after!r} matches no gate, so it adds no noise. The circuit has {names}."
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     by_qubit = np.argsort(noise.qubits, kind="stable")
     qubit_starts = starts_of(np.bincount(noise.qubits, minlength=circuit.num_qubits))
     piece_starts, channels = take_rows(qubit_starts, circuit.qubits[pieces])
@@ -52,7 +65,7 @@ def with_channels(circuit: FrozenCircuit, noise: FrozenCircuit, after: After) ->
 
 
 def _chosen(definitions: tuple[Gate, ...], after: After) -> np.ndarray:
-    """Whether each kind of gate is followed by noise. A channel never is."""
+    """Whether each kind of gate is followed by noise. A channel or a note never is."""
     if after is None:
         matches = [True] * len(definitions)
     elif isinstance(after, numbers.Integral):
@@ -67,4 +80,5 @@ def _chosen(definitions: tuple[Gate, ...], after: After) -> np.ndarray:
                     f"after takes gates' names or a number of qubits; there is no gate {name!r}."
                 )
         matches = [gate.name in names for gate in definitions]
-    return np.array(matches, bool) & ~np.array([gate.is_channel for gate in definitions], bool)
+    is_gate = [not gate.is_channel and kind_of(gate) is None for gate in definitions]
+    return np.array(matches, bool) & np.array(is_gate, bool)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array
+from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import Applied, Block
 from wideqnn._circuit.expressions import CONSTANT, Expression, Graph
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -19,7 +20,7 @@ def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
 
     Global phases, which have no qubits, are left out.
     """
-    block = [applied for applied in block if applied.qubits]
+    block = [applied for applied in block if applied.qubits or applied.gate.name == notes.NAME]
     gates = [applied.gate for applied in block]
     by_identity = {id(gate): gate for gate in gates}
     definitions = {identity_of(gate): gate for gate in by_identity.values()}
@@ -32,6 +33,7 @@ def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
         parameters=_terms_of([applied.parameters for applied in block], graph),
         nodes=graph.nodes(),
         seamless=None,
+        source=None,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from wideqnn import circuits
 from wideqnn._arrays import Array, distinct, owners_of
 from wideqnn._checks import real_array, whole_number
-from wideqnn._circuit import gates
+from wideqnn._circuit import gates, notes
 from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.expressions import CONSTANT, NODE, OPERATIONS, TERM
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -29,13 +29,11 @@ def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
         "num_qubits": circuit.num_qubits,
         "inputs": circuit.input_names or circuit.num_inputs,
         "weights": circuit.weight_names or circuit.num_weights,
-        "definitions": [[gate.name, gate.detail] for gate in circuit.definitions],
-        "gates": circuit.gates,
-        "qubits": circuit.qubits,
-        "parameters": circuit.parameters,
+        **_gate_fields(circuit),
         "functions": _FUNCTIONS,
         "nodes": circuit.nodes,
         "seamless": seamless and [seamless.func.__name__, *seamless.args],
+        "source": None if circuit.source is None else _gate_fields(circuit.source),
     }
     _check_sizes(fields)
     return fields
@@ -44,20 +42,15 @@ def circuit_fields(circuit: FrozenCircuit) -> dict[str, Any]:
 def read_circuit(fields: dict[str, Any]) -> Circuit:
     _check_sizes(fields)
     empty = freeze(Circuit(fields["num_qubits"], fields["inputs"], fields["weights"]))
-    definitions = tuple(_definition(*item) for item in fields["definitions"])
     nodes = _flat(fields["nodes"], NODE).copy()
     codes = np.array([_FUNCTIONS.index(name) for name in fields["functions"]], int)
     nodes["operation"] = codes[_indices(nodes["operation"], len(codes))]
-    circuit = empty._replace(
-        definitions=definitions,
-        gates=_indices(fields["gates"], len(definitions)),
-        qubits=_indices(fields["qubits"], empty.num_qubits),
-        parameters=_flat(fields["parameters"], TERM),
-        nodes=nodes,
-    )
-    _check_rows(circuit.qubit_starts(), circuit.qubits)
-    _check_angles(circuit)
+    circuit = _read_gates(empty._replace(nodes=nodes), fields)
+    _require(not any(map(notes.kind_of, circuit.definitions)), "a note stands among its gates")
     _check_start_states(circuit)
+    if (source := fields.get("source")) is not None:  # versions 1 and 2 have none
+        _check_sizes(fields | source)
+        circuit = circuit._replace(source=_read_gates(circuit, source))
     if fields["seamless"]:
         name, *_, layers, inputs = fields["seamless"]
         _require(
@@ -67,6 +60,28 @@ def read_circuit(fields: dict[str, Any]) -> Circuit:
         )
         circuit = circuit._replace(seamless=circuits.seamless_builder(name, layers, inputs))
     return thaw(circuit)
+
+
+def _gate_fields(circuit: FrozenCircuit) -> dict[str, Any]:
+    return {
+        "definitions": [[gate.name, gate.detail] for gate in circuit.definitions],
+        "gates": circuit.gates,
+        "qubits": circuit.qubits,
+        "parameters": circuit.parameters,
+    }
+
+
+def _read_gates(frame: FrozenCircuit, fields: dict[str, Any]) -> FrozenCircuit:
+    definitions = tuple(_definition(*item) for item in fields["definitions"])
+    circuit = frame._replace(
+        definitions=definitions,
+        gates=_indices(fields["gates"], len(definitions)),
+        qubits=_indices(fields["qubits"], frame.num_qubits),
+        parameters=_flat(fields["parameters"], TERM),
+    )
+    _check_rows(circuit.qubit_starts(), circuit.qubits)
+    _check_angles(circuit)
+    return circuit
 
 
 def read_observable_arrays(fields: dict[str, Any], num_qubits: int) -> Observables:
@@ -150,6 +165,9 @@ def _definition(name: str, detail: Any) -> Gate:
         return gates.pauli_rotation(detail)
     if name == "prepare_state":
         return gates.state_preparation(detail[0], bool(detail[1]))
+    if name == notes.NAME:
+        kind, width, *values = detail
+        return notes.note_gate(kind, whole_number(width, "A note's width"), *values)
     return _FIXED[name]
 
 

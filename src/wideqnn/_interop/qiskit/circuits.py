@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn._circuit import notes
 from wideqnn._circuit.expressions import Graph
+from wideqnn._circuit.notes import Note
 from wideqnn._circuit.states import state_block
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.outcomes import Outcome, as_integer, bit_of, combined, constant
 from wideqnn._interop.qiskit.angles import Angles
-from wideqnn._interop.qiskit.gates import Gates
+from wideqnn._interop.qiskit.gates import Gates, label_note
 
 # By the name of the member of `expr.Binary.Op`.
 _BINARY = {
@@ -90,7 +92,15 @@ class CircuitReader:
         elif isinstance(operation, circuit.Gate) or not isinstance(operation, circuit.Instruction):
             self._program.apply(self.gates.of_instruction(instruction, qubits))
         elif (definition := self.gates.definition_of(operation)) is not None:
+            if isinstance(
+                operation, circuit.library.Initialize
+            ):  # its resets have no errors in Aer
+                before = after = [notes.note(Note.INSTRUCTION, qubits, "initialize", None)]
+            else:
+                before, after = label_note(operation), []
+            self._program.apply(before)
             self.read(definition, qubits, clbits)
+            self._program.apply(after)
         elif operation.name == "kraus":  # Qiskit has no class for it
             self._program.channel(np.array(operation.params, complex), qubits)
         else:

@@ -1,12 +1,15 @@
 """Qiskit's unitary operations as blocks. Each is judged by its type, as a name can be anything."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import Block, controlled, global_phase, inverted, standard
 from wideqnn._circuit.gates import GATES
+from wideqnn._circuit.notes import Note, without_notes
 from wideqnn._circuit.synthesis import MAX_QUBITS, spectral_block, unitary_block
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.pauli_sums import evolution_block
@@ -15,6 +18,11 @@ from wideqnn._interop.qiskit.observables import terms_of_operator
 from wideqnn._interop.verify import MOST_CHECKED_QUBITS
 
 _MOST_REPEATS = 10_000
+# Beside the standard gates, Aer runs these as single instructions.
+_WHOLE_IN_AER = frozenset(
+    "unitary diagonal multiplexer pauli mcp mcphase mcr mcrx mcry mcrz mcswap mcsx mcu mcu1 mcu2 "
+    "mcu3 mcx mcx_gray mcy mcz".split()
+)
 
 
 class Claim(NamedTuple):
@@ -38,7 +46,7 @@ class Gates:
     def has_no_effect(self, operation: Any) -> bool:
         circuit = self._qiskit.circuit
         is_saving = _module_of(operation).startswith("qiskit_aer.library.save_instructions")
-        return isinstance(operation, circuit.Barrier | circuit.Delay) or is_saving
+        return isinstance(operation, circuit.Barrier) or is_saving
 
     def of_instruction(
         self, instruction: Any, qubits: list[int], with_phase: bool = False
@@ -50,7 +58,8 @@ class Gates:
         if name not in self._claimed_names:
             self._claimed_names.add(name)
             self.claims.append(Claim(instruction.operation, block, qubits, True))
-        return block
+        label = instruction.label
+        return notes.instruction(name, label, qubits, block) if label else block
 
     def definition_of(self, operation: Any) -> Any:
         try:
@@ -64,18 +73,22 @@ class Gates:
     def _of_operation(self, operation: Any, qubits: list[int], with_phase: bool) -> Block:
         if self.has_no_effect(operation):
             return []
+        if isinstance(operation, self._qiskit.circuit.Delay):
+            is_fixed = isinstance(operation.duration, numbers.Real)
+            duration = float(operation.duration) if is_fixed else None
+            return notes.delay(duration, operation.unit, qubits[0], operation.label)
         block = self._translated(operation, qubits, with_phase)
         is_annotated = isinstance(operation, self._qiskit.circuit.AnnotatedOperation)
         if hasattr(type(operation), "__array__") or is_annotated:
             if 0 < len(qubits) <= MOST_CHECKED_QUBITS:
-                self.claims.append(Claim(operation, block, qubits, with_phase))
+                self.claims.append(Claim(operation, without_notes(block), qubits, with_phase))
             elif qubits and not _module_of(operation).startswith("qiskit."):
                 raise UnsupportedError(
                     f"The gate {operation.name} has a matrix of its own, which on over "
                     f"{MOST_CHECKED_QUBITS} qubits cannot be compared with its definition. Append "
                     "the definition instead."
                 )
-        return block
+        return _noted(operation, qubits, block)
 
     def _translated(self, operation: Any, qubits: list[int], with_phase: bool) -> Block:
         qiskit = self._qiskit
@@ -144,6 +157,22 @@ class Gates:
                 f"fixed matrix on at most {MAX_QUBITS} qubits. Write it with standard gates."
             )
         return unitary_block(matrix, qubits)
+
+
+def label_note(operation: Any) -> Block:
+    """A note of the label of an operation that Aer must take apart."""
+    label = getattr(operation, "label", None)
+    return [notes.note(Note.COMPOSITE, (), label)] if label else []
+
+
+def _noted(operation: Any, qubits: list[int], block: Block) -> Block:
+    """An operation's gates, with the name and the label by which a noise model knows it."""
+    if operation.name not in _WHOLE_IN_AER:
+        return label_note(operation) + block
+    parts = [applied.gate.name for applied in block if applied.qubits]
+    if parts == [operation.name] and not operation.label:
+        return block
+    return notes.instruction(operation.name, operation.label, qubits, block)
 
 
 def _module_of(operation: Any) -> str:
