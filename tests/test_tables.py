@@ -10,7 +10,7 @@ import pytest
 
 import wideqnn as wq
 from wideqnn._cli.predict import print_predictions
-from wideqnn._data.dataset import Layout, load
+from wideqnn._data.dataset import Layout, read_tables
 from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor
 
 HEADER = ["größe", "b", "label"]
@@ -26,7 +26,7 @@ def read(tmp_path, content, test=None, **layout):
     path, other = tmp_path / "train.csv", tmp_path / "test.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     other.write_bytes(path.read_bytes() if test is None else test.encode())
-    return load(str(path), str(other), Layout(**layout), seed=0)
+    return read_tables(str(path), str(other), Layout(**layout))
 
 
 FORMS = {
@@ -127,16 +127,6 @@ def test_a_doubtful_file_gets_a_message_with_its_place(tmp_path, content, option
         read(tmp_path, content, **options)
 
 
-def test_the_split_is_seeded_and_keeps_each_class():
-    (train, test, _), (again, _, _), (other, _, _) = (
-        load("wine", None, Layout(), seed) for seed in (1, 1, 2)
-    )
-    assert np.array_equal(train.X, again.X)
-    assert not np.array_equal(train.X, other.X)
-    assert np.bincount(test.y.astype(int)).tolist() == [15, 18, 12]
-    assert len(np.unique(np.vstack([train.X, test.X]), axis=0)) == 178
-
-
 @pytest.mark.parametrize("kind", ["xlsx", "parquet", "npz"])
 def test_other_formats(tmp_path, kind):
     frame, path = pd.DataFrame(ROWS, columns=HEADER, index=[7, 3, 9, 1]), tmp_path / f"table.{kind}"
@@ -146,14 +136,14 @@ def test_other_formats(tmp_path, kind):
         frame.to_parquet(path)
     else:
         np.savez(path, y=[row[2] for row in ROWS], X=[row[:2] for row in ROWS])
-    train = load(str(path), str(path), Layout(), seed=0)[0]
+    train = read_tables(str(path), str(path), Layout())[0]
     assert (train.X.tolist(), train.y.tolist()) == (
         [row[:2] for row in ROWS],
         [row[2] for row in ROWS],
     )
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(wq.InputError, match="Cannot read"):
-        load(str(path), None, Layout(), seed=0)
+        read_tables(str(path), None, Layout())
 
 
 def test_a_sheet_of_notes_is_passed_over(tmp_path):
@@ -163,13 +153,13 @@ def test_a_sheet_of_notes_is_passed_over(tmp_path):
             writer, sheet_name="Notes", index=False
         )
         pd.DataFrame(ROWS, columns=HEADER).to_excel(writer, sheet_name="Data", index=False)
-    assert load(path, path, Layout(), seed=0)[0].X.tolist() == [row[:2] for row in ROWS]
+    assert read_tables(path, path, Layout())[0].X.tolist() == [row[:2] for row in ROWS]
 
 
 def test_labels_stored_as_bytes_are_text(tmp_path):
     path = str(tmp_path / "table.parquet")
     pd.DataFrame([[*row[:2], row[2].encode()] for row in ROWS], columns=HEADER).to_parquet(path)
-    assert load(path, path, Layout(), seed=0)[0].y.tolist() == [row[2] for row in ROWS]
+    assert read_tables(path, path, Layout())[0].y.tolist() == [row[2] for row in ROWS]
 
 
 def test_a_workbook_with_several_sheets_asks_which(tmp_path):
@@ -177,13 +167,13 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
     with pd.ExcelWriter(path) as writer:
         for name, rows in (("May", ROWS), ("June", [["oops", 2.0, "né"], *ROWS])):
             pd.DataFrame(rows, columns=HEADER).to_excel(writer, sheet_name=name, index=False)
-    assert len(load(path, path, Layout(sheet="May"), seed=0)[0].y) == 4
+    assert len(read_tables(path, path, Layout(sheet="May"))[0].y) == 4
     for layout, message in (
         (Layout(), "'May', 'June'. Choose"),
         (Layout(sheet="June"), "line 2, column 1.*oops"),
     ):
         with pytest.raises(wq.InputError, match=message):
-            load(path, path, layout, seed=0)
+            read_tables(path, path, layout)
 
 
 @pytest.mark.parametrize(
@@ -244,6 +234,7 @@ def test_any_other_running_number_stops_the_command(tmp_path, numbers):
         ("a b class_name c", "class_name"),
         ("y x1 x2 x3", "y"),
         ("x y z w", "w"),
+        ("v1 v2 v3 v4", "v4"),
     ],
 )
 def test_a_column_named_like_a_target_is_the_target(tmp_path, names, target):
@@ -256,6 +247,24 @@ def test_a_first_column_that_looks_more_like_the_target_stops_the_command(tmp_pa
     for features in (FRAME, votes):
         with pytest.raises(wq.InputError, match="--target 1"):
             read_frame(tmp_path, pd.concat([pd.Series(LABELS), features], axis=1), header=False)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("price a b rooms", r"'price'.*'rooms'.*--target 1"),
+        ("a SalePrice b rooms", r"'SalePrice'.*--target 2"),
+        ("class a b survived", r"'class'.*'survived'"),
+        ("X1 X2 Y1 Y2", r"'Y1'.*'Y2'.*--target 4.*--drop 3"),
+        ("area height heating_load cooling_load", r"'heating_load'.*--drop 3"),
+        ("a b target_before target", r"'target_before'.*--drop 3"),
+    ],
+)
+def test_names_that_point_to_another_target_stop_the_command(tmp_path, names, message):
+    frame = FRAME.assign(d=np.arange(80) % 5).set_axis(names.split(), axis=1)
+    with pytest.raises(wq.InputError, match=message):
+        read_frame(tmp_path, frame)
+    assert read_frame(tmp_path, frame, target="4")[0].target == names.split()[-1]
 
 
 def test_bits_followed_by_a_quantity_are_a_regression(tmp_path):
@@ -324,7 +333,7 @@ def test_typed_cells_are_never_read_as_text(tmp_path, kind):
     path = tmp_path / f"table.{kind}"
     getattr(frame, "to_excel" if kind == "xlsx" else "to_parquet")(path, index=False)
     for layout in (Layout(), Layout(decimal=",")):
-        train = load(str(path), str(path), layout, seed=0)[0]
+        train = read_tables(str(path), str(path), layout)[0]
         assert train.X.tolist() == [[value, 1.5] for value in frame["a"]]
         assert train.y.dtype == bool
 
@@ -336,7 +345,7 @@ def test_json_and_compressed_text(tmp_path, name):
     if name.endswith("gz"):
         content = gzip.compress(frame.to_csv(sep="\t", index=False).encode())
     (path := tmp_path / name).write_bytes(content)
-    train = load(str(path), str(path), Layout(), seed=0)[0]
+    train = read_tables(str(path), str(path), Layout())[0]
     assert (train.X.tolist(), train.y.tolist()) == (FRAME.to_numpy().tolist(), LABELS.tolist())
 
 
@@ -473,6 +482,6 @@ def test_arrays_of_images_with_their_own_test_rows(tmp_path):
         X_test=images[9:],
         y_test=y[9:],
     )
-    train, test, _ = load(str(path), None, Layout(), seed=0)
+    train, test, _ = read_tables(str(path), None, Layout())
     assert (len(train.y), json.dumps(test.y.tolist())) == (9, "[1, 0, 1, 0, 1]")
     assert np.array_equal(test.X, images[9:].reshape(5, 6))

@@ -46,11 +46,13 @@ def print_predictions(
 def _predictions(estimator: Classifier | Regressor, rows: Any) -> dict[str, list[Any]]:
     """The columns to print, by their headings."""
     if isinstance(estimator, Classifier):
-        probabilities = estimator.predict_proba(rows)
+        outputs = estimator.outputs(rows)
+        # Rounding can make two probabilities equal, so the scores choose, as they do in `predict`.
+        classes = estimator.calibration_.scores(outputs).argmax(axis=1)
         labels = plain_labels(estimator.classes_)
         return {
-            "prediction": [labels[index] for index in probabilities.argmax(axis=1)],
-            "probability": probabilities.max(axis=1).tolist(),
+            "prediction": [labels[index] for index in classes],
+            "probability": estimator.calibration_.probabilities(outputs).max(axis=1).tolist(),
         }
     predicted = estimator.predict(rows)
     if predicted.ndim == 1:

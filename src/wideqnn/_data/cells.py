@@ -79,11 +79,17 @@ def canonical(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
+def loose_spelling(text: str) -> str:
+    """What stays of a word if its case, its spaces, its letters' width or a last period differ."""
+    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return spaced.removesuffix(".")
+
+
 def case_twins(texts: Iterable[str]) -> tuple[str, str] | None:
-    """The first two texts that differ only in case, if there are any."""
+    """The first two texts that differ only in case or the like, if there are any."""
     spellings: dict[str, str] = {}
     for text in texts:
-        if (first := spellings.setdefault(text.casefold(), text)) != text:
+        if (first := spellings.setdefault(loose_spelling(text), text)) != text:
             return first, text
     return None
 

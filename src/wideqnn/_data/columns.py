@@ -16,6 +16,7 @@ from wideqnn._data.cells import (
     is_free_text,
     is_missing,
     is_named_like_identifier,
+    loose_spelling,
     missing_marks,
 )
 from wideqnn._data.numbers import parse
@@ -132,7 +133,7 @@ class Column:
 def _meaning(text: str) -> str | float:
     """What stays of a category when a spreadsheet or pandas writes it again: TRUE, 2.0 or 1,5."""
     values = {value for mark in ".," if not np.isnan(value := parse(text, mark))}
-    return values.pop() if len(values) == 1 else text.casefold()
+    return values.pop() if len(values) == 1 else loose_spelling(text)
 
 
 def _is_numeric(series: Any) -> bool:

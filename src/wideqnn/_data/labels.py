@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from wideqnn._arrays import Array, Bools, Floats
-from wideqnn._data.cells import canonical, counted, words_of
+from wideqnn._data.cells import canonical, counted, loose_spelling, words_of
 from wideqnn._data.files.table import Table
 from wideqnn._data.numbers import parse
 from wideqnn._data.targets import Classes, Task, has_label, holds_classes
@@ -26,7 +26,7 @@ _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[-+][0-9]+")  # As `numpy.savetxt`
 def find_task(table: Table, column: int) -> Task:
     """Text, two values or a few whole numbers are classes. Doubt is an error."""
     if not table.holds_numbers(column):
-        _check_spellings(table, column, str.casefold, "only in case")
+        _check_spellings(table, column, loose_spelling, "only in case or punctuation")
         return "classification"
     values = table.numbers(column, _NOT_A_NUMBER)
     values = values[~np.isnan(values)]

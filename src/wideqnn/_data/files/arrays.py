@@ -24,10 +24,10 @@ def read_arrays(source: str, path: Path, share: str) -> Table:
         parts = sorted(arrays.values(), key=lambda array: -array.size)
     elif "y" in arrays:
         parts = [arrays["x"], arrays["y"]]
-    else:  # The target has another name, unless the file is only to be predicted.
+    else:  # The target may have another name.
         X = arrays["x"]
         others = [own for own in arrays.values() if own is not X and own.size == len(X)]
-        parts = [X, *others] if share == "train" else [X]
+        parts = [X, *others] if share == "train" or len(others) == 1 else [X]
     if len(parts) == 2 and parts[0].ndim not in (0, 2):  # One feature, or an image a row.
         parts[0] = parts[0].reshape(len(parts[0]), -1)
     if len(parts) == 1 and (names := parts[0].dtype.names):

@@ -46,7 +46,8 @@ def table_of_rows(
     first = [canonical(cell) for cell in rows[0].cells]
     if header is None:
         has_names = bool(expected.names) and set(expected.names) <= set(first)
-        has_categories = 2 * sum(cell in expected.categories for cell in first) > len(first)
+        words = [cell for cell in first if not is_missing(cell) and not _is_number(cell)]
+        has_categories = 2 * sum(word in expected.categories for word in words) > len(words)
         header = is_commented or has_names or (not has_categories and _is_header(source, rows))
     if expected.needs_every_row:
         _check_skipped(source, all_rows, kept, header)

@@ -14,6 +14,7 @@ from wideqnn._errors import InputError
 _ZIP = b"PK\x03\x04"
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 _ODS_SHEET = re.compile(rb"<table:table\s")
+_ODS_MERGE = re.compile(rb'table:number-(rows|columns)-spanned="(?!1")')
 
 Corner = tuple[int, int]
 
@@ -45,7 +46,7 @@ def sheet_rows(source: str, data: bytes, name: str | None) -> list[Row]:
     grid = grids[name]
     if not ods_sheets:
         _fill_merged(grid, sheets[name].merged_cell_ranges)
-    elif b"<table:covered-table-cell" in ods_sheets[book.sheet_names.index(name)]:
+    elif _ODS_MERGE.search(ods_sheets[book.sheet_names.index(name)]):
         raise InputError(
             f"The sheet {name!r} of {source} has merged cells, which cannot be told from empty "
             "ones in an ods file. Save it as xlsx."

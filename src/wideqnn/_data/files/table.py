@@ -191,9 +191,7 @@ class Table:
             texts = without_unit(self._text_cells(column))[0]
             proving_rows, row = decimal_marks(texts)
             proofs = {mark: (found, column) for mark, found in proving_rows.items()} | proofs
-            if row is not None and not self._reads_plainly(
-                texts, row, trained_decimal, (trained and trained.get(column)) or None
-            ):
+            if row is not None and not self._reads_plainly(column, row, trained_decimal, trained):
                 doubtful.append((row, column))
         if len(proofs) > 1:
             raise InputError(
@@ -208,20 +206,23 @@ class Table:
         self.decimal = next(iter(proofs), trained_decimal)
 
     def _reads_plainly(
-        self, texts: Sequence[str], row: int, decimal: str, trained: Notation | None
+        self, column: int, row: int, decimal: str, trained: Mapping[int, Notation] | None
     ) -> bool:
         """Whether a cell such as 1.050 may be read with this mark, though nothing proves it."""
-        # A point alone is a decimal one, but not where 1.050 stands beside 950.
+        texts = without_unit(self._text_cells(column))[0]
+        # A point is usually a decimal one, but not where 1.050 stands beside 950.
         is_usual = (
             decimal == "."
             and self.delimiter != ";"
             and not any("," in text or _BELOW_A_THOUSAND.fullmatch(text) for text in texts)
         )
-        if trained is None:
+        if trained is None:  # Those who write decimal commas seldom part their cells with commas.
+            return is_usual and self.delimiter == ","
+        if (notation := trained.get(column)) is None:
             return is_usual
         if decimal in texts[row]:
-            return trained.has_fractions and (is_usual or not trained.has_thousands)
-        return trained.has_thousands and not trained.has_fractions
+            return notation.has_fractions and (is_usual or not notation.has_thousands)
+        return notation.has_thousands and not notation.has_fractions
 
     def _unit(self, column: int) -> str:
         is_text = self.columns[column].dtype == object
