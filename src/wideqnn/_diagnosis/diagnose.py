@@ -14,7 +14,7 @@ from wideqnn._diagnosis.findings import Diagnosis, Finding
 from wideqnn._diagnosis.gradients import (
     average_variances,
     dead_weights,
-    rough_method,
+    rough_sampling,
     shots_needed,
     vanishing_gradients,
 )
@@ -22,7 +22,7 @@ from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._diagnosis.learning import Learning, learning_findings, study_learning
 from wideqnn._errors import InputError
 from wideqnn._forecast.verdict import Verdict, check_mean
-from wideqnn._kernels.sampled import Sampling
+from wideqnn._kernels.sampled import RareDrawsError, Sampling
 from wideqnn._models.copies import Copies
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
@@ -165,8 +165,17 @@ def _chosen_rows(count: int, seed: int) -> Ints:
 def _circuit_findings(
     network: Network, X: Floats, row_numbers: Ints, tries_exact: bool, questions: _Questions
 ) -> Generator[Finding, None, bool]:
-    """Those that need no targets. It returns whether any weight changes the network."""
-    variances = average_variances(network, X, tries_exact)
+    """Those that need no targets. It returns whether the other findings can be made."""
+    try:
+        variances = average_variances(network, X, tries_exact)
+    except RareDrawsError:
+        message = (
+            "The gradients vanish at nearly all initial weights. Their variance comes from weights "
+            "so rare that it cannot be sampled, and the other checks need it."
+        )
+        remedy = "Measure a sum of local terms, or use fewer qubits."
+        yield Finding("vanishing gradients", True, 0.0, message, remedy)
+        return False
     yield vanishing_gradients(network, X, variances.value, questions.trend)
     yield dead_weights(network, variances)
     if not variances.value.any():
@@ -202,7 +211,7 @@ def _findings(
 
     function = function_of(network)
     rows = X if has_forecast else X[:_SAMPLED_ROWS]
-    average = (rows, rough_method(network, has_forecast), _ROUGH)
+    average = (rows, "auto", rough_sampling(has_forecast))
     variance = function.variance(*average).value
     mean = function.mean(*average)
     # A sampled mean counts only as far as it is beyond its own error.

@@ -35,15 +35,14 @@ def weight_variances(network: Network, X: Floats, tries_exact: bool = True) -> F
 
 def average_variances(network: Network, X: Floats, tries_exact: bool = True) -> Average:
     """`weight_variances` with their errors and method."""
-    method = rough_method(network, tries_exact)
-    value, error, used = function_of(network).gradient_variance(_telling_rows(X), method, _ROUGH)
+    average = (_telling_rows(X), "auto", rough_sampling(tries_exact))
+    value, error, used = function_of(network).gradient_variance(*average)
     return Average(value.mean(axis=0).max(axis=0), error.mean(axis=0).max(axis=0), used)
 
 
-def rough_method(network: Network, tries_exact: bool) -> str:
+def rough_sampling(tries_exact: bool) -> Sampling:
     """Planning exact averages can take longer than drawing a few hundred cheap networks."""
-    draws = not tries_exact and function_of(network).computation.can_draw_cheaply
-    return "sample" if draws else "auto"
+    return _ROUGH._replace(draws_first=not tries_exact)
 
 
 def _telling_rows(X: Floats) -> Floats:

@@ -21,14 +21,14 @@ from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.shared import SharedState
-from wideqnn._evaluate.states import MOST_STATE_QUBITS
+from wideqnn._evaluate.states import MOST_STATE_QUBITS, States
 from wideqnn._evaluate.truncated import TruncatedEvaluator, errors_of, plan_within
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.paths.moments import PathMoments
 from wideqnn._kernels.paths.repeats import PathSampler
 from wideqnn._kernels.result import AveragingMethod
-from wideqnn._kernels.sampled import SampledMoments, Sampling
+from wideqnn._kernels.sampled import RareDrawsError, SampledMoments, Sampling
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.parameter_shift import ParameterShift
@@ -61,6 +61,7 @@ class Computation:
         self.budget = budget
         self.strategy = strategy
         self.device = device
+        self._backend = device.backend.with_workspace(budget)  # which all its evaluators share
         self.tolerance = tolerance
         self._refusals: dict[bool, InputError | None] = {}
 
@@ -89,7 +90,7 @@ class Computation:
             or any(gate.is_channel for gate in circuit.definitions)
         ):
             return self.evaluator
-        states = self.device.states(circuit, self.budget)
+        states = States(circuit, self.budget, self._backend)
         shared = SharedState(states, self.observables, circuit.num_qubits)
         # Planning every cone can take far longer than using the shared state.
         costs = self.device.backend.costs
@@ -106,7 +107,7 @@ class Computation:
         return self._plan(program)
 
     def _plan(self, program: Program) -> Evaluator:
-        return plan_within(self.tolerance, program, self.budget, self.strategy, self.device.backend)
+        return plan_within(self.tolerance, program, self.budget, self.strategy, self._backend)
 
     def errors(self, theta: Floats, X: Floats) -> Floats:
         """How far off each value may be, before the norm, (S, n, C)."""
@@ -143,7 +144,7 @@ class Computation:
             average(self.program, self.circuit, self.law),
             self.budget,
             self.strategy,
-            self.device.backend,
+            self._backend,
         )
 
     @cached_property
@@ -185,8 +186,6 @@ class Computation:
     @cached_property
     def _without_tolerance(self) -> "Computation":
         """Averages are those of the true network, and truncated values would bias them."""
-        if self.tolerance is None:
-            return self
         engine = None if self.strategy.engine == "truncated" else self.strategy.engine
         strategy = replace(self.strategy, engine=engine)
         return Computation(
@@ -203,19 +202,26 @@ class Computation:
         """A quantity from the moments of this method. Only the mean is not `doubled`.
 
         "auto" is exact if it can be. Otherwise it draws networks if they are cheap, and else tries
-        Pauli paths before them.
+        Pauli paths before them. Paths also take over where drawn networks are refused.
         """
         if method not in METHODS:
             raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
         if method == "auto" and doubled:
             method = sampling.method or method
+        drawn = self if self.tolerance is None else self._without_tolerance
+
+        def from_draws() -> _Result:
+            return quantity(SampledMoments(drawn.evaluator, self.law, self.budget, sampling))
+
+        if method == "auto" and sampling.draws_first and self.can_draw_cheaply:
+            with suppress(RareDrawsError):
+                return from_draws()
         if method in ("auto", "exact"):
             refusal = self.refusal(doubled)
             if refusal is None:
                 return quantity(self._exact)
             if method == "exact":
                 raise refusal
-        drawn = self._without_tolerance
         if method == "paths" or (method == "auto" and not self.can_draw_cheaply):
             try:
                 return quantity(PathMoments(self._paths, sampling))
@@ -230,7 +236,13 @@ class Computation:
                     remedies = dict.fromkeys([*error.remedies, *values.remedies])
                     usable = [remedy for remedy in remedies if remedy.setting != "tolerance"]
                     raise TooCostlyError(problem, *usable) from None
-        return quantity(SampledMoments(drawn.evaluator, self.law, self.budget, sampling))
+        try:
+            return from_draws()
+        except TooCostlyError:
+            if method == "auto" and self.can_draw_cheaply:
+                with suppress(TooCostlyError, UnsupportedError):
+                    return quantity(PathMoments(self._paths, sampling))
+            raise
 
     def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
         return self._exact.ntk_diagonal(X, scale)
