@@ -124,3 +124,14 @@ def test_results_are_the_default_observable():
     ]
     assert_close(wq.from_qasm(text)([]), [np.real(expected)])
     assert_close(wq.from_qasm(text, observable="Z3")([]), np.real(expected[-1:]))
+
+
+@pytest.mark.parametrize("qubit", ["q[{}]", "${}"])
+def test_all_means_the_qubits_that_gates_or_results_name(qubit):
+    first, second, third = (qubit.format(index) for index in (1, 3, 4))
+    text = "qubit[6] q;\n" * (qubit[0] == "q") + f"ry(1.0) {second};\nx {first};\n"
+    text += "#pragma braket result probability all\n#pragma braket result expectation z all\n"
+    zero, one = np.cos(0.5) ** 2, np.sin(0.5) ** 2
+    assert_close(wq.from_qasm(text)([]), [[0, 0, zero, one, -1, np.cos(1)]])
+    text += f"#pragma braket result density_matrix {third}\n"
+    assert_close(wq.from_qasm(text)([]), [[0, 0, 0, 0, zero, 0, one, 0, -1, np.cos(1), 1]])

@@ -6,6 +6,7 @@ import pytest
 from qiskit import QuantumCircuit, qasm2, qasm3
 from qiskit.circuit import Parameter, library
 from qiskit.circuit.random import random_circuit
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Operator, Statevector
 from reference import QISKIT_GATES, assert_close, random_case
 from test_qiskit import OBSERVABLE, check
@@ -182,6 +183,10 @@ def test_every_gate_keeps_its_global_phase_under_a_control(name):
         ("bit[3] c; c = measure q;", "line 4.*2 qubits are measured into 3 bits"),
         ("pow(1 / 2) @ x q[0];", "line 4.*rounded"),
         ("ctrl(3 / 2) @ x q[0], q[1];", "line 4.*rounded"),
+        ("input angle a; rx((a + a) / 2) q[0];", "line 4.*wraps"),
+        ("input float w; angle a = w; rx(0.5 * a) q[0];", "line 4.*wraps"),
+        ("input angle[4] a; rx(a) q[0];", "line 4.*rounded to 4 bits"),
+        ("input int n; rx((n + 1) / 2) q[0];", "line 4.*quotient of a whole input"),
         ("rx(2 ^ 3) q[0];", r"line 4.*\*\*"),
         ("barrier q\nh q[0];", "line 4.*expected ';'"),
         ("bit c\nh q[0];", "line 4.*expected ';'"),
@@ -284,6 +289,41 @@ def test_a_final_measurement_leaves_the_observable_alone():
 
 def test_an_angle_wraps_as_its_type_says():
     assert_close(wq.from_qasm("qubit q; angle a = -pi; ry(a / 2) q;", observable="X0")([]), [1.0])
+
+
+@pytest.mark.parametrize(
+    ("body", "angle"),
+    [
+        ("angle[4] a = 7 * (pi / 8); ry(a / 2) q;", 3 * np.pi / 8),
+        ("angle[4] a = 7 * (pi / 8); angle[4] b = pi / 8 * 2; ry(a / b) q;", 3),
+        ("angle[4] a = 1.0; ry(a) q;", 3 * np.pi / 8),
+        ("angle[2] a = -0.1; ry(a + 0.5) q;", 0.5),
+        ("angle a = 3 * pi / 2; ry((a + a) / 2) q;", np.pi / 2),
+        ("angle a = 3 * pi / 2; ry(3 * a / 2 + -a * 0.5) q;", np.pi / 2),
+        ("for angle[3] a in {1.0, -1.0} ry(a / 2) q;", 3 * np.pi / 4),
+        ("gate g(t) b { ry(t / 2) b; } angle[4] a = 7 * (pi / 8); g(a) q;", 7 * np.pi / 16),
+        ("float[16] f = 0.1; ry(f) q;", float(np.float16(0.1))),
+        ("input float w; ry((w / 0.1) % 1) q;", (0.3 / 0.1) % 1),
+        ("input angle[32] w; ry(w / 2 + 2 * w - 1.5 * w) q;", 0.3),
+    ],
+)
+def test_arithmetic_follows_the_types(body, angle):
+    net = wq.from_qasm("qubit q; " + body, observable="X0")
+    assert_close(net([0.3] * net.num_weights), [np.sin(angle)])
+
+
+def test_a_delay_relaxes_its_qubit_as_in_qiskit():
+    backend = GenericBackendV2(2, seed=0)
+    circuit = QuantumCircuit(2)
+    circuit.x([0, 1])
+    circuit.delay(160_000, 0)
+    timed = circuit.copy()
+    timed.delay(30, 1, unit="us")
+    for source, dialect in ((circuit, qasm2), (timed, qasm3)):
+        nets = wq.from_qasm(dialect.dumps(source)), wq.from_qiskit(source)
+        found, right = (net.with_noise(model=backend)([]) for net in nets)
+        assert right > -1.9
+        assert_close(found, right)
 
 
 def test_a_memory_budget_raises_the_limit_on_unrolling():

@@ -91,11 +91,11 @@ def operators_of(text: str, read_qubits: QubitReader) -> tuple[Array, list[int]]
     return operators, qubits
 
 
-def outputs_of(text: str, read_qubits: QubitReader, num_qubits: int) -> list[list[Term]]:
-    """The terms of each number that a result pragma asks for."""
+def outputs_of(text: str, read_qubits: QubitReader, used: list[int]) -> list[list[Term]]:
+    """The terms of each number that a result pragma asks for. To Braket, `all` means the `used`."""
     kind, _, rest = text.partition(" ")
     if kind == "probability":
-        qubits = range(num_qubits) if rest.strip() in ("", "all") else read_qubits(rest)
+        qubits = used if rest.strip() in ("", "all") else read_qubits(rest)
         if len(qubits) <= _MOST_PROBABILITY_QUBITS:
             return [
                 [Term(1.0, "".join(bits), qubits)] for bits in product("01", repeat=len(qubits))
@@ -103,7 +103,7 @@ def outputs_of(text: str, read_qubits: QubitReader, num_qubits: int) -> list[lis
     elif kind == "expectation":
         name, _, target = rest.partition(" ")
         if name in _OBSERVABLES and target.strip() == "all":
-            return [terms_of_matrix(_OBSERVABLES[name], [qubit]) for qubit in range(num_qubits)]
+            return [terms_of_matrix(_OBSERVABLES[name], [qubit]) for qubit in used]
         return [_product([_factor(part.strip(), read_qubits) for part in rest.split("@")])]
     raise UnsupportedError(
         f"The result {text:.60} is neither an expectation value nor the probabilities of at most "

@@ -55,7 +55,7 @@ class Gates:
         names = [*statement.operands, *statement.arguments]
         if len(set(names)) < len(names):
             raise InputError(f"The gate {name} gives two arguments one name.")
-        if statement.kind == "opaque" and name != "delay":  # Qiskit declares its delay so
+        if statement.kind == "opaque":
             if name not in GATES:
                 self.known.pop(name, None)
             return

@@ -1,12 +1,13 @@
 """Running OpenQASM's statements: loops, conditions, measurements and pragmas."""
 
-import math
+import re
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.observables import Term
 from wideqnn._circuit.synthesis import unitary_block
@@ -15,7 +16,6 @@ from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.outcomes import Outcome, bit_of, constant
 from wideqnn._interop.qasm import braket
 from wideqnn._interop.qasm.gates import Gates, size_of
-from wideqnn._interop.qasm.plain_calls import PlainCalls
 from wideqnn._interop.qasm.syntax import Operand, Parser, Span, Statement
 from wideqnn._interop.qasm.tokens import Cursor
 from wideqnn._interop.qasm.values import (
@@ -26,6 +26,7 @@ from wideqnn._interop.qasm.values import (
     cast,
     evaluate,
     indices,
+    real,
     selected,
     whole,
 )
@@ -33,6 +34,7 @@ from wideqnn._interop.qasm.work import Work
 
 _CLASSICAL_STEPS = 4  # how much more a measurement or condition takes than a gate
 _UNMEASURED_RESULTS = ("state_vector", "density_matrix", "amplitude", "sample")
+_OPERAND = re.compile(r"((\$?\w++)(?:\[[^]\[]*+\])?)(?! ?\()")
 
 
 class Program:
@@ -46,19 +48,15 @@ class Program:
         self._num_qubits = num_qubits
         self._registers = registers
         self._work = work
-        self._version = version
         self._gates = Gates(work, version)
-        self._plain_calls = PlainCalls(registers)
         self._results: list[Statement] = []
-        self._defined: set[str] = set()
+        self._used_qubits: set[int] = set()
 
     def run(self, statements: list[Statement], scope: MutableMapping[str, Any]) -> None:
         for statement in statements:
             self.line = statement.line
             if statement.kind == "call":
                 self._call(statement, scope)
-            elif statement.kind == "run":
-                self._run_of_calls(statement, scope)
             else:
                 self._work.spend(statement.steps)
                 self._other(statement, scope)
@@ -66,10 +64,11 @@ class Program:
     def results(self, scope: Scope) -> list[list[Term]]:
         """The terms of each number that Braket's result pragmas ask for."""
         outputs = []
+        used = sorted(self._used_qubits)
         for statement in self._results:
             self.line = statement.line
             outputs += braket.outputs_of(
-                statement.name, lambda text: self._read_qubits(text, scope), self._num_qubits
+                statement.name, lambda text: self._read_qubits(text, scope), used
             )
             self._work.spend(sum(map(len, outputs)))
         return outputs
@@ -94,6 +93,8 @@ class Program:
                 self._work.spend(_CLASSICAL_STEPS * len(qubits))
                 for qubit in qubits:
                     self.deferral.reset(qubit)
+        elif kind == "delay":
+            self._delay(statement, scope)
         elif kind == "for":
             self._loop(statement, scope)
         elif kind == "switch":
@@ -103,8 +104,7 @@ class Program:
         elif isinstance(scope, ChainMap):
             raise InputError("Declarations and gate definitions cannot stand inside a block.")
         elif kind in ("gate", "opaque"):
-            self._gates.define(statement, scope)
-            self._defined.add(statement.name)
+            self._define(statement, scope)
 
     def _call(self, statement: Statement, scope: Scope) -> None:
         gate = self._gates.named(statement.name)
@@ -122,17 +122,22 @@ class Program:
             block += self._gates.block(statement, gate, scope, qubits)
         self._apply(block)
 
-    def _run_of_calls(self, run: Statement, scope: MutableMapping[str, Any]) -> None:
-        self._work.spend(run.name.count(";"))
-        has_pi = scope["pi"] is math.pi
-        for block, text, line in self._plain_calls.read(
-            run.name, run.line, self._gates.known, has_pi
-        ):
-            self._apply(block)
-            self.line = line
-            if text:
-                cursor = Cursor(text, "", self._version, line)
-                self.run(Parser(cursor, self._defined).parse(), scope)
+    def _define(self, statement: Statement, scope: Scope) -> None:
+        gates = [inner for inner in statement.body if inner.kind != "delay"]
+        if len(gates) < len(statement.body):
+            self.deferral.refuse_device_noise(f"its gate {statement.name} holds a delay")
+        self._gates.define(statement._replace(body=gates), scope)
+
+    def _delay(self, statement: Statement, scope: Scope) -> None:
+        duration = statement.arguments
+        duration = None if duration is None else real(evaluate(duration, scope))
+        duration = duration if isinstance(duration, float) else None
+        for operand in statement.operands or [None]:
+            qubits = range(self._num_qubits) if operand is None else self._named(operand, scope)
+            self._work.spend(len(qubits))
+            for qubit in qubits:
+                if qubit < self._num_qubits:  # A physical qubit that only waits is left out.
+                    self.deferral.apply(notes.delay(duration, statement.name, qubit))
 
     def _apply(self, block: Block) -> None:
         if controls := self.deferral.num_controls:
@@ -214,6 +219,9 @@ class Program:
                 f"The pragma {statement.name!r:.60} is not known, and may change the results. "
                 "Delete it if it does not."
             )
+        for operand, name in _OPERAND.findall(rest) if kind == "result" else ():
+            if name in self._registers or name[0] == "$":
+                self._read_qubits(operand, scope)  # A qubit counts as used if any result names it.
         if kind == "result" and not rest.startswith(_UNMEASURED_RESULTS):
             self._results.append(statement._replace(name=rest.replace(" (", "(", 1)))
         if kind not in ("unitary", "noise"):
@@ -237,6 +245,11 @@ class Program:
         return qubits
 
     def _qubits(self, operand: Operand, scope: Scope) -> Sequence[int]:
+        qubits = self._named(operand, scope)
+        self._used_qubits.update(qubits)
+        return qubits
+
+    def _named(self, operand: Operand, scope: Scope) -> Sequence[int]:
         if operand.name[0] == "$" and not self._registers:
             return [int(operand.name[1:])]
         if operand.name not in self._registers:

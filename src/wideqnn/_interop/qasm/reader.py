@@ -3,14 +3,18 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._circuit.observables import Observable, TermSum
+from wideqnn._circuit.expressions import unpack
+from wideqnn._circuit.observables import Observable, Term, TermSum
 from wideqnn._errors import InputError, prefixed
 from wideqnn._interop.options import NetworkOptions
+from wideqnn._interop.qasm.number_types import typed_input
 from wideqnn._interop.qasm.program import Program
 from wideqnn._interop.qasm.syntax import Parser, Statement
 from wideqnn._interop.qasm.tokens import Cursor
@@ -61,19 +65,26 @@ def from_qasm(
     budget = options.get("budget")  # Network refuses one of the wrong type
     work = Work(budget if isinstance(budget, Budget) else Budget(), len(text))
     running: _Declarations | Program = (declarations := _Declarations(work))
+
+    def run(parameters: dict[str, Any]) -> tuple[Program, list[list[Term]]]:
+        nonlocal running
+        running = program = Program(
+            declarations.num_qubits, declarations.registers, copy(work), cursor.version
+        )
+        scope = dict(parameters)
+        program.run(statements, scope)
+        return program, program.results(scope) if observable is None else []
+
     try:
         declarations.read(statements)
         symbols, scope = declarations.symbols([inputs] if isinstance(inputs, str) else inputs or ())
-        running = program = Program(
-            declarations.num_qubits, declarations.registers, work, cursor.version
-        )
-        program.run(statements, scope)
-        outputs = [TermSum(terms) for terms in program.results(scope)] if observable is None else []
+        program, results = unpack(symbols.weights)[0].rounded_as_written(partial(run, scope))
     except RecursionError:
         raise InputError(f"{source}, line {running.line}: an expression is too long.") from None
     except InputError as error:
         place = f", line {running.line}" if running.line else ""
         raise prefixed(error, f"{source}{place}: ") from None
+    outputs = [TermSum(terms) for terms in results]
     measured = program.deferral.closed_for(
         outputs[0] if len(outputs) == 1 else outputs or observable
     )
@@ -100,6 +111,7 @@ class _Declarations:
         self.registers: dict[str, range] = {}
         self._parameters: dict[str, list[str]] = {}
         self._num_parameters = 0
+        self._types: dict[str, tuple[int, str, int | None]] = {}  # line, type and width
         self._work = work
 
     def read(self, statements: list[Statement]) -> None:
@@ -121,6 +133,10 @@ class _Declarations:
                     None if statement.arguments is None else whole(statement.arguments, constants)
                 )
                 self._declare(statement.kind, statement.name, size)
+                if statement.kind == "input":
+                    kind, width = statement.body
+                    width = None if width is None else whole(width, constants)
+                    self._types[statement.name] = statement.line, kind, width
         self.line = 0
         if not self.num_qubits:
             self.num_qubits = max(_physical_qubits(statements), default=-1) + 1
@@ -144,10 +160,11 @@ class _Declarations:
         symbol_of = dict(
             zip([*input_names, *weight_names], [*circuit.inputs, *circuit.weights], strict=True)
         )
-        scope = {
-            name: symbol_of[name] if entries == [name] else [symbol_of[entry] for entry in entries]
-            for name, entries in self._parameters.items()
-        }
+        scope = {}
+        for name, entries in self._parameters.items():
+            self.line, kind, width = self._types[name]
+            typed = [typed_input(kind, width, symbol_of[entry]) for entry in entries]
+            scope[name] = typed[0] if entries == [name] else typed
         return circuit, CONSTANTS | scope
 
     def _declare(self, kind: str, name: str, size: int | None) -> None:
@@ -178,7 +195,7 @@ def _physical_qubits(statements: Sequence[Statement]) -> Iterator[int]:
                 yield from _physical_qubits(body)
         elif statement.kind == "pragma":
             yield from map(int, re.findall(r"\$([0-9]{1,18})", statement.name))
-        elif statement.kind not in ("gate", "opaque"):
+        elif statement.kind not in ("gate", "opaque", "delay"):
             yield from (int(item.name[1:]) for item in statement.operands if item.name[0] == "$")
 
 

@@ -1,14 +1,14 @@
 """OpenQASM text as a list of statements."""
 
-import re
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from wideqnn._errors import UnsupportedError
-from wideqnn._interop.qasm.tokens import RUN, Cursor
+from wideqnn._interop.qasm.tokens import Cursor
 
 _TOKENS_PER_STEP = 16
 _NUMBER_TYPES = ("float", "angle", "int", "uint")
+_UNITS = {unit: unit for unit in ("dt", "s", "ms", "us", "ns")} | {"µs": "us", "μs": "us"}
 _MODIFIERS = ("inv", "ctrl", "negctrl", "pow")
 _REFUSED = {
     **dict.fromkeys(("while", "break", "continue"), "a loop with no fixed number of iterations"),
@@ -38,7 +38,7 @@ class Statement(NamedTuple):
     kind         name        arguments             operands      body
     ===========  ==========  ====================  ============  =================================
     qubits       register    size
-    input        parameter   size
+    input        parameter   size                                (type, width)
     bits         register    size
     variable     variable    (type, width)
     value        constant    expression
@@ -46,7 +46,7 @@ class Statement(NamedTuple):
     gate         gate        parameters' names     qubit names   statements
     opaque       gate
     call         gate        angles                qubits        modifiers: (word, expression)
-    run          plain text
+    delay        unit        duration, if fixed    qubits
     measure                  target, if any        [qubits]
     reset                                          qubits
     for          variable    Span or expressions                 statements
@@ -67,20 +67,18 @@ class Statement(NamedTuple):
 
 
 class Parser:
-    """`gates` are the names that the text before this has defined."""
-
-    def __init__(self, cursor: Cursor, gates: Container[str] = ()) -> None:
+    def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._earlier_gates = gates
         self._gates: set[str] = set()
         readers: dict[str, Callable[[str, int], list[Statement]]] = {
             **dict.fromkeys(("qreg", "qubit", "creg", "bit"), self._register),
             **dict.fromkeys(("const", "bool", *_NUMBER_TYPES), self._declaration),
-            **dict.fromkeys(("barrier", "delay", "nop"), self._idle),
+            **dict.fromkeys(("barrier", "nop"), self._idle),
             **dict.fromkeys(("duration", "stretch"), self._timing),
             **dict.fromkeys(_REFUSED, self._refuse),
             **dict.fromkeys(("gate", "opaque"), self._gate),
             "include": self._include,
+            "delay": self._delay,
             "input": self._input,
             "output": self._output,
             "for": self._loop,
@@ -126,21 +124,16 @@ class Parser:
     def _statement(self) -> list[Statement]:
         cursor = self._cursor
         line = cursor.line
-        if cursor.ahead.startswith(RUN) and cursor.ahead != RUN:
-            return [Statement("run", line, cursor.next()[1:])]
         if cursor.ahead.startswith("#pragma") or (
             cursor.version == 3 and cursor.ahead.split()[:1] == ["pragma"]
         ):
             return [Statement("pragma", line, cursor.next().partition("pragma")[2].strip())]
         if cursor.take("@"):  # an annotation, which runs to the end of its line
             while cursor.ahead and cursor.line == line:
-                if re.match(RUN + r"[^\S\n]*(\n|//)", cursor.ahead):
-                    break
-                if cursor.next().startswith(RUN):
-                    raise cursor.error("an annotation holds statements; give them a line")
+                cursor.next()
             return []
         word = cursor.name()
-        if word in self._readers and word not in self._gates and word not in self._earlier_gates:
+        if word in self._readers and word not in self._gates:
             return self._readers[word](word, line)
         if cursor.version == 3 and cursor.ahead in ("[", "="):
             cursor.position -= 1
@@ -162,16 +155,30 @@ class Parser:
         return []
 
     def _idle(self, word: str, line: int) -> list[Statement]:
-        self._skip_duration()
         self._operands()
         return []
 
-    def _skip_duration(self) -> None:
+    def _delay(self, word: str, line: int) -> list[Statement]:
+        tokens = self._duration()
+        is_fixed = len(tokens) == 2 and tokens[1] in _UNITS
+        duration = self._cursor.number(tokens[0]) if is_fixed else None
+        unit = _UNITS[tokens[1]] if is_fixed else "dt"
+        return [Statement("delay", line, unit, duration, self._operands())]
+
+    def _opaque_delay(self, word: str, line: int) -> list[Statement]:
+        duration = self._cursor.enclosed("(", ")")
+        return [Statement("delay", line, "dt", duration, self._operands())]
+
+    def _duration(self) -> list[str]:
+        """The tokens in square brackets, if those follow."""
+        tokens = []
         depth = int(self._cursor.take("["))
         while depth:
             if (token := self._cursor.next()) == ";":
                 raise self._cursor.error("expected ']', but found ';'")
             depth += (token == "[") - (token == "]")
+            tokens.append(token)
+        return tokens[:-1]
 
     def _timing(self, word: str, line: int) -> list[Statement]:
         cursor = self._cursor
@@ -238,11 +245,11 @@ class Parser:
         size = None
         if cursor.take("array"):
             cursor.expect("[")
-            self._number_type()
+            number_type = self._number_type()
             size = cursor.enclosed(",", "]")
         else:
-            self._number_type()
-        statement = Statement("input", line, cursor.name(), size)
+            number_type = self._number_type()
+        statement = Statement("input", line, cursor.name(), size, body=number_type)
         cursor.expect(";")
         return [statement]
 
@@ -264,6 +271,9 @@ class Parser:
         parameters = cursor.items(cursor.name, ")") if cursor.take("(") else []
         qubits = cursor.items(cursor.name, "{" if word == "gate" else ";")
         body = self._statements("}") if word == "gate" else []
+        if (word, name) == ("opaque", "delay"):  # Qiskit writes a delay so in version 2.
+            self._readers[name] = self._opaque_delay
+            return []
         self._gates.add(name)
         return [Statement(word, line, name, parameters, qubits, body)]
 
@@ -304,7 +314,7 @@ class Parser:
         return [Statement("switch", line, arguments=target, body=cases)]
 
     def _box(self, word: str, line: int) -> list[Statement]:
-        self._skip_duration()
+        self._duration()
         self._cursor.expect("{")
         return [Statement("switch", line, arguments=0, body=[(None, self._statements("}"))])]
 

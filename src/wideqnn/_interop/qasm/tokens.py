@@ -10,17 +10,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wideqnn._errors import InputError, UnsupportedError
-from wideqnn._interop.qasm.plain_calls import RUN_PATTERN
 
 MOST_NESTING = 100  # of brackets, blocks and gate definitions
 LARGEST_WHOLE = 2**53  # integers are computed as floats
-RUN = "\0"  # begins the token of a run of plain calls, which no text can imitate
 # Every character starts a match, and an unclosed comment takes the rest, so the time is linear.
-_TOKEN = r"""[^\S\n]*+(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/)|;(?P<run>(?-x:%s))
+_TOKEN = r"""[^\S\n]*+(?:(?P<skip>\n|//[^\n]*|/\*.*?\*/)
     |(?P<token>%s\b[^\n]*|0[xXbBo]\w+|(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?
     |[^\W\d]\w*|\$[0-9]{1,18}|"[^"\n]*"|'[^'\n]*'|\*\*|->|[=!<>]=|&&|\|\||>>|/\*.*|\S))"""
 _TOKENS = {
-    version: re.compile(_TOKEN % (RUN_PATTERN, pragma), re.VERBOSE | re.DOTALL)
+    version: re.compile(_TOKEN % pragma, re.VERBOSE | re.DOTALL)
     for version, pragma in ((2, r"\#pragma"), (3, r"\#?pragma"))
 }
 _VERSION_2 = re.compile(r"(?>\s|//[^\n]*|/\*.*?\*/)*+OPENQASM\s+2\b", re.DOTALL)
@@ -61,11 +59,11 @@ class Cursor:
         self._tokens: list[str] = []
         self._lines: list[int] = []
         self._binary = _BINARY if self.version == 3 else _BINARY | {"^": _BINARY["**"]}
-        for skipped, run, token in _TOKENS[self.version].findall(text.rstrip()):
-            for item in [token] if token else [";", RUN + run] if run else []:
-                self._tokens.append(item)
+        for skipped, token in _TOKENS[self.version].findall(text.rstrip()):
+            if token:
+                self._tokens.append(token)
                 self._lines.append(line)
-            line += (skipped or run).count("\n")
+            line += skipped.count("\n")
         self._tokens.append("")
         self._lines.append(line)
 
@@ -152,9 +150,9 @@ class Cursor:
             if self.take("("):
                 return ("call", token, *self.items(self.expression, ")"))
             return ("index", token, self.size()) if self.ahead == "[" else ("name", token)
-        return self._number(token)
+        return self.number(token)
 
-    def _number(self, token: str) -> int | float:
+    def number(self, token: str) -> int | float:
         is_based = token[:2].lower() in ("0x", "0b", "0o") or token[0] == '"'
         try:
             whole = int(token[1:-1], 2) if token[0] == '"' else int(token, 0) if is_based else None

@@ -10,6 +10,7 @@ import numpy as np
 from wideqnn._circuit.expressions import Expression
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.outcomes import Outcome, as_integer, combined, constant
+from wideqnn._interop.qasm.number_types import as_angle, typed_result, untyped
 from wideqnn._interop.qasm.syntax import Operand, Span
 from wideqnn._interop.qasm.tokens import LARGEST_WHOLE
 
@@ -83,6 +84,8 @@ def evaluate(expression: Any, scope: Scope, truncate: bool = False) -> Any:
     operands = list(map(unmeasured, operands))
     with np.errstate(all="ignore"):
         value = getattr(np, function)(*map(real, operands))
+    if (typed := typed_result(kind, operands, value)) is not None:
+        return typed
     is_whole = kind in _KEEP_WHOLE and all(type(operand) is int for operand in operands)
     if not is_whole or not abs(value) < LARGEST_WHOLE:
         return value
@@ -99,9 +102,12 @@ def cast(kind: str, width: int | None, value: Any) -> Any:
     if kind == "bool":
         return _classical("not_equal", [value, 0])
     if kind == "float":
-        return real(value)
+        value = real(value)
+        with np.errstate(over="ignore"):
+            is_narrow = width in (16, 32) and isinstance(value, float)
+            return float(np.array(value, f"float{width}")) if is_narrow else value
     if kind == "angle":
-        return value if isinstance(value, Expression) else real(value) % math.tau
+        return as_angle(unmeasured(value), width)
     if not isinstance(value, Outcome):
         value = np.trunc(real(value))
         value = int(value) if abs(value) < LARGEST_WHOLE else value
@@ -134,8 +140,7 @@ def unmeasured(value: Any) -> Any:
 
 
 def real(value: Any) -> Any:
-    value = unmeasured(value)
-    return float(value) if type(value) is int else value
+    return untyped(unmeasured(value))
 
 
 def whole(expression: Any, scope: Scope, truncate: bool = True) -> int:
