@@ -1,11 +1,20 @@
 """Derivatives by inputs, and PyTorch and JAX."""
 
+import subprocess
+import sys
+
 import jax
 import jax.test_util
 import numpy as np
+import pennylane as qml
 import pytest
 import torch
+from qiskit.circuit.library import real_amplitudes, z_feature_map
+from qiskit.primitives import StatevectorEstimator
+from qiskit_machine_learning.connectors import TorchConnector
+from qiskit_machine_learning.neural_networks import EstimatorQNN
 from reference import assert_close, differentiate, random_case
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import wideqnn as wq
 from wideqnn.jax import as_function
@@ -156,3 +165,82 @@ def test_complex_inputs_are_refused():
         QuantumLayer(model)(torch.tensor(1j * X))
     with pytest.raises(wq.InputError, match="real"):
         as_function(model)(weights_of(model), 1j * X)
+
+
+def torch_layer():
+    @qml.qnode(qml.device("default.qubit", wires=2))
+    def node(inputs, layers, shift):
+        qml.AngleEmbedding(inputs, range(2))
+        qml.StronglyEntanglingLayers(layers, range(2))
+        qml.RY(shift[0], 0)
+        return [qml.expval(qml.Z(0)), qml.expval(qml.Z(1))]
+
+    layer = qml.qnn.TorchLayer(node, {"layers": (1, 2, 3), "shift": 2})
+    return layer, wq.from_pennylane(layer, {"inputs": 2}, {"shift": 2, "layers": (1, 2, 3)})
+
+
+def torch_connector():
+    features, ansatz = z_feature_map(2), real_amplitudes(2, reps=1)
+    qnn = EstimatorQNN(
+        circuit=features.compose(ansatz),
+        input_params=features.parameters,
+        weight_params=ansatz.parameters,
+        estimator=StatevectorEstimator(),
+        default_precision=0,
+    )
+    connector = TorchConnector(qnn)
+    return connector, wq.from_qiskit(connector)
+
+
+@pytest.mark.parametrize("make", [torch_layer, torch_connector])
+def test_an_imported_layer_keeps_its_weights(make, tmp_path):
+    torch.manual_seed(0)
+    source, net = make()
+    rows = torch.tensor(X, dtype=torch.float32)
+    expected = source(rows).detach()
+    torch.nn.init.zeros_(next(source.parameters()))  # The import holds a copy.
+    wq.save(net, tmp_path / "net")
+    for model in (net, wq.load(tmp_path / "net"), net.with_noise(depolarize=1e-9), wq.Head(net)):
+        assert_close(QuantumLayer(model)(rows).detach(), expected.numpy(), 1e-5)
+    assert_close(net(net.imported_weights, X), expected.numpy(), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch warns of its own tracer.
+def test_tracers_that_would_record_a_constant_are_refused():
+    layer, rows = QuantumLayer(MODELS["centred"]()), torch.tensor(X)
+    for trace in (
+        lambda: make_fx(layer)(rows),
+        lambda: torch.export.export(layer, (rows,)),
+        lambda: torch.jit.trace(layer, rows),
+    ):
+        with pytest.raises(wq.UnsupportedError, match="cannot be traced"):
+            trace()
+
+
+SHARDED = """
+import jax, numpy as np, wideqnn as wq
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+from wideqnn.jax import as_function
+
+jax.config.update("jax_num_cpu_devices", 4)
+circuit = wq.Circuit(1, inputs=1, weights=1)
+circuit.ry(circuit.inputs[0] + circuit.weights[0], 0)
+theta, X = np.float32([[0.3], [-0.8]]), np.float32([[0.1], [0.5], [1.0], [2.0]])
+slopes = -np.sin(theta + X.T)
+mesh = jax.make_mesh((2, 2), ("members", "rows"), axis_types=(AxisType.Explicit,) * 2)
+specs = P("members"), P("rows")
+arrays = [jax.device_put(array, NamedSharding(mesh, spec)) for array, spec in zip((theta, X), specs)]
+for outputs in (1, 5):  # the two ways to differentiate
+    f = as_function(wq.Network(circuit, ["Z0"] * outputs))
+    for g in (f, jax.shard_map(f, mesh=mesh, in_specs=specs, out_specs=P("members", "rows"))):
+        with jax.set_mesh(mesh):
+            found = jax.jit(jax.grad(lambda *both: g(*both).sum() / outputs, (0, 1)))(*arrays)
+        np.testing.assert_allclose(np.ravel(found[0]), slopes.sum(1), atol=1e-5)
+        np.testing.assert_allclose(np.ravel(found[1]), slopes.sum(0), atol=1e-5)
+"""
+
+
+def test_jax_gradients_are_summed_over_devices():
+    """JAX fixes its devices when it starts, so this needs a process of its own."""
+    result = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-2000:]

@@ -19,7 +19,7 @@ from qiskit.transpiler import CouplingMap
 from qiskit_aer import AerSimulator, noise, primitives
 from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.connectors import TorchConnector
-from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+from qiskit_machine_learning.neural_networks import EffectiveDimension, EstimatorQNN, SamplerQNN
 from qiskit_machine_learning.primitives import QMLSampler
 from reference import assert_close, differentiate, random_case
 
@@ -398,3 +398,22 @@ def test_noise_in_a_primitive_is_not_dropped():
     ):
         with pytest.raises(wq.UnsupportedError, match="may add noise"):
             wq.from_qiskit(EstimatorQNN(**qnn_circuit(), estimator=estimator))
+
+
+@pytest.mark.parametrize("is_sampler", [False, True])
+def test_the_effective_dimension_of_a_neural_network_is_qiskits(is_sampler):
+    features, ansatz = library.zz_feature_map(3, reps=1), library.real_amplitudes(3, reps=1)
+    circuit = features.compose(ansatz)
+    parameters = {"input_params": features.parameters, "weight_params": ansatz.parameters}
+    if is_sampler:
+        options = {"interpret": lambda bits: bits % 3, "output_shape": 3, "sampler": QMLSampler()}
+        qnn = SamplerQNN(circuit=circuit, **parameters, **options)
+    else:
+        options = {"estimator": StatevectorEstimator(), "default_precision": 0}
+        observables = [SparsePauliOp("IIZ"), SparsePauliOp(["XZI", "IIY"], [0.5, 0.3])]
+        qnn = EstimatorQNN(circuit=circuit, observables=observables, **parameters, **options)
+    net, X = wq.from_qiskit(qnn), np.random.default_rng(0).uniform(0, 3, (2, 3))
+    expected = EffectiveDimension(qnn, net.init(0, size=3), X).get_effective_dimension(100_000)
+    assert_close(float(wq.analysis.effective_dimension(net, X, samples=3)), expected, 1e-6)
+    of_bits = wq.analysis.effective_dimension(net, X, samples=3, outcomes="bits")
+    assert float(of_bits) == float(wq.analysis.effective_dimension(net.circuit, X, samples=3))

@@ -31,7 +31,7 @@ _Shapes = list[tuple[int, ...]]
 
 
 def as_function(model: Model) -> Callable[..., "jax.Array"]:
-    """Wrap a model for `jax.jit`, `jax.grad` and `jax.vmap`.
+    """Wrap a model for `jax.jit`, `jax.grad`, `jax.vmap` and `jax.shard_map`.
 
     The function has first derivatives by both arguments. Differentiating a derivative raises
     `UnsupportedError`. Forward mode needs a `Network` with at most four outputs and a Jacobian of
@@ -64,8 +64,9 @@ def as_function(model: Model) -> Callable[..., "jax.Array"]:
         X = np.empty((1, 0)) if X is None else in_order(X, function.shapes.input_names)
         theta = _read_array(theta, "theta", function.num_weights)
         X = _read_array(X, "X", function.num_inputs)
-        members = jax.numpy.atleast_2d(theta)
-        rows = jax.numpy.atleast_2d(X)
+        zero = _zero_like(theta, X)
+        members = jax.numpy.atleast_2d(theta) + zero
+        rows = jax.numpy.atleast_2d(X) + zero
         is_small = keeps_jacobian(function, len(members) * len(rows))
         values = (with_jacobian if is_small else with_pull_back)(members, rows)
         return values.reshape((*theta.shape[:-1], *X.shape[:-1], *function.shapes.of_values(0)[1:]))
@@ -81,7 +82,22 @@ def _read_array(given: Any, name: str, size: int) -> Any:
         raise InputError(
             f"{name} has shape {array.shape}, but must be ({size},) or (rows, {size})."
         )
+    sharding = jax.typeof(array).sharding
+    if any(
+        sharding.spec
+    ):  # An array with explicit mesh axes is gathered, as the host needs it all.
+        whole = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+        array = jax.sharding.reshard(array, whole)
     return array.astype(float)
+
+
+def _zero_like(*arrays: Any) -> Any:
+    """A zero that, under `shard_map`, differs between devices wherever one of the arrays does.
+
+    JAX takes a callback's result to be the same on all devices, and would then not sum the
+    devices' gradients. Adding this zero tells it otherwise.
+    """
+    return sum(jax.lax.stop_gradient(array)[..., :0].sum() for array in arrays)
 
 
 def _values(function: Function, theta: Any, X: Any) -> Any:
@@ -157,7 +173,8 @@ def _on_host(call: Callable[..., Sequence[Floats]], shapes: _Shapes, *arguments:
         lambda *given: jax.pure_callback(host, results, *given, vmap_method="expand_dims")
     )
     callback.defjvp(refuse_second_derivative)
-    return list(callback(*arguments))
+    zero = _zero_like(*arguments)
+    return [result + zero for result in callback(*arguments)]
 
 
 def _mapped(

@@ -1,11 +1,13 @@
 """A network as a PyTorch layer."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
+from wideqnn._errors import UnsupportedError
 from wideqnn._extras import require
 from wideqnn._gpu_arrays import as_cupy
 from wideqnn._interop.derivatives import (
@@ -15,6 +17,7 @@ from wideqnn._interop.derivatives import (
     refuse_second_derivative,
 )
 from wideqnn._models.function import Function
+from wideqnn._models.head import Head
 from wideqnn._models.model import Model, function_of
 
 if TYPE_CHECKING:
@@ -30,15 +33,16 @@ class QuantumLayer(torch.nn.Module):
 
     The work is done in float64, and results take the inputs' dtype and device. If the model and
     the tensors are on the GPU, nothing is copied to the host. Differentiating a derivative
-    raises `UnsupportedError`. `torch.compile` compiles the code around the layer.
+    raises `UnsupportedError`. `torch.compile` compiles the code around the layer, and
+    tracers such as `torch.export` are refused.
 
     Parameters
     ----------
     model : Model
         A `Network`, `Copies` or `Mixture`. It is kept as the attribute `model`.
     theta : array_like of shape (P,) or (S, P), optional
-        The start of the parameter `weight`. By default it is drawn from the model's `init`, seeded
-        by PyTorch's generator.
+        The start of the parameter `weight`. By default it is the model's `imported_weights`, if it
+        has them, and else drawn from its `init`, seeded by PyTorch's generator.
     dtype : torch.dtype, optional
         That of `weight`. By default it is PyTorch's default.
 
@@ -59,7 +63,7 @@ class QuantumLayer(torch.nn.Module):
         shapes = read_model(model).shapes
         self.model = model
         if theta is None:
-            theta = model.init(int(torch.randint(2**62, (), device="cpu")))
+            theta = _start_of(model)
         weights, single = shapes.read_weights(_as_array(theta) if torch.is_tensor(theta) else theta)
         start = weights[0] if single else weights
         self.weight = torch.nn.Parameter(
@@ -80,6 +84,7 @@ class QuantumLayer(torch.nn.Module):
         Tensor of shape (…), or (…, C) for a list of observables
             The values.
         """
+        _refuse_tracing()
         if inputs is None:
             inputs = self.weight.new_empty(0)
         function = function_of(self.model)
@@ -99,6 +104,26 @@ class QuantumLayer(torch.nn.Module):
             The model's own description.
         """
         return repr(self.model)
+
+
+def _start_of(model: Model) -> Floats:
+    source = function_of(model).source
+    if source is not None and source.weights is not None:
+        return source.weights
+    theta = model.init(int(torch.randint(2**62, (), device="cpu")))
+    if isinstance(model, Head) and function_of(model.model).source is not None:
+        theta[: model.model.num_weights] = _start_of(model.model)
+    return theta
+
+
+def _refuse_tracing() -> None:
+    """A tracer of tensor operations sees none of the engine's, and would record a constant."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
+        raise UnsupportedError(
+            "A QuantumLayer cannot be traced by make_fx, torch.export or torch.jit.trace, as it "
+            "computes outside PyTorch. Use torch.compile, or trace only the layers around it."
+        )
 
 
 # Apple's GPUs have no float64, and casting while moving from one can give zeros. So every cast in
@@ -154,6 +179,7 @@ class _PullBack(torch.autograd.Function):
 
     @staticmethod
     def forward(_: Any, evaluation: Any, cotangent: Any, *tensors: Any) -> tuple[Any, ...]:
+        _refuse_tracing()
         factors = _as_array(cotangent, evaluation.on_gpu)
         needed = evaluation.needs_input_grad[1:3]
         if evaluation.jacobians is None:

@@ -28,7 +28,7 @@ from wideqnn._states.metric import Metric
 from wideqnn._states.simulation import Simulator, state_bytes
 from wideqnn._states.steps import has_noise
 
-Outcomes = Literal["bits", "parity"]
+Outcomes = Literal["bits", "parity"] | None
 
 _MOST_PROJECTED_QUBITS = 10
 _IMPOSSIBLE = 1e-15  # A smaller probability is rounding error.
@@ -77,7 +77,7 @@ def fisher_information(
     X: ArrayLike | None = None,
     *,
     qubits: Sequence[int] | None = None,
-    outcomes: Outcomes = "bits",
+    outcomes: Outcomes = None,
 ) -> Floats:
     """Compute the classical Fisher information of a measurement in the computational basis, exactly.
 
@@ -86,7 +86,10 @@ def fisher_information(
     Parameters
     ----------
     circuit : Circuit or Network
-        The circuit. A network's observable is not used.
+        The circuit. A network's observable is not used, unless it was imported from one of Qiskit's
+        neural networks and neither `qubits` nor `outcomes` is given. The outcomes are then those of
+        Qiskit's `EffectiveDimension`: a `SamplerQNN`'s outputs, or (1 ± ⟨O⟩) / 2 for each
+        observable of an `EstimatorQNN`.
     theta : array_like of shape (P,)
         The weights.
     X : array_like of shape (n, d), optional
@@ -94,8 +97,9 @@ def fisher_information(
     qubits : sequence of int, optional
         The qubits that are measured, by default all. Up to 10 of them need only their light cone,
         so the circuit may then have any width, and noise.
-    outcomes : {"bits", "parity"}
-        Whether an outcome is the string of bits, or only their parity, as in a binary classifier.
+    outcomes : {"bits", "parity"}, optional
+        Whether an outcome is the string of bits, which is the default, or only their parity, as in
+        a binary classifier.
 
     Returns
     -------
@@ -114,7 +118,7 @@ def effective_dimension(
     *,
     gamma: float = 1.0,
     qubits: Sequence[int] | None = None,
-    outcomes: Outcomes = "bits",
+    outcomes: Outcomes = None,
     samples: int = 100,
     seed: Seed = 0,
 ) -> Estimate:
@@ -126,7 +130,8 @@ def effective_dimension(
     Parameters
     ----------
     circuit : Circuit or Network
-        Each weight is uniform over its period, unless a network gives another `init`.
+        Each weight is uniform over its period, unless a network gives another `init`. The
+        outcomes are as in `fisher_information`.
     X : array_like of shape (rows, d), optional
         The inputs to average over, if the circuit has inputs.
     data_size : float
@@ -135,7 +140,7 @@ def effective_dimension(
         γ, above 0 and at most 1.
     qubits : sequence of int, optional
         As in `fisher_information`.
-    outcomes : {"bits", "parity"}
+    outcomes : {"bits", "parity"}, optional
         As in `fisher_information`. Abbas et al. use the parity.
     samples : int
         How many sets of weights to draw.
@@ -198,33 +203,22 @@ def _dimension(spectra: Floats, kappa: float) -> float:
     return float(2 * (np.logaddexp.reduce(logarithms) - math.log(len(spectra))) / math.log(kappa))
 
 
+# For each batch, its members and their ∂p/√p, (S, rows · outcomes, P).
+_Scores = Iterator[tuple[slice, Floats]]
+
+
 def _information(
-    function: NetworkFunction, X: Floats, qubits: Sequence[int] | None, outcomes: str
+    function: NetworkFunction, X: Floats, qubits: Sequence[int] | None, outcomes: Outcomes
 ) -> Callable[[Floats], Floats]:
     """A function from the weights (S, P) to the Fisher information (S, P, P)."""
-    width = function.circuit.num_qubits
-    chosen = range(width) if qubits is None else qubits
-    measured = qubit_array(chosen, width, "fisher_information").ravel().tolist()
-    if not 0 < len(set(measured)) == len(measured):
-        raise InputError(f"qubits must list distinct qubits, not {qubits!r:.80}.")
-    if outcomes not in ("bits", "parity"):
-        raise InputError(f'outcomes must be "bits" or "parity", not {outcomes!r:.80}.')
     weights = function.num_weights
     function.budget.check_memory(24.0 * weights**2, "The Fisher information", "Use fewer weights")
-    is_whole = outcomes == "bits" and len(measured) == width and not has_noise(function.circuit)
-    # A state that is too large is refused below, with the remedies that apply here.
-    if is_whole and state_bytes(function.circuit) <= function.budget.bytes:
-        simulator = Simulator(function.circuit, function.budget, "The Fisher information")
-        scores = partial(_scores_by_states, simulator)
-    elif outcomes == "parity" or len(measured) <= _MOST_PROJECTED_QUBITS:
-        make = partial(_projectors, function, measured, outcomes)
-        projectors = planned(function, "projectors", make, (outcomes, *measured))
-        scores = partial(_scores_by_light_cones, projectors)
+    kind = function.source.kind if function.source and qubits is None and outcomes is None else None
+    scores: Callable[[Floats, Floats], _Scores]
+    if kind in ("EstimatorQNN", "SamplerQNN"):
+        scores = partial(_scores_by_light_cones, function, are_signs=kind == "EstimatorQNN")
     else:
-        raise TooCostlyError(
-            f"The bits of {len(measured):,} qubits have too many outcomes. List at most "
-            f'{_MOST_PROJECTED_QUBITS} qubits, or take outcomes="parity".'
-        )
+        scores = _scores_of_qubits(function, qubits, "bits" if outcomes is None else outcomes)
 
     def information(theta: Floats) -> Floats:
         total = np.zeros((len(theta), weights, weights))
@@ -233,6 +227,31 @@ def _information(
         return total / len(X)
 
     return information
+
+
+def _scores_of_qubits(
+    function: NetworkFunction, qubits: Sequence[int] | None, outcomes: str
+) -> Callable[[Floats, Floats], _Scores]:
+    width = function.circuit.num_qubits
+    chosen = range(width) if qubits is None else qubits
+    measured = qubit_array(chosen, width, "fisher_information").ravel().tolist()
+    if not 0 < len(set(measured)) == len(measured):
+        raise InputError(f"qubits must list distinct qubits, not {qubits!r:.80}.")
+    if outcomes not in ("bits", "parity"):
+        raise InputError(f'outcomes must be "bits" or "parity", not {outcomes!r:.80}.')
+    is_whole = outcomes == "bits" and len(measured) == width and not has_noise(function.circuit)
+    # A state that is too large is refused below, with the remedies that apply here.
+    if is_whole and state_bytes(function.circuit) <= function.budget.bytes:
+        simulator = Simulator(function.circuit, function.budget, "The Fisher information")
+        return partial(_scores_by_states, simulator)
+    if outcomes == "parity" or len(measured) <= _MOST_PROJECTED_QUBITS:
+        make = partial(_projectors, function, measured, outcomes)
+        projectors = planned(function, "projectors", make, (outcomes, *measured))
+        return partial(_scores_by_light_cones, projectors)
+    raise TooCostlyError(
+        f"The bits of {len(measured):,} qubits have too many outcomes. List at most "
+        f'{_MOST_PROJECTED_QUBITS} qubits, or take outcomes="parity".'
+    )
 
 
 def _projectors(function: NetworkFunction, measured: list[int], outcomes: str) -> NetworkFunction:
@@ -244,16 +263,21 @@ def _projectors(function: NetworkFunction, measured: list[int], outcomes: str) -
     return measuring(function, [Projector(string, measured) for string in strings])
 
 
-# For each batch, its members and their ∂p/√p, (S, rows · outcomes, P).
-_Scores = Iterator[tuple[slice, Floats]]
-
-
-def _scores_by_light_cones(projectors: NetworkFunction, theta: Floats, X: Floats) -> _Scores:
-    points = max(_BLOCK_DOUBLES // (projectors.num_outputs * theta.shape[1] + 1), 1)
+def _scores_by_light_cones(
+    function: NetworkFunction, theta: Floats, X: Floats, are_signs: bool = False
+) -> _Scores:
+    """The outputs are probabilities or, with `are_signs`, the means of outcomes ±1."""
+    points = max(_BLOCK_DOUBLES // (function.num_outputs * theta.shape[1] + 1), 1)
     for members, rows in spans(len(theta), len(X), points):
-        probabilities, jacobian = projectors.jacobian(theta[members], X[rows])
-        jacobian *= _inverse_roots(probabilities)[..., None]
-        yield members, jacobian.reshape(len(jacobian), probabilities[0].size, theta.shape[1])
+        values, jacobian = function.jacobian(theta[members], X[rows])
+        if are_signs and np.abs(values).max() > 1 + 1e-9:
+            raise InputError(
+                "The EstimatorQNN gives values outside [−1, 1], so (1 ± value) / 2 are no "
+                'probabilities. Scale its observable, or pass outcomes="bits" or "parity".'
+            )
+        # The two outcomes (1 ± f) / 2 together give ∂f·∂f / (1 − f²).
+        jacobian *= _inverse_roots(1 - values**2 if are_signs else values)[..., None]
+        yield members, jacobian.reshape(len(jacobian), values[0].size, theta.shape[1])
 
 
 def _scores_by_states(simulator: Simulator, theta: Floats, X: Floats) -> _Scores:

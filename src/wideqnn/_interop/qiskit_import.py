@@ -20,6 +20,8 @@ from wideqnn._interop.qiskit.circuits import CircuitReader
 from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
 from wideqnn._interop.verify import Check, is_small, trial_points
+from wideqnn._models.function import Source
+from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ def from_qiskit(
     ----------
     circuit : qiskit.QuantumCircuit, EstimatorQNN or SamplerQNN
         The source. A neural network brings its own inputs, weights and outputs, and may be wrapped
-        in a `TorchConnector`.
+        in a `TorchConnector`, whose weights become the network's `imported_weights`.
     inputs : Parameter, ParameterVector, str or a list of these, optional
         The parameters that are features, or their names. The columns of X follow this order.
     weights : Parameter, ParameterVector, str or a list of these, optional
@@ -72,6 +74,7 @@ def from_qiskit(
     """
     qiskit = require("qiskit")
     qnn = neural_networks.unwrapped(circuit)
+    held_weights = neural_networks.held_weights(circuit)
     kind = neural_networks.kind_of_network(qnn)
     if kind is not None:
         if inputs not in ((), None) or weights is not None or observable is not None:
@@ -119,7 +122,10 @@ def from_qiskit(
     if is_static and is_small(circuit.num_qubits, program.block):
         is_noisy = any(applied.gate.is_channel for applied in program.block)
         _check_whole(qiskit, check, imported, circuit, trials[0], is_noisy)
-    return Network(imported, outputs, **options)
+    network = Network(imported, outputs, **options)
+    if kind is not None:
+        function_of(network).source = Source(kind, held_weights)
+    return network
 
 
 def _checked_parts(

@@ -115,7 +115,7 @@ def effective_dimension(
     X: ArrayLike | None = None,
     ax: "Axes | None" = None,
     *,
-    outcomes: Outcomes = "bits",
+    outcomes: Outcomes = None,
     samples: int = 100,
     seed: Seed = 0,
     label: str | None = None,
@@ -130,8 +130,8 @@ def effective_dimension(
         The inputs to average over, if the circuit has inputs.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default the current axis.
-    outcomes : {"bits", "parity"}
-        What is measured.
+    outcomes : {"bits", "parity"}, optional
+        What is measured, as in `wq.analysis.fisher_information`.
     samples : int
         How many sets of weights to draw.
     seed : int or numpy.random.Generator

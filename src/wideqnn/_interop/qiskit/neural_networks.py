@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._circuit.observables import TermSum
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.deferral import Deferral
@@ -24,6 +25,13 @@ def unwrapped(source: Any) -> Any:
         if connectors and type(source) is connectors.TorchConnector
         else source
     )
+
+
+def held_weights(source: Any) -> Floats | None:
+    """The present weights of a TorchConnector."""
+    if unwrapped(source) is source:
+        return None
+    return np.array(source.weight.detach().cpu().double().numpy())
 
 
 def kind_of_network(source: object) -> str | None:
