@@ -18,7 +18,7 @@ def network(qubits):
 
 
 # These make a small problem take the way of a large one.
-BLOCKS = {"quadratic._MOST_KEPT_DOUBLES": 200}
+BLOCKS = {"linearisation._MOST_KEPT_DOUBLES": 200}
 LARGE = {"linear_flow._LARGEST_INVERTED": 2}
 LANCZOS = {"linear_flow._SECONDS_PER_PRODUCT": 1.0}
 CASES = {

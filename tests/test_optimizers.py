@@ -1,7 +1,6 @@
 """Heads, schedules, L-BFGS, SPSA and the natural gradient, against PennyLane, SciPy and PyTorch."""
 
 import pickle
-import threading
 
 import numpy as np
 import pennylane as qml
@@ -9,8 +8,11 @@ import pytest
 import torch
 from reference import assert_close, differentiate
 from scipy.optimize import minimize
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
 
 import wideqnn as wq
+from wideqnn.estimators import QNNRegressor
 from wideqnn.torch import QuantumLayer
 
 RNG = np.random.default_rng(0)
@@ -83,7 +85,7 @@ def test_a_schedule_matches_pytorchs(ours, theirs, tmp_path):
     assert wq.load(tmp_path / "saved.wqnn")["optimizer"] == run.optimizer
 
 
-def test_lbfgs_takes_scipys_steps_for_each_member_and_leaves_no_thread():
+def test_lbfgs_takes_scipys_steps_for_each_member():
     theta = NET.init(0, size=3)
     NET.jacobian(theta, X)
     run = wq.train(NET, X, Y, theta, wq.LBFGS(15))
@@ -95,7 +97,6 @@ def test_lbfgs_takes_scipys_steps_for_each_member_and_leaves_no_thread():
         assert_close(run.loss[member, -1], found.fun, 1e-8)
     stopped = wq.train(NET, X, Y, theta, wq.LBFGS(15), frozen=[0], callback=lambda s: s.step == 3)
     assert (len(stopped.times), stopped.theta[0, 0]) == (4, theta[0, 0])
-    assert not [thread for thread in threading.enumerate() if "_search" in thread.name]
 
 
 def test_lbfgs_ends_at_the_minimum_of_a_tiny_loss():
@@ -103,6 +104,26 @@ def test_lbfgs_ends_at_the_minimum_of_a_tiny_loss():
     run = wq.train(net, None, None, net.init(0), wq.LBFGS(10**6))
     assert len(run.times) < 500
     assert run.loss[-1] == pytest.approx(-4e-9, rel=1e-8)
+
+
+def test_lbfgs_backs_away_from_where_the_loss_is_not_defined():
+    def barrier(f, y):
+        return np.sum(100 * f - np.log(f + 0.1)), 100 - 1 / (f + 0.1)
+
+    head = wq.Head(wq.Network(wq.circuits.brickwork(2, 1, 0)))
+    run = wq.train(head, None, None, [0.5, 0.7, 1.0, 0.0], wq.LBFGS(100), loss=barrier)
+    assert run.status == "finished"
+    assert head(run.theta) == pytest.approx(-0.09)
+
+
+def test_a_grid_search_sets_an_optimizers_options():
+    optimizer = wq.Adam(0.5, 30)
+    estimator = QNNRegressor(NET, input_scale=1.0, optimizer=optimizer, random_state=0)
+    search = GridSearchCV(estimator, {"optimizer__learning_rate": [1e-9, 0.05]}, cv=2).fit(X, Y)
+    assert search.best_estimator_.optimizer_ == wq.Adam(0.05, 30)
+    assert optimizer == wq.Adam(0.5, 30)
+    scheduled = wq.SPSA(3, learning_rate=lambda step: 0.1)
+    assert clone(scheduled) == scheduled
 
 
 def test_an_spsa_step_is_the_gradient_on_average():
@@ -161,7 +182,7 @@ def test_the_natural_gradient_of_copies_under_a_head():
         (wq.Adam(lambda step: 0.05 / (1 + step), 6, batch_size=5), 0),
         (wq.SPSA(6, batch_size=5), 0),
         (wq.NaturalGradient(1e-3, 6, regularization=0.1), 0),
-        (wq.LBFGS(6), np.inf),
+        (wq.LBFGS(6), 0),
     ],
     ids=repr,
 )
@@ -180,6 +201,8 @@ def test_each_resumes(optimizer, tolerance, tmp_path):
     [
         (lambda: wq.Adam(lambda step: 1 - step, 5), "below 0"),
         (lambda: wq.Adam(lambda step: None, 5), "schedule"),
+        (lambda: wq.Adam(0.1, 5).set_params(learning_rate=-1), "learning_rate"),
+        (lambda: wq.Adam(0.1, 5).set_params(rate=1), "no option rate"),
         (lambda: wq.Head(NET, 0), "outputs"),
         (lambda: wq.NaturalGradient(0.1, 1, regularization=-1), "regularization"),
         (lambda: wq.train(NET, X, Y, NET.init(0), wq.LBFGS(1), shots=5), "exact gradients"),

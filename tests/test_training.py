@@ -201,7 +201,7 @@ def test_an_ensemble_trains_as_its_members_do_on_the_same_batches():
 
 
 @pytest.mark.parametrize("optimizer", [wq.Adam(0.05, 4), wq.GradientDescent(0.01, 4, momentum=0.5)])
-def test_a_large_ensemble_moves_in_parts_as_its_members_do_alone(optimizer):
+def test_a_large_ensemble_moves_as_its_members_do_alone(optimizer):
     net = wide(1000, 2)
     theta = net.init(0, size=40)
     together = wq.train(net, X, Y, theta, optimizer).theta

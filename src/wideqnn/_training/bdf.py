@@ -107,9 +107,9 @@ class StiffSolver:
 
     def _growth(self, time: float, y: Floats, order: int) -> float:
         """By what factor a step of this order could be longer, and still meet the tolerance."""
-        surprise = y - _polynomial(self._points[: order + 1], time)[0]
-        # This is the step's share of the error that builds up, which exceeds its local error.
-        error = self._size(surprise) * (time - self.t) / (time - self._points[order].time)
+        deviation = y - _polynomial(self._points[: order + 1], time)[0]
+        # This estimates what the step adds to the global error, which exceeds its local error.
+        error = self._size(deviation) * (time - self.t) / (time - self._points[order].time)
         return float(max(error, 1e-12) ** (-1 / (order + 1)))
 
     def _corrected(self, time: float) -> Floats | None:

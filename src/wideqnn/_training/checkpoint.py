@@ -15,11 +15,11 @@ from wideqnn._training.identity import Identity
 from wideqnn._training.objective import Objective
 from wideqnn._training.record import Recorder
 
-_VERSION = 2
+_VERSION = 3
 _MEMORY = "optimizer "
 
 
-class _Mark(NamedTuple):
+class _Snapshot(NamedTuple):
     """What is needed to go on after a step, besides the record."""
 
     steps: int
@@ -46,14 +46,14 @@ class Checkpoint:
         self._objective = objective
         self._recorder = recorder
         self._memory = memory
-        self._marked: _Mark | None = None
+        self._snapshot: _Snapshot | None = None
         self._due = 0.0  # The first write is at once, so that a bad path shows before any work.
         if path.exists():
             self._resume()
 
-    def mark(self) -> None:
+    def take_snapshot(self) -> None:
         """Note the state between two steps, and write it if that is due."""
-        self._marked = _Mark(
+        self._snapshot = _Snapshot(
             len(self._recorder.steps),
             self._objective.rng.bit_generator.state,
             self._objective.waiting,
@@ -63,14 +63,18 @@ class Checkpoint:
             self.write()
 
     def write(self) -> None:
-        """Write the last marked state, since an interrupt may have left the next one half made."""
-        mark = self._marked
-        if mark is None or mark.steps != len(self._recorder.steps):
+        """Write the last snapshot, since an interrupt may have left the next step half done."""
+        snapshot = self._snapshot
+        if snapshot is None or snapshot.steps != len(self._recorder.steps):
             return
-        header = {"version": _VERSION, "settings": self._identity.settings, "rng": mark.rng_state}
-        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": mark.waiting}
+        header = {
+            "version": _VERSION,
+            "settings": self._identity.settings,
+            "rng": snapshot.rng_state,
+        }
+        arrays: dict[str, Any] = {"header": json.dumps(header), "waiting": snapshot.waiting}
         arrays |= self._identity.probes | self._recorder.as_arrays()
-        arrays |= {_MEMORY + name: on_host(array) for name, array in mark.memory.items()}
+        arrays |= {_MEMORY + name: on_host(array) for name, array in snapshot.memory.items()}
         with atomic_write(self._path) as file:
             np.savez(file, **arrays)
         self._due = time.monotonic() + self._seconds

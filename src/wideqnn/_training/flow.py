@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -13,27 +13,32 @@ from wideqnn._budget import Budget
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
 from wideqnn._training.bdf import MOST_ORDER, Point, ShiftedSolver, StiffSolver
+from wideqnn._training.linearisation import Linearisation, kept_doubles, transposed
 from wideqnn._training.losses import ConvexLoss
 from wideqnn._training.objective import Objective
-from wideqnn._training.optimizers import Optimizer, State
-from wideqnn._training.quadratic import Linearisation, Problem, kept_doubles, transposed
+from wideqnn._training.optimizers import Optimizer, State, Unfinished, require_finite_gradient
 from wideqnn._training.schedules import read_report_times
 
 _EXPLICIT_GRADIENTS = 12  # for each step
 _IMPLICIT_GRADIENTS = 1200  # for a whole run, typically
 _IMPLICIT_JACOBIANS = 60  # likewise
 _STABILITY_BOUND = 3.0  # step × curvature from which it is stability that limits DOP853's step
-_PATIENCE = 8  # steps between checks for stiffness, which can set in as the weights move
+_STIFFNESS_CHECK_STEPS = 8  # between checks for stiffness, which can set in as the weights move
 _MOST_JACOBIAN_DOUBLES = 1 << 26
 _DOUBLINGS = 50  # of the time, on the way to infinity
 _PROBED_ROWS = 8
+_DEFAULT_REPORTS = 100
+_STALL_CHECK_STEPS = 250
+_LEAST_PROGRESS = 0.01  # in that many steps, relative to the time so far
+_MOST_STEPS_LEFT = 1e6
 
 
 @dataclass(frozen=True)
 class GradientFlow(Optimizer):
     """The flow dθ/dt = −∇loss, solved to a tolerance (Melchor Hernandez et al., 2.32).
 
-    It takes any loss. Where an error of a few percent will do, `GaussNewton` is far faster.
+    It takes any loss. Where an error of a few percent will do, `GaussNewton` is far faster. At a
+    kink or a pole of the loss, where the flow cannot be followed, the run ends as "unfinished".
 
     Parameters
     ----------
@@ -44,7 +49,8 @@ class GradientFlow(Optimizer):
     steps : int
         For one finite time, the number of equal intervals at which the run is reported.
     tolerance : float
-        About the error allowed in the model's values at each of the solver's own steps.
+        About the error allowed in the model's values at each of the solver's own steps. It is
+        never below the precision of the model's type of number.
 
     Examples
     --------
@@ -57,7 +63,7 @@ class GradientFlow(Optimizer):
 
     time: float | Sequence[float] | Floats
     _: KW_ONLY
-    steps: int = 100
+    steps: int = _DEFAULT_REPORTS
     tolerance: float = 1e-9
 
     def __post_init__(self) -> None:
@@ -80,13 +86,12 @@ class GradientFlow(Optimizer):
         return None if np.isinf(self.time).any() else len(self._report_times(1))
 
     def _ending_at(self, step: int, time: float) -> Optimizer:
-        return replace(self, time=[time])
+        return GradientFlow([time], tolerance=self.tolerance)
 
     def _states(
         self,
         objective: Objective,
         theta: Floats,
-        guard: bool,
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
@@ -95,7 +100,12 @@ class GradientFlow(Optimizer):
                 "Gradient flow needs exact gradients on fixed rows. Use GradientDescent."
             )
         if not done:
-            done = [State(0, 0.0, theta, objective.value(theta))]
+            if self.steps != _DEFAULT_REPORTS and (np.ndim(self.time) or self._last_step is None):
+                raise InputError(
+                    "GradientFlow's steps has no effect with a list of times or an infinite time. "
+                    "Leave it out."
+                )
+            done = [State(0, 0.0, theta, objective.exact_loss(theta))]
             yield done[0]
         curvature = max(float(objective.curvature(theta).max(initial=0)), 1e-12)
         first_loss = done[0].loss
@@ -103,21 +113,26 @@ class GradientFlow(Optimizer):
         times = self._report_times(curvature)[last_done:]
         if not len(times) or memory.get("settled"):
             return
-        path = _Path(objective, theta, times[-1] - since, curvature, self.tolerance)
+        require_finite_gradient(objective.gradient(theta, objective.rows)[1], last_done)
+        tolerance = max(self.tolerance, objective.epsilon)
+        path = _Trajectory(objective, theta, times[-1] - since, curvature, tolerance)
         is_endless = self._last_step is None
         for step, time in enumerate(times.tolist(), start=last_done + 1):
-            moved = path.at(time - since)
+            moved = path.at(time - since, (time if is_endless else times[-1]) - since)
             loss_before = loss
-            loss = objective.value(moved)
-            limit = self.tolerance**2 * np.abs(first_loss) + 1e-14 * np.abs(loss)
-            memory["settled"] = is_endless and (np.abs(loss_before - loss) <= limit).all()
+            loss = objective.exact_loss(moved)
+            change = np.abs(loss_before - loss)
+            limit = tolerance**2 * np.abs(first_loss) + 45 * objective.epsilon * np.abs(loss)
+            memory["settled"] = is_endless and (change <= limit).all()
             yield State(step, time, moved, loss)
             if memory["settled"]:
                 return
+        if is_endless and (change > tolerance * np.abs(first_loss)).any():
+            raise Unfinished("The loss is still falling, and may have no minimum.")
 
 
-class _Path:
-    """It starts with an explicit solver, and changes to an implicit one if the flow turns stiff.
+class _Trajectory:
+    """The solution, by an explicit solver at first, and by an implicit one if the flow turns stiff.
 
     It integrates the move from the start, which in a wide network is tiny beside theta.
     """
@@ -131,8 +146,10 @@ class _Path:
         self._theta = theta
         self._end = end
         self._steps = 0
+        self._checked_time = 0.0
         self._rtol = max(tolerance, 1e-13)  # SciPy's solver warns of a smaller one.
-        # A value's error is its gradient times the weights' error. A flat loss hides that gradient.
+        # A value's error is its gradient times the weights' error. The curvature shows the size of
+        # that gradient only if the loss itself is curved, so it is also measured directly.
         amplification = max(curvature, self._squared_gradient(), 1)
         self._atol = tolerance / math.sqrt(theta.shape[1] * amplification + 1)
         start = np.zeros(theta.size)
@@ -156,14 +173,16 @@ class _Path:
         jacobian = function.jacobian(self._theta[:1], X[:: -(-len(X) // _PROBED_ROWS)])[1]
         return float(np.square(jacobian).sum(axis=3).max())
 
-    def at(self, time: float) -> Floats:
-        """The weights at a time that is no earlier than the last one asked for."""
+    def at(self, time: float, goal: float) -> Floats:
+        """The weights at a time that is no earlier than the last one, on the way to the goal."""
         while self._solver.t < time:
-            if self._may_change and self._steps % _PATIENCE == _PATIENCE - 1:
+            if self._may_change and (self._steps + 1) % _STIFFNESS_CHECK_STEPS == 0:
                 self._change_if_stiff()
-            if (failure := self._solver.step()) is not None:
-                raise InputError(
-                    f"Gradient flow failed at time {self._solver.t:.3g}: {failure} Raise the tolerance."
+            if self._solver.step() is not None or self._has_stalled(goal):
+                raise Unfinished(
+                    "The steps that follow the flow have become too short to reach its end, as "
+                    "they do where the loss has a kink or a pole, is not defined, or is very stiff. "
+                    "Use wq.Adam or wq.LBFGS, or raise the tolerance."
                 )
             self._history.append(Point(self._solver.t, self._solver.y))
             self._steps += 1
@@ -173,10 +192,22 @@ class _Path:
         self._curve = self._curve or self._solver.dense_output()
         return self._weights(self._curve(time))
 
+    def _has_stalled(self, goal: float) -> bool:
+        """Whether the last steps hardly advanced the time, and the goal is out of their reach."""
+        if (self._steps + 1) % _STALL_CHECK_STEPS:
+            return False
+        now = self._solver.t
+        advance = now - self._checked_time
+        self._checked_time = now
+        reach = advance / _STALL_CHECK_STEPS * _MOST_STEPS_LEFT
+        return bool(advance < _LEAST_PROGRESS * now and now + reach < goal)
+
     def _weights(self, move: Floats) -> Floats:
         return self._theta + move.reshape(self._theta.shape)
 
     def _velocity(self, _: float, move: Floats) -> Floats:
+        if not np.isfinite(move).all():  # The solver then tries a shorter step.
+            return move
         return -self._objective.gradient(self._weights(move), self._objective.rows)[1].ravel()
 
     def _break_even_steps(self) -> float:
@@ -201,9 +232,8 @@ class _Path:
 
     def _linearise(self, move: Floats) -> ShiftedSolver:
         """The Jacobian of the velocity is taken as −AᵀA, the Gauss-Newton matrix of each member."""
-        problem = Problem.of(self._objective, self._objective.rows)
         theta = self._weights(move)
-        factor = Linearisation(problem, theta, problem.values(theta)).whole()
+        factor = Linearisation(self._objective, theta, self._objective.values(theta)).whole()
         is_wide = factor.shape[1] <= factor.shape[2]
         eigenvalues, vectors = np.linalg.eigh(
             factor @ transposed(factor) if is_wide else transposed(factor) @ factor

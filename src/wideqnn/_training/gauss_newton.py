@@ -15,8 +15,7 @@ from wideqnn._models.function import Function
 from wideqnn._training.linear_flow import LinearFlow, plan_steps
 from wideqnn._training.losses import ConvexLoss, Loss, read_loss
 from wideqnn._training.objective import Objective
-from wideqnn._training.optimizers import Diverged, Optimizer, State, Unfinished
-from wideqnn._training.quadratic import Problem
+from wideqnn._training.optimizers import Optimizer, State, Unfinished
 from wideqnn._training.schedules import read_report_times
 
 _FIRST_LENGTH = 8.0  # times the inverse of the stiffness
@@ -25,7 +24,9 @@ _MOST_GROWTH = 6.0  # from one step to the next
 _MOST_SHRINKING = 0.05
 _STRETCH = 1.5  # A step may be this much longer than planned, to save another.
 _NEGLIGIBLE = 1e-10  # a fall of the loss, relative to the loss
-_STUCK = 1e7  # a fall that surely matters, in units of a negligible one
+_SIGNIFICANT = 1e-3  # likewise
+_ROUNDINGS = 4  # the error of a value, in units of the last place of the largest
+_CLEAR_OF_ROUNDING = 100  # A fall this many times the loss's rounding error is real.
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,6 @@ class GaussNewton(Optimizer):
         self,
         objective: Objective,
         theta: Floats,
-        guard: bool,
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
@@ -107,10 +107,8 @@ class GaussNewton(Optimizer):
                 "use wq.GradientFlow or wq.Adam."
             )
         step, time = done[-1][:2] if done else (0, 0.0)
-        members = _Members(objective, done[-1].theta if done else theta, time, self, memory)
+        members = _Ensemble(objective, done[-1].theta if done else theta, time, self, memory)
         if not done:
-            if not np.isfinite(members.loss).all():
-                raise Diverged("The loss is not finite.", 0.0)
             yield members.state(step, time)
         times = read_report_times(self.time)
         for end in np.atleast_1d(times).tolist():
@@ -135,18 +133,16 @@ def _separate_copies(function: Function, loss: Loss) -> CopiesFunction | None:
     return function if isinstance(function, CopiesFunction) and loss.by_output else None
 
 
-def _problem_of(objective: Objective, members: int) -> Problem:
-    problem = Problem.of(objective, objective.placed_rows)
-    if (copies := _separate_copies(problem.function, problem.loss)) is None:
-        return problem
-    _, loss, rows, trainable = problem
-    y = copies.by_copy(rows.y.repeat(members // len(rows.y), axis=0))
-    trainable = None if trainable is None else copies.split(trainable.repeat(members, axis=0))
-    return Problem(copies.network, loss, rows._replace(y=y, offset=rows.offset[..., :1]), trainable)
-
-
 def _norms(vectors: Floats) -> Floats:
     return np.sqrt(on_host((vectors**2).sum(axis=1)))
+
+
+def _rounding_error(objective: Objective, values: Floats) -> Floats:
+    """About how much the rounding of the model's values changes the loss, (S,)."""
+    rows = objective.placed_rows
+    largest = on_host(np.abs(values).max(axis=(1, 2)))
+    slopes = rows.weighted(np.abs(objective.loss.derivative(values, rows.y)))
+    return _ROUNDINGS * objective.epsilon * largest * on_host(slopes.sum(axis=(1, 2)))
 
 
 class _Trial(NamedTuple):
@@ -157,11 +153,12 @@ class _Trial(NamedTuple):
     loss: Floats
     lengths: Floats
     expected_fall: Floats  # of the loss
+    rounding: Floats  # the error of the loss
     error: Floats  # in units of the tolerance
 
 
-class _Members:
-    """Independent models, each with its own time and length of step. They meet at each report.
+class _Ensemble:
+    """Independent models, each with its own time and length of step. All reach each reported time.
 
     `memory` has what a checkpoint needs besides the weights. At the start of a run it is empty.
     """
@@ -177,16 +174,18 @@ class _Members:
         self._options = options
         self._memory = memory
         self._shape = theta.shape
-        self._problem = _problem_of(objective, len(theta))
-        function = self._problem.function
+        self._objective = objective
+        if _separate_copies(objective.function, objective.loss):
+            self._objective = objective.with_copies_as_members(len(theta))
+        function = self._objective.function
         self._plan = plan_steps(function, len(objective.rows.X))
         count = len(theta) * objective.function.num_outputs // function.num_outputs
         self._theta = objective.placed(theta.reshape(count, function.num_weights).copy())
         if "values" in memory:
             self._values = objective.placed(memory["values"].copy())
         else:
-            self._values = self._problem.values(self._theta)
-        self.loss = on_host(self._problem.loss_of(self._values))
+            self._values = self._objective.values(self._theta)
+        self.loss = self._objective.loss_of(self._values)
         self._first_loss = memory.setdefault("first loss", self.loss.copy())
         self._times = np.full(count, time)
         self._lengths = memory.get("lengths", np.zeros(count)).copy()  # zero until the first step
@@ -213,17 +212,17 @@ class _Members:
             typical = float(np.median(self._lengths[moving]))
             limit = end if end - now <= 2 * typical else now + typical
         while self._times.max(initial=0) == now:
-            if not self._sweep(limit):
+            if not self._step_those_behind(limit):
                 return end  # Every member has settled, so the rest of the time changes nothing.
         return self.advance_to(float(self._times.max()))
 
     def advance_to(self, end: float) -> float:
-        while self._sweep(end):
+        while self._step_those_behind(end):
             pass
         self._times[:] = end
         return end
 
-    def _sweep(self, end: float) -> bool:
+    def _step_those_behind(self, end: float) -> bool:
         """Try one step of each member that is not there yet. The result says whether any was."""
         behind = np.flatnonzero((self._times < end) & ~self._is_settled)
         if (self._steps[behind] >= self._options.max_steps).any():
@@ -238,19 +237,19 @@ class _Members:
 
     def _step(self, group: Ints, end: float) -> None:
         """Linearise these members, and shorten their steps until some are good."""
-        problem = self._problem.for_members(group)
-        flow = self._plan.flow(problem, self._theta[group], self._values[group])
+        objective = self._objective.for_members(group)
+        flow = self._plan.flow(objective, self._theta[group], self._values[group])
         force = flow.force(self._values[group])
         stiffness = np.maximum(flow.stiffness(force), 1e-200)
         if not self._lengths.any():
             self._lengths[:] = self._memory["first length"] = _FIRST_LENGTH / stiffness.max()
-        while not self._attempt(group, problem, flow, force, end, _LONGEST / stiffness).any():
+        while not self._attempt(group, objective, flow, force, end, _LONGEST / stiffness).any():
             pass
 
     def _attempt(
         self,
         group: Ints,
-        problem: Problem,
+        objective: Objective,
         flow: LinearFlow,
         force: Floats,
         end: float,
@@ -260,17 +259,20 @@ class _Members:
         planned = np.minimum(self._lengths[group], longest)
         left = end - self._times[group]
         lengths = np.where(left <= _STRETCH * planned, left, np.minimum(planned, left / 2))
-        trial = self._try(group, problem, flow, force, lengths)
-        theta, values, loss, lengths, expected_fall, error = trial
+        trial = self._try(group, objective, flow, force, lengths)
+        theta, values, loss, lengths, expected_fall, rounding, error = trial
         is_good = (error <= 2) & (loss <= self.loss[group])
-        floor = _NEGLIGIBLE * (self.loss[group] + _NEGLIGIBLE * self._first_loss[group])
-        has_settled = ~(expected_fall > floor) & (~is_good | (lengths >= longest))
-        # At a minimum the slope vanishes. If it is only the step that did, the run is stuck.
-        horizon = np.minimum(
+        scale = self.loss[group] + _NEGLIGIBLE * self._first_loss[group]
+        is_negligible = ~(expected_fall > np.maximum(_NEGLIGIBLE * scale, rounding))
+        has_settled = is_negligible & (~is_good | (lengths >= longest))
+        # The fall is negligible at a minimum, but also at a kink, where steps have become tiny.
+        # Only at a kink would the same slope give a large fall over a step of the usual length.
+        usual_length = np.minimum(
             np.max(self._options.time) - self._times[group], self._memory["first length"]
         )
-        fall_if_smooth = expected_fall / lengths * horizon
-        if (has_settled & ~is_good & (fall_if_smooth > _STUCK * floor)).any():
+        significant = np.maximum(_SIGNIFICANT * scale, _CLEAR_OF_ROUNDING * rounding)
+        is_minimum = expected_fall / lengths * usual_length <= significant
+        if (has_settled & ~is_good & ~is_minimum).any():
             raise Unfinished(
                 "No step, however short, lowers the loss as its gradient predicts. The model is not "
                 "smooth enough in its weights here for GaussNewton. Use wq.Adam."
@@ -285,30 +287,31 @@ class _Members:
         self._steps[group[good]] += 1
         self._is_settled[group] = has_settled
         growth = np.clip(1 / np.maximum(error, 1e-9), _MOST_SHRINKING, _MOST_GROWTH)
-        # A step that was cut short to meet a report says little against the planned one.
+        # If a good step was cut short to end at a reported time, the planned length still holds.
         at_least = np.where(error <= 1, planned * (lengths == left), 0)
         self._lengths[group] = np.maximum(lengths * growth, at_least)
         return is_good | has_settled
 
     def _try(
-        self, group: Ints, problem: Problem, flow: LinearFlow, force: Floats, lengths: Floats
+        self, group: Ints, objective: Objective, flow: LinearFlow, force: Floats, lengths: Floats
     ) -> _Trial:
         response, lengths = flow.respond(force, lengths)
         expected_force, expected_fall = flow.predicted(force, response)
         move = flow.move_of(response)
         theta = self._theta[group] + move
 
-        # What the model missed at the end of the step has grown during it, and is partly undone.
-        missed = flow.force(problem.values(theta)) - expected_force
+        # The linearisation's error is zero at the start of the step, and grows as the square of
+        # the time. The correction is the flow's response to that error.
+        missed = flow.force(objective.values(theta)) - expected_force
         correction = flow.move_of(flow.respond_to_growing(missed))
         theta += correction
-        values, gradient = problem.values_and_gradient(theta)
+        values, gradient = objective.values_and_gradient(theta, objective.placed_rows)
         drift = flow.drift(values, gradient, lengths)
-        loss = on_host(problem.loss_of(values))
+        loss = objective.loss_of(values)
 
-        surprise = np.abs(self.loss[group] - loss - expected_fall)
-        with np.errstate(over="ignore"):
-            bend = np.maximum(_norms(correction), _norms(drift)) / (_norms(move) + 1e-300)
-            error = np.maximum(bend, surprise / np.maximum(expected_fall, 1e-300))
-            error = np.nan_to_num(error, nan=np.inf) / self._options.tolerance
-        return _Trial(theta, values, loss, lengths, expected_fall, error)
+        rounding = _rounding_error(objective, self._values[group])
+        fall_error = np.abs(self.loss[group] - loss - expected_fall)
+        move_error = np.maximum(_norms(correction), _norms(drift)) / (_norms(move) + 1e-300)
+        error = np.maximum(move_error, fall_error / np.maximum(expected_fall, 1e-300))
+        error = np.nan_to_num(error, nan=np.inf) / self._options.tolerance
+        return _Trial(theta, values, loss, lengths, expected_fall, rounding, error)

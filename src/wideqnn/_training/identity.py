@@ -2,20 +2,22 @@
 
 import hashlib
 import sys
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._errors import UnsettledError
 from wideqnn._training.losses import Custom
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer
 from wideqnn._training.rates import LearningRates
 from wideqnn._training.record import Recording
 
-_SAME = 1e-9  # Another processor rounds otherwise.
+_SAME = 1e-9  # a relative difference that another processor's rounding may cause
 _MOST_PROBES = 1024
+_REACH = 0.1  # the most that a probe moves a weight from the start
+_REACH_WITH_TOLERANCE = 1e-4  # Farther from the start, a truncated value may be refused.
 _PROBE = "probe "
 
 
@@ -54,30 +56,39 @@ class Identity:
             "seed": seed,
             "record": [_digest(recording.X), recording.weights, recording.every],
         }
-        self.probes = {_PROBE + name: probe for name, probe in self._probes().items()}
+        self.probes = self._probes(_REACH_WITH_TOLERANCE if self.settings["tolerance"] else _REACH)
 
-    def _probes(self) -> dict[str, Floats]:
+    @np.errstate(all="ignore")  # A probe may lie outside the domain of a user's loss.
+    def _probes(self, reach: float) -> dict[str, Floats]:
         objective = self._objective
-        rows = objective.rows
-        theta = self._start + _patternless(self._start.shape)
-        values = objective.function.values(theta, rows.X) + rows.offset
-        probes = {"model": _condensed(values)}
+        values = objective.values(self._start + reach * _patternless(self._start.shape))
+        probes = {_PROBE + "model": _condensed(values)}
         if isinstance(objective.loss, Custom):
-            start_values = objective.function.values(self._start, rows.X) + rows.offset
-            probes["loss"] = np.array(
-                [objective.loss.value(f, rows.y, None) for f in (start_values, values)]
-            )
+            at_start = objective.exact_loss(self._start)
+            probes[_PROBE + "loss"] = np.array([at_start, objective.loss_of(values)])
         return probes
 
     def differences(self, header: dict[str, Any], arrays: dict[str, Any]) -> list[str]:
         """The names of the arguments in which a stored run differs from this one."""
-        if header["version"] == 1:
-            return self._differences_from_version_1(header["settings"], arrays)
         stored = header["settings"]
-        return [name for name, setting in self.settings.items() if stored.get(name) != setting] or [
+        if header["version"] == 1:
+            return self._differences_from_version_1(stored, arrays)
+        if changed := [name for name, value in self.settings.items() if stored.get(name) != value]:
+            return changed
+        probes = self.probes
+        relative = max(_SAME, 100 * self._objective.epsilon)
+        absolute = 0.0
+        if header["version"] == 2 and (tolerance := self._objective.function.tolerance):
+            # That version probed every model at the full reach, and truncated in another way.
+            try:
+                probes = self._probes(_REACH)
+            except UnsettledError:
+                return []
+            relative = absolute = 4 * tolerance
+        return [
             name.removeprefix(_PROBE)
-            for name, probe in self.probes.items()
-            if not _agree(arrays[name], probe)
+            for name, probe in probes.items()
+            if not _agree(arrays[name], probe, relative, absolute)
         ]
 
     def _differences_from_version_1(
@@ -106,10 +117,10 @@ class Identity:
         return [] if is_same else ["model, y, loss or frozen"]
 
 
-def _options_of(optimizer: Any) -> dict[str, str | None]:
+def _options_of(optimizer: Optimizer) -> dict[str, str | None]:
     """A cap on work does not change the steps that are taken, so it may be raised to go on."""
-    names = [field.name for field in fields(optimizer) if field.name != "max_steps"]
-    return {name: _digest(getattr(optimizer, name)) for name in names}
+    options = optimizer.get_params()
+    return {name: _digest(value) for name, value in options.items() if name != "max_steps"}
 
 
 def _digest(value: Any) -> str | None:
@@ -123,16 +134,16 @@ def _digest(value: Any) -> str | None:
 
 
 def _patternless(shape: tuple[int, ...]) -> Floats:
-    """Numbers from 0 to 0.1. They come from a formula, as NumPy may change its random streams."""
-    return 0.1 * np.square(np.sin(np.arange(1.0, np.prod(shape) + 1) * 12345.678)).reshape(shape)
+    """Numbers from 0 to 1. They come from a formula, as NumPy may change its random streams."""
+    return np.square(np.sin(np.arange(1.0, np.prod(shape) + 1) * 12345.678)).reshape(shape)
 
 
 def _condensed(values: Floats) -> Floats:
     """At most _MOST_PROBES weighted sums, in which every value counts."""
-    weighted = (values * (1 + _patternless(values.shape))).ravel()
+    weighted = (values * (1 + 0.1 * _patternless(values.shape))).ravel()
     return np.bincount(np.arange(len(weighted)) % _MOST_PROBES, weighted).astype(float)
 
 
-def _agree(stored: Floats, found: Floats) -> bool:
-    allowed = _SAME * np.abs(found[np.isfinite(found)]).max(initial=0)
+def _agree(stored: Floats, found: Floats, relative: float = _SAME, absolute: float = 0.0) -> bool:
+    allowed = absolute + relative * np.abs(found[np.isfinite(found)]).max(initial=0)
     return stored.shape == found.shape and np.allclose(stored, found, 0, allowed, equal_nan=True)

@@ -2,8 +2,8 @@
 
 import pickle
 import warnings
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats, on_host
-from wideqnn._backends.cpu.threads import serial_blas
 from wideqnn._errors import (
     DivergedError,
-    InputError,
     UnfinishedWarning,
     UnsettledError,
     UnsupportedError,
@@ -23,6 +21,7 @@ from wideqnn._models.model import Model, function_of
 from wideqnn._models.shapes import Shapes
 from wideqnn._progress import task
 from wideqnn._training.checkpoint import Checkpoint
+from wideqnn._training.guard import Guard
 from wideqnn._training.identity import Identity
 from wideqnn._training.losses import read_loss
 from wideqnn._training.objective import Objective
@@ -86,30 +85,28 @@ class Job:
         if checkpoint:
             identity = Identity(objective, self.optimizer, self.start, self.seed, recording)
             saved = Checkpoint(*checkpoint, identity, objective, recorder, memory)
-        done = recorder.steps.copy()
+        guard = Guard(objective, self.optimizer, self.start, recorder.steps)
         last_step = last_step_of(self.optimizer)
         status: Status = "finished"
-        states: Any = states_of(self.optimizer, objective, self.start, self.guard, done, memory)
+        states = states_of(self.optimizer, objective, self.start, recorder.steps.copy(), memory)
         try:
-            with task("Training") as report, serial_blas(), closing(states):
-                for state in states:
+            with task("Training") as report:
+                for state in _without_warnings(states):
+                    guard.check_start(state)
+                    if self.guard:
+                        guard.check_step(state)
                     recorder.add(state)
                     if saved:
-                        saved.mark()
+                        saved.take_snapshot()
                     report(state.step / (last_step or state.step + 10))
                     if callback and callback(self._as_seen(state)):
                         status = "stopped"
                         break
+                else:
+                    guard.check_end()
         except Diverged as diverged:
-            if not recorder.steps:
-                raise InputError(
-                    "The loss is not finite at the initial weights. Check the scale of y, and "
-                    "any loss function of your own."
-                ) from None
+            status = "diverged"
             message, learning_rate = diverged.args
-            raise DivergedError(
-                message, learning_rate, self._result(recorder, "diverged")
-            ) from None
         except Unfinished as reason:
             status = "unfinished"
             message = f"Training stopped short, at the time {recorder.steps[-1].time:.3g}. {reason}"
@@ -126,12 +123,24 @@ class Job:
                 raise
             status = "interrupted"
             message = f"Training was interrupted after step {recorder.steps[-1].step}."
-        if saved:
+        if saved and status != "diverged":
             saved.write()
+        if status != "finished" and not (objective.is_fixed and self._takes_all_rows):
+            # The last loss was an estimate. It stays one only if the model refuses the other rows.
+            with suppress(UnsettledError), np.errstate(all="ignore"):
+                last = recorder.steps[-1]
+                recorder.steps[-1] = last._replace(loss=objective.exact_loss(last.theta))
+        run = self._result(recorder, status)
+        if status == "diverged" and self.guard:
+            raise DivergedError(message, learning_rate, run)
         if status in ("unfinished", "interrupted"):
             category = UnfinishedWarning if status == "unfinished" else UserWarning
             warnings.warn(message, category, stacklevel=3)
-        return self._result(recorder, status)
+        return run
+
+    @property
+    def _takes_all_rows(self) -> bool:
+        return getattr(self.optimizer, "batch_size", None) is None
 
     def repeat(self, model: Model, run: Run) -> Run:
         """The same training as far as that run got, without noise, for another model."""
@@ -159,6 +168,16 @@ class Job:
                 except (pickle.PicklingError, AttributeError, TypeError):
                     job = replace(job, **{name: _lost_function})  # type: ignore[arg-type]
         return job
+
+
+def _without_warnings(states: Iterator[State]) -> Iterator[State]:
+    """An optimiser may try weights at which the loss overflows or is NaN. `Guard` judges the result."""
+    while True:
+        with np.errstate(all="ignore"):
+            state = next(states, None)
+        if state is None:
+            return
+        yield state
 
 
 def _lost_function(*_: Any) -> None:

@@ -259,7 +259,7 @@ def laziness(run: Run, X_test: ArrayLike | None = None) -> Laziness:
     run : Run
         What `train` returned.
     X_test : array_like of shape (n2, d), optional
-        Rows on which to compare the two, besides the training rows.
+        TrainingRows on which to compare the two, besides the training rows.
 
     Returns
     -------

@@ -1,6 +1,6 @@
 """Gradient flow on the Gauss-Newton model of a loss, over a step of any length.
 
-In the notation of `quadratic.py`, a step of length h moves the weights by
+In the notation of `linearisation.py`, a step of length h moves the weights by
 
     −h·φ₁(h·AᵀA)·Aᵀu  =  −h·Aᵀ·φ₁(h·AAᵀ)·u,        with φ₁(z) = (1 − exp(−z)) / z.
 
@@ -19,11 +19,13 @@ import numpy as np
 from wideqnn._arrays import Floats, moved_like, namespace, on_host
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
-from wideqnn._training.quadratic import Linearisation, Problem, kept_doubles
+from wideqnn._training.linearisation import Linearisation, kept_doubles
+from wideqnn._training.objective import Objective
 
+# How far a mode responds to a force, as a function of z = step length × eigenvalue.
 Profile = Callable[[Floats], Floats]
 
-_POLE = 0.1  # A profile is a polynomial in 1 / (1 + _POLE·z).
+_POLE = 0.1  # A profile is approximated by a polynomial in 1 / (1 + _POLE·z).
 _LARGEST_INVERTED = 96  # Smaller matrices are inverted all at once, and larger ones factored.
 _GROUP_DOUBLES = {"cpu": 1 << 21, "cuda": 1 << 27}  # in the Jacobians of members that step together
 _MOST_KRYLOV_VECTORS = 600
@@ -50,7 +52,12 @@ _DEGREES: dict[Profile, int] = {constant_forcing: 9, growing_forcing: 4}
 
 
 class LinearFlow(ABC):
-    """Its vectors are in coordinates of its own: by rows and outputs, or by weights."""
+    """The flow of a linearised model.
+
+    If `by_rows`, its vectors have an entry for each row and output, and else one for each weight.
+    The "force" that drives the flow is then u, and else Aᵀu. The "response" is the integral of minus
+    the force over a step, from which the move of the weights follows.
+    """
 
     def __init__(self, linearisation: Linearisation, by_rows: bool) -> None:
         self._linearisation = linearisation
@@ -100,7 +107,7 @@ class LinearFlow(ABC):
 
 
 class FactoredFlow(LinearFlow):
-    """It factors one shifted matrix for a step, which costs a twentieth of its eigenvectors."""
+    """It factors one shifted matrix for a step, at a twentieth of an eigendecomposition's cost."""
 
     def __init__(self, linearisation: Linearisation, by_rows: bool) -> None:
         super().__init__(linearisation, by_rows)
@@ -221,7 +228,7 @@ class _KrylovSpace:
         size = len(self._diagonal)
         for index in range(size, min(size + 4 + size // 8, len(self._basis))):
             if index and self._norms[-1] <= 1e-14 * max(self._diagonal):
-                self._norms[-1] = 0.0  # The space holds all its images.
+                self._norms[-1] = 0.0  # The matrix maps the space into itself.
                 break
             self._basis[index] = self._next / (self._norms[-1] or 1)
             basis = self._basis[: index + 1]
@@ -239,7 +246,7 @@ class _KrylovSpace:
         return self._vectors @ (profile(length * self.eigenvalues) * self._vectors[0])
 
     def error(self, length: float) -> float:
-        """A bound on the relative error of a response: what leaks out of the space during a step."""
+        """A bound on the relative error of a response: the part that lies outside the space."""
         coordinates = self._coordinates(length, constant_forcing)
         return length * self._norms[-1] * abs(coordinates[-1]) / _norm(coordinates)
 
@@ -260,11 +267,11 @@ class StepPlan(NamedTuple):
     members: int  # how many step together
     seconds: float  # the rough time of one member's step on one core
 
-    def flow(self, problem: Problem, theta: Floats, values: Floats) -> LinearFlow:
+    def flow(self, objective: Objective, theta: Floats, values: Floats) -> LinearFlow:
         if not self.krylov_vectors:
-            return FactoredFlow(Linearisation(problem, theta, values), self.by_rows)
-        by_copy = isinstance(problem.function, CopiesFunction)
-        return KrylovFlow(Linearisation(problem, theta, values, by_copy), self.krylov_vectors)
+            return FactoredFlow(Linearisation(objective, theta, values), self.by_rows)
+        by_copy = isinstance(objective.function, CopiesFunction)
+        return KrylovFlow(Linearisation(objective, theta, values, by_copy), self.krylov_vectors)
 
 
 def plan_steps(function: Function, rows: int) -> StepPlan:

@@ -1,7 +1,9 @@
 """Losses. Values f and targets y are (S, rows, C), and a loss is a sum over rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +17,9 @@ LossName = Literal["squared", "logistic", "softmax", "value"]
 LossFunction = Callable[[Floats, Any], Any]
 
 _LEAST_CURVATURE = 1e-100  # It keeps a division by the curvature's root finite.
+_FIRST_STEP = 1e-5  # of a finite difference, relative to the value or to 1
+_MOST_SHORTENINGS = 100  # of that step, each by a factor of ten
+_SLOPES_AGREE = 1e-3  # A central difference is then good to about the square of this.
 
 
 # SciPy's expit and log_softmax take no arrays on the GPU.
@@ -167,7 +172,6 @@ class Custom(Loss):
 
     by_row = False
     by_output = False
-    _STEP = 1e-5
 
     def __init__(self, function: LossFunction, shapes: Shapes) -> None:
         self._function = function
@@ -205,15 +209,48 @@ class Custom(Loss):
 
     def _derivative_of_member(self, f: Floats, y: Floats) -> Floats:
         """It is the function's own if it gives one, and else found by central differences."""
-        if (given := self._call(f, y)[1]) is not None:
+        loss, given = self._call(f, y)
+        if given is not None:
             return np.asarray(given, float).reshape(f.shape)
-        derivative = np.empty(f.shape)
-        for index in np.ndindex(f.shape):
-            step = np.zeros(f.shape)
-            step[index] = self._STEP * max(abs(float(f[index])), 1)
-            change = self._call(f + step, y)[0] - self._call(f - step, y)[0]
-            derivative[index] = change / (2 * step[index])
-        return derivative
+
+        def loss_with(index: tuple[int, ...], value: float) -> float:
+            changed = f.copy()
+            changed[index] = value
+            try:
+                return self._call(changed, y)[0]
+            except (ValueError, ArithmeticError):  # as math.log raises outside its domain
+                return math.nan
+
+        slopes = [_slope(partial(loss_with, at), float(f[at]), loss) for at in np.ndindex(f.shape)]
+        return np.reshape(slopes, f.shape)
+
+
+def _slope(function: Callable[[float], float], x: float, value: float) -> float:
+    """The derivative at x, where the function has this value, and is NaN outside its domain.
+
+    Near a pole or the edge of the domain, the slopes to the left and to the right differ. The step
+    is then shortened until they agree, or until the result changes by no more than its rounding.
+    """
+    if not math.isfinite(value):
+        return math.nan
+    step = _FIRST_STEP * max(abs(x), 1)
+    central = one_sided = math.nan
+    for _ in range(_MOST_SHORTENINGS):
+        step = (x + step) - x  # This one is exact in floating point.
+        if step == 0:
+            break
+        left = (value - function(x - step)) / step
+        right = (function(x + step) - value) / step
+        if math.isfinite(left + right):
+            if abs((left + right) / 2 - central) <= 4 * math.ulp(value) / step:
+                break
+            central = (left + right) / 2
+            if abs(right - left) <= _SLOPES_AGREE * abs(central):
+                break
+        elif not math.isfinite(one_sided):
+            one_sided = left if math.isfinite(left) else right
+        step /= 10
+    return one_sided if math.isnan(central) else central  # x may be on the very edge.
 
 
 _NAMED: dict[str, Callable[[], Loss]] = {

@@ -12,7 +12,7 @@ from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._models.head import HeadFunction
 from wideqnn._models.network_function import NetworkFunction
-from wideqnn._training.objective import Objective, Rows
+from wideqnn._training.objective import Objective, TrainingRows
 from wideqnn._training.optimizers import GradientStepping
 
 _RESOLUTION = 1e-13  # of the metric's eigenvalues, relative to the largest
@@ -60,14 +60,21 @@ class NaturalGradient(GradientStepping):
         return rate * gradient
 
     def _descend(
-        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
+        self,
+        objective: Objective,
+        theta: Floats,
+        rows: TrainingRows,
+        step: int,
+        memory: dict[str, Any],
     ) -> tuple[Floats, Floats]:
         loss, gradient = objective.gradient(theta, rows)
         frozen = np.zeros(theta.shape[1], bool) if objective.frozen is None else objective.frozen
         is_free = np.broadcast_to(~frozen, theta.shape)
         arrays = (on_host(theta), on_host(rows.X), on_host(gradient), is_free)
         direction = self._preconditioned(objective.function, *arrays)
-        return loss, self._moved(theta, moved_like(theta, direction), step, memory)
+        return loss, theta - self._move(
+            moved_like(theta, direction), self._rate(step), step, memory
+        )
 
     def _preconditioned(
         self, function: Function, theta: Floats, X: Floats, gradient: Floats, is_free: Any
@@ -85,7 +92,8 @@ class NaturalGradient(GradientStepping):
                 "not have. Use wq.Adam."
             )
         direction = np.zeros(theta.shape)
-        for member, free in enumerate(is_free):
+        for member in np.flatnonzero(np.isfinite(theta).all(axis=1)):  # The others have diverged.
+            free = is_free[member]
             metric = function.metric.mean(theta[member, None], X)[0][np.ix_(free, free)]
             metric[np.diag_indices_from(metric)] += self.regularization
             inverse = np.linalg.pinv(metric, _RESOLUTION, hermitian=True)

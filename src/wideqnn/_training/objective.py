@@ -1,5 +1,6 @@
 """A model, its data and a loss, as a function of the weights (S, P)."""
 
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,15 +9,15 @@ import numpy as np
 from wideqnn._arrays import Bools, Floats, Ints, moved_like, on_host
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import fixed
+from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._models.shapes import Shapes
 from wideqnn._training.losses import Loss
 
 _POWER_STEPS = 12
-_PROBE = 1e-5  # the length of a finite difference in the weights
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """The training rows, or a batch of them."""
 
     X: Floats
@@ -34,10 +35,11 @@ class Rows(NamedTuple):
 
 
 class Objective:
-    """`X` is an array, or a function that draws fresh (X, y) from a generator at each step.
+    """The loss of each member of an ensemble, and its gradient.
 
-    Weights that are NumPy arrays go with `rows`. Weights that have been `placed` go with
-    `placed_rows` and with batches. `function` lacks the rows' offset, which is found only once.
+    `X` is an array, or a function that draws fresh (X, y) from a generator at each step. `rows` are
+    on the host, and `placed_rows` and batches are on the model's device. The model's values are
+    those of `function` plus the rows' offset, which does not depend on the weights.
     """
 
     def __init__(
@@ -55,10 +57,11 @@ class Objective:
         rng: np.random.Generator,
     ) -> None:
         self.loss = loss
-        self.frozen = frozen
+        self.frozen = frozen  # (P,), or (S, P) once copies are members
         self.shots = shots
         self.rng = rng
         self.waiting = np.empty(0, int)  # the rows left in this epoch
+        self.epsilon = float(np.finfo(function.device.dtype).eps)  # of the model's arithmetic
         self._whole_function = function
         self._members = members
         self._batch_weights: Floats | None = None
@@ -83,22 +86,54 @@ class Objective:
         return self.function.device.place(array) if self.loss.by_row and not self.shots else array
 
     @cached_property
-    def placed_rows(self) -> Rows:
+    def placed_rows(self) -> TrainingRows:
         return self._place(self.rows)
 
-    def _place(self, rows: Rows) -> Rows:
-        weights = None if rows.weights is None else self.placed(rows.weights)
-        return Rows(self.placed(rows.X), self.placed(rows.y), self.placed(rows.offset), weights)
+    def rows_beside(self, array: Floats) -> TrainingRows:
+        """All the rows, on the host or on the device as this array is."""
+        return self.rows if isinstance(array, np.ndarray) else self.placed_rows
 
-    def _read(self, X: Any, y: Any) -> Rows:
+    def for_members(self, members: Ints) -> "Objective":
+        """The objective of a part of the ensemble, on fixed rows."""
+        part = copy(self)
+        part.function = self.function.for_members(members)
+        part.rows, part.placed_rows = (
+            rows._replace(y=rows.targets_of(members)) for rows in (self.rows, self.placed_rows)
+        )
+        if self.frozen is not None and self.frozen.ndim == 2:
+            part.frozen = self.frozen[members]
+        return part
+
+    def with_copies_as_members(self, members: int) -> "Objective":
+        """The objective of an ensemble of `Copies`, as a larger ensemble of their one network."""
+        copies = self.function
+        assert isinstance(copies, CopiesFunction)
+        ensemble = copy(self)
+        ensemble.function = copies.network
+        y = copies.by_copy(self.rows.y.repeat(members // len(self.rows.y), axis=0))
+        ensemble.rows = self.rows._replace(y=y, offset=self.rows.offset[:, :1])
+        ensemble.placed_rows = self._place(ensemble.rows)
+        if self.frozen is not None:
+            ensemble.frozen = np.tile(self.frozen.reshape(copies.num_outputs, -1), (members, 1))
+        return ensemble
+
+    def _place(self, rows: TrainingRows) -> TrainingRows:
+        weights = None if rows.weights is None else self.placed(rows.weights)
+        return TrainingRows(
+            self.placed(rows.X), self.placed(rows.y), self.placed(rows.offset), weights
+        )
+
+    def _read(self, X: Any, y: Any) -> TrainingRows:
         shapes = self.shapes
         X = shapes.read_inputs(X).copy()
         if not len(X):
             raise InputError("X has no rows, so there is nothing to train on.")
         self.function, offset = self._whole_function.split_offset(X)
-        return Rows(X, self.loss.read_targets(shapes, y, len(X), self._members).copy(), offset)
+        return TrainingRows(
+            X, self.loss.read_targets(shapes, y, len(X), self._members).copy(), offset
+        )
 
-    def batch(self, step: int, size: int | None) -> Rows:
+    def batch(self, step: int, size: int | None) -> TrainingRows:
         """Each epoch is shuffled anew. A last, short batch is filled up from the next epoch.
 
         A batch is weighted so that its loss estimates the whole loss.
@@ -116,54 +151,90 @@ class Objective:
             weights = len(X) / size * weights[chosen]
         elif (weights := self._batch_weights) is None:
             weights = self._batch_weights = moved_like(X, np.full((size, 1), len(X) / size))
-        return Rows(X[chosen], y[:, chosen], offset[chosen], weights)
+        return TrainingRows(X[chosen], y[:, chosen], offset[chosen], weights)
 
-    def value(self, theta: Floats, rows: Rows | None = None, exact: bool = True) -> Floats:
-        """The loss (S,). By default it is exact, and on all the rows."""
-        if rows is None:
-            rows = self.rows if isinstance(theta, np.ndarray) else self.placed_rows
-        if self.shots and not exact:
-            f = self.function.measured_values(theta, rows.X, self.shots, self.rng)
+    def values(self, theta: Floats) -> Floats:
+        """The model's exact values on all the rows, (S, rows, C)."""
+        rows = self.rows_beside(theta)
+        return self.function.values(theta, rows.X) + rows.offset
+
+    def loss_of(self, values: Floats, rows: TrainingRows | None = None) -> Floats:
+        """The loss (S,) of the model's values on these rows, by default on all."""
+        rows = rows or self.rows_beside(values)
+        return on_host(self.loss.value(values, rows.y, rows.weights))
+
+    def exact_loss(self, theta: Floats) -> Floats:
+        """The loss (S,) on all the rows, without shots."""
+        return self.loss_of(self.values(theta))
+
+    def estimated_loss(self, theta: Floats, rows: TrainingRows) -> Floats:
+        """The loss (S,) on these rows, from shots if the run has any."""
+        if self.shots:
+            values = self.function.measured_values(theta, rows.X, self.shots, self.rng)
         else:
-            f = self.function.values(theta, rows.X)
-        return on_host(self.loss.value(f + rows.offset, rows.y, rows.weights))
+            values = self.function.values(theta, rows.X)
+        return self.loss_of(values + rows.offset, rows)
 
-    def gradient(self, theta: Floats, rows: Rows, exact: bool = False) -> tuple[Floats, Floats]:
-        """The loss (S,) and its gradient."""
-        X, y, offset, weights = rows
+    def gradient(
+        self, theta: Floats, rows: TrainingRows, exact: bool = False
+    ) -> tuple[Floats, Floats]:
+        """The loss (S,) and its gradient. They come from the run's shots, unless `exact`."""
+        values, gradient = self.values_and_gradient(theta, rows, exact)
+        return self.loss_of(values, rows), gradient
+
+    def values_and_gradient(
+        self, theta: Floats, rows: TrainingRows, exact: bool = False
+    ) -> tuple[Floats, Floats]:
+        """The model's values, and the gradient of the loss."""
+        X, y, offset, _ = rows
         function = self.function
-        loss = self.loss
-        if self.shots and not exact:
-            f = function.measured_values(theta, X, self.shots, self.rng) + offset
-            derivative = rows.weighted(loss.derivative(f, y))
-            gradient = function.measured_gradient(theta, X, derivative, self.shots, self.rng)
-        elif loss.by_row:
+        shots = None if exact else self.shots
+        if self.loss.by_row and not shots:
 
-            def cotangent(f: Floats, members: slice, part: slice) -> Floats:
+            def cotangent(values: Floats, members: slice, part: slice) -> Floats:
                 targets = rows.targets_of(members)[:, part]
-                return rows.weighted(loss.derivative(f + offset[part], targets), part)
+                return rows.weighted(self.loss.derivative(values + offset[part], targets), part)
 
-            f, gradient = function.gradient(theta, X, cotangent)
-            f = f + offset
+            values, gradient = function.gradient(theta, X, cotangent)
+            return values + offset, self.without_frozen(gradient)
+
+        if shots:
+            values = function.measured_values(theta, X, shots, self.rng) + offset
         else:
-            f = function.values(theta, X) + offset
-            gradient = function.gradient(theta, X, fixed(rows.weighted(loss.derivative(f, y))))[1]
-        if self.frozen is not None:
-            gradient *= moved_like(gradient, ~self.frozen)
-        return on_host(loss.value(f, y, weights)), gradient
+            values = function.values(theta, X) + offset
+        derivative = rows.weighted(self.loss.derivative(values, y))
+        # The model would blame its own angles for a derivative of the loss that is not finite.
+        is_undefined = ~np.isfinite(derivative).all(axis=(1, 2))
+        derivative[is_undefined] = 0
+        if shots:
+            gradient = function.measured_gradient(theta, X, derivative, shots, self.rng)
+        else:
+            gradient = function.gradient(theta, X, fixed(derivative))[1]
+        gradient[is_undefined] = np.nan
+        return values, self.without_frozen(gradient)
+
+    def without_frozen(self, derivatives: Floats) -> Floats:
+        """Derivatives by the weights, (S, P) or (S, k, P), with zeros for the frozen weights."""
+        if self.frozen is None:
+            return derivatives
+        frozen = self.frozen if derivatives.ndim == 2 else self.frozen[..., None, :]
+        return np.where(moved_like(derivatives, frozen), 0.0, derivatives)
 
     def gradient_seconds(self, members: int) -> float:
         """The rough time of a gradient, with the cost of the call itself."""
         return 1e-4 + members * self.function.gradient_seconds(len(self.rows.X))
 
     def curvature(self, theta: Floats) -> Floats:
-        """The size of the Hessian's largest eigenvalue (S,), by power iteration from below."""
+        """The size of the Hessian's largest eigenvalue (S,), by power iteration from below.
+
+        It is zero where the gradient is not finite nearby.
+        """
+        step = 1e-5 * (self.epsilon / np.finfo(float).eps) ** (1 / 3)  # of a finite difference
         centre = self.gradient(theta, self.rows, exact=True)[1]
-        direction = np.random.default_rng(0).normal(size=theta.shape)
-        if self.frozen is not None:
-            direction[:, self.frozen] = 0
+        direction = self.without_frozen(np.random.default_rng(0).normal(size=theta.shape))
         for _ in range(_POWER_STEPS):
             length = np.linalg.norm(direction, axis=1, keepdims=True)
-            direction *= _PROBE / np.maximum(length, 1e-300)
-            direction = self.gradient(theta + direction, self.rows, exact=True)[1] - centre
-        return np.linalg.norm(direction, axis=1) / _PROBE
+            direction *= step / np.maximum(length, 1e-300)
+            change = self.gradient(theta + direction, self.rows, exact=True)[1] - centre
+            direction = np.where(np.isfinite(change), change, 0.0)
+        return np.linalg.norm(direction, axis=1) / step

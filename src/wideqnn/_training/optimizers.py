@@ -3,22 +3,17 @@
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from wideqnn._arrays import Bools, Floats
-from wideqnn._backends.cpu.threads import split
+from wideqnn._arrays import Floats, on_host
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
-from wideqnn._training.objective import Objective, Rows
+from wideqnn._training.objective import Objective, TrainingRows
 from wideqnn._training.rates import LearningRates, read_learning_rate
-from wideqnn._training.schedules import describe_rate
-
-_PART_WEIGHTS = 1 << 15
-_SECONDS_PER_WEIGHT = 2e-9
-_BLOW_UP = 1e8  # a loss this many times its start has diverged, whatever the curvature
 
 
 class State(NamedTuple):
@@ -43,7 +38,18 @@ class State(NamedTuple):
 
 
 class Diverged(Exception):
-    """Carries a message and the learning rate to use up to `train`."""
+    """Carries up to `train` how the run failed, and a learning rate that should work, or 0."""
+
+
+def require_finite_gradient(array: Floats, step: int) -> None:
+    """Raise `Diverged` if the gradient at this step, or the weights that it led to, are not finite."""
+    if not np.isfinite(on_host(array)).all():
+        raise Diverged(
+            f"Training cannot go on from step {step}, where the slope of the loss is not finite. "
+            "Check the scale of y, and that any loss function of your own is defined and "
+            "differentiable around the model's values.",
+            0.0,
+        )
 
 
 class Unfinished(Exception):
@@ -51,6 +57,49 @@ class Unfinished(Exception):
 
 
 class Optimizer(ABC):
+    """A rule for steps. Each is a dataclass of its options, and `Guard` judges its runs."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the options, so that scikit-learn can search over `optimizer__learning_rate`.
+
+        Parameters
+        ----------
+        deep : bool
+            It is scikit-learn's convention. No option has options of its own.
+
+        Returns
+        -------
+        dict
+            The options by name.
+        """
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **options: Any) -> Self:
+        """Change options in place, as scikit-learn's searches do. They are checked first.
+
+        Parameters
+        ----------
+        **options
+            The new values, by name.
+
+        Returns
+        -------
+        Optimizer
+            This optimiser.
+        """
+        if unknown := sorted(options.keys() - self.get_params().keys()):
+            raise InputError(
+                f"{type(self).__name__} has no option {unknown[0]}. It has "
+                f"{', '.join(self.get_params())}."
+            )
+        vars(self).update(vars(replace(self, **options)))
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy(self)
+
     @property
     @abstractmethod
     def _last_step(self) -> int | None:
@@ -58,19 +107,22 @@ class Optimizer(ABC):
 
     def _ending_at(self, step: int, time: float) -> "Optimizer":
         """The optimiser that ends where a run of this one got to. This suits one that has `steps`."""
-        return replace(self, steps=step)  # type: ignore[type-var]
+        return replace(self, steps=step)
 
     @abstractmethod
     def _states(
         self,
         objective: Objective,
         theta: Floats,
-        guard: bool,
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
-        """The start, then each step, after those `done`. At each, `memory` has the arrays that
-        the next one needs."""
+        """Yield the start and then each step, leaving out those that are `done`.
+
+        At each yield, `memory` holds the arrays that a checkpoint needs besides the weights. They
+        are replaced, never changed in place. An optimiser that cannot reach its end raises
+        `Unfinished`.
+        """
 
 
 def last_step_of(optimizer: Optimizer) -> int | None:
@@ -87,12 +139,11 @@ def states_of(
     optimizer: Optimizer,
     objective: Objective,
     theta: Floats,
-    guard: bool,
     done: Sequence[State],
     memory: dict[str, Any],
 ) -> Iterator[State]:
     """See `Optimizer._states`."""
-    return optimizer._states(objective, theta, guard, done, memory)  # noqa: SLF001
+    return optimizer._states(objective, theta, done, memory)  # noqa: SLF001
 
 
 class Stepping(Optimizer):
@@ -112,61 +163,46 @@ class Stepping(Optimizer):
 
     @abstractmethod
     def _descend(
-        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
+        self,
+        objective: Objective,
+        theta: Floats,
+        rows: TrainingRows,
+        step: int,
+        memory: dict[str, Any],
     ) -> tuple[Floats, Floats]:
         """The loss on these rows, and the next weights."""
 
     def _time(self, step: int) -> float:
         return float(step)
 
-    def _check(
-        self,
-        objective: Objective,
-        start: Floats,
-        state: State,
-        first: Floats,
-        cache: dict[str, Any],
-    ) -> None:
-        """Raise `Diverged` if that is why the loss is above its `first` value."""
-        if blown_up(state.loss, first).any():
-            raise Diverged(
-                f"Training diverges: by step {state.step} the loss has blown up. Lower the "
-                "learning rate.",
-                0.0,
-            )
-
     def _states(
         self,
         objective: Objective,
         theta: Floats,
-        guard: bool,
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
-        start = theta
-        first = done[0].loss if done else None
-        cache: dict[str, Any] = {}
+        if self.batch_size is not None and objective.draws_rows and not done:
+            raise InputError(
+                "batch_size has no effect when X is a function, as each step takes all the rows "
+                "that it draws. Leave out batch_size."
+            )
         memory.update(
-            {name: objective.placed(array) for name, array in ({"next": start} | memory).items()}
+            {name: objective.placed(array) for name, array in ({"next": theta} | memory).items()}
         )
         for step in range(len(done), self.steps + 1):
             theta = memory["next"]
             rows = objective.batch(step, self.batch_size)
-            if step < self.steps:
-                with np.errstate(over="ignore", invalid="ignore"):  # The guard reports it.
-                    loss, memory["next"] = self._descend(objective, theta, rows, step, memory)
             is_estimate = rows is not objective.placed_rows or objective.shots
-            if step == self.steps or (step == 0 and is_estimate):
-                loss = objective.value(theta)
-            first = loss if first is None else first
-            state = State(step, self._time(step), theta, loss)
-            if guard and not (loss <= first).all():
-                self._check(objective, start, state, first, cache)
-            yield state
-
-
-def blown_up(loss: Floats, first: Floats) -> Bools:
-    return ~(loss < _BLOW_UP * np.maximum(np.abs(first), 1))
+            try:
+                if step < self.steps:
+                    loss, memory["next"] = self._descend(objective, theta, rows, step, memory)
+                if step == self.steps or (step == 0 and is_estimate):
+                    loss = objective.exact_loss(theta)
+            except InputError:  # The model may refuse weights that the last step has ruined.
+                require_finite_gradient(theta, step - 1)
+                raise
+            yield State(step, self._time(step), theta, loss)
 
 
 @dataclass(frozen=True)
@@ -197,66 +233,15 @@ class GradientStepping(Stepping):
         """The move to subtract. It may overwrite the gradient."""
 
     def _descend(
-        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
-    ) -> tuple[Floats, Floats]:
-        loss, gradient = objective.gradient(theta, rows)
-        return loss, self._moved(theta, gradient, step, memory)
-
-    def _moved(self, theta: Floats, gradient: Floats, step: int, memory: dict[str, Any]) -> Floats:
-        """The next weights. A large ensemble moves on all threads, in parts that the cache holds."""
-        rate = self._rate(step)
-        members = max(_PART_WEIGHTS // max(theta.shape[1], 1), 1)
-        if len(theta) <= members or not isinstance(theta, np.ndarray):
-            return theta - self._move(gradient, rate, step, memory)
-        moved = np.empty_like(theta)
-        remembered: dict[str, Floats] = {}  # New arrays, since a checkpoint may hold the old ones.
-
-        def work(start: int, stop: int) -> None:
-            for first in range(start * members, stop * members, members):
-                part = slice(first, first + members)
-                before = {name: array[part] for name, array in memory.items()}
-                after = before.copy()
-                move = self._move(gradient[part], rate, step, after)
-                np.subtract(theta[part], move, out=moved[part])
-                for name, array in after.items():
-                    if array is not before.get(name):
-                        remembered.setdefault(name, np.empty_like(theta))[part] = array
-
-        split(work, -(-len(theta) // members), theta.size * _SECONDS_PER_WEIGHT)
-        memory.update(remembered)
-        return moved
-
-    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
-        return np.full(len(theta), np.inf)
-
-    def _check(
         self,
         objective: Objective,
-        start: Floats,
-        state: State,
-        first: Floats,
-        cache: dict[str, Any],
-    ) -> None:
-        """A network's values are bounded, so its loss may wander rather than grow.
-
-        A loss above its start counts as divergence when the rate is also beyond the stable limit.
-        """
-        if "limits" not in cache:
-            cache["limits"] = self._stable_below(objective, start)
-        limits = cache["limits"]
-        used = self._rate(max(state.step - 1, 0)) if self.steps else 0.0
-        unstable = (state.loss > first) & (used > limits)
-        failed = unstable | blown_up(state.loss, first)
-        if failed.any():
-            member = np.argmax(failed)
-            rate = min(limits.min() / 2, used / (2 if unstable.any() else 10))
-            rows = len(objective.rows.X)
-            raise Diverged(
-                f"Training diverges at the learning rate {describe_rate(used, rows)}: by step "
-                f"{state.step} the loss rose from {first[member]:.3g} to {state.loss[member]:.3g}. "
-                f"Use a learning rate of {describe_rate(rate, rows)}.",
-                float(rate),
-            )
+        theta: Floats,
+        rows: TrainingRows,
+        step: int,
+        memory: dict[str, Any],
+    ) -> tuple[Floats, Floats]:
+        loss, gradient = objective.gradient(theta, rows)
+        return loss, theta - self._move(gradient, self._rate(step), step, memory)
 
 
 def _fraction(value: float, name: str) -> None:
@@ -293,9 +278,6 @@ class GradientDescent(GradientStepping):
             gradient += self.momentum * memory.get("velocity", 0)
             memory["velocity"] = gradient
         return gradient
-
-    def _stable_below(self, objective: Objective, theta: Floats) -> Floats:
-        return 2 * (1 + self.momentum) / np.maximum(objective.curvature(theta), 1e-300)
 
 
 @dataclass(frozen=True)

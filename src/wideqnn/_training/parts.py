@@ -41,4 +41,6 @@ def train_in_parts(job: Job, client: Any) -> Run:
         for name in _BY_MEMBER
         if getattr(runs[0], name) is not None
     }
+    if any(run.status == "diverged" for run in runs.values()):
+        joined["status"] = "diverged"
     return replace(runs[0], **joined, model=job.model, _job=job)

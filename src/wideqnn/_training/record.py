@@ -23,7 +23,7 @@ class Run:
         The weights at the end and at the start.
     loss : ndarray of shape (steps + 1,)
         The loss at the start and after each step. With mini-batches or shots, all but the first
-        and the last are estimates.
+        and the last are estimates. The last is the loss at `theta`, whatever the status.
     times : ndarray of shape (steps + 1,)
         The time of each: that of a flow, or learning rate × steps. It has no axis for an ensemble.
     recorded : ndarray of shape (R,)
@@ -34,8 +34,8 @@ class Run:
         The weights, if `record_weights` was set.
     status : {"finished", "stopped", "unfinished", "interrupted", "diverged"}
         Whether the run reached its end, was stopped by the callback, stopped short, was
-        interrupted by Ctrl-C, or diverged. It stops short if it runs out of `max_steps`, or if a
-        network can no longer be kept within its `tolerance`.
+        interrupted by Ctrl-C, or diverged. It stops short if it runs out of `max_steps`, if it is
+        stuck at a kink, or if a network can no longer be kept within its `tolerance`.
     model : Model
         The model that was trained.
     optimizer : Optimizer

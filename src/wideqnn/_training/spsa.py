@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats, moved_like
 from wideqnn._checks import positive_number
-from wideqnn._training.objective import Objective, Rows
+from wideqnn._training.objective import Objective, TrainingRows
 from wideqnn._training.optimizers import Stepping
 from wideqnn._training.rates import read_learning_rate
 
@@ -65,9 +65,14 @@ class SPSA(Stepping):
             object.__setattr__(self, "learning_rate", rate)
 
     def _descend(
-        self, objective: Objective, theta: Floats, rows: Rows, step: int, memory: dict[str, Any]
+        self,
+        objective: Objective,
+        theta: Floats,
+        rows: TrainingRows,
+        step: int,
+        memory: dict[str, Any],
     ) -> tuple[Floats, Floats]:
-        loss = objective.value(theta, rows, exact=False)
+        loss = objective.estimated_loss(theta, rows)
         if self.learning_rate is None and "rates" not in memory:
             memory["rates"] = moved_like(theta, self._calibrated(objective, theta, rows, loss))
         size = self.perturbation / (1 + step) ** _PERTURBATION_DECAY
@@ -80,7 +85,9 @@ class SPSA(Stepping):
         slopes = moved_like(theta, (above - below)[:, None] / (2 * size))
         return loss, theta - rate * slopes * signs
 
-    def _calibrated(self, objective: Objective, theta: Floats, rows: Rows, loss: Floats) -> Floats:
+    def _calibrated(
+        self, objective: Objective, theta: Floats, rows: TrainingRows, loss: Floats
+    ) -> Floats:
         """The rates (S, 1). Along random signs the curvature is about the Hessian's trace."""
         size = self.perturbation
         above, below = np.transpose(
@@ -88,19 +95,19 @@ class SPSA(Stepping):
         )
         slope = np.sqrt(np.square(above - below).mean(axis=1)) / (2 * size)
         curvature = np.sqrt(np.square(above + below - 2 * loss[:, None]).mean(axis=1)) / size**2
-        # Weights that all move at once add up their effects on a wide network.
+        # The effects of all the weights add up, so on a wide network each must move less.
         spread = np.sqrt(max(theta.shape[1] / 10, 1))
         inverse = np.maximum(curvature, spread * slope / _LARGEST_FIRST_MOVE)
-        return np.divide(1, inverse, out=np.zeros_like(inverse), where=inverse > 0)[:, None]
+        return np.divide(1, inverse, out=np.zeros_like(inverse), where=inverse != 0)[:, None]
 
 
 def _perturbed(
-    objective: Objective, theta: Floats, rows: Rows, size: float
+    objective: Objective, theta: Floats, rows: TrainingRows, size: float
 ) -> tuple[Floats, Floats, Floats]:
     """Random signs (P,), and the losses on either side. Members share the signs, as they do batches."""
     signs = objective.rng.choice([-1.0, 1.0], theta.shape[1])
     if objective.frozen is not None:
         signs[objective.frozen] = 0
     signs = moved_like(theta, signs)
-    above = objective.value(theta + size * signs, rows, exact=False)
-    return signs, above, objective.value(theta - size * signs, rows, exact=False)
+    above = objective.estimated_loss(theta + size * signs, rows)
+    return signs, above, objective.estimated_loss(theta - size * signs, rows)

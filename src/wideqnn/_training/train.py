@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 FreshRows = Callable[[np.random.Generator], tuple[ArrayLike, ArrayLike | None]]
 
+_CHECKPOINT_SECONDS = 60.0
+
 
 def train(
     model: Model,
@@ -46,7 +48,7 @@ def train(
     progress: bool | None = None,
     guard: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
-    checkpoint_seconds: float = 60.0,
+    checkpoint_seconds: float | None = None,
     client: "Client | None" = None,
 ) -> Run:
     """Train one model, or an ensemble of them.
@@ -80,7 +82,7 @@ def train(
     seed : int or numpy.random.Generator, optional
         For mini-batches, fresh rows and shots. By default it is fresh, or 0 with a checkpoint.
     record : array_like of shape (n2, d), optional
-        Rows on which to record predictions along the way.
+        TrainingRows on which to record predictions along the way.
     record_weights : bool
         Whether to record the weights along the way.
     record_every : int
@@ -91,10 +93,11 @@ def train(
         Whether to show a bar on long runs. By default it shows if standard error is a terminal.
     guard : bool
         Whether to raise `DivergedError` if the loss diverges. It carries the run and a stable rate.
+        Otherwise the run goes on as far as it can, and has the status "diverged".
     checkpoint : path, optional
         A file that keeps the run. The same call resumes from it, and a different one is refused.
-    checkpoint_seconds : float
-        The time between writes of that file. It is also written at the end.
+    checkpoint_seconds : float, optional
+        The time between writes of that file, by default 60. It is also written at the end.
     client : distributed.Client, optional
         An ensemble is then trained in parts on its Dask cluster.
 
@@ -120,6 +123,14 @@ def train(
     start, single = shapes_of(model).read_weights(theta)
     if not len(start):
         raise InputError("theta has no members, so there is nothing to train.")
+    if callable(X) and y is not None:
+        raise InputError("y has no effect when X is a function, which gives both. Pass y=None.")
+    if record_every != 1 and record is None and not record_weights:
+        raise InputError("record_every has no effect without record or record_weights.")
+    if checkpoint_seconds is not None and checkpoint is None:
+        raise InputError("checkpoint_seconds has no effect without checkpoint, the file to write.")
+    if loss is None:
+        loss = "value" if y is None and not callable(X) else "squared"
     generator = random_generator(0 if seed is None and checkpoint is not None else seed)
     run_seed = int(generator.integers(1 << 62))
     shapes = shapes_of(model).named_like(X)
@@ -131,8 +142,8 @@ def train(
         y=deepcopy(y),
         start=start.copy(),
         single=single,
-        optimizer=optimizer,
-        loss=loss or ("value" if y is None and not callable(X) else "squared"),
+        optimizer=copy(optimizer),
+        loss=loss,
         sample_weight=_read_sample_weight(sample_weight, rows, loss),
         frozen=_read_frozen(frozen, model.num_weights),
         shots=None if shots is None else read_shots(shots),
@@ -146,7 +157,8 @@ def train(
     )
     with show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress):
         if client is None:
-            file = None if checkpoint is None else (Path(checkpoint), checkpoint_seconds)
+            seconds = _CHECKPOINT_SECONDS if checkpoint_seconds is None else checkpoint_seconds
+            file = None if checkpoint is None else (Path(checkpoint), seconds)
             return job.run(callback, file)
         if single or callback or checkpoint or last_step_of(optimizer) is None:
             raise InputError(

@@ -8,70 +8,18 @@ All arrays have the members of an ensemble first, and stay on the model's device
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, moved_like, namespace
-from wideqnn._backends.cpu.products import inner_products
+from wideqnn._arrays import Floats, namespace
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._training.losses import ConvexLoss, HessianRoot
-from wideqnn._training.objective import Objective, Rows
+from wideqnn._training.objective import Objective
 
 _MOST_KEPT_DOUBLES = 1 << 29  # of the Jacobian, whatever the budget
 _BLOCK_DOUBLES = 1 << 24  # in a block of a Jacobian that is not kept
-
-
-class Problem(NamedTuple):
-    """An ensemble's loss on fixed rows."""
-
-    function: Function
-    loss: ConvexLoss
-    rows: Rows  # The offset may differ between members here: it is (S or 1, rows, C).
-    trainable: Floats | None  # (S or 1, P), zero for a frozen weight and else one
-
-    @classmethod
-    def of(cls, objective: Objective, rows: Rows) -> "Problem":
-        """The objective's problem on the host or on the device, wherever these rows are."""
-        assert isinstance(objective.loss, ConvexLoss)
-        frozen = objective.frozen
-        trainable = None if frozen is None else moved_like(rows.X, 1.0 * ~frozen[None])
-        rows = rows._replace(offset=rows.offset[None])
-        return cls(objective.function, objective.loss, rows, trainable)
-
-    def for_members(self, members: Ints) -> "Problem":
-        def chosen(array: Floats) -> Floats:
-            return array[members] if len(array) > 1 else array
-
-        return Problem(
-            self.function.for_members(members),
-            self.loss,
-            self.rows._replace(y=chosen(self.rows.y), offset=chosen(self.rows.offset)),
-            None if self.trainable is None else chosen(self.trainable),
-        )
-
-    def values(self, theta: Floats) -> Floats:
-        return self.function.values(theta, self.rows.X) + self.rows.offset
-
-    def values_and_gradient(self, theta: Floats) -> tuple[Floats, Floats]:
-        """The values, and the gradient of the loss by the weights that are not frozen."""
-        rows = self.rows
-
-        def cotangent(values: Floats, members: slice, part: slice) -> Floats:
-            offset = rows.offset[members] if len(rows.offset) > 1 else rows.offset
-            targets = rows.targets_of(members)[:, part]
-            return rows.weighted(self.loss.derivative(values + offset[:, part], targets), part)
-
-        values, gradient = self.function.gradient(theta, rows.X, cotangent)
-        return (
-            values + rows.offset,
-            gradient if self.trainable is None else gradient * self.trainable,
-        )
-
-    def loss_of(self, values: Floats) -> Floats:
-        return self.loss.value(values, self.rows.y, self.rows.weights)
 
 
 def kept_doubles(function: Function) -> int:
@@ -87,25 +35,27 @@ class Linearisation:
     """
 
     def __init__(
-        self, problem: Problem, theta: Floats, values: Floats, by_copy: bool = False
+        self, objective: Objective, theta: Floats, values: Floats, by_copy: bool = False
     ) -> None:
-        self._problem = problem
+        assert isinstance(objective.loss, ConvexLoss)
+        self._objective = objective
+        self._rows = objective.rows_beside(theta)
         self._theta = theta
         self._by_copy = by_copy
-        self._plain_root = problem.loss.hessian_root(values)
-        weights = problem.rows.weights
+        self._plain_root = objective.loss.hessian_root(values)
+        weights = self._rows.weights
         self._row_scale = 1.0 if weights is None else np.sqrt(weights)
         self._root = HessianRoot(
             self._row_scale * self._plain_root.diagonal, self._plain_root.probabilities
         )
         self._row_doubles = theta.size * (1 if by_copy else values.shape[2])
-        self._room = kept_doubles(problem.function)
-        fits = self._row_doubles * values.shape[1] <= self._room
+        self._most_doubles = kept_doubles(objective.function)
+        fits = self._row_doubles * values.shape[1] <= self._most_doubles
         self._kept = self._block(slice(None)) if fits else None
 
     def residual(self, values: Floats) -> Floats:
         """u for these values, with R held fixed, (S, rows·C)."""
-        derivative = self._problem.loss.derivative(values, self._problem.rows.y)
+        derivative = self._objective.loss.derivative(values, self._rows.y)
         return (self._row_scale * derivative / self._plain_root.diagonal).reshape(len(values), -1)
 
     def whole(self) -> Floats:
@@ -118,10 +68,10 @@ class Linearisation:
             return (residual[:, None] @ self._kept)[:, 0]
         cotangent = self._root.transposed_times(residual.reshape(self._root.diagonal.shape))
         if self._kept is not None:
-            return self._masked(_pull_back_by_copy(self._kept, cotangent))
-        function = self._problem.function
-        return self._masked(
-            function.gradient(self._theta, self._problem.rows.X, fixed(cotangent))[1]
+            return self._objective.without_frozen(_pull_back_by_copy(self._kept, cotangent))
+        function = self._objective.function
+        return self._objective.without_frozen(
+            function.gradient(self._theta, self._rows.X, fixed(cotangent))[1]
         )
 
     def normal_product(self, move: Floats) -> Floats:
@@ -131,33 +81,35 @@ class Linearisation:
             if not self._by_copy:
                 product += (transposed(block @ move[..., None]) @ block)[:, 0]
                 continue
-            change = block @ self._masked(move).reshape(*block.shape[:2], -1, 1)
+            change = block @ self._objective.without_frozen(move).reshape(*block.shape[:2], -1, 1)
             root = HessianRoot(*(part if part is None else part[:, rows] for part in self._root))  # type: ignore[arg-type]
             scaled = root.times(change.transpose(0, 2, 1, 3))[..., 0]
-            product += self._masked(_pull_back_by_copy(block, root.transposed_times(scaled)))
+            product += self._objective.without_frozen(
+                _pull_back_by_copy(block, root.transposed_times(scaled))
+            )
         return product
 
     def weight_matrix(self) -> Floats:
         """AᵀA, (S, P, P)."""
         blocks = (transposed(block) for _, block in self._blocks(_BLOCK_DOUBLES))
         first = next(blocks)
-        matrix = _inner_products(first, first)
+        matrix = first @ transposed(first)
         for block in blocks:
-            matrix += _inner_products(block, block)
+            matrix += block @ transposed(block)
         return matrix
 
     def row_matrix(self) -> Floats:
         """AAᵀ, (S, rows·C, rows·C)."""
         if self._kept is not None:
-            return _inner_products(self._kept, self._kept)
+            return self._kept @ transposed(self._kept)
         members, rows, outputs = self._root.diagonal.shape
         matrix = namespace(self._theta).empty((members, rows * outputs, rows * outputs))
-        for left_rows, left in self._blocks(self._room):
+        for left_rows, left in self._blocks(self._most_doubles):
             above = slice(left_rows.start * outputs, left_rows.stop * outputs)
-            matrix[:, above, above] = _inner_products(left, left)
-            for right_rows, right in self._blocks(self._room, left_rows.stop):
+            matrix[:, above, above] = left @ transposed(left)
+            for right_rows, right in self._blocks(self._most_doubles, left_rows.stop):
                 below = slice(right_rows.start * outputs, right_rows.stop * outputs)
-                matrix[:, above, below] = _inner_products(left, right)
+                matrix[:, above, below] = left @ transposed(right)
                 matrix[:, below, above] = transposed(matrix[:, above, below])
         return matrix
 
@@ -165,26 +117,20 @@ class Linearisation:
         if self._kept is not None:
             yield slice(None), self._kept
             return
-        size = max(min(doubles, self._room // 3) // self._row_doubles, 1)
-        for start in range(first_row, len(self._problem.rows.X), size):
+        size = max(min(doubles, self._most_doubles // 3) // self._row_doubles, 1)
+        for start in range(first_row, len(self._rows.X), size):
             rows = slice(start, start + size)
             yield rows, self._block(rows)
 
     def _block(self, rows: slice) -> Floats:
         """These rows of A, (S, rows·C, P), or of each copy's Jacobian, (S, C, rows, P / C)."""
-        function = self._problem.function
-        X = self._problem.rows.X[rows]
+        function = self._objective.function
+        X = self._rows.X[rows]
         if self._by_copy:
             assert isinstance(function, CopiesFunction)
             return function.jacobian_by_copy(self._theta, X)[1]
         block = self._root.times(function.jacobian(self._theta, X)[1], rows)
-        block = block.reshape(len(block), -1, function.num_weights)
-        if self._problem.trainable is not None:
-            block *= self._problem.trainable[:, None]
-        return block
-
-    def _masked(self, vector: Floats) -> Floats:
-        return vector if self._problem.trainable is None else vector * self._problem.trainable
+        return self._objective.without_frozen(block.reshape(len(block), -1, function.num_weights))
 
 
 def transposed(matrices: Floats) -> Floats:
@@ -193,8 +139,3 @@ def transposed(matrices: Floats) -> Floats:
 
 def _pull_back_by_copy(jacobians: Floats, cotangent: Floats) -> Floats:
     return (transposed(cotangent).copy()[:, :, None] @ jacobians).reshape(len(jacobians), -1)
-
-
-def _inner_products(left: Floats, right: Floats) -> Floats:
-    """Unlike `inner_products`, this leaves the result on the device."""
-    return inner_products(left, right) if isinstance(left, np.ndarray) else left @ transposed(right)
