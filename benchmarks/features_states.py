@@ -42,7 +42,7 @@ def sample(s):
     def drawn():
         return [bits.take(rng.choice(len(own), _SHOTS, p=own), 0) for own in probabilities()]
 
-    return lambda: shares(s.net.sample(s.theta, s.X, _SHOTS)), {
+    return lambda: shares(s.net.sample(s.theta, s.X, _SHOTS, seed=0)), {
         JAX: lambda: shares(drawn()),
         "lightning": lambda: shares([node(s.theta, x) for x in s.X]),
     }

@@ -15,8 +15,8 @@ from timing import timed
 from workloads import chain, data
 
 import wideqnn as wq
-from wideqnn._backends.cpu.threads import scratch
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._backends.cpu.workspace import Workspace
 
 # Of one operation with its derivative: floating-point operations, and bytes loaded and stored.
 WORK = {"pauli": (9, 56), "dense": (22, 96)}
@@ -46,7 +46,7 @@ def seconds(call):
 
 
 def limits():
-    memory, rounds = scratch("benchmark", 1 << 16), 10**6
+    memory, rounds = Workspace(0).array("benchmark", 1 << 16), 10**6
     peak = 12 * LANES * rounds / seconds(partial(multiply_adds, memory, rounds)) / 1e9
     first, second = (
         16 * size * 1000 / seconds(partial(copies, memory, size, 1000)) / 1e9

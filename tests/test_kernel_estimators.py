@@ -41,3 +41,14 @@ def test_a_users_embedding_gives_the_plain_support_vector_machine():
     machine = SVC(C=3.0, kernel="precomputed").fit(wq.fidelity_kernel(circuit, X, theta=theta), y)
     expected = machine.decision_function(wq.fidelity_kernel(circuit, -X, X, theta))
     assert_close(model.outputs(-X)[:, 0], expected, 0.01)
+
+
+@pytest.mark.parametrize("family", [QuantumKernelClassifier, QuantumKernelRegressor])
+def test_the_scale_of_sample_weights_does_not_matter_when_c_is_chosen(family):
+    X, y = make_moons(80, noise=0.2, random_state=0)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(X))
+    plain, small, large = (family().fit(X, y, weights * 2.0**power) for power in (0, -12, 12))
+    for scaled in (small, large):
+        assert_close(scaled.dual_coef_, plain.dual_coef_, 1e-6)
+    again = family(C=small.C_, input_scale=small.input_scale_).fit(X, y, weights * 2.0**-12)
+    assert_close(again.dual_coef_, small.dual_coef_, 1e-6)

@@ -152,7 +152,7 @@ def test_shots_are_seeded_and_a_wide_projector_counts_whole_shots():
 def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(
     kind, spread, shots, monkeypatch
 ):
-    monkeypatch.setattr("wideqnn._models.shots._MOST_SWEPT_GATES", 0)
+    monkeypatch.setattr("wideqnn._models.shots._MOST_LETTERS", 0)
     rng = np.random.default_rng(0)
     sizes = rng.integers(1, 4, 40) if kind == "unequal" else np.ones(40, int)
     signs = rng.choice([-1, 1], 40) if kind != "sum" else np.ones(40)
@@ -167,7 +167,7 @@ def test_shots_on_many_qubits_give_whole_counts_with_the_true_moments(
     errors = values - net(theta)
     variance = net.shot_variance(theta)[0] / shots
     assert abs(errors.mean()) <= 4 * np.sqrt(variance / 3000) + 1e-12
-    allowed = 4 * np.std(errors**2) / np.sqrt(3000) + (kind == "unequal") * 2 / shots**2
+    allowed = 4 * np.std(errors**2) / np.sqrt(3000)
     assert abs(np.mean(errors**2) - variance) <= allowed + 1e-24
 
 
@@ -201,3 +201,115 @@ def test_sampled_averages_carry_their_error():
         assert 0.7 < np.std(errors) / np.sqrt(np.mean([run.error**2 for run in runs])) < 1.3
     exact = function_of(correlated_ring(4).network()).variance(ROWS)
     assert (exact.method, exact.error.any()) == ("exact", False)
+
+
+def repeated_rotations(qubits, observable):
+    """Each qubit has ry(4w) as four gates, which is too many for an exact average."""
+    circuit = wq.Circuit(qubits, weights=qubits)
+    for _ in range(4):
+        circuit.ry(circuit.weights, range(qubits))
+    return wq.Network(circuit, observable)
+
+
+@pytest.mark.parametrize("qubits", [30, 250])  # On 250, the values' fourth powers are zero.
+@pytest.mark.parametrize("beside_local_output", [False, True])
+def test_an_average_that_rare_draws_carry_is_refused(qubits, beside_local_output):
+    projector = wq.Projector("0" * qubits)
+    net = repeated_rotations(qubits, ["Z0", projector] if beside_local_output else projector)
+    for average in (net.mean, net.gradient_variance, net.kernels):
+        with pytest.raises(wq.TooCostlyError, match=r"rare weights|After .* draws"):
+            average(rtol=0.3)
+
+
+def test_other_sampled_figures_refuse_rare_draws_too():
+    net = repeated_rotations(40, wq.Projector("0" * 40))
+    with pytest.raises(wq.TooCostlyError, match="rare weights"):
+        net.normalized()
+    with pytest.raises(wq.TooCostlyError, match="carry it all"):
+        wq.cumulant_distance(net, samples=2000)
+    wide = wq.Network(wq.circuits.brickwork(40, 1, 1), wq.Projector("0" * 40))
+    with pytest.raises(wq.TooCostlyError, match="carry it all"):
+        wq.analysis.fourier_spectrum(wide)
+    # Centring needs the mean only beside the values' spread.
+    assert net.centered()(np.zeros(40)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("qubits", [6, 10])
+def test_more_networks_are_drawn_where_few_carry_the_average(qubits):
+    net = repeated_rotations(qubits, wq.Projector("0" * qubits))
+    for seed in range(5):
+        variances = net.gradient_variance(method="sample", seed=seed)
+        assert variances == pytest.approx(2 * (3 / 8) ** (qubits - 1), rel=0.3)
+    assert net.normalized().norm ** 2 == pytest.approx((3 / 8) ** qubits - 4.0**-qubits, rel=0.3)
+
+
+@pytest.mark.parametrize("rtol", [1e-6, 1e-300])
+def test_drawn_networks_count_toward_the_budget(rtol):
+    net = wq.Network(wq.circuits.brickwork(8, 2, 1))
+    for average in (net.mean, net.gradient_variance, net.kernels):
+        with pytest.raises(wq.TooCostlyError, match="over the budget"):
+            average([[0.0]], method="sample", rtol=rtol)
+
+
+def test_the_shots_of_a_wide_circuit_count_toward_the_budget():
+    net = wq.Network(wq.circuits.brickwork(60, 2, 0), budget=wq.Budget(operations=1e6))
+    assert net.sample(net.init(0), None, 2).shape == (1, 2, 60)
+    with pytest.raises(wq.TooCostlyError, match="10,000 shots"):
+        net.sample(net.init(0), None, 10_000)
+
+
+@pytest.mark.parametrize("penalty", [1000.0, 1000 * np.pi])
+@pytest.mark.parametrize(("shots", "angle"), [(1, 0.1), (3, 0.3), (1000, 0.02), (1000, np.pi / 2)])
+def test_a_large_coefficient_does_not_hide_the_noise_of_small_ones(penalty, shots, angle):
+    """A Bell pair's Z0 − Z1 is always 0. The noise on it rules out drawing true outcomes."""
+    circuit = wq.Circuit(18)
+    circuit.h(0)
+    circuit.cx(0, 1)
+    circuit.pauli_channel(0.0, 0.0, 0.1, 0)
+    circuit.ry(angle, range(2, 18))
+    observable = {f"Z{qubit}": 1.0 for qubit in range(2, 18)} | {"Z0": penalty, "Z1": -penalty}
+    values = wq.Network(circuit, observable)([], np.empty((3000, 0)), shots=shots, seed=0)
+    errors = values - 16 * np.cos(angle)
+    variance = 16 * np.sin(angle) ** 2 / shots
+    assert abs(errors.mean()) < 4 * np.sqrt(variance / 3000)
+    assert abs(np.mean(errors**2) - variance) < 4 * np.std(errors**2) / np.sqrt(3000)
+    assert np.abs(errors).max() < 8 * np.sqrt(variance) + 2 / shots
+
+
+def test_true_outcomes_are_drawn_where_the_moments_would_take_longer(monkeypatch):
+    """At zero weights the circuit leaves a cat state, whose qubits all agree."""
+    monkeypatch.setattr("wideqnn._models.shots._TRUE_OUTCOME_SECONDS", 0.0)
+    monkeypatch.setattr("wideqnn._models.shots._MOST_MEASURED_QUBITS", 0)
+    circuit = wq.Circuit(10, weights=20)
+    circuit.h(0)
+    circuit.cx(range(9), range(1, 10))
+    for weights in (circuit.weights[:10], circuit.weights[10:]):
+        circuit.rxx(weights, range(10), np.roll(np.arange(10), 3))
+        circuit.ry(weights, range(10))
+    net = wq.Network(
+        circuit, [f"Z{qubit}" for qubit in range(10)] + [None], strategy=wq.Strategy(engine="dense")
+    )
+    monkeypatch.setattr("wideqnn._models.shots.Sweep.of", lambda *_: None)
+    values = net(np.zeros(20), np.empty((50, 0)), shots=2, seed=0)
+    assert set(values[:, -1]) == {-10, 0, 10}
+    assert_close(values[:, :-1].sum(axis=1), values[:, -1])
+
+
+def test_no_seed_gives_fresh_outcomes():
+    net = wq.Network(wq.circuits.brickwork(4, 2, 2))
+    theta = net.init(0)
+    for measure in (
+        lambda: net.sample(theta, ROWS, 50),
+        lambda: net(theta, ROWS, shots=10**9),
+        lambda: wq.fidelity_kernel(net, ROWS, theta=theta, shots=10**9),
+        lambda: wq.projected_kernel(net, ROWS, theta=theta, shots=10**9),
+    ):
+        assert not np.array_equal(measure(), measure())
+
+
+def test_paths_take_over_from_cheap_networks_when_rare_ones_carry_the_average(monkeypatch):
+    net = wq.Network(wq.circuits.brickwork(16, 1, 0), wq.Projector("0" * 16))
+    exact = net.gradient_variance(method="exact")
+    monkeypatch.setattr(function_of(net).computation, "refusal", lambda _: wq.TooCostlyError())
+    with pytest.warns(wq.SampledWarning, match="from Pauli paths"):
+        assert_close(net.gradient_variance(rtol=0.1) / exact.max(), exact / exact.max(), 0.4)

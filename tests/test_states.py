@@ -70,9 +70,9 @@ def test_samples_follow_the_outcomes_probabilities(noise):
     circuit.swap(0, 1)
     circuit = circuit.with_noise(amplitude_damp=noise) if noise else circuit
     net = wq.Network(circuit, [wq.Projector(f"{state:03b}"[::-1]) for state in range(8)])
-    bits = net.sample(THETA, X, 20_000)
+    bits = net.sample(THETA, X, 20_000, seed=0)
     assert bits.shape == (2, 20_000, 3)
-    assert np.array_equal(bits, net.sample(THETA, X, 20_000))
+    assert np.array_equal(bits, net.sample(THETA, X, 20_000, seed=0))
     for found, expected in zip(bits, net(THETA, X), strict=True):
         assert chisquare(np.bincount(found @ [1, 2, 4], minlength=8), 20_000 * expected)[1] > 1e-3
 
@@ -94,7 +94,7 @@ def test_a_sweep_draws_from_the_states_probabilities(seed):
 def test_a_wide_chain_is_sampled_with_its_correlations():
     words = {f"Z{qubit} Z{(qubit + 1) % 100}": 1.0 for qubit in range(100)}
     net = wq.Network(wq.circuits.brickwork(100, 3, 2), list(words))
-    signs = 1 - 2 * net.sample(net.init(0), X[:1], 1000)[0]
+    signs = 1 - 2 * net.sample(net.init(0), X[:1], 1000, seed=0)[0]
     assert_close(
         (signs * np.roll(signs, -1, axis=1)).mean(axis=0), net(net.init(0), X[:1])[0], 0.13
     )

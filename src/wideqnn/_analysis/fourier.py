@@ -12,6 +12,7 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._checks import Seed, random_generator, whole_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._kernels.sampled import refuse_rare_draws
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
@@ -120,6 +121,10 @@ def fourier_spectrum(
         coefficients_up_to(degree, weights) if is_drawn else coefficients[:, : degree + 1]
     )
     coefficients = function.shapes.for_user(coefficients, single=False)
+    if is_drawn:
+        sizes = np.abs(coefficients).reshape(*coefficients.shape[:2], -1).max(axis=1)
+        for of_output in sizes.T:
+            refuse_rare_draws(of_output, "The mean power")
     power = np.abs(coefficients) ** 2
     return FourierSpectrum(
         unit * np.arange(degree + 1, dtype=np.float64),

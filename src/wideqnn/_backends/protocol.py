@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, group_by
+from wideqnn._budget import Budget
 from wideqnn._compile.costs import Costs
 from wideqnn._compile.dense.basis import StoredBasis
 from wideqnn._compile.factors import Factors, Source
@@ -169,7 +170,16 @@ class Backend(Protocol):
     costs: Costs
     lanes: int  # a batch's points come in multiples of this, where they can
     fewest_points: int  # in a batch that keeps the hardware busy
-    executors: Executors
+
+    @property
+    def executors(self) -> Executors: ...
+
+    def with_workspace(self, budget: Budget) -> "Backend":
+        """This back end, keeping its working arrays between calls as far as the budget allows.
+
+        They are freed with the result. If it keeps them already it is returned as it is, so that
+        an owner can lend one workspace to several evaluators.
+        """
 
     def place(self, array: Array) -> Array:
         """The array, moved here."""

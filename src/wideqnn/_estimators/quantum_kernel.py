@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import combinations, islice
 from typing import ClassVar, NamedTuple
 
@@ -19,6 +20,7 @@ from wideqnn._analysis.kernels import (
     read_kernel_name,
 )
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.threads import run_interruptibly
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.preparation import CircuitLike
@@ -127,7 +129,11 @@ class _QuantumKernel(Estimator):
         )
         if self.input_scale is not None:
             scales = [positive_number(self.input_scale, "input_scale")]
-        penalties = _PENALTIES[self.task] if self.C is None else [positive_number(self.C, "C")]
+        # The solvers multiply C by each row's weight, and the weights' scale must not matter.
+        mean_weight = 1.0 if problem.weights is None else float(problem.weights.mean())
+        penalties = [penalty / mean_weight for penalty in _PENALTIES[self.task]]
+        if self.C is not None:
+            penalties = [positive_number(self.C, "C")]
         splits = split_into_folds(problem, len(problem.X), FOLDS)
         rows = np.concatenate([held for _, held in splits])
         held_out = problem.take(rows)
@@ -165,11 +171,12 @@ class _QuantumKernel(Estimator):
         intercept = np.average(targets, axis=0, weights=problem.weights)
         if self.task == "regression":
             ridge = KernelRidge(alpha=1 / penalty, kernel="precomputed")
-            return ridge.fit(kernel, targets - intercept, problem.weights).dual_coef_, intercept
+            run_interruptibly(partial(ridge.fit, kernel, targets - intercept, problem.weights))
+            return ridge.dual_coef_, intercept
         coefficients = np.zeros(targets.shape)
         for column in np.flatnonzero(np.ptp(targets, axis=0)):  # A fold may lack a class.
             machine = SVC(C=penalty, kernel="precomputed")
-            machine.fit(kernel, targets[:, column], problem.weights)
+            run_interruptibly(partial(machine.fit, kernel, targets[:, column], problem.weights))
             coefficients[machine.support_, column] = machine.dual_coef_[0]
             intercept[column] = machine.intercept_[0]
         return coefficients, intercept

@@ -41,7 +41,7 @@ class Evaluator:
         self.groups = groups
         self.num_outputs = num_outputs
         self.budget = budget
-        self.backend = backend
+        self.backend = backend = backend.with_workspace(budget)
         self.seconds = backend.costs.seconds_per_operation * cost_of(groups)  # for each point
         self._layout = BufferLayout(program, groups)
         self._executors = [

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.cpu.backend import CpuBackend
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import DenseExecutor
 from wideqnn._backends.protocol import Placement
@@ -25,12 +25,13 @@ class Outcomes:
     `bits[s, k]` is the k-th measured qubit's value in stored basis state s.
     """
 
-    def __init__(self, program: Program, shape: Ints, ops: Ints) -> None:
+    def __init__(self, program: Program, shape: Ints, ops: Ints, backend: CpuBackend) -> None:
+        self._backend = backend
         recipe = compile_dense(shape, COSTS.dense, False)
         factors = program.factor[ops[None, recipe.slots["op"]]]
-        self._tables = TableFiller(program.factors, CPU_BACKEND)
+        self._tables = TableFiller(program.factors, backend)
         self._executor = DenseExecutor(
-            Placement(recipe, recipe.cost, factors, 0, 0), program.factors
+            Placement(recipe, recipe.cost, factors, 0, 0), program.factors, backend.workspace
         )
         projectors = recipe.term_factors[:-1]
         states = np.arange(1 << recipe.bits // (1 + recipe.is_density))
@@ -39,11 +40,11 @@ class Outcomes:
         ) & 1
 
     @classmethod
-    def if_small(cls, program: Program) -> "Outcomes | None":
+    def if_small(cls, program: Program, backend: CpuBackend) -> "Outcomes | None":
         walker = Walker(program.ops, program.num_wires, program.source)
         cones = walker.cones(Tiles.single(program.terms, Side.LEFT))
         small = estimate_dense(walker.shapes[0], COSTS.dense).memory <= _MOST_MEMORY
-        return cls(program, walker.shapes[0], cones.ops) if small else None
+        return cls(program, walker.shapes[0], cones.ops, backend) if small else None
 
     def probabilities(self, theta: Floats, X: Floats) -> Iterator[Floats]:
         """The probability of each basis state, for each member and input in turn."""
@@ -51,6 +52,6 @@ class Outcomes:
             for start in range(0, len(X), _ROWS_AT_A_TIME):
                 rows = X[start : start + _ROWS_AT_A_TIME]
                 table = self._tables.fill(member[None], rows)
-                batch = CPU_BACKEND.batch(1, len(rows), 0)
+                batch = self._backend.batch(1, len(rows), 0)
                 for point in range(len(rows)):
                     yield self._executor.probabilities(batch, table, point)

@@ -36,6 +36,7 @@ class States:
     def __init__(
         self, circuit: FrozenCircuit, budget: Budget, backend: Backend = CPU_BACKEND
     ) -> None:
+        backend = backend.with_workspace(budget)
         qubits = circuit.num_qubits
         # Measuring X and Z everywhere keeps every gate in the cone, and shows where swaps end.
         everything = {f"{letter}{qubit}": 1.0 for letter in "XZ" for qubit in range(qubits)}

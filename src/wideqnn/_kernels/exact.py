@@ -53,7 +53,8 @@ class ExactMoments:
     def __init__(
         self, averaged: Averaged, budget: Budget, strategy: Strategy, backend: Backend
     ) -> None:
-        self._backend = backend
+        self._backend = backend.with_workspace(budget)
+        self._cpu = CPU_BACKEND.with_workspace(budget)
         self._averaged = averaged
         self._program = averaged.program
         self._budget = budget
@@ -172,7 +173,7 @@ class ExactMoments:
         return self._evaluator(self._same_output(self._pairs.groups))
 
     def _evaluator(self, groups: list[Group], program: Program | None = None) -> Evaluator:
-        return Evaluator(program or self._program, groups, self._outputs, self._budget)
+        return Evaluator(program or self._program, groups, self._outputs, self._budget, self._cpu)
 
     def _same_output(self, groups: list[Group]) -> list[Group]:
         step = self._outputs + 1
@@ -216,7 +217,7 @@ class ExactMoments:
         units = self._pairs.units
         groups = self._unit_groups(units, np.arange(units.tiles.size))
         if units is not self._terms:  # whole observables are few, and may take several tiles each
-            evaluator = Evaluator(self._program, groups, units.tiles.size, self._budget)
+            evaluator = Evaluator(self._program, groups, units.tiles.size, self._budget, self._cpu)
             return evaluator, np.arange(units.tiles.size), units.outputs
         class_of = np.full(units.tiles.size, -1)
         classes = []
@@ -228,7 +229,11 @@ class ExactMoments:
             classes.append(group.take(chosen)._replace(labels=count + np.arange(len(chosen))))
             outputs.append(units.outputs[group.labels[chosen]])
             count += len(chosen)
-        return Evaluator(self._program, classes, count, self._budget), class_of, joined(outputs)
+        return (
+            Evaluator(self._program, classes, count, self._budget, self._cpu),
+            class_of,
+            joined(outputs),
+        )
 
     @cached_property
     def _couplings(self) -> dict[tuple[int, int], tuple[Ints, Any, Ints]]:

@@ -1,13 +1,12 @@
-"""Shots on more qubits than a dense state holds, drawn from their exact mean and covariance.
+"""Shots whose true outcomes are too costly to draw, made from their exact mean and covariance.
 
-A draw is always a sum of whole counts, one for each term and none beyond the number of shots, and
-its mean is exact. It is made in three steps:
+Each output's total over the shots is drawn in three steps:
 
-1. A Gaussian with the outputs' true correlation gives each output a quantile.
+1. A Gaussian with the outputs' true correlation gives the output a quantile.
 2. That picks a value from the beta distribution with the true mean and variance on the output's
    range, which tends to the Gaussian as the shots or terms grow in number.
-3. The terms' counts move from their means towards one end until they give that value, and are then
-   rounded together, without bias.
+3. If the terms' outcomes lie on a common grid, the value is rounded to it without bias. The variance
+   that this adds is taken off in advance.
 """
 
 import numpy as np
@@ -15,9 +14,14 @@ import numpy as np
 from wideqnn._arrays import Bools, Floats, Ints
 from wideqnn._circuit.observables import Term
 
-_NARROW = 4.0  # a variance, in squared steps, below which the rounding's share is worked out
-_NODES = (np.arange(64) + 0.5) / 64  # quantiles, for that
+# Rounding adds a sixth of a squared step to a smooth and broad distribution. For any other, what it
+# adds is found by quadrature. These variances are in squared steps.
+_BROAD = 4.0  # if the mean is far from both ends of the range
+_ALWAYS_BROAD = 100.0
+_SCORES = np.linspace(-6, 6, 96)
+_SCORE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 _GAUSSIAN_SHAPE = 1e4  # With both parameters beyond this, either end is 100 deviations away.
+_MOST_DIVISIONS = 100  # of the smallest term's step, in the search for a common grid
 
 
 class Counts:
@@ -25,11 +29,8 @@ class Counts:
 
     def __init__(self, terms: list[Term], outputs: Ints) -> None:
         outcomes = np.array([_outcomes_of(term) for term in terms])
-        order = np.argsort(
-            outcomes[:, 1], kind="stable"
-        )  # Rounding errors cancel between like steps.
-        chosen = [order[outputs[order] == output] for output in range(outputs.max() + 1)]
-        self._outputs = [(indices, outcomes[indices].T.copy()) for indices in chosen]
+        chosen = [np.flatnonzero(outputs == output) for output in range(outputs.max() + 1)]
+        self._outputs = [(indices, _Total(*outcomes[indices].T)) for indices in chosen]
 
     def draw(
         self, means: Floats, covariance: Floats, shots: int, rng: np.random.Generator
@@ -41,91 +42,93 @@ class Counts:
         variances = np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 0)
         scores = rng.standard_normal(variances.shape)
         if len(self._outputs) > 1:
-            eigenvalues, axes = np.linalg.eigh(covariance)
-            noise = np.einsum("pij,pj->pi", axes, np.sqrt(np.maximum(eigenvalues, 0)) * scores)
-            scores = noise / np.sqrt(variances + 1e-300)
+            # Without this scaling, rounding errors in a large output would drown a small one.
+            spreads = np.sqrt(np.where(variances > 0, variances, np.inf))
+            correlation = covariance / spreads[:, :, None] / spreads[:, None, :]
+            eigenvalues, axes = np.linalg.eigh(np.clip(correlation, -1, 1))
+            scores = np.einsum("pij,pj->pi", axes, np.sqrt(np.maximum(eigenvalues, 0)) * scores)
         sums = np.empty(variances.shape)
-        for output, (indices, outcomes) in enumerate(self._outputs):
-            total = _Total(outcomes, means[:, indices], shots)
-            sums[:, output] = total.draw(shots * variances[:, output], scores[:, output], rng)
+        for output, (indices, total) in enumerate(self._outputs):
+            moments = (means[:, indices], variances[:, output])
+            sums[:, output] = total.draw(*moments, scores[:, output], shots, rng)
         return sums / shots
 
 
 class _Total:
-    """One output's total over the shots: its least value plus Σ step × count over the terms."""
+    """One output's total over the shots, given each term's least and greatest outcome and step."""
 
-    def __init__(self, outcomes: Floats, means: Floats, shots: int) -> None:
-        lowest, self._steps, most = outcomes
-        self._least = lowest.sum() * shots
-        self._most = most * shots
-        expected = np.maximum((means - lowest) * (shots / self._steps), 0)
-        self._expected = np.minimum(expected, self._most, out=expected)
-        self._room = self._most - self._expected
-        self._below = self._expected @ self._steps
-        self._above = self._room @ self._steps
+    def __init__(self, lowest: Floats, highest: Floats, steps: Floats) -> None:
+        self._lowest = lowest
+        self._highest = highest
+        common = _common_step(steps)
+        self._has_grid = common is not None
+        self._step = common or float(steps.max())
 
-    def draw(self, variance: Floats, scores: Floats, rng: np.random.Generator) -> Floats:
-        """The total, given its variance and a standard normal score at each point."""
-        squared_step = self._steps @ self._steps / len(self._steps)
-        is_narrow = variance < _NARROW * squared_step
-        # Rounding adds a sixth of a squared step to a broad distribution.
-        before_rounding = np.where(is_narrow, variance, variance - squared_step / 6)
-        shifts = self._shifts(slice(None), before_rounding, scores[:, None])
-        if len(narrow := np.flatnonzero(is_narrow)):
-            shifts[narrow, 0] *= self._are_kept(narrow, variance[narrow], squared_step, rng)
-        counts = self._expected + shifts * np.where(shifts > 0, self._room, self._expected)
-        return self._least + np.minimum(_rounded_together(counts, rng), self._most) @ self._steps
-
-    def _are_kept(
-        self, points: Ints, variance: Floats, squared_step: float, rng: np.random.Generator
-    ) -> Bools:
-        """A narrow distribution is mixed with the mere rounding of its mean, to meet the variance."""
-        from scipy.special import ndtri
-
-        samples = self._shifts(points, variance, ndtri(_NODES))
-        mere = squared_step * self._rounding_variance(points, np.zeros((len(points), 1)))
-        whole = variance + squared_step * self._rounding_variance(points, samples)
-        return rng.random(len(points)) * (whole - mere) < variance - mere
-
-    def _shifts(self, points: slice | Ints, variance: Floats, scores: Floats) -> Floats:
-        """For each point and score, the share of the way to the top (+) or the bottom (−)."""
-        from scipy.special import betaincinv, ndtr
-
-        below = self._below[points, None] + 1e-100
-        above = self._above[points, None] + 1e-100
-        span = below + above
-        size = np.maximum(below * above / (variance[:, None] + 1e-100) - 1, 1e-6)
-        change = np.sqrt(variance[:, None]) * scores
-        is_beta = ((size * np.minimum(below, above) < _GAUSSIAN_SHAPE * span) & (size < 1e15))[:, 0]
-        if is_beta.any():
-            first, second = (
-                np.maximum(size * end / span, 1e-12)[is_beta] for end in (below, above)
-            )
-            quantiles = betaincinv(
-                first, second, ndtr(np.broadcast_to(scores, change.shape)[is_beta])
-            )
-            change[is_beta] = span[is_beta] * quantiles - below[is_beta]
-        return np.clip(change / np.where(change > 0, above, below), -1, 1)
-
-    def _rounding_variance(self, points: Ints, shifts: Floats) -> Floats:
-        """In squared steps, as a mean over each point's shifts."""
-        expected = self._expected[points].sum(axis=1, keepdims=True)
-        total = expected + shifts * np.where(shifts > 0, self._most.sum() - expected, expected)
-        return (total % 1 * (1 - total % 1)).mean(axis=1)
+    def draw(
+        self, means: Floats, variance: Floats, scores: Floats, shots: int, rng: np.random.Generator
+    ) -> Floats:
+        """At each point, from the moments of one shot and a standard normal score."""
+        # From here on, the unit is the step. The mean is `below` from one end, `above` from the other.
+        below = np.maximum(means - self._lowest, 0).sum(axis=1) * (shots / self._step)
+        above = np.maximum(self._highest - means, 0).sum(axis=1) * (shots / self._step)
+        variance = variance / self._step * (shots / self._step)
+        if self._has_grid:
+            is_inside = np.minimum(below, above) > 3 * np.sqrt(variance)
+            is_broad = variance > np.where(is_inside, _BROAD, _ALWAYS_BROAD)
+            totals = _quantiles(below, above, variance - is_broad / 6, scores[:, None])[:, 0]
+            if len(narrow := np.flatnonzero(~is_broad)):
+                is_kept = _are_kept(below[narrow], above[narrow], variance[narrow], rng)
+                totals[narrow] = np.where(is_kept, totals[narrow], below[narrow])
+            totals = np.floor(totals) + (rng.random(len(totals)) < totals % 1)
+        else:
+            totals = _quantiles(below, above, variance, scores[:, None])[:, 0]
+        least = self._lowest.sum() * shots
+        return np.minimum(least + self._step * totals, self._highest.sum() * shots)
 
 
-def _outcomes_of(term: Term) -> tuple[float, float, int]:
-    """A term's least outcome, the step between its outcomes, and the number of such steps."""
+def _quantiles(below: Floats, above: Floats, variance: Floats, scores: Floats) -> Floats:
+    """For each point and score, a value on [0, below + above], whose mean is `below`."""
+    from scipy.special import betaincinv, ndtr
+
+    below, above, variance = (each[:, None] + 1e-100 for each in (below, above, variance))
+    span = below + above
+    size = np.maximum(below * above / variance - 1, 1e-6)
+    values = below + np.sqrt(variance) * scores
+    is_beta = ((size * np.minimum(below, above) < _GAUSSIAN_SHAPE * span) & (size < 1e15))[:, 0]
+    if is_beta.any():
+        first, second = (np.maximum(size * end / span, 1e-12)[is_beta] for end in (below, above))
+        chances = ndtr(np.broadcast_to(scores, values.shape)[is_beta])
+        values[is_beta] = span[is_beta] * betaincinv(first, second, chances)
+    return np.clip(values, 0, span)
+
+
+def _are_kept(below: Floats, above: Floats, variance: Floats, rng: np.random.Generator) -> Bools:
+    """Whether each point keeps its value, or takes its mean in place of it, before the rounding.
+
+    A rounded value varies too much and the rounded mean too little, so a mixture meets the variance.
+    """
+    of_mean = _rounding_variance(below)
+    values = _quantiles(below, above, variance, _SCORES)
+    of_value = variance + _rounding_variance(values) @ _SCORE_WEIGHTS
+    return rng.random(len(below)) * (of_value - of_mean) < variance - of_mean
+
+
+def _rounding_variance(values: Floats) -> Floats:
+    return values % 1 * (1 - values % 1)
+
+
+def _common_step(steps: Floats) -> float | None:
+    """The largest number of which all the steps are whole multiples, unless it is very small."""
+    for divisions in range(1, _MOST_DIVISIONS + 1):
+        multiples = steps * (divisions / steps.min())
+        if np.allclose(multiples, np.rint(multiples), rtol=1e-13, atol=0):
+            return float(steps.min() / divisions)
+    return None
+
+
+def _outcomes_of(term: Term) -> tuple[float, float, float]:
+    """A term's least and greatest outcome, and the step between its outcomes."""
     size = abs(term.coefficient)
     if not term.letters.strip("01"):
-        return min(term.coefficient, 0), size, 1
-    return (-size, size, 2) if set(term.letters) & set("01") else (-size, 2 * size, 1)
-
-
-def _rounded_together(counts: Floats, rng: np.random.Generator) -> Floats:
-    """Each count is rounded up or down without bias, and so is each row's running total."""
-    whole = np.floor(counts)
-    totals = np.floor(np.cumsum(counts - whole, axis=1) + rng.random((len(counts), 1)))
-    whole += totals
-    whole[:, 1:] -= totals[:, :-1]
-    return whole
+        return min(term.coefficient, 0), max(term.coefficient, 0), size
+    return -size, size, size if set(term.letters) & set("01") else 2 * size

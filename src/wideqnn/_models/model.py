@@ -58,6 +58,12 @@ class Model:
         """Where the model is computed: "cpu" or "cuda"."""
         return self._function.device.name
 
+    @property
+    def imported_weights(self) -> Floats | None:
+        """The weights that an imported `TorchLayer` or `TorchConnector` held, or else None."""
+        source = self._function.source
+        return None if source is None or source.weights is None else source.weights.copy()
+
     def init(self, seed: Seed = None, size: int | None = None) -> Floats:
         """Draw initial weights.
 
@@ -97,7 +103,7 @@ class Model:
             The shots for each group of terms that are measured together. By default the values are
             exact.
         seed : int or numpy.random.Generator, optional
-            For the shots.
+            For the shots. By default each call gives fresh outcomes.
 
         Returns
         -------

@@ -254,7 +254,7 @@ class Network(Model):
         return states[0] if single else states
 
     def sample(
-        self, theta: ArrayLike, X: ArrayLike | None, shots: int, seed: Seed = 0
+        self, theta: ArrayLike, X: ArrayLike | None, shots: int, seed: Seed = None
     ) -> NDArray[np.int8]:
         """Measure every qubit in the computational basis.
 
@@ -270,8 +270,8 @@ class Network(Model):
             The inputs.
         shots : int
             The number of measurements for each row.
-        seed : int, numpy.random.Generator or None
-            For the outcomes. None gives other outcomes at each call.
+        seed : int or numpy.random.Generator, optional
+            For the outcomes. By default each call gives fresh ones.
 
         Returns
         -------
@@ -293,7 +293,7 @@ class Network(Model):
         -------
         list
             For each group, its numbers of `terms` and `qubits`, and the `method` by which its shots
-            are drawn: "exact" or "gaussian". A few shots of a "gaussian" group are drawn exactly
+            are drawn: "exact" or "gaussian". The shots of a "gaussian" group are drawn exactly
             too, where that is cheap.
         """
         return self._function.computation.shots.measurements
@@ -402,8 +402,9 @@ class Network(Model):
             By default the mean is exact where that is within reach, and else estimated as in
             `kernels`, with a `SampledWarning`.
         rtol : float
-            A sampled mean comes from 2 / rtol² networks. One from Pauli paths has a standard error
-            of about rtol times the values' standard deviation or, if that cannot be found, the mean.
+            A sampled mean comes from 2 / rtol² networks, or more if rare ones carry it. One from
+            Pauli paths has a standard error of about rtol times the values' standard deviation or,
+            if that cannot be found, the mean.
         seed : int
             For sampling.
 
@@ -412,8 +413,9 @@ class Network(Model):
         ndarray of shape (n,)
             E f.
         """
-        mean = self._function.mean(self._shapes.read_inputs(X), method, read_sampling(rtol, seed))
-        return self._reported(mean, method, rtol)
+        rows = self._shapes.read_inputs(X)
+        sampling = read_sampling(rtol, seed)._replace(checks_each_row=True)
+        return self._reported(self._function.mean(rows, method, sampling), method)
 
     def gradient_variance(
         self,
@@ -433,8 +435,9 @@ class Network(Model):
             By default the variances are exact where that is within reach, and else estimated as in
             `kernels`, with a `SampledWarning`.
         rtol : float
-            Sampled variances come from 2 / rtol² networks. Those from Pauli paths have standard
-            errors below rtol times the largest variance, so a far smaller one may come out as 0.
+            Sampled variances come from 2 / rtol² networks, or more if rare ones carry them. Those
+            from Pauli paths have standard errors below rtol times the largest variance, so a far
+            smaller one may come out as 0.
         seed : int
             For sampling.
 
@@ -444,8 +447,8 @@ class Network(Model):
             The variances. A barren plateau makes them fall exponentially with the width.
         """
         rows = self._shapes.read_inputs(X)
-        variance = self._function.gradient_variance(rows, method, read_sampling(rtol, seed))
-        return self._reported(variance, method, rtol)
+        sampling = read_sampling(rtol, seed)._replace(checks_each_row=True)
+        return self._reported(self._function.gradient_variance(rows, method, sampling), method)
 
     def normalized(self, X: ArrayLike | None = None) -> "Network":
         """Choose the norm so that the largest variance over the initial weights is 1.
@@ -597,12 +600,14 @@ class Network(Model):
             f"{', on the GPU' * (self.device != 'cpu')}>"
         )
 
-    def _reported(self, average: Average, method: str, rtol: float) -> Floats:
+    def _reported(self, average: Average, method: str) -> Floats:
         """An average as users get it, with a warning if it was estimated unasked."""
         if method == "auto" and not average.is_exact:
             source = " from Pauli paths" * (average.method == "paths")
             message = (
-                f"This average is sampled{source}, with a relative error of about {rtol:.0%}. "
+                f"This average is sampled{source}. Its standard errors are up to "
+                f"{average.error.max(initial=0):.1e}, beside entries of up to "
+                f"{np.abs(average.value).max(initial=0):.1e}. "
                 f'Pass method="{average.method}" to accept that and silence this warning.'
             )
             warnings.warn(message, SampledWarning, stacklevel=3)

@@ -1,12 +1,13 @@
 """Finite shots. Terms that agree on every qubit are measured together, and so are correlated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, owners_of, starts_of, take_rows
+from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
+from wideqnn._backends.cpu.backend import CPU_BACKEND, CpuBackend
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import freeze, thaw
 from wideqnn._circuit.frozen import FrozenCircuit
@@ -14,24 +15,32 @@ from wideqnn._circuit.observables import Observables, Term, TermSum, read_observ
 from wideqnn._compile.cones import Side, Tiles, Walker
 from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
+from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._models.counts import Counts
-from wideqnn._states.sweep import Sweep
+from wideqnn._states.simulation import Simulator
+from wideqnn._states.steps import has_noise
+from wideqnn._states.sweep import SECONDS_PER_STEP, Sweep
 
 _MOST_MEASURED_QUBITS = 16
-_MOST_SWEEP_SECONDS = 5e-4  # for all the shots at one point
-_MOST_SWEPT_GATES = 20_000  # likewise
+_MOST_STATE_QUBITS = 30
+# True outcomes may take this long at one point, as they do on 16 qubits, or as long as the moments.
+_TRUE_OUTCOME_SECONDS = 5e-3
+_SECONDS_PER_LETTER = 1e-8  # of one term in one shot
+_MOST_LETTERS = 10**7  # in all the shots at one point
 _BASIS = str.maketrans("01", "ZZ")
 _EIGENVALUES = {"X": (1, -1), "Y": (1, -1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
 _BYTES_PER_PAIR = 128  # of terms and a qubit in both their cones
+# From one point's weights and inputs, a number of shots and a generator to (shots, measured qubits).
+_DrawBits = Callable[[Floats, Floats, int, np.random.Generator], Array]
 
 
 class Measurement(NamedTuple):
     """One setting of the qubits' bases.
 
-    `method` is "exact" if outcomes are drawn from their true distribution, or "gaussian" if the
-    terms' counts are drawn from the true mean and covariance.
+    `method` is "exact" if outcomes are drawn from their true distribution, or "gaussian" if many
+    shots are drawn from the true mean and covariance.
     """
 
     terms: int
@@ -47,6 +56,7 @@ class Shots:
     ) -> None:
         self._outputs = len(observables.constants)
         terms = observables.terms()
+        backend = CPU_BACKEND.with_workspace(budget)
         self._groups = [
             _Group(
                 circuit,
@@ -55,6 +65,7 @@ class Shots:
                 basis,
                 budget,
                 strategy,
+                backend,
             )
             for basis, chosen in _settings(terms)
         ]
@@ -101,9 +112,12 @@ class _Group:
         basis: dict[int, str],
         budget: Budget,
         strategy: Strategy,
+        backend: CpuBackend,
     ) -> None:
+        self._backend = backend
         self._circuit = circuit
         self._terms = terms
+        self._letters = sum(len(term.letters) for term in terms)
         self._basis = basis
         self._budget = budget
         self._strategy = strategy
@@ -124,16 +138,31 @@ class _Group:
                 [count @ values / shots for count in counts],
                 (len(theta), len(X), len(self.outputs)),
             )
-        # The first test is a lower bound on the second, and spares planning the sweep.
-        is_cheap = shots * len(self._circuit.gates) < _MOST_SWEPT_GATES
-        if is_cheap and self._sweep and shots * self._sweep.seconds < _MOST_SWEEP_SECONDS:
-            return self._sample_by_sweep(self._sweep, theta, X, shots, rng)
+        draw_bits = self._bits_within(_TRUE_OUTCOME_SECONDS, shots) or self._bits_within(
+            sum(evaluator.seconds for evaluator in self._second_moments[:2]), shots
+        )
+        if draw_bits:
+            return self._sample_from_bits(draw_bits, theta, X, shots, rng)
         means, covariance = self.moments(theta, X)
         sums = self._counts.draw(means, covariance, shots, rng)
         return sums.reshape(len(theta), len(X), len(self.outputs))
 
-    def _sample_by_sweep(
-        self, sweep: Sweep, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+    def _bits_within(self, seconds: float, shots: int) -> _DrawBits | None:
+        """A way to draw the true outcomes at one point in this time, if there is one."""
+        letters = shots * self._letters
+        seconds -= letters * _SECONDS_PER_LETTER
+        if letters > _MOST_LETTERS or seconds <= 0:
+            return None
+        # The first test is a lower bound on the second, and spares planning the sweep.
+        may_sweep = shots * len(self._circuit.gates) * SECONDS_PER_STEP < seconds
+        if may_sweep and self._sweep and shots * self._sweep.seconds < seconds:
+            return self._sweep.bits
+        if (simulator := self._simulator) and simulator.seconds < seconds:
+            return lambda *point: simulator.bits(*point)[:, list(self._basis)]
+        return None
+
+    def _sample_from_bits(
+        self, draw_bits: _DrawBits, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         column_of = {qubit: column for column, qubit in enumerate(self._basis)}
         columns = [column_of[qubit] for term in self._terms for qubit in term.qubits]
@@ -142,7 +171,7 @@ class _Group:
         coefficients = np.array([term.coefficient for term in self._terms])
         values = np.empty((len(theta), len(X), len(self.outputs)))
         for member, row in np.ndindex(values.shape[:2]):
-            bits = sweep.bits(theta[member], X[row], shots, rng)[:, columns]
+            bits = draw_bits(theta[member], X[row], shots, rng)[:, columns]
             factors = np.where(bits, eigenvalues[:, 1], eigenvalues[:, 0])
             totals = np.multiply.reduceat(factors, starts, axis=1).sum(axis=0)
             values[member, row] = np.bincount(self._output_of, coefficients * totals) / shots
@@ -193,7 +222,8 @@ class _Group:
                 )
         products, constants = self._program(self._circuit, list(map(TermSum, blocks.values())))
         first, second = (
-            Evaluator.plan(p, self._budget, self._strategy) for p in (program, products)
+            Evaluator.plan(p, self._budget, self._strategy, self._backend)
+            for p in (program, products)
         )
         return first, second, constants, list(blocks), overlaps
 
@@ -204,7 +234,8 @@ class _Group:
             return None
         qubits = list(self._basis)
         projector = TermSum([Term(1.0, "0" * len(qubits), qubits)])
-        if (outcomes := Outcomes.if_small(self._program(self._rotated, [projector])[0])) is None:
+        program = self._program(self._rotated, [projector])[0]
+        if (outcomes := Outcomes.if_small(program, self._backend)) is None:
             return None
         values = np.zeros((len(outcomes.bits), len(self.outputs)))
         for term, output in zip(self._terms, self._output_of, strict=True):
@@ -231,6 +262,15 @@ class _Group:
     @cached_property
     def _sweep(self) -> Sweep | None:
         return Sweep.of(self._rotated, list(self._basis))
+
+    @cached_property
+    def _simulator(self) -> Simulator | None:
+        if self._circuit.num_qubits > _MOST_STATE_QUBITS or has_noise(self._circuit):
+            return None
+        try:
+            return Simulator(self._rotated, self._budget, "Sampling")
+        except TooCostlyError:
+            return None
 
     @staticmethod
     def _program(circuit: FrozenCircuit, sums: list[TermSum]) -> tuple[Program, Floats]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Projector, read_observables
@@ -62,9 +63,16 @@ class Simulator:
 
     def _run(self, turns: Array, states: Array) -> None:
         def work(start: int, stop: int) -> None:
-            _run_each(states[start:stop], self._masks, turns[start:stop])
+            self._run_from(0, states[start:stop], turns[start:stop])
 
         threads.split(work, len(states), self.seconds * len(states))
+
+    def _run_from(self, first_step: int, states: Array, turns: Array) -> None:
+        """Run the remaining steps, few enough at a time that Ctrl-C need not wait."""
+        count = int(threads.LONGEST_TASK_SECONDS / (SECONDS_PER_AMPLITUDE * self._size)) + 1
+        for first in range(first_step, len(self._masks), count):
+            threads.stop_if_abandoned()
+            _run_each(states, self._masks[first : first + count], turns)
 
     def derivatives(self, theta: Floats, X: Floats) -> Iterator[tuple[slice, Array, Array]]:
         """For each batch, its members, their states (S, n, 2^q) and i·∂ψ, (P, S, n, 2^q).
@@ -99,11 +107,18 @@ class Simulator:
         states = np.empty((len(values), self._size), complex)
         steps.write_starts(values, states)
         vectors = np.empty((len(steps.trained), *states.shape), complex)
-        _branch(states, vectors, self._masks, steps.trained, turns)
+        # A large state goes through a few trained rotations at a time, so that Ctrl-C need not wait.
+        count = len(steps.trained) // int(1 + self.seconds / threads.LONGEST_TASK_SECONDS) + 1
+        done = 0
+        for first in range(0, len(steps.trained), count):
+            trained = steps.trained[first : first + count]
+            _branch(states, vectors[first : first + count], self._masks, done, trained, turns)
+            done = int(trained[-1]) + 1
+        self._run_from(done, states, turns)
 
         def work(start: int, stop: int) -> None:
             for step, own in zip(steps.trained[start:stop], vectors[start:stop], strict=True):
-                _run_each(own, self._masks[step + 1 :], turns)
+                self._run_from(step + 1, own, turns)
 
         threads.split(work, len(vectors), self.seconds * len(vectors) * len(states) / 2)
         return states, vectors
@@ -115,6 +130,11 @@ class Simulator:
             for state in self.states(theta[members], X[rows]).reshape(-1, self._size):
                 yield state.real**2 + state.imag**2
 
+    def bits(self, theta: Floats, x: Floats, shots: int, rng: np.random.Generator) -> Array:
+        """The outcomes at one point, (shots, qubits)."""
+        (probabilities,) = self.probabilities(theta[None], x[None])
+        return _bits_of(_draw_basis_states(probabilities, shots, rng), self._circuit.num_qubits)
+
 
 @hot
 def _run_each(states: Array, masks: Ints, turns: Array) -> None:
@@ -123,11 +143,13 @@ def _run_each(states: Array, masks: Ints, turns: Array) -> None:
 
 
 @hot
-def _branch(states: Array, vectors: Array, masks: Ints, trained: Ints, turns: Array) -> None:
-    """Run the states to the end. Just after each trained rotation about P, keep Pψ/2."""
+def _branch(
+    states: Array, vectors: Array, masks: Ints, first_step: int, trained: Ints, turns: Array
+) -> None:
+    """Run the states through the `trained` steps. Just after each, a rotation about P, keep Pψ/2."""
     for point in range(len(states)):
         state = states[point]
-        done = 0
+        done = first_step
         for index, step in enumerate(trained):
             run(state, masks[done : step + 1], turns[point], False)
             done = step + 1
@@ -136,7 +158,6 @@ def _branch(states: Array, vectors: Array, masks: Ints, trained: Ints, turns: Ar
                 vector[place] = state[place]
             row = masks[step]
             combine(vector, row[2] | row[4], row[3] | row[5], 0j, 0.5 + 0j)
-        run(state, masks[done:], turns[point], False)
 
 
 def sample_bits(
@@ -155,6 +176,7 @@ def sample_bits(
     dense_seconds = SECONDS_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
     fits = 2 * state_bytes(circuit) <= budget.bytes
     if sweep and (not fits or shots * sweep.seconds < dense_seconds):
+        budget.check_operations(shots * sweep.operations, f"Drawing {shots:,} shots")
         swept = [sweep.bits(member, x, shots, rng) for member in theta for x in X]
         return np.array(swept, np.int8).reshape(len(theta), len(X), shots, qubits)
     source: Simulator | Outcomes | None = None
@@ -162,7 +184,8 @@ def sample_bits(
         source = Simulator(circuit, budget, "Sampling")
     elif qubits <= _MOST_NOISY_QUBITS:
         everything = read_observables(Projector("0" * qubits), qubits)
-        source = Outcomes.if_small(make_program(circuit, everything))
+        backend = CPU_BACKEND.with_workspace(budget)
+        source = Outcomes.if_small(make_program(circuit, everything), backend)
     if source is None:
         raise TooCostlyError(
             f"With noise, at most {_MOST_NOISY_QUBITS} qubits can be sampled, not {qubits:,}. "
@@ -170,15 +193,23 @@ def sample_bits(
         )
     bits = np.empty((points, shots, qubits), np.int8)
     for point, probabilities in enumerate(source.probabilities(theta, X)):
-        totals = np.cumsum(np.maximum(probabilities, 0))
-        drawn = np.empty(shots, "<i8")
-        _search(totals, totals[-1] * rng.random(shots), drawn)
-        if isinstance(source, Simulator):
-            octets = drawn.view(np.uint8).reshape(shots, 8)
-            bits[point] = np.unpackbits(octets, axis=1, count=qubits, bitorder="little")
-        else:
-            bits[point] = source.bits[drawn]
+        drawn = _draw_basis_states(probabilities, shots, rng)
+        bits[point] = (
+            _bits_of(drawn, qubits) if isinstance(source, Simulator) else source.bits[drawn]
+        )
     return bits.reshape(len(theta), len(X), shots, qubits)
+
+
+def _draw_basis_states(probabilities: Floats, shots: int, rng: np.random.Generator) -> Ints:
+    totals = np.cumsum(np.maximum(probabilities, 0))
+    drawn = np.empty(shots, "<i8")
+    _search(totals, totals[-1] * rng.random(shots), drawn)
+    return drawn
+
+
+def _bits_of(basis_states: Ints, qubits: int) -> Array:
+    octets = basis_states.view(np.uint8).reshape(len(basis_states), 8)
+    return np.unpackbits(octets, axis=1, count=qubits, bitorder="little")
 
 
 @hot

@@ -15,7 +15,7 @@ from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run, 
 
 _MEASURE = -1  # the kind of a row that holds the result's column and the qubit's mask
 _MOST_LIVE_QUBITS = 20
-_SECONDS_PER_STEP = 3e-8
+SECONDS_PER_STEP = 3e-8
 _BLOCK_DOUBLES = 1 << 21
 
 
@@ -26,7 +26,8 @@ class Sweep:
         self._size = 1 << live_qubits
         self._measured = measured
         self._measurements = int(np.count_nonzero(rows[:, 0] == _MEASURE))
-        self.seconds = len(rows) * (_SECONDS_PER_STEP + SECONDS_PER_AMPLITUDE * self._size)
+        self.operations = 4.0 * len(rows) * self._size  # for one shot, as is the time
+        self.seconds = len(rows) * (SECONDS_PER_STEP + SECONDS_PER_AMPLITUDE * self._size)
 
     @classmethod
     def of(cls, circuit: FrozenCircuit, measured: list[int]) -> "Sweep | None":
@@ -70,9 +71,20 @@ class Sweep:
         return bits
 
     def _fill(self, bits: Array, turns: Array, chances: Floats) -> None:
+        # One shot may be long too, and is then run in parts, so that Ctrl-C need not wait.
+        parts = np.array_split(self._rows, int(self.seconds / threads.LONGEST_TASK_SECONDS) + 1)
+
         def work(start: int, stop: int) -> None:
             state = np.empty(self._size, complex)
-            _draw(state, self._rows, turns, chances[start:stop], bits[start:stop])
+            if len(parts) == 1:
+                _draw(state, self._rows, turns, chances[start:stop], bits[start:stop])
+                return
+            for shot in range(start, stop):
+                _reset(state)
+                measured = 0
+                for rows in parts:
+                    threads.stop_if_abandoned()
+                    measured += _advance(state, rows, turns, chances[shot, measured:], bits[shot])
 
         threads.split(work, len(bits), self.seconds * len(bits))
 
@@ -99,18 +111,31 @@ def _needed_steps(qubits_of: list[list[int]], measured: list[int]) -> list[int]:
 @hot
 def _draw(state: Array, rows: Ints, turns: Array, chances: Floats, bits: Array) -> None:
     for shot in range(len(bits)):
-        for index in range(len(state)):
-            state[index] = index == 0
-        first = 0
-        measurement = 0
-        for position in range(len(rows)):
-            if rows[position, 0] == _MEASURE:
-                run(state, rows[first:position], turns, False)
-                bit = _measure_and_reset(state, rows[position, 2], chances[shot, measurement])
-                if rows[position, 1] >= 0:
-                    bits[shot, rows[position, 1]] = bit
-                first = position + 1
-                measurement += 1
+        _reset(state)
+        _advance(state, rows, turns, chances[shot], bits[shot])
+
+
+@hot
+def _reset(state: Array) -> None:
+    for index in range(len(state)):
+        state[index] = index == 0
+
+
+@hot
+def _advance(state: Array, rows: Ints, turns: Array, chances: Floats, bits: Array) -> int:
+    """Run some rows of one shot, and return how many of them were measurements."""
+    first = 0
+    measured = 0
+    for position in range(len(rows)):
+        if rows[position, 0] == _MEASURE:
+            run(state, rows[first:position], turns, False)
+            bit = _measure_and_reset(state, rows[position, 2], chances[measured])
+            if rows[position, 1] >= 0:
+                bits[rows[position, 1]] = bit
+            first = position + 1
+            measured += 1
+    run(state, rows[first:], turns, False)
+    return measured
 
 
 @hot

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from wideqnn._arrays import Floats
 from wideqnn._checks import Seed, in_order, random_generator, whole_number
 from wideqnn._errors import InputError
+from wideqnn._kernels.sampled import refuse_rare_draws
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 
@@ -85,9 +86,12 @@ def cumulant_distance(
         _FEWEST_DRAWS,
     )
     parts = []
+    totals = []
     for _ in range(max(samples // size, _FEWEST_PARTS)):
         values = np.ascontiguousarray(terms.values(terms.draw(rng, size), X)[:, 0].T)
         parts.append(cumulants(values))
+        totals.append(values.sum(axis=0))
+    refuse_rare_draws(np.abs(np.ravel(totals) - np.mean(totals)), "The variance")
     whole = np.sum(parts, axis=0)
     count = len(parts)
     if not whole[0] > 0:

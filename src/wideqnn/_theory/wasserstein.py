@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.threads import run_interruptibly
 from wideqnn._budget import Budget
 from wideqnn._checks import Seed, positive_number, random_generator, real_array
 from wideqnn._errors import InputError, TooCostlyError
@@ -158,4 +159,4 @@ def _assigned(first: Floats, second: Floats, limit: float) -> float:
     from scipy.spatial.distance import cdist
 
     costs = np.minimum(cdist(first, second), limit)
-    return float(costs[linear_sum_assignment(costs)].mean())
+    return float(costs[run_interruptibly(lambda: linear_sum_assignment(costs))].mean())

@@ -1,5 +1,6 @@
 """The CPU as a `Backend`."""
 
+import copy
 import math
 from typing import Any
 
@@ -16,13 +17,28 @@ from wideqnn._backends.cpu.sums import CpuCollector
 from wideqnn._backends.cpu.tensor import CPU_TENSOR_TOOLS
 from wideqnn._backends.cpu.trigonometry import fill_trigonometry
 from wideqnn._backends.cpu.vector import LANES
-from wideqnn._backends.protocol import Angles, Backend, Batch, Executors, Table
+from wideqnn._backends.cpu.workspace import Workspace
+from wideqnn._backends.protocol import (
+    Angles,
+    Batch,
+    Collector,
+    Executors,
+    GridExecutor,
+    Placement,
+    RowSums,
+    StateExecutor,
+    Table,
+)
 from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._backends.truncated import TruncatedExecutor
-from wideqnn._compile.factors import Source
+from wideqnn._budget import Budget
+from wideqnn._compile.dense.basis import StoredBasis
+from wideqnn._compile.factors import Factors, Source
 from wideqnn._compile.formulas import carry_adjoints
+from wideqnn._compile.grid import GridPlan
 
 _BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
+_NOTHING_KEPT = Workspace(0)
 
 
 class CpuBackend:
@@ -34,13 +50,25 @@ class CpuBackend:
 
     def __init__(self, dtype: type[np.floating] = np.float64) -> None:
         """`dtype` is that of large dense states."""
-        self.executors: Executors = {
+        self._dtype = dtype
+        self.workspace = _NOTHING_KEPT
+
+    def with_workspace(self, budget: Budget) -> "CpuBackend":
+        if self.workspace is not _NOTHING_KEPT:
+            return self
+        backend = copy.copy(self)
+        backend.workspace = Workspace(budget.bytes)
+        return backend
+
+    @property
+    def executors(self) -> Executors:
+        return {
             "truncated": lambda placements, factors: [
                 TruncatedExecutor(placements, factors, self, threads.split)
             ],
-            "pauli": lambda placements, _: [TapeExecutor(placements)],
+            "pauli": lambda placements, _: [TapeExecutor(placements, self.workspace)],
             "dense": lambda placements, factors: [
-                DenseExecutor(each, factors, dtype) for each in placements
+                DenseExecutor(each, factors, self.workspace, self._dtype) for each in placements
             ],
             "tensor": lambda placements, _: [
                 TensorExecutor(each, self, CPU_TENSOR_TOOLS) for each in placements
@@ -48,13 +76,23 @@ class CpuBackend:
         }
 
     place = staticmethod(np.asarray)
-    scratch = staticmethod(threads.scratch)
     map_batches = staticmethod(threads.map_batches)
     carry_adjoints = staticmethod(carry_adjoints)
-    collector = staticmethod(CpuCollector)
-    state_executor = staticmethod(CpuStates)
-    grid_executor = staticmethod(CpuGrid)
     mirror = staticmethod(mirror)
+
+    def scratch(self, name: str, size: int) -> Floats:
+        return self.workspace.array(name, size)
+
+    def collector(self, sums: RowSums) -> Collector:
+        return CpuCollector(sums, self.workspace)
+
+    def state_executor(
+        self, placement: Placement, factors: Factors, basis: StoredBasis
+    ) -> StateExecutor:
+        return CpuStates(placement, basis, self.workspace)
+
+    def grid_executor(self, plan: GridPlan) -> GridExecutor:
+        return CpuGrid(plan, self.workspace)
 
     def has_room(self, size: float) -> bool:
         return True
@@ -70,7 +108,7 @@ class CpuBackend:
         points = members * inputs
         width = points if points <= LANES // 2 else LANES
         size = -(-points // width) * width * height
-        buffer = threads.scratch("buffer", size + LANES)
+        buffer = self.workspace.array("buffer", size + LANES)
         # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
         if points % LANES:
             buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
@@ -92,4 +130,4 @@ class CpuBackend:
         threads.split(work, count, count * extent * SECONDS_PER_ANGLE)
 
 
-CPU_BACKEND: Backend = CpuBackend()
+CPU_BACKEND = CpuBackend()

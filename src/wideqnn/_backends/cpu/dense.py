@@ -11,6 +11,7 @@ from wideqnn._backends.cpu.dense_large import LargeRun
 from wideqnn._backends.cpu.dense_layout import row_of
 from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, run_small
 from wideqnn._backends.cpu.lanes import new_lanes
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
 from wideqnn._compile.dense.recomputation import backward_stretches
@@ -23,14 +24,19 @@ class DenseExecutor:
     """A `dtype` of float32 is used where it pays: for states that are not tiny, and have no noise."""
 
     def __init__(
-        self, placement: Placement, factors: Factors, dtype: type[np.floating] = np.float64
+        self,
+        placement: Placement,
+        factors: Factors,
+        workspace: Workspace,
+        dtype: type[np.floating] = np.float64,
     ) -> None:
         recipe: DenseRecipe = placement.recipe
         is_double = recipe.is_density or recipe.bits <= COSTS.dense.small_bits
         self._dtype = np.float64 if is_double else dtype
-        self._small_runs = cache(partial(SmallRuns, recipe, self._dtype))
+        self._small_runs = cache(partial(SmallRuns, recipe, workspace, self._dtype))
         self._placement = placement
         self._recipe = recipe
+        self._workspace = workspace
         self._factors = placement.factors.astype(np.int32)
         self._sources = recipe.slots["source"].copy()
         self._seconds = COSTS.seconds_per_operation * placement.cost * placement.tiles
@@ -67,11 +73,11 @@ class DenseExecutor:
         recipe = self._recipe
         factors = (self._factors[tile], self._sources)
         block, lane = divmod(point, batch.width)
-        rows = threads.scratch("rows", row_of.py_func(len(recipe.slots)))
+        rows = self._workspace.array("rows", row_of.py_func(len(recipe.slots)))
         lanes = new_lanes()
         load_coefficients(tuple(table), tuple(batch), *factors, block, recipe.angles, lanes, rows)
         start = (tuple(table), factors, lanes, lane)
-        return LargeRun(recipe, self._dtype, (rows, lane, 0), start, seconds)
+        return LargeRun(recipe, self._workspace, self._dtype, (rows, lane, 0), start, seconds)
 
     def _store(self, run: LargeRun, batch: Batch, derivatives: bool, tile: int, point: int) -> None:
         block, lane = divmod(point, batch.width)

@@ -9,6 +9,7 @@ from wideqnn._backends.cpu.dense_gates import sweep
 from wideqnn._backends.cpu.dense_layout import TABLE_SIZE, Point, adjoint_scratch, new_steps
 from wideqnn._backends.cpu.registers import lane_bits_of
 from wideqnn._backends.cpu.vector import LANES
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._compile.dense.passes import Pass
 from wideqnn._compile.dense.recipe import DenseRecipe
 from wideqnn._compile.dense.records import VECTOR_BITS
@@ -22,20 +23,22 @@ class LargeRun:
     def __init__(
         self,
         recipe: DenseRecipe,
+        workspace: Workspace,
         dtype: type[np.floating],
         point: Point,
         start: tuple[object, ...],
         seconds: float,
     ) -> None:
         self._recipe = recipe
+        self._workspace = workspace
         self._dtype = dtype
         self._lane_bits = lane_bits_of(dtype)
         self._point = point
         self._start = start  # what `prepare` needs
         self._vectors = 1 << (max(recipe.bits, VECTOR_BITS) - self._lane_bits)
         self._block_vectors = 1 << (recipe.block_bits - self._lane_bits)
-        self._state = threads.scratch("state", self._vectors * LANES, dtype)
-        self._adjoint = threads.scratch("adjoint", self._vectors * LANES, dtype)
+        self._state = self._workspace.array("state", self._vectors * LANES, dtype)
+        self._adjoint = self._workspace.array("adjoint", self._vectors * LANES, dtype)
         self._chunks = min(max(self._vectors // self._block_vectors // 2, 1), _CHUNKS)
         self._slopes = np.zeros((self._chunks, recipe.differentiated, 1 << self._lane_bits), dtype)
         self._pass_seconds = seconds / (len(recipe.passes) + 2) / 2
@@ -55,8 +58,8 @@ class LargeRun:
         values = np.empty(self._vectors // size)
 
         def work(start: int, stop: int) -> None:
-            weights = threads.scratch("weights", STRIP + (size << self._lane_bits))
-            table = threads.scratch("gate table", TABLE_SIZE, self._dtype)
+            weights = self._workspace.array("weights", STRIP + (size << self._lane_bits))
+            table = self._workspace.array("gate table", TABLE_SIZE, self._dtype)
             arrays = (*whole, table[:0], table)
             for strip in range(start, stop):
                 observe(*given, strip * size, (strip + 1) * size, arrays, weights, 0, False)
@@ -98,15 +101,16 @@ class LargeRun:
                 self._pass(gates, each, backward)
 
     def _pass(self, gates: Array, blocks: Pass, backward: bool) -> None:
+        threads.stop_if_abandoned()
         count = 1 << blocks.cosets.bit_count()
         given = (gates, self._point, blocks.offsets, blocks.cosets)
         whole = (self._state, self._adjoint)
         doubles = self._block_vectors * LANES
 
         def work(start: int, stop: int) -> None:
-            state = threads.scratch("block", doubles, self._dtype)
-            adjoint = adjoint_scratch("adjoint block", doubles, self._dtype)
-            table = threads.scratch("gate table", TABLE_SIZE, self._dtype)
+            state = self._workspace.array("block", doubles, self._dtype)
+            adjoint = adjoint_scratch(self._workspace, "adjoint block", doubles, self._dtype)
+            table = self._workspace.array("gate table", TABLE_SIZE, self._dtype)
             for chunk in range(start, stop):
                 first = chunk * count // self._chunks
                 last = (chunk + 1) * count // self._chunks

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.registers import filled, lane_bits, read_for
 from wideqnn._backends.cpu.vector import LANES
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._compile.bits import parity
 from wideqnn._compile.dense.records import MOST_DIAGONALS
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
@@ -32,9 +32,11 @@ Point = tuple[Floats, int, int]
 Arrays = tuple[Array, Array, Array, Array]
 
 
-def adjoint_scratch(name: str, doubles: int, dtype: type[np.floating]) -> Array:
+def adjoint_scratch(
+    workspace: Workspace, name: str, doubles: int, dtype: type[np.floating]
+) -> Array:
     """It is shifted, since a load waits for any store to the same place in another page."""
-    return threads.scratch(name, doubles + _SHIFT, dtype)[_SHIFT:]
+    return workspace.array(name, doubles + _SHIFT, dtype)[_SHIFT:]
 
 
 def new_steps() -> Ints:

@@ -17,6 +17,7 @@ from wideqnn._backends.cpu.dense_layout import (
 from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
 from wideqnn._backends.cpu.registers import lane_bits, lane_bits_of, read
 from wideqnn._backends.cpu.vector import LANES, total
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.recipe import DenseRecipe
 from wideqnn._jit import hot, int64, keep_loops_rolled
@@ -27,7 +28,10 @@ _KEPT_WEIGHTS = 1 << 18  # an observable's weights are kept between points up to
 class SmallRuns:
     """How the states of one recipe lie in memory, for blocks of `width` points."""
 
-    def __init__(self, recipe: DenseRecipe, dtype: type[np.floating], width: int) -> None:
+    def __init__(
+        self, recipe: DenseRecipe, workspace: Workspace, dtype: type[np.floating], width: int
+    ) -> None:
+        self.workspace = workspace
         bits = lane_bits_of(dtype)
         if recipe.bits <= COSTS.dense.small_bits:
             has_points_in_lanes = width > 2
@@ -48,12 +52,12 @@ class SmallRuns:
     def scratch(self) -> tuple[Arrays, Floats, Ints, Ints]:
         """This thread's arrays, coefficient rows, lanes and steps."""
         arrays = (
-            threads.scratch("state", self._state_doubles, self._dtype),
-            adjoint_scratch("adjoint", self._state_doubles, self._dtype),
-            threads.scratch("slopes", self._slope_doubles, self._dtype),
-            threads.scratch("gate table", TABLE_SIZE, self._dtype),
+            self.workspace.array("state", self._state_doubles, self._dtype),
+            adjoint_scratch(self.workspace, "adjoint", self._state_doubles, self._dtype),
+            self.workspace.array("slopes", self._slope_doubles, self._dtype),
+            self.workspace.array("gate table", TABLE_SIZE, self._dtype),
         )
-        return arrays, threads.scratch("rows", self._row_doubles), new_lanes(), new_steps()
+        return arrays, self.workspace.array("rows", self._row_doubles), new_lanes(), new_steps()
 
 
 def run_small(
@@ -76,7 +80,8 @@ def run_small(
     given = (circuit, tiles, tuple(table), tuple(batch), layout)
 
     def work(start: int, stop: int) -> None:
-        _run_small(*given, runs.scratch(), threads.scratch("weights", weight_doubles), start, stop)
+        weights = runs.workspace.array("weights", weight_doubles)
+        _run_small(*given, runs.scratch(), weights, start, stop)
 
     threads.split(work, placement.tiles * runs.count(batch), seconds)
 

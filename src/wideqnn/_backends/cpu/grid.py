@@ -6,6 +6,7 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Table
 from wideqnn._compile.factors import Source
 from wideqnn._compile.grid import GridPlan
@@ -17,7 +18,8 @@ _INPUT = int64(Source.INPUT)
 class CpuGrid:
     """One left row meets LANES right rows at a time."""
 
-    def __init__(self, plan: GridPlan) -> None:
+    def __init__(self, plan: GridPlan, workspace: Workspace) -> None:
+        self._workspace = workspace
         sums = plan.sums.copy()
         for field in "kij":
             sums[field] *= 2 * LANES  # a register holds a value and its tangent
@@ -48,7 +50,7 @@ class CpuGrid:
 
         def work(start: int, stop: int) -> None:
             scratch = tuple(
-                threads.scratch(name, size * LANES) for name, size in self._vectors.items()
+                self._workspace.array(name, size * LANES) for name, size in self._vectors.items()
             )
             _run(*given, scratch, symmetric, scale, *out, rows.start + start, rows.start + stop)
 

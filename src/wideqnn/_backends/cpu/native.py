@@ -5,11 +5,11 @@ interpreter's bookkeeping and most of its stores, and gives the same bits.
 """
 
 import threading
-from collections import namedtuple
+from collections import deque, namedtuple
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -33,27 +33,43 @@ _MULTIPLY_ADD = f"@llvm.fmuladd.v{REGISTER_LANES}f64"
 _compiling = threading.Lock()
 
 
+class MachineCode:
+    """The `address` is for `call_native`, and is valid for as long as this object lives."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._engine = _compile(_source(tape))
+        self.address: int = self._engine.get_function_address("run")
+
+
+# Code takes about 1 MB, and belongs to the networks that run it. The latest few are kept beyond
+# that, since a network is often built again from the same circuit.
+_latest: deque[MachineCode] = deque(maxlen=16)
+
+
 class NativeTape:
     """Counts the points that a tape has run on, and compiles it when they are enough."""
 
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
-        self._points = 0
-        self._engine: Any = None  # it owns the code
-        self._address = 0
+        self._points = 0  # that the interpreter has run since the last compiling
+        self._living_code: Callable[[], MachineCode | None] = lambda: None
 
-    def address_after(self, points: int) -> int:
-        """The address for `call_native`, given this many further points, or 0 if there is none yet."""
+    def code_after(self, points: int) -> MachineCode | None:
+        """The tape's code, given this many further points. The caller must hold on to it."""
+        if code := self._living_code():
+            return code
         self._points += points
         # While one thread compiles, the others go on with the interpreter.
-        is_due = self._points >= POINTS_TO_REPAY and not self._address
-        if is_due and _compiling.acquire(blocking=False):
+        if self._points >= POINTS_TO_REPAY and _compiling.acquire(blocking=False):
             try:
-                self._engine = self._engine or _compile(_source(self._tape))
-                self._address = self._engine.get_function_address("run")
+                if not (code := self._living_code()):
+                    code = MachineCode(self._tape)
+                    self._living_code = ref(code)
+                    self._points = 0
+                    _latest.append(code)
             finally:
                 _compiling.release()
-        return self._address
+        return code
 
 
 _natives: WeakKeyDictionary[Graph, dict[bool, NativeTape]] = WeakKeyDictionary()
@@ -72,27 +88,30 @@ class NativeTapes:
         self, graphs: Sequence[Graph], tiles: Ints, derivatives: bool, addresses: Ints
     ) -> None:
         self._addresses = addresses
+        self._codes: dict[int, MachineCode] = {}
         self._short = [
             (index, count, _native_of(graph, derivatives))
             for index, (graph, count) in enumerate(zip(graphs, tiles.tolist(), strict=True))
             if graph.operations <= LONGEST
         ]
-        # There may be thousands of graphs, so they are told of the points only now and then.
-        self._most_untold = POINTS_TO_REPAY / _COUNTS_BEFORE_COMPILING / int(tiles.max())
-        self._untold = 0
-        self._tell()
+        # There may be thousands of graphs, so their counts are brought up to date only now and then.
+        self._most_uncounted = POINTS_TO_REPAY / _COUNTS_BEFORE_COMPILING / int(tiles.max())
+        self._uncounted = 0
+        self._update()
 
     def count(self, points: int) -> None:
         """Every tile is about to run on this many points."""
-        self._untold += points
-        if self._untold >= self._most_untold:
-            self._tell()
+        self._uncounted += points
+        if self._uncounted >= self._most_uncounted:
+            self._update()
 
-    def _tell(self) -> None:
-        points = self._untold
-        self._untold = 0
+    def _update(self) -> None:
+        points = self._uncounted
+        self._uncounted = 0
         for index, tiles, native in self._short:
-            self._addresses[index] = native.address_after(points * tiles)
+            if code := native.code_after(points * tiles):
+                self._codes[index] = code
+                self._addresses[index] = code.address
 
 
 @intrinsic

@@ -13,6 +13,7 @@ from wideqnn._backends.cpu.lanes import gather, lane_indices, mark_unchanged, ne
 from wideqnn._backends.cpu.native import NativeTapes, call_native
 from wideqnn._backends.cpu.tape import tape_of
 from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
@@ -34,7 +35,8 @@ GROUP = np.dtype(
 class TapeExecutor:
     """The tapes for values alone, and those for derivatives, are each made on first use."""
 
-    def __init__(self, placements: Sequence[Placement]) -> None:
+    def __init__(self, placements: Sequence[Placement], workspace: Workspace) -> None:
+        self._workspace = workspace
         self._placements = placements
         graphs: list[Graph] = [placement.recipe for placement in placements]
         # At most, each node keeps a register to the end.
@@ -42,11 +44,11 @@ class TapeExecutor:
 
     @cached_property
     def _for_values(self) -> "_Tapes":
-        return _Tapes(self._placements, derivatives=False)
+        return _Tapes(self._placements, self._workspace, derivatives=False)
 
     @cached_property
     def _for_derivatives(self) -> "_Tapes":
-        return _Tapes(self._placements, derivatives=True)
+        return _Tapes(self._placements, self._workspace, derivatives=True)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
         (self._for_derivatives if derivatives else self._for_values).run(batch, table)
@@ -55,7 +57,10 @@ class TapeExecutor:
 class _Tapes:
     """One call of compiled code runs all the placements, however many shapes they have."""
 
-    def __init__(self, placements: Sequence[Placement], derivatives: bool) -> None:
+    def __init__(
+        self, placements: Sequence[Placement], workspace: Workspace, derivatives: bool
+    ) -> None:
+        self._workspace = workspace
         graphs: list[Graph] = [placement.recipe for placement in placements]
         tapes = [tape_of(graph, derivatives) for graph in graphs]
         groups = np.zeros(len(tapes), GROUP)
@@ -106,7 +111,8 @@ class _Tapes:
         in_run = self._blocks_in_run
 
         def work(start: int, stop: int) -> None:
-            _run(*given, threads.scratch("tape", self._doubles), new_lanes(in_run), start, stop)
+            scratch = self._workspace.array("tape", self._doubles)
+            _run(*given, scratch, new_lanes(in_run), start, stop)
 
         threads.split(work, -(-blocks // in_run) * self._tiles, self._seconds * points)
 

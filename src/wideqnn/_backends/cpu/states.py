@@ -11,21 +11,21 @@ from wideqnn._backends.cpu.dense_ends import amplitude_at, clear, prepare, set_a
 from wideqnn._backends.cpu.dense_gates import apply_gates
 from wideqnn._backends.cpu.dense_layout import Arrays
 from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, reduce_lanes
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.dense.basis import StoredBasis
 from wideqnn._compile.dense.recipe import DenseRecipe
-from wideqnn._compile.factors import Factors
 from wideqnn._jit import hot, int64
 
 
 class CpuStates:
     """For a recipe of one block."""
 
-    def __init__(self, placement: Placement, factors: Factors, basis: StoredBasis) -> None:
+    def __init__(self, placement: Placement, basis: StoredBasis, workspace: Workspace) -> None:
         self._recipe: DenseRecipe = placement.recipe
         self._tile = (placement.factors[0].astype(np.int32), self._recipe.slots["source"].copy())
         self._basis = tuple(basis)
-        self._runs = cache(partial(SmallRuns, self._recipe, np.float64))
+        self._runs = cache(partial(SmallRuns, self._recipe, workspace, np.float64))
         self._seconds = COSTS.seconds_per_operation * placement.cost
 
     def run(

@@ -15,6 +15,7 @@ from wideqnn._backends.cpu.vector import (
     store_transposed,
     total,
 )
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, RowSums
 from wideqnn._jit import hot, keep_loops_rolled
 
@@ -23,7 +24,8 @@ _NO_COTANGENT = np.empty((0, 0))
 
 
 class CpuCollector:
-    def __init__(self, sums: RowSums) -> None:
+    def __init__(self, sums: RowSums, workspace: Workspace) -> None:
+        self._workspace = workspace
         self.size = len(sums.targets)
         self._sums = tuple(sums)
         self._seconds = SECONDS_PER_ROW * len(sums.rows)
@@ -40,7 +42,7 @@ class CpuCollector:
         given = (self._sums, tuple(batch), weights, scale, per_member, out)
 
         def work(start: int, stop: int) -> None:
-            strip = threads.scratch("strip", (_STRIP + weights.shape[1]) * LANES)
+            strip = self._workspace.array("strip", (_STRIP + weights.shape[1]) * LANES)
             _collect(*given, strip, new_lanes(), start, stop)
 
         threads.split(work, self.size, self._seconds * batch.blocks)

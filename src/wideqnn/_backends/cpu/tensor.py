@@ -62,4 +62,9 @@ def _share(work: Callable[[Any], Array], tasks: Sequence[Any], seconds: float) -
     return results
 
 
-CPU_TENSOR_TOOLS = TensorTools(_transpose, _share)
+def _transpose_unless_abandoned(*arguments: Any) -> None:
+    threads.stop_if_abandoned()
+    _transpose(*arguments)
+
+
+CPU_TENSOR_TOOLS = TensorTools(_transpose_unless_abandoned, _share)

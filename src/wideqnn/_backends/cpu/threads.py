@@ -1,22 +1,22 @@
-"""Threads over compiled loops, and the scratch memory that each keeps between calls.
+"""Threads over compiled loops.
 
-Every split writes disjoint outputs, so results do not depend on the number of threads.
+Every split writes disjoint outputs, so results do not depend on the number of threads. Python
+notices Ctrl-C only between compiled calls, so long work is split even for one thread.
 """
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from itertools import count
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
 
-from wideqnn._arrays import Array
 from wideqnn._backends.cpu.costs import SHORTEST_TASK_SECONDS
 from wideqnn._checks import whole_number
 
@@ -24,15 +24,16 @@ _TASKS_PER_THREAD = 4
 _BATCHES_PER_WAVE = 8  # for each thread; their results wait in memory until the wave ends
 _LEAST_BUSY = 0.7  # the share of the threads' time that whole batches must fill
 _MOST_BYTES_EACH = 1 << 26  # beyond this, threads share one batch and its memory
-_KEPT_DOUBLES = 2**27  # larger scratch is returned to the system after use
-_ALIGNMENT = 64
+LONGEST_TASK_SECONDS = 0.25  # between chances to interrupt
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Job = tuple[Future[None], Callable[[], None]]
 
 _count: int = numba.config.NUMBA_NUM_THREADS
-_local = threading.local()
 _has_whole_batch = ContextVar("whole batch", default=False)
+# On a helper thread: a list that gains an entry when the caller no longer wants the result.
+_abandoned: ContextVar[Sequence[bool]] = ContextVar("abandoned", default=())
 _blas_lock = threading.Lock()
 _blas_users: list[Any] = []
 
@@ -64,21 +65,74 @@ def get_threads() -> int:
 
 
 @cache
-def _pool(helpers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(helpers, thread_name_prefix="wideqnn")
+def _pool(helpers: int) -> SimpleQueue[_Job]:
+    """A queue of jobs, with this many threads that serve it.
+
+    A `ThreadPoolExecutor` would refuse all work once the main thread has ended.
+    """
+    jobs: SimpleQueue[_Job] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            _run_job(*jobs.get())
+
+    with suppress(RuntimeError):  # If no thread may start, each caller does all its own tasks.
+        for _ in range(helpers):
+            threading.Thread(target=serve, name="wideqnn", daemon=True).start()
+    return jobs
 
 
 if hasattr(os, "register_at_fork"):  # a forked child inherits the pool but not its threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _run_job(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def stop_if_abandoned() -> None:
+    """Only the main thread gets Ctrl-C, so long work on a helper thread calls this now and then."""
+    if _abandoned.get():
+        raise CancelledError
+
+
+def run_interruptibly(work: Callable[[], Result]) -> Result:
+    """Run one long call of another library, which cannot be split, so that Ctrl-C ends the wait.
+
+    After Ctrl-C the call runs on in the background, until it or the process ends.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    future: Future[Result] = Future()
+    job = (future, partial(copy_context().run, work))
+    threading.Thread(target=_run_job, args=job, daemon=True).start()
+    while not wait([future], LONGEST_TASK_SECONDS).done:  # Windows cannot interrupt a longer wait.
+        pass
+    return future.result()
+
+
 def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
-    if seconds < 2 * SHORTEST_TASK_SECONDS or size < 2 or _count == 1 or _has_whole_batch.get():
+    if seconds < 2 * SHORTEST_TASK_SECONDS or size < 2:
         work(0, size)
+        return
+    is_alone = _count == 1 or _has_whole_batch.get()
+    to_share = min(_count * _TASKS_PER_THREAD, seconds / SHORTEST_TASK_SECONDS)
+    tasks = int(min(max(1 if is_alone else to_share, seconds / LONGEST_TASK_SECONDS), size))
+
+    def take(task: int) -> None:
+        stop_if_abandoned()
+        work(task * size // tasks, (task + 1) * size // tasks)
+
+    if is_alone:
+        for task in range(tasks):
+            take(task)
     else:
-        tasks = min(size, _count * _TASKS_PER_THREAD, int(seconds / SHORTEST_TASK_SECONDS))
-        _share(lambda task: work(task * size // tasks, (task + 1) * size // tasks), tasks)
+        _share(take, tasks)
 
 
 def map_batches(
@@ -112,23 +166,31 @@ def map_batches(
 def _share(take: Callable[[int], None], tasks: int) -> None:
     """Call `take` for each task's number, on whichever thread is free."""
     tickets = count()
+    abandoned: list[bool] = []
 
     def drain() -> None:
         while (task := next(tickets)) < tasks:
             take(task)
 
-    pool = _pool(_count - 1)
-    # A copy of the context carries NumPy's error settings to each helper.
-    helpers = [pool.submit(copy_context().run, drain) for _ in range(min(_count, tasks) - 1)]
+    def help_drain() -> None:
+        _abandoned.set(abandoned)
+        while not abandoned and (task := next(tickets)) < tasks:
+            take(task)
+
+    helpers: list[Future[None]] = [Future() for _ in range(min(_count, tasks) - 1)]
     try:
+        for helper in helpers:
+            # A copy of the context carries NumPy's error settings to each helper.
+            _pool(_count - 1).put((helper, partial(copy_context().run, help_drain)))
         drain()
-    finally:
-        for _ in range(tasks):  # after an interrupt, leave the helpers nothing to start
-            next(tickets)
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        abandoned.append(True)
+        # A helper that is still running would write into arrays that the next call uses.
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
 
 
 @cache
@@ -151,14 +213,3 @@ def serial_blas() -> Iterator[None]:
             limit = _blas_users.pop()
             if not _blas_users:
                 limit.restore_original_limits()
-
-
-def scratch(name: str, size: int, dtype: type[np.floating] = np.float64) -> Array:
-    """This thread's aligned array with the room of at least `size` doubles, and arbitrary contents."""
-    array = _local.__dict__.get(name)
-    if array is None or len(array) < size:
-        spare = np.zeros(size + _ALIGNMENT // 8)
-        array = spare[-spare.ctypes.data % _ALIGNMENT // 8 :]
-        if size <= _KEPT_DOUBLES:
-            _local.__dict__[name] = array
-    return array if dtype is np.float64 else array.view(dtype)

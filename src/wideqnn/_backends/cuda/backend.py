@@ -17,6 +17,7 @@ from wideqnn._backends.cuda.tensor import CUDA_TENSOR_TOOLS
 from wideqnn._backends.protocol import Backend, Batch, Executors
 from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._backends.truncated import TruncatedExecutor
+from wideqnn._budget import Budget
 
 _MOST_BATCH_DOUBLES = 1 << 28
 
@@ -49,6 +50,10 @@ class CudaBackend:
     state_executor = staticmethod(CudaStates)
     grid_executor = staticmethod(CudaGrid)
     mirror = staticmethod(mirror)
+
+    def with_workspace(self, budget: Budget) -> Backend:
+        """CuPy's memory pool makes allocating cheap, so nothing is kept."""
+        return self
 
     def scratch(self, name: str, size: int) -> Floats:
         return self.xp.empty(size)
