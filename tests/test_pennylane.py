@@ -254,7 +254,7 @@ def spread(wires):
     [
         lambda w: qml.ctrl(qml.GlobalPhase, 0)(w[0]),
         lambda w: qml.ctrl(qml.SingleExcitationPlus(w[0], [1, 2]), 0),
-        lambda w: qml.pow(qml.PhaseShift(w[1], 0), 0.5),
+        lambda w: qml.pow(qml.PhaseShift(4.0, 0), 0.5),
         lambda w: qml.X(0) ** w[0],
         lambda w: qml.evolve(w[0] * qml.Z(0) + qml.Z(0) @ qml.X(1) * w[1], 0.7),
         lambda w: qml.ApproxTimeEvolution(

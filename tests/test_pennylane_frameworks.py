@@ -14,7 +14,7 @@ MATRIX = np.random.default_rng(0).normal(size=(3, 4))
 THETA = np.array([0.4, -1.3, 2.0])
 ROW = np.array([0.3, -0.8, 0.0, 0.6])
 torch.manual_seed(0)
-LAYER = torch.nn.Linear(4, 3)
+LAYER = torch.nn.Linear(4, 3).requires_grad_(False)
 F = torch.nn.functional
 
 

@@ -7,34 +7,46 @@ weights, then the inputs, then one node for each nonlinear operation or sum.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._arrays import Array, Bools, Floats, Ints
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
 
 CONSTANT = -1
 TERM = np.dtype([("node", np.int64), ("scale", np.float64), ("offset", np.float64)])
 NODE = np.dtype([("operation", np.int64), ("left", TERM), ("right", TERM)])
+_Built = TypeVar("_Built")
 
 
 class Operation(NamedTuple):
-    function: np.ufunc
+    function: Callable[..., Any]
     partials: Callable[[Array, Array, Array], tuple[Any, Any]]  # of (left, right, result)
+    arity: int = 2
 
 
-def _unary(function: np.ufunc, derivative: Callable[[Array, Array], Any]) -> Operation:
-    return Operation(function, lambda a, _, result: (derivative(a, result), 0.0))
+def _unary(function: Callable[..., Any], derivative: Callable[[Array, Array], Any]) -> Operation:
+    return Operation(function, lambda a, _, result: (derivative(a, result), 0.0), arity=1)
+
+
+def masked(keep: Array, value: Array) -> Array:
+    """The value where `keep` is not zero, and elsewhere zero, even if the value is undefined."""
+    return np.where(keep != 0, value, 0.0)
+
+
+def stop_gradient(value: Array) -> Array:
+    """The value itself, which derivatives take for a constant."""
+    return value
 
 
 def _power_partials(a: Array, b: Array, result: Array) -> tuple[Array, Array]:
     return np.where(b == 0, 0, b * a ** (b - 1)), np.where(result == 0, 0, result * np.log(a))
 
 
-OPERATIONS = (
+_ELEMENTARY = (
     Operation(np.add, lambda a, b, r: (1.0, 1.0)),
     Operation(np.multiply, lambda a, b, r: (b, a)),
     Operation(np.divide, lambda a, b, r: (1 / b, -r / b)),
@@ -64,9 +76,20 @@ OPERATIONS = (
     _unary(np.cbrt, lambda a, r: 1 / (3 * r * r)),
     _unary(np.absolute, lambda a, r: np.sign(a)),
     _unary(np.sign, lambda a, r: 0.0),
+    _unary(np.log2, lambda a, r: 1 / (a * math.log(2))),
+    _unary(np.log10, lambda a, r: 1 / (a * math.log(10))),
 )
-CODES: dict[np.ufunc, int] = {entry.function: code for code, entry in enumerate(OPERATIONS)}
+_COMPARISONS = (np.greater, np.greater_equal, np.equal)  # Each gives 0 or 1.
+# Only importers apply the operations that follow the elementary ones, through `operated`.
+OPERATIONS = (
+    *_ELEMENTARY,
+    *(Operation(comparison, lambda a, b, r: (0.0, 0.0)) for comparison in _COMPARISONS),
+    *(_unary(function, lambda a, r: 0.0) for function in (np.floor, np.rint, stop_gradient)),
+    Operation(masked, lambda keep, value, r: (0.0, keep != 0)),
+)
+CODES = {entry.function: code for code, entry in enumerate(OPERATIONS)}
 ADD = CODES[np.add]
+_STEPS = [CODES[step] for step in (*_COMPARISONS, np.floor, np.rint, np.sign, np.remainder)]
 
 _REWRITES: dict[np.ufunc, Callable[..., "Expression"]] = {
     np.subtract: lambda a, b: a + -1.0 * b,
@@ -78,12 +101,11 @@ _REWRITES: dict[np.ufunc, Callable[..., "Expression"]] = {
     np.fabs: lambda a: abs(a),
     np.float_power: lambda a, b: a**b,
     np.exp2: lambda a: 2.0**a,
-    np.log2: lambda a: np.log(a) / np.log(2),
-    np.log10: lambda a: np.log(a) / np.log(10),
     np.deg2rad: lambda a: a * (np.pi / 180),
     np.radians: lambda a: a * (np.pi / 180),
     np.matmul: lambda a, b: _matmul(a, b),
 }
+_UFUNCS: frozenset[Any] = frozenset([*(entry.function for entry in _ELEMENTARY), *_REWRITES])
 
 
 def make_terms(node: Any, scale: Any = 1.0, offset: Any = 0.0) -> Array:
@@ -114,7 +136,7 @@ def nodes_below(nodes: Array, num_leaves: int, roots: Ints) -> Ints:
 
 
 def node_values(nodes: Array, leaves: Floats) -> Floats:
-    """The value of every node, and a last 0 for CONSTANT. What is undefined is NaN."""
+    """The value of every node, and a last 0 for CONSTANT. Some may be infinite or NaN."""
     values = np.concatenate([leaves, np.zeros(len(nodes) + 1)])
     # A run of nodes that apply one function to nodes before the run takes one call.
     latest = np.maximum(nodes["left"]["node"], nodes["right"]["node"]) - len(leaves)
@@ -125,10 +147,9 @@ def node_values(nodes: Array, leaves: Floats) -> Floats:
             starts.append(index)
     with np.errstate(all="ignore"):
         for start, stop in pairwise([*starts, len(nodes)]):
-            function = OPERATIONS[operations[start]].function
-            sides = ("left", "right")[: function.nin]
+            function, _, arity = OPERATIONS[operations[start]]
+            sides = ("left", "right")[:arity]
             result = function(*(term_values(nodes[side][start:stop], values) for side in sides))
-            result[~np.isfinite(result)] = np.nan
             values[len(leaves) + start : len(leaves) + stop] = result
     return values
 
@@ -146,6 +167,9 @@ class Graph:
         self.num_inputs = num_inputs
         self.num_leaves = num_weights + num_inputs
         self._records = bytearray()
+        # Arithmetic on these nodes is rounded operation by operation, as it is written. Folding
+        # x / 0.1 into 10 * x changes the last bit, which a step such as floor would magnify.
+        self.unfolded: set[int] = set()
 
     def nodes(self, first: int = 0) -> Array:
         """The derived nodes; row i is node `num_leaves + first + i`."""
@@ -155,6 +179,20 @@ class Graph:
         """The weights and inputs that the terms depend on."""
         below = nodes_below(np.frombuffer(self._records, NODE), self.num_leaves, terms["node"])
         return below[below < self.num_leaves]
+
+    def leaves_below_steps(self) -> Ints:
+        """The weights and inputs that reach a comparison, a rounding or another function that jumps."""
+        steps = np.flatnonzero(np.isin(self.nodes()["operation"], _STEPS))
+        return self.leaves_below(make_terms(self.num_leaves + steps))
+
+    def rounded_as_written(self, build: Callable[[], _Built]) -> _Built:
+        """Run `build`, and if it made steps, run it again with the arithmetic below them unfolded."""
+        built = build()
+        if len(leaves := self.leaves_below_steps()):
+            self.unfolded.update(leaves.tolist())
+            built = build()
+            self.unfolded.clear()
+        return built
 
     def extend(self, nodes: Array) -> None:
         self._records += nodes.tobytes()
@@ -185,7 +223,7 @@ class Graph:
         """The entries of several numbers or expressions, end to end."""
         return np.frombuffer(b"".join(self.terms_of(value).tobytes() for value in values), TERM)
 
-    def apply(self, function: np.ufunc, left: Array, right: Array) -> Array:
+    def apply(self, function: Callable[..., Any], left: Array, right: Array) -> Array:
         """The terms of `function(left, right)`, folding what is affine."""
         if left.shape != right.shape:
             try:
@@ -210,17 +248,33 @@ class Graph:
             elif function is np.divide:
                 folded = right_fixed
                 result = transformed(left, 1 / right["offset"])
+            elif function is masked:
+                folded = left_fixed | (right_fixed & (right["offset"] == 0))
+                result = transformed(right, left["offset"] != 0)
             else:
                 folded = left_fixed & right_fixed
-                value = function(*(left["offset"], right["offset"])[: function.nin])
-                result = make_terms(CONSTANT, 0.0, value)
+                operands = (left["offset"], right["offset"])[: OPERATIONS[CODES[function]].arity]
+                result = make_terms(CONSTANT, 0.0, function(*operands))
+            if self.unfolded:
+                is_unfolded = self._is_unfolded(left) & self._is_unfolded(right)
+                is_exact = np.isin(result["scale"], (0, 1, -1)) & (result["offset"] == 0)
+                folded = folded & (~is_unfolded | is_exact | (left_fixed & right_fixed))
+                if function is np.divide:  # of two constants
+                    result["offset"] = left["offset"] / right["offset"]
         if not folded.all():
             result[~folded] = self._append(function, left[~folded], right[~folded])
+            if self.unfolded:
+                self.unfolded.update(result["node"][~folded & is_unfolded].tolist())
         if not np.isfinite(result["scale"] + result["offset"]).all():
             raise InputError(f"{function.__name__} makes an angle infinite or NaN.")
         return result
 
-    def _append(self, function: np.ufunc, left: Array, right: Array) -> Array:
+    def _is_unfolded(self, terms: Array) -> Bools:
+        nodes = terms["node"].ravel().tolist()
+        found = [node == CONSTANT or node in self.unfolded for node in nodes]
+        return np.array(found, bool).reshape(terms.shape)
+
+    def _append(self, function: Callable[..., Any], left: Array, right: Array) -> Array:
         records = np.empty(len(left), NODE)
         records["operation"] = CODES[function]
         records["left"] = left
@@ -379,16 +433,15 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
         self, function: np.ufunc, method: str, *operands: Any, **options: Any
     ) -> Any:
         options.pop("out", None)  # `a += b` rebinds a
-        if method != "__call__" or options or not (function in CODES or function in _REWRITES):
+        if method != "__call__" or options or function not in _UFUNCS:
             raise InputError(
                 f"An angle cannot use {function.__name__}: it takes arithmetic and NumPy's "
                 "elementary functions, with no comparisons or branches."
             )
-        terms = [self._graph.terms_of(operand) for operand in operands]
+        expressions = [self._like(self._graph.terms_of(operand)) for operand in operands]
         if function in _REWRITES:
-            return _REWRITES[function](*map(self._like, terms))
-        right = terms[1] if function.nin == 2 else make_terms(np.full(self.shape, CONSTANT), 0.0)
-        return self._like(self._graph.apply(function, terms[0], right))
+            return _REWRITES[function](*expressions)
+        return operated(function, *expressions)
 
     def __float__(self) -> float:
         raise InputError(
@@ -413,6 +466,13 @@ class _SymbolIndexError(InputError, IndexError):
 def unpack(expression: Expression) -> tuple[Graph, Array]:
     """The graph that an expression belongs to, and its terms."""
     return expression._graph, expression._terms  # noqa: SLF001
+
+
+def operated(function: Callable[..., Any], left: Expression, right: Any = None) -> Expression:
+    """Apply one of `OPERATIONS`, of one operand or of two."""
+    graph, terms = unpack(left)
+    others = make_terms(np.full(left.shape, CONSTANT), 0.0) if right is None else unpack(right)[1]
+    return Expression(graph, graph.apply(function, terms, others))
 
 
 def _matmul(left: Expression, right: Expression) -> Expression:
@@ -453,5 +513,5 @@ def _as_method(function: np.ufunc) -> Callable[..., Expression]:
 
 
 # On object arrays NumPy looks for a method named after the function.
-for _function in (*CODES, *_REWRITES):
+for _function in _UFUNCS:
     setattr(Expression, _function.__name__, _as_method(_function))

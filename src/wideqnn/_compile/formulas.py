@@ -130,21 +130,39 @@ class Formula:
             for operation, level in self._levels:
                 scales = self._scales[:, level]
                 operands = values[self._operand_rows[level].T] * scales + self._offsets[:, level]
-                result = operation.function(*operands[: operation.function.nin], out=derived[level])
-                if not np.isfinite(result).all():
-                    node, point = np.argwhere(~np.isfinite(on_host(result)))[0]
-                    arguments = on_host(operands)[: operation.function.nin, node, point]
-                    raise InputError(
-                        f"An angle is not finite: it computes {operation.function.__name__}"
-                        f"({', '.join(f'{value:.6g}' for value in arguments)}). "
-                        "Rescale the inputs or weights, or change the expression."
-                    )
+                derived[level] = operation.function(*operands[: operation.arity])
                 if partials is not None:
                     for side, partial in enumerate(
-                        operation.partials(operands[0], operands[1], result)
+                        operation.partials(operands[0], operands[1], derived[level])
                     ):
                         partials[side, level] = partial * scales[side]
+        # As in NumPy, a node may be undefined if no angle is, as in where(x > 0, sqrt(x), 0).
+        if not np.isfinite(derived).all():
+            self._refuse_undefined_roots(on_host(values))
         return values
+
+    def _refuse_undefined_roots(self, values: Floats) -> None:
+        """If an angle is not finite, name the operation below it that first gave such a result."""
+        roots = on_host(self.root_rows)
+        roots = roots[roots >= len(self.leaves)]
+        undefined = np.argwhere(~np.isfinite(values[roots]))
+        if not len(undefined):
+            return
+        root, point = undefined[0]
+        column = values[:, point]
+        is_cause = ~np.isfinite(column) & (np.arange(self.num_rows) >= len(self.leaves))
+        operand_rows = on_host(self._operand_rows)
+        node = roots[root] - len(self.leaves)
+        while len(causes := operand_rows[node][is_cause[operand_rows[node]]]):
+            node = causes[0] - len(self.leaves)
+        operation = next(operation for operation, level in self._levels if node < level.stop)
+        scales, offsets = (on_host(array)[:, node, 0] for array in (self._scales, self._offsets))
+        arguments = (column[operand_rows[node]] * scales + offsets)[: operation.arity]
+        raise InputError(
+            f"An angle is not finite: it computes {operation.function.__name__}"
+            f"({', '.join(f'{value:.6g}' for value in arguments)}). "
+            "Rescale the inputs or weights, or change the expression."
+        )
 
     def pull_back(
         self, partials: Floats, adjoints: Floats, by_inputs: bool = False

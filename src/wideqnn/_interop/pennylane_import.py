@@ -1,11 +1,13 @@
 """Networks from PennyLane QNodes, by running them once on symbols."""
 
+import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._circuit.expressions import Graph, unpack
 from wideqnn._circuit.observables import Term, TermSum
 from wideqnn._errors import InputError, UnsupportedError
@@ -13,6 +15,7 @@ from wideqnn._extras import require
 from wideqnn._interop.deferral import Deferral, turned_qubits
 from wideqnn._interop.options import NetworkOptions
 from wideqnn._interop.pennylane.execution import Batch, Execution, affine_map
+from wideqnn._interop.pennylane.formula_check import check_formulas
 from wideqnn._interop.pennylane.measurements import Statistic, outputs_of
 from wideqnn._interop.pennylane.operations import Operations
 from wideqnn._interop.pennylane.symbols import as_symbols, is_symbolic
@@ -26,6 +29,8 @@ from wideqnn._interop.verify import (
     is_small,
     trial_points,
 )
+from wideqnn._models.function import Source
+from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
 if TYPE_CHECKING:
@@ -49,14 +54,15 @@ def from_pennylane(
     Parameters
     ----------
     qnode : pennylane.QNode or pennylane.qnn.TorchLayer
-        It must return expectation values or probabilities. It may be wrapped in `jax.jit`.
+        It must return expectation values or probabilities. It may be wrapped in `jax.jit`, and in
+        a `jax.vmap` over its rows.
     inputs : dict, optional
         The shape of each argument that holds features, for one row, with () for a number. A nested
         dict describes a dict argument. A row of X is these arrays flattened in C order, in the
         dict's order.
     weights : dict, optional
         The same for the arguments that hold weights, which make up theta. A `TorchLayer` knows its
-        own.
+        own, and their values become the network's `imported_weights`.
     arguments : dict, optional
         Fixed values for any other arguments.
     **options
@@ -81,11 +87,10 @@ def from_pennylane(
     """
     qml = require("pennylane", "pennylane==0.45.*")
     is_layer = "torch" in sys.modules and isinstance(qnode, qml.qnn.TorchLayer)
-    if is_layer and weights is None:
-        weights = {name: tuple(value.shape) for name, value in qnode.qnode_weights.items()}
-    qnode = qnode.qnode if is_layer else _without_jit(qnode)
-    if not isinstance(qnode, qml.QNode):
-        raise InputError(f"from_pennylane needs a QNode or a TorchLayer, not {qnode!r:.80}.")
+    layer = qnode if is_layer else None
+    if layer is not None and weights is None:
+        weights = {name: tuple(value.shape) for name, value in layer.qnode_weights.items()}
+    qnode = _qnode_in(qml, qnode) if layer is None else layer.qnode
     for name, shapes in (("inputs", inputs), ("weights", weights), ("arguments", arguments)):
         if not isinstance(shapes, Mapping | None):
             raise InputError(
@@ -96,26 +101,57 @@ def from_pennylane(
     graph, _ = unpack(tracer.symbols.weights)
     with qml.QueuingManager.stop_recording():
         tape = tracer.symbolic_tape()
-        points = trial_points(graph, _angles_of(tape, graph), Domains(qml, graph, tape))
+        points = trial_points(
+            graph, _angles_of(tape, graph), Domains(qml, graph, tape, tracer.unit_lengths)
+        )
         twin_tapes = [tracer.numeric_tape(point) for point in points]
         check = Check(graph, points, SINGLE_PRECISION_TOLERANCE if tracer.may_round else TOLERANCE)
         batch = execution.batch_of(tape)
         twins = [execution.batch_of(twin) for twin in twin_tapes]
         program, outputs = _translate(qml, graph, check, execution, batch, twins)
         check.finish()
+        check_formulas(tracer, tape, points, twin_tapes, check.tolerance)
         circuit = program.circuit(tracer.symbols)
         if is_small(program.num_qubits, program.block):
             is_noisy = any(isinstance(op, qml.operation.Channel) for t in batch.tapes for op in t)
             if (expected := execution.simulated(twins[0], is_noisy)) is not None:
                 check.whole(circuit, outputs, expected)
     sums = [TermSum(terms) for terms in outputs]
-    return Network(circuit, sums[0] if len(sums) == 1 else sums, **options)
+    network = Network(circuit, sums[0] if len(sums) == 1 else sums, **options)
+    if layer is not None:
+        held = _held_weights(layer, weights or {}, network.num_weights)
+        function_of(network).source = Source("TorchLayer", held)
+    return network
 
 
-def _without_jit(function: Any) -> Any:
-    jax = sys.modules.get("jax")
-    is_jitted = jax is not None and isinstance(function, jax.stages.Wrapped)
-    return getattr(function, "__wrapped__", function) if is_jitted else function
+def _qnode_in(qml: Any, given: Any) -> Any:
+    """The QNode under any jax.jit and jax.vmap, which leave the result for one row as it is."""
+
+    def may_change_results(function: Any) -> bool:
+        jax = sys.modules.get("jax")
+        if jax is not None and isinstance(function, jax.stages.Wrapped):
+            return False
+        # Only the docstring tells the result of vmap from that of grad.
+        is_jaxs = getattr(function, "__globals__", {}).get("__name__", "").startswith("jax.")
+        return not (is_jaxs and str(function.__doc__).startswith("Vectorized version of"))
+
+    if isinstance(qnode := inspect.unwrap(given, stop=may_change_results), qml.QNode):
+        return qnode
+    inner = inspect.unwrap(given, stop=lambda function: isinstance(function, qml.QNode))
+    advice = " That wraps a QNode, and may change its results. Import the QNode itself."
+    raise InputError(
+        f"from_pennylane needs a QNode or a TorchLayer, not {given!r:.80}."
+        + advice * isinstance(inner, qml.QNode)
+    )
+
+
+def _held_weights(layer: Any, weights: Shapes, count: int) -> Floats | None:
+    """The layer's present weights as theta, if they are the ones that the network takes."""
+    if not all(name in layer.qnode_weights for name in weights):
+        return None
+    tensors = (layer.qnode_weights[name].detach().cpu().double() for name in weights)
+    theta = np.concatenate([np.empty(0), *(tensor.numpy().ravel() for tensor in tensors)])
+    return theta if len(theta) == count else None
 
 
 def _angles_of(tape: Any, graph: Graph) -> Any:
@@ -138,6 +174,8 @@ def _translate(
     keys = [tuple(map(id, tape.operations)) for tape in batch.tapes]
     offsets = {key: place * len(wires) for place, key in enumerate(dict.fromkeys(keys))}
     program = Deferral(len(offsets) * len(wires))
+    if len(offsets) > 1:
+        program.refuse_device_noise("its transforms run several circuits side by side")
     readers: dict[object, TapeReader] = {}
     outputs: list[tuple[TapeReader, Any]] = []
     shapes: list[list[tuple[int, ...]]] = []

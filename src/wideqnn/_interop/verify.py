@@ -5,7 +5,7 @@ with the number that the source computes, and every distinct gate alone with the
 A circuit small enough to simulate is also compared as a whole.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ MOST_CHECKED_QUBITS = 8  # of a gate that is compared with its matrix
 MOST_WHOLE_QUBITS = 10  # of a circuit that is compared as a whole; noise counts each twice
 _MOST_WHOLE_GATES = 2000
 _TRIALS = 2
+_STEP_DRAWS = 100
 # An input or weight is drawn from the first range, and from later ones where an angle needs that.
 # The first goes beyond two turns, where a gate's root or period would show.
 _RANGES = [(-14, 14), (0.1, 14), (-1, 1), (0.1, 0.9), (1.1, 3), (-3, -1.1), (-0.9, -0.1)]
@@ -52,7 +53,6 @@ def _trial_point(
     graph: Graph, angles: Array, adjust: Adjustment | None, trial: int, rng: np.random.Generator
 ) -> Floats:
     nodes = graph.nodes()
-    used = nodes_below(nodes, graph.num_leaves, angles["node"])
     leaves = np.zeros(graph.num_leaves)
     redrawn = np.arange(graph.num_leaves)
     defined = None
@@ -66,7 +66,9 @@ def _trial_point(
             adjust(values, trial)
             leaves = values[: graph.num_leaves].copy()
             values = node_values(nodes, leaves)
-        undefined = used[np.isnan(values[used])]
+        roots = angles["node"]
+        suspects = nodes_below(nodes, graph.num_leaves, roots[~np.isfinite(values[roots])])
+        undefined = suspects[~np.isfinite(values[suspects])]
         large = np.abs(values[angles["node"]] * angles["scale"]) > _LARGEST_TRIAL_ANGLE
         if not len(undefined):
             defined = leaves.copy()
@@ -82,13 +84,42 @@ def _trial_point(
     return defined
 
 
+def points_across_steps(graph: Graph, start: Floats) -> Iterator[Floats]:
+    """Further points, on the sides of comparisons and other steps that earlier ones have missed.
+
+    The leaves below steps are drawn about the graph's constants, among which are its thresholds.
+    A draw is kept if it gives the operands of some node a new pair of signs.
+    """
+    leaves = graph.leaves_below_steps()
+    if not len(leaves):
+        return
+    nodes = graph.nodes()
+    sides = np.stack([nodes["left"], nodes["right"]])
+    sizes = np.unique(np.abs(np.append(sides["offset"], 1.0)))
+    sizes = sizes[sizes > 0]
+    seen = np.zeros((len(nodes), 9), bool)
+    rng = np.random.default_rng(0)
+    for _ in range(_STEP_DRAWS):
+        point = start.copy()
+        signs = np.where(rng.random(len(leaves)) < rng.choice([0, 0.5, 1]), 1, -1)
+        scales = rng.choice(sizes, rng.choice([1, len(leaves)]))
+        point[leaves] = np.float32(signs * scales * rng.lognormal(0.3, 1, len(leaves)))
+        with np.errstate(all="ignore"):
+            operands = term_values(sides, node_values(nodes, point))
+        left, right = np.sign(np.nan_to_num(operands)) + 1
+        pairs = np.arange(len(nodes)), (3 * left + right).astype(int)
+        if not seen[pairs].all():
+            seen[pairs] = True
+            yield point
+
+
 class Check:
     """Compares what was translated with what the source gives at each of the trial points."""
 
     def __init__(self, graph: Graph, points: list[Floats], tolerance: float = TOLERANCE) -> None:
         self._graph = graph
         self._points = points
-        self._tolerance = tolerance
+        self.tolerance = tolerance
         self._values = [np.append(point, 0.0) for point in points]
         self._checked: set[Hashable] = set()
         self._angle_names: list[object] = []
@@ -111,7 +142,7 @@ class Check:
         angles = self._graph.terms_in(self._angles)
         expected = np.reshape(self._expected_angles, (len(angles), len(self._points))).T
         gaps = np.abs(self._numbers(angles) - expected) / (1 + np.abs(expected))
-        for index in np.flatnonzero(~(gaps <= self._tolerance).all(axis=0)):
+        for index in np.flatnonzero(~(gaps <= self.tolerance).all(axis=0)):
             raise differs(f"{self._angle_names[index]!s:.80}")
 
     def array(self, name: str, values: Any, expected: Sequence[Array]) -> None:
@@ -165,7 +196,7 @@ class Check:
         self._compare("its results", value, shares @ expected, scale)
 
     def _compare(self, name: str, ours: Array, theirs: Any, scale: float) -> None:
-        if not np.abs(ours - theirs).max(initial=0) <= self._tolerance * scale:
+        if not np.abs(ours - theirs).max(initial=0) <= self.tolerance * scale:
             raise differs(name)
 
     def _numbers(self, terms: Array) -> Floats:

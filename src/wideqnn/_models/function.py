@@ -13,6 +13,7 @@ nothing, and its arrays always have every axis:
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,13 @@ from wideqnn._models.devices import CPU, Device
 from wideqnn._models.shapes import Shapes
 
 
+class Source(NamedTuple):
+    """What a model keeps of the layer or neural network that it was imported from."""
+
+    kind: str  # "TorchLayer", "EstimatorQNN" or "SamplerQNN"
+    weights: Floats | None  # (P,), if the source held values for them
+
+
 class Function(ABC):
     """f(theta, X) on fixed shapes.
 
@@ -31,6 +39,7 @@ class Function(ABC):
     """
 
     kind = "model"  # what messages call it
+    source: Source | None = None
 
     def __init__(self, shapes: Shapes, budget: Budget, device: Device = CPU) -> None:
         self.shapes = shapes

@@ -1,6 +1,7 @@
 """Circuits as OpenQASM. A gate outside the standard library is defined from the gate table."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -51,7 +52,7 @@ def export_qasm(
 ) -> str:
     if version not in (2, 3):
         raise InputError(f"version must be 2 or 3, not {version!r}.")
-    leaves = leaves_of(circuit, weights, inputs, _identifiers)
+    leaves = leaves_of(circuit, weights, inputs, _identifiers, sort_key=str)
     free = [leaf for leaf in leaves if isinstance(leaf, str)]
     if version == 2 and free:
         raise InputError(
@@ -91,10 +92,21 @@ def export_qasm(
 
 
 def _identifiers(names: list[str]) -> list[_Text]:
-    """x[3] becomes _x_3_, as Qiskit writes it. The first underscore avoids the gates' names."""
+    """x[3] becomes _x_3_, as Qiskit writes it. The first underscore avoids the gates' names.
+
+    Indices are padded, as in _x_03_, since Qiskit reads them as loose names, which sort as text.
+    """
+    digits: Counter[str] = Counter()
+    for name in names:
+        vector, _, indices = name.partition("[")
+        digits[vector] = max([digits[vector], *map(len, re.findall("[0-9]+", indices))])
     identifiers: dict[str, None] = {}
     for name in names:
-        identifier = "_" + re.sub(r"\W", "_", name.replace(", ", "_"))
+        vector, bracket, indices = name.partition("[")
+        pieces = re.split("([0-9]+)", indices)
+        pieces[1::2] = [number.zfill(digits[vector]) for number in pieces[1::2]]
+        padded = vector + bracket + "".join(pieces)
+        identifier = "_" + re.sub(r"\W", "_", padded.replace(", ", "_"))
         while identifier in identifiers:
             identifier += "_"
         identifiers[identifier] = None

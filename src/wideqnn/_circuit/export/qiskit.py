@@ -26,9 +26,15 @@ def export_qiskit(
     circuit: FrozenCircuit, weights: ArrayLike | None, inputs: ArrayLike | None
 ) -> Any:
     result = require("qiskit").QuantumCircuit(circuit.num_qubits)
-    leaves = leaves_of(circuit, weights, inputs, _parameters)
+    leaves = leaves_of(circuit, weights, inputs, _parameters, _sort_key)
     for gate, parameters, qubits in replay(circuit, leaves, _FUNCTIONS):
         append_gate(result, gate, parameters, qubits)
+    # A parameter that no gate uses must keep its place, so the global phase holds it.
+    used = set(result.parameters)
+    phases = [0 * leaf for leaf in leaves if not isinstance(leaf, float) and leaf not in used]
+    while len(phases) > 1:  # One long chain of sums would take quadratic time.
+        phases = [sum(phases[start : start + 2]) for start in range(0, len(phases), 2)]
+    result.global_phase += sum(phases)
     return result
 
 
@@ -87,3 +93,9 @@ def _parameters(names: list[str]) -> list[Any]:
         vectors[elements[name][0]][elements[name][1]] if name in elements else Parameter(name)
         for name in names
     ]
+
+
+def _sort_key(parameter: Any) -> tuple[str, int]:
+    """The order of `QuantumCircuit.parameters`."""
+    vector = getattr(parameter, "vector", None)
+    return (parameter.name, -1) if vector is None else (vector.name, parameter.index)

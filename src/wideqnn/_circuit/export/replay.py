@@ -1,8 +1,9 @@
 """A circuit's gates one by one, with angles rebuilt from another framework's symbols."""
 
+import math
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,16 @@ _DERIVED: Functions = {
     "tanh": lambda f, a: 1.0 - 2.0 / (f["exp"](2.0 * a) + 1.0),
     "maximum": lambda f, a, b: (a + b + ((a - b) * (a - b)) ** 0.5) / 2.0,
     "minimum": lambda f, a, b: (a + b - ((a - b) * (a - b)) ** 0.5) / 2.0,
+    "log2": lambda f, a: f["log"](a) / math.log(2),
+    "log10": lambda f, a: f["log"](a) / math.log(10),
+    "stop_gradient": lambda f, a: a,
+    "masked": lambda f, keep, a: keep * a,
+}
+# For a framework that has the sign function.
+_COMPARISONS: Functions = {
+    "greater": lambda sign: sign * (sign + 1.0) / 2.0,
+    "greater_equal": lambda sign: 1.0 - sign * (sign - 1.0) / 2.0,
+    "equal": lambda sign: 1.0 - sign * sign,
 }
 ELEMENTARY = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "exp", "log")
 
@@ -42,8 +53,13 @@ def leaves_of(
     weights: ArrayLike | None,
     inputs: ArrayLike | None,
     symbols: Callable[[list[str]], Sequence[Any]],
+    sort_key: Callable[[Any], Any],
 ) -> list[Any]:
-    """The weights, then the inputs: their values where given, else symbols made from their names."""
+    """The weights, then the inputs: their values where given, else symbols made from their names.
+
+    Other tools bind symbols in the order of `sort_key`. Where the names would not sort as theta and
+    X are ordered, the symbols are named w[0], w[1], … or x[0], x[1], … instead.
+    """
     values: list[float | None] = []
     for name, given, count in (
         ("weights", weights, circuit.num_weights),
@@ -58,15 +74,28 @@ def leaves_of(
                 f"{name} has shape {numbers.shape}, but the circuit has {count} {name}."
             )
         values += numbers.tolist()
-    names = [circuit.name_of(leaf) for leaf, value in enumerate(values) if value is None]
-    if len(set(names)) < len(names):
-        repeated = next(name for name, count in Counter(names).items() if count > 1)
-        raise InputError(
-            f"An input and a weight are both named {repeated}, so an export would merge them. "
-            "Rename one of them."
-        )
-    free = iter(symbols(names))
-    return [next(free) if value is None else value for value in values]
+    free_weights = range(circuit.num_weights if weights is None else 0)
+    free_inputs = range(circuit.num_inputs if inputs is None else 0)
+    namings = product(
+        (list(map(circuit.name_of, free_weights)), [f"w[{k}]" for k in free_weights]),
+        (
+            [circuit.name_of(circuit.num_weights + k) for k in free_inputs],
+            [f"x[{k}]" for k in free_inputs],
+        ),
+    )
+    for weight_names, input_names in namings:  # The last always sorts.
+        free = symbols(weight_names + input_names)
+        keys = list(map(sort_key, free))
+        inputs_first = keys[len(weight_names) :] + keys[: len(weight_names)]
+        are_distinct = not set(weight_names) & set(input_names)
+        if are_distinct and (_is_increasing(keys) or _is_increasing(inputs_first)):
+            break
+    remaining = iter(free)
+    return [next(remaining) if value is None else value for value in values]
+
+
+def _is_increasing(keys: list[Any]) -> bool:
+    return all(first < second for first, second in pairwise(keys))
 
 
 def replay(
@@ -85,24 +114,29 @@ def replay(
     needed = nodes_below(circuit.nodes, len(leaves), circuit.parameters["node"])
     for node in needed[needed >= len(leaves)].tolist():
         operation, *terms = circuit.nodes[node - len(leaves)].item()
-        function = OPERATIONS[operation].function
-        operands = [value_of(*term) for term in terms[: function.nin]]
+        function, _, arity = OPERATIONS[operation]
+        operands = [value_of(*term) for term in terms[:arity]]
         values[node] = _apply(function, operands, functions)
     parameters = iter(circuit.parameters.tolist())
     qubits = iter(circuit.qubits.tolist())
     for gate in map(circuit.definitions.__getitem__, circuit.gates.tolist()):
-        yield (
-            gate,
-            [value_of(*next(parameters)) for _ in gate.periods],
-            [next(qubits) for _ in range(gate.num_qubits)],
-        )
+        angles = [value_of(*next(parameters)) for _ in gate.periods]
+        if not all(math.isfinite(angle) for angle in angles if isinstance(angle, float)):
+            raise InputError(f"An angle of {gate.name} is not finite at these weights and inputs.")
+        yield gate, angles, [next(qubits) for _ in range(gate.num_qubits)]
 
 
-def _apply(function: np.ufunc, operands: list[Any], functions: Functions) -> Any:
+def _apply(function: Callable[..., Any], operands: list[Any], functions: Functions) -> Any:
     name = function.__name__
     if all(isinstance(operand, float) for operand in operands):
         with np.errstate(all="ignore"):
-            return float(real_array(function(*operands), f"The angle {name}{tuple(operands)}"))
+            return float(function(*operands))
+    if name == "masked" and isinstance(operands[0], float):
+        return operands[1] if operands[0] else 0.0
+    if not all(math.isfinite(operand) for operand in operands if isinstance(operand, float)):
+        return math.nan
+    if name in _COMPARISONS and "sign" in functions:
+        return _COMPARISONS[name](functions["sign"](operands[0] - operands[1]))
     if name in functions or name in _ARITHMETIC:
         return {**_ARITHMETIC, **functions}[name](*operands)
     if name in _DERIVED:

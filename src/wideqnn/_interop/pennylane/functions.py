@@ -1,59 +1,67 @@
 """NumPy's and PyTorch's functions on symbols, written with those that expressions have.
 
-A comparison gives 0 or 1, so that `where` and `clip` are arithmetic and need no branch.
+A comparison gives 0 or 1, so that a choice between angles needs no branch.
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
+from wideqnn._circuit.expressions import operated, stop_gradient
 from wideqnn._errors import UnsupportedError
 
 _Complex = tuple[Any, Any]  # a real and an imaginary part
 _Functions = dict[Any, Callable[..., Any]]
+_LEAST_PAIRWISE = 8  # NumPy adds fewer numbers than this from left to right.
 
 
-def _greater(a: Any, b: Any) -> Any:
-    return np.maximum(np.sign(a - b), 0.0)
+_greater = partial(operated, np.greater)
+_at_least = partial(operated, np.greater_equal)
+_equal = partial(operated, np.equal)
+_floor = partial(operated, np.floor)
 
 
-def _floor(a: Any) -> Any:
-    return a - a % 1.0
+def is_true(a: Any) -> Any:
+    return 1 - _equal(a, 0 * a)
 
 
-def _round(a: Any) -> Any:
-    """To the nearest whole number, and a half to the even one."""
-    return _floor(a + 0.5) - (1 - abs(np.sign(a % 2.0 - 0.5)))
-
-
-REAL_UFUNCS: _Functions = {
+# These give truth values.
+LOGICAL_UFUNCS: _Functions = {
     np.greater: _greater,
     np.less: lambda a, b: _greater(b, a),
-    np.greater_equal: lambda a, b: 1 - _greater(b, a),
-    np.less_equal: lambda a, b: 1 - _greater(a, b),
-    np.not_equal: lambda a, b: abs(np.sign(a - b)),
-    np.equal: lambda a, b: 1 - abs(np.sign(a - b)),
-    np.logical_and: lambda a, b: abs(np.sign(a * b)),
-    np.logical_or: lambda a, b: np.sign(abs(a) + abs(b)),
-    np.logical_not: lambda a: 1 - abs(np.sign(a)),
+    np.greater_equal: _at_least,
+    np.less_equal: lambda a, b: _at_least(b, a),
+    np.equal: _equal,
+    np.not_equal: lambda a, b: 1 - _equal(a, b),
+    np.logical_and: lambda a, b: is_true(a) * is_true(b),
+    np.logical_or: lambda a, b: np.maximum(is_true(a), is_true(b)),
+    np.logical_xor: lambda a, b: 1 - _equal(is_true(a), is_true(b)),
+    np.logical_not: lambda a: 1 - is_true(a),
+}
+# What these mean if all their operands are truth values: True + True is True.
+ON_TRUTH_VALUES: dict[np.ufunc, np.ufunc] = {
+    **dict.fromkeys((np.add, np.maximum, np.bitwise_or), np.logical_or),
+    **dict.fromkeys((np.multiply, np.minimum, np.bitwise_and), np.logical_and),
+    **dict.fromkeys((np.subtract, np.bitwise_xor), np.logical_xor),  # only np.diff subtracts them
+    np.invert: np.logical_not,
+}
+REAL_UFUNCS: _Functions = {
+    **LOGICAL_UFUNCS,
     np.floor: _floor,
     np.ceil: lambda a: -_floor(-a),
     np.trunc: lambda a: np.sign(a) * _floor(abs(a)),
-    np.rint: _round,
-    np.floor_divide: lambda a, b: _floor(a / b),
+    np.rint: partial(operated, np.rint),
+    # This is not floor(a / b): 1.0 // 0.1 is 9, as the float 0.1 is a little above a tenth.
+    np.floor_divide: lambda a, b: operated(np.rint, (a - a % b) / b),
     np.fmod: lambda a, b: np.sign(a) * (abs(a) % abs(b)),
     np.fmax: np.maximum,
     np.fmin: np.minimum,
     np.rad2deg: lambda a: a * (180 / np.pi),
     np.degrees: lambda a: a * (180 / np.pi),
     np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
-}
-# These are only ever applied to the results of comparisons.
-REAL_UFUNCS |= {
-    np.bitwise_and: REAL_UFUNCS[np.logical_and],
-    np.bitwise_or: REAL_UFUNCS[np.logical_or],
-    np.invert: REAL_UFUNCS[np.logical_not],
 }
 
 
@@ -90,7 +98,11 @@ def reduced(ufunc: np.ufunc, a: Any, axis: Any = None, keepdims: bool = False) -
     rows = a.rearranged(lambda terms: np.moveaxis(terms, axes, range(len(axes))).reshape(-1, *kept))
     if not len(rows):
         return np.full(kept, float(ufunc.identity))
+    if ufunc in (np.add, np.multiply) and rows.is_boolean:
+        rows = rows.astype(float)  # A sum of truth values counts them.
     result = None
+    if a.graph.unfolded and len(rows) < _LEAST_PAIRWISE:
+        result, rows = reduce(ufunc, rows), []
     while len(rows):
         if len(rows) % 2:
             result = rows[-1] if result is None else ufunc(result, rows[-1])
@@ -101,12 +113,12 @@ def reduced(ufunc: np.ufunc, a: Any, axis: Any = None, keepdims: bool = False) -
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:
-    def reduce(
+    def function(
         a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
         return reduced(ufunc, a, axis, keepdims)
 
-    return reduce
+    return function
 
 
 def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -125,18 +137,13 @@ def _norm(a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 def _mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     total = np.sum(a, axis, keepdims=keepdims)
-    return total * (total.size / a.size)
+    return total / (a.size / total.size)
 
 
 def _variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     deviations = a - _mean(a, axis, keepdims=True)
     total = np.sum(deviations * np.conj(deviations), axis, keepdims=keepdims).real
     return total / (a.size / total.size - ddof)
-
-
-def _where(condition: Any, a: Any, b: Any) -> Any:
-    chosen = np.not_equal(condition, 0) * 1.0
-    return chosen * a + (1 - chosen) * b
 
 
 def _clip(
@@ -193,7 +200,6 @@ NUMPY_FUNCTIONS: _Functions = {
     np.var: _variance,
     np.std: lambda *args, **options: np.sqrt(_variance(*args, **options)),
     np.linalg.norm: _norm,
-    np.where: _where,
     np.clip: _clip,
     np.round: lambda a, decimals=0, out=None: np.rint(a * 10.0**decimals) / 10.0**decimals,
 }
@@ -202,12 +208,12 @@ NUMPY_FUNCTIONS: _Functions = {
 def _along(function: Callable[..., Any]) -> Callable[..., Any]:
     """A reduction that takes PyTorch's names for its arguments as well as NumPy's."""
 
-    def reduce(a: Any, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
+    def along(a: Any, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
         axis = options.get("axis", dim)
         axis = tuple(axis) if isinstance(axis, list) else axis
         return function(a, axis=axis, keepdims=options.get("keepdims", keepdim))
 
-    return reduce
+    return along
 
 
 def _torch_norm(
@@ -263,10 +269,29 @@ def _unchanged(a: Any, *args: Any, **options: Any) -> Any:
     return a
 
 
+def _cast(a: Any, *args: Any, **options: Any) -> Any:
+    """PyTorch's `to` and `type`, which take a dtype, a device, or a tensor to imitate."""
+    for given in (*args, *options.values()):
+        name = str(getattr(given, "dtype", given)).lower()
+        for word, dtype in _DTYPE_WORDS.items():
+            if word in name:
+                return a.astype(dtype)
+    return a
+
+
+def _softplus(a: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    return np.where(beta * a > threshold, a, np.logaddexp(beta * a, 0.0) / beta)
+
+
+def detached(a: Any) -> Any:
+    return type(a)(*(operated(stop_gradient, part) for part in a.parts), is_boolean=a.is_boolean)
+
+
 def _sigmoid(a: Any) -> Any:
     return 0.5 + 0.5 * np.tanh(0.5 * a)
 
 
+_DTYPE_WORDS = {"float": float, "double": float, "int": int, "long": int, "bool": bool}
 _SAME_AS_NUMPY = """sin cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh arcsin arccos
 arctan arctan2 arcsinh arccosh arctanh exp exp2 expm1 log log2 log10 log1p sqrt square abs absolute
 sign reciprocal negative floor ceil trunc round hypot maximum minimum remainder fmod deg2rad rad2deg
@@ -292,7 +317,10 @@ TORCH_FUNCTIONS: _Functions = {
     **{name: getattr(np, name) for name in _SAME_AS_NUMPY.split()},
     **_RENAMED,
     **{name: _along(getattr(np, name)) for name in ("sum", "prod", "mean", "amax", "amin")},
-    **dict.fromkeys("to type type_as float double cpu cuda contiguous".split(), _unchanged),
+    **dict.fromkeys(("cpu", "cuda", "contiguous"), _unchanged),
+    **dict.fromkeys(("to", "type", "type_as"), _cast),
+    **{word: methodcaller("astype", dtype) for word, dtype in _DTYPE_WORDS.items()},
+    "detach": detached,
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm"), _torch_norm),
     **dict.fromkeys(("cat", "concat"), lambda arrays, dim=0: np.concatenate(arrays, dim)),
     "reshape": lambda a, *shape: a.reshape(*shape),
@@ -335,7 +363,7 @@ TORCH_FUNCTIONS: _Functions = {
     "leaky_relu": lambda a, negative_slope=0.01, inplace=False: (
         np.maximum(a, 0.0) + negative_slope * np.minimum(a, 0.0)
     ),
-    "softplus": lambda a, beta=1.0, threshold=20.0: np.logaddexp(beta * a, 0.0) / beta,
+    "softplus": _softplus,
     "softmax": _softmax,
     "normalize": lambda a, p=2.0, dim=1, eps=1e-12, out=None: (
         a / np.maximum(_norm(a, p, dim, keepdims=True), eps)

@@ -5,12 +5,13 @@ JAX traces the QNode into a list of its primitives, and those are then applied t
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wideqnn._circuit.expressions import Graph
-from wideqnn._interop.pennylane.functions import matrix_exponential
+from wideqnn._interop.pennylane.functions import detached, matrix_exponential
 from wideqnn._interop.pennylane.symbols import NoValueError, Symbols, as_symbols
 
 # The primitives that only move entries, and how many of their first operands hold such entries.
@@ -33,7 +34,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "div": np.divide,
     "neg": np.negative,
     "rem": np.fmod,
-    "round": np.rint,
     "max": np.maximum,
     "min": np.minimum,
     "gt": np.greater,
@@ -42,16 +42,16 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "le": np.less_equal,
     "eq": np.equal,
     "ne": np.not_equal,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "not": np.logical_not,
-    "copy": np.positive,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "copy": lambda a: a.copy(),
     "rsqrt": lambda a: a**-0.5,
     "logistic": lambda a: 0.5 + 0.5 * np.tanh(0.5 * a),
     "complex": lambda real, imag: real + 1j * imag,
     "clamp": lambda low, a, high: np.minimum(np.maximum(a, low), high),
-    "select_n": lambda which, if_false, if_true: np.where(which, if_true, if_false),
-    "stop_gradient": np.positive,  # softmax and its like put it on a shift that cancels
+    "stop_gradient": detached,
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "reduce_sum": np.sum,
@@ -115,9 +115,13 @@ def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
     options = equation.params
     if name in _CALLS and options.get("name") == "expm" and isinstance(operands[0], Symbols):
         return [matrix_exponential(operands[0])]
+    is_symbolic = any(isinstance(operand, Symbols) for operand in operands)
     if name in _CALLS:
-        return _run(options.get("jaxpr") or options["call_jaxpr"], operands, graph)
-    if not any(isinstance(operand, Symbols) for operand in operands):
+        called = options.get("jaxpr") or options["call_jaxpr"]
+        if name.startswith("custom") and is_symbolic:
+            _refuse_users_derivative(called.jaxpr.debug_info)
+        return _run(called, operands, graph)
+    if not is_symbolic:
         return equation.primitive.bind(*operands, **options)
     if name in _MOVES:
         count = _MOVES[name] or len(operands)
@@ -127,6 +131,15 @@ def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
     if name == "max" and np.isneginf(_number_or_nan(operands[0])).all():
         return operands[1]  # a maximum's starting value
     symbols = [as_symbols(operand, graph) for operand in operands]
+    if name == "div" and equation.outvars[0].aval.dtype.kind in "iu":
+        return np.trunc(symbols[0] / symbols[1])
+    if name == "round":
+        return _rounded(symbols[0], options["rounding_method"].name)
+    if name == "select_n":
+        which, chosen, *others = symbols
+        for index, other in enumerate(others, start=1):
+            chosen = np.where(which == index, other, chosen)
+        return chosen
     if name in _ELEMENTWISE:
         return _ELEMENTWISE[name](*symbols)
     if name in _REDUCTIONS:
@@ -134,15 +147,29 @@ def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
     if name == "integer_pow":
         return symbols[0] ** options["y"]
     if name == "convert_element_type":
-        kind = np.dtype(options["new_dtype"]).kind
-        return (
-            symbols[0] != 0 if kind == "b" else np.trunc(symbols[0]) if kind in "iu" else symbols[0]
-        )
+        return symbols[0].astype(options["new_dtype"])
     if name == "cumsum" and not options["reverse"]:
         return np.cumsum(symbols[0], options["axis"])
     if name == "dot_general" and not options["dimension_numbers"][1][0]:
         return np.tensordot(symbols[0], symbols[1], options["dimension_numbers"][0])
     raise NoValueError(f"JAX's {name} cannot be applied to inputs or weights.")
+
+
+def _refuse_users_derivative(function: Any) -> None:
+    """JAX's own rules, such as that of relu, are the derivatives of their functions' values."""
+    import jax
+
+    if not Path(function.func_filename or "").is_relative_to(Path(jax.__file__).parent):
+        raise NoValueError(
+            f"The function {function.func_name} has a derivative rule of its own, which the import "
+            "cannot follow. Leave the rule out, or write it with jax.lax.stop_gradient."
+        )
+
+
+def _rounded(a: Any, method: str) -> Any:
+    if method == "TO_NEAREST_EVEN":
+        return np.rint(a)
+    return np.sign(a) * (np.floor(abs(a)) + (abs(a) % 1.0 >= 0.5))
 
 
 def _number_or_nan(value: Any) -> Any:

@@ -276,7 +276,6 @@ class Operations:
         return evolution_block(hamiltonian, self._angle(time))
 
     def _power(self, op: Any, twins: Sequence[Any], with_phase: bool) -> Block:
-        qml = self._qml
         power = self._angle(op.z)
         if twins:
             self._check.angle(op.name, power, [float(twin.z) for twin in twins])
@@ -286,11 +285,15 @@ class Operations:
                 return [base[0]._replace(parameters=[power * base[0].parameters[0]])]
             if abs(power) <= _MOST_REPEATS:
                 return (base if power > 0 else inverted(base)) * int(abs(power))
-        has_generator = op.base.has_generator and len(op.base.data) == 1
-        if len(op.wires) > MAX_QUBITS or not (self._is_fixed(op.base) or has_generator):
+        if not self._is_fixed(op.base):
             raise UnsupportedError(
-                f"Cannot import {op.name}. A power that is not a whole number needs a fixed gate, "
-                f"or a rotation by one angle, on at most {MAX_QUBITS} wires."
+                f"PennyLane takes one root for {op.name} when it differentiates, and another when it "
+                "does not. Scale the gate's angle instead."
+            )
+        if len(op.wires) > MAX_QUBITS:
+            raise UnsupportedError(
+                f"Cannot import {op.name}. A power that is not a whole number needs a gate on at "
+                f"most {MAX_QUBITS} wires."
             )
         if not self._takes_principal_roots and not self._has_one_root(op):
             raise UnsupportedError(
@@ -299,15 +302,10 @@ class Operations:
             )
         if self._is_fixed(op):
             return self._fixed_unitary(op)
-        if self._is_fixed(op.base):
-            from scipy.linalg import schur
+        from scipy.linalg import schur
 
-            triangle, vectors = schur(self._matrix(op.base), output="complex")
-            phases = np.angle(np.diag(triangle) * np.exp(-1e-12j)) + 1e-12  # -1 has the phase +π
-        else:
-            generator = qml.matrix(op.base.generator(), wire_order=op.wires)
-            rates, vectors = np.linalg.eigh(generator.astype(complex))
-            phases = np.pi - (np.pi - rates * self._angle(op.base.data[0])) % (2 * np.pi)
+        triangle, vectors = schur(self._matrix(op.base), output="complex")
+        phases = np.angle(np.diag(triangle) * np.exp(-1e-12j)) + 1e-12  # -1 has the phase +π
         return spectral_block(vectors, phases * power, self.qubits_of(op.wires)[::-1])
 
     def _has_one_root(self, op: Any) -> bool:

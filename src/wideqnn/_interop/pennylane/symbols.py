@@ -2,7 +2,7 @@
 
 It is NumPy's and PyTorch's kind of array at once, through their protocols for array-like classes,
 and it may be complex. All that the importer assumes of how PennyLane treats such an array is in the
-three places that call `_is_asked_by_pennylane`.
+places that call `_is_asked_by_pennylane`.
 """
 
 import inspect
@@ -10,20 +10,32 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from types import FrameType
+from typing import Any, cast
 
 import numpy as np
 
 from wideqnn._arrays import Array
-from wideqnn._circuit.expressions import CONSTANT, Expression, Graph, make_terms, unpack
+from wideqnn._circuit.expressions import (
+    CONSTANT,
+    Expression,
+    Graph,
+    make_terms,
+    masked,
+    operated,
+    unpack,
+)
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.pennylane.functions import (
     COMPLEX_UFUNCS,
+    LOGICAL_UFUNCS,
     NUMPY_FUNCTIONS,
+    ON_TRUTH_VALUES,
     REAL_UFUNCS,
     TORCH_FUNCTIONS,
+    is_true,
     reduced,
 )
 
@@ -40,6 +52,9 @@ class Dialect:
 
     is_torch: bool
     saw_torch: bool = False
+    unit_lengths: list[Array] = field(
+        default_factory=list
+    )  # the terms that PennyLane needs to be 1
 
 
 DIALECT: ContextVar[Dialect] = ContextVar("dialect")
@@ -56,7 +71,9 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
 
     device = "cpu"
 
-    def __init__(self, real: Expression, imaginary: Expression | None = None) -> None:
+    def __init__(
+        self, real: Expression, imaginary: Expression | None = None, *, is_boolean: bool = False
+    ) -> None:
         self.graph, terms = unpack(real)
         if imaginary is not None:
             others = unpack(imaginary)[1]
@@ -69,6 +86,7 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
                 )
         self.real_part = real
         self.imaginary_part = imaginary
+        self.is_boolean = is_boolean
         self.is_length = False
         self._is_in_set = False
 
@@ -86,7 +104,8 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
 
     def rearranged(self, function: Callable[[Array], Any]) -> "Symbols":
         """The result of a function that only moves entries about."""
-        return Symbols(*(Expression(self.graph, function(unpack(part)[1])) for part in self.parts))
+        parts = (Expression(self.graph, function(unpack(part)[1])) for part in self.parts)
+        return Symbols(*parts, is_boolean=self.is_boolean)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -139,6 +158,8 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
     def astype(self, dtype: Any, **options: Any) -> Any:
         """A cast to integers truncates, except that of BasisState, whose entries are bits."""
         kind = np.dtype(dtype).kind
+        if self.is_boolean:
+            return Symbols(self.copy().real_part, is_boolean=kind == "b")
         if kind not in "biu" or _is_asked_by_pennylane():
             return self
         return self != 0 if kind == "b" else np.trunc(self)
@@ -155,6 +176,7 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         value = as_symbols(value, self.graph)
+        value = value.astype(bool) if self.is_boolean else value
         if value.imaginary_part is not None or self.imaginary_part is not None:
             self.imaginary_part = self.imag.copy().real_part
             unpack(self.imaginary_part)[1][_fixed(index)] = unpack(value.imag.real_part)[1]
@@ -187,6 +209,10 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
             raise NoValueError(
                 f"np.{ufunc.__name__} cannot be used on inputs or weights in this way."
             )
+        is_boolean = all(item.is_boolean for item in operands) and not _is_counted_by_numpy()
+        ufunc = ON_TRUTH_VALUES.get(ufunc, ufunc) if is_boolean else ufunc
+        if ufunc.__name__.startswith(("bitwise", "invert")):
+            raise NoValueError("&, |, ^ and ~ take the results of comparisons, not whole numbers.")
         if ufunc in COMPLEX_UFUNCS and any(item.imaginary_part is not None for item in operands):
             pairs = [(item.real_part, item.imag.real_part) for item in operands]
             return Symbols(*COMPLEX_UFUNCS[ufunc](*pairs))
@@ -195,12 +221,15 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
                 f"np.{ufunc.__name__} cannot be applied to a complex function of inputs or weights."
             )
         result = Symbols(REAL_UFUNCS.get(ufunc, ufunc)(*(item.real_part for item in operands)))
+        result.is_boolean = ufunc in LOGICAL_UFUNCS
         result.is_length = ufunc is np.sqrt
-        return result
+        return result != 0 if is_boolean and ufunc is np.matmul else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function is np.allclose:
             return _is_close(*(as_symbols(operand, self.graph) for operand in args[:2]))
+        if function is np.where:
+            return _where(*(as_symbols(operand, self.graph) for operand in args))
         if function in NUMPY_FUNCTIONS:
             return NUMPY_FUNCTIONS[function](*args, **options)
         result = function(*_as_object_arrays(args), **_as_object_arrays(options))
@@ -227,6 +256,8 @@ class Symbols(np.lib.mixins.NDArrayOperatorsMixin):
             return partial(getattr(np, name), self)
         if isinstance(ufunc := getattr(np, name, None), np.ufunc):
             return partial(ufunc, self)
+        if name == "where":  # As a method, it takes the condition second.
+            return lambda condition, other: np.where(condition, self, other)
         if name in TORCH_FUNCTIONS:
             dialect.saw_torch |= not hasattr(np.ndarray, name)
             return lambda *args, **kwargs: TORCH_FUNCTIONS[name](
@@ -307,14 +338,29 @@ def as_symbols(value: Any, graph: Graph) -> Any:
     array = np.asarray(_without_tensors(value))
     if array.dtype != object:
         parts = [array.real, array.imag] if array.dtype.kind == "c" else [array]
-        return Symbols(*(Expression(graph, graph.terms_of(part)) for part in parts))
+        expressions = (Expression(graph, graph.terms_of(part)) for part in parts)
+        return Symbols(*expressions, is_boolean=array.dtype == bool)
     terms = make_terms(np.full((2, array.size), CONSTANT), 0.0)
+    is_boolean = True
     for index, item in enumerate(array.flat):
         if not is_symbolic(item) and np.asarray(_without_tensors(item)).dtype == object:
             raise NoValueError(f"{item!r:.80} is not a number.")
-        for row, part in enumerate(as_symbols(item, graph).parts):
+        symbols = as_symbols(item, graph)
+        is_boolean &= symbols.is_boolean
+        for row, part in enumerate(symbols.parts):
             terms[row, index] = unpack(part)[1]
-    return Symbols(*(Expression(graph, row.reshape(array.shape)) for row in terms))
+    expressions = (Expression(graph, row.reshape(array.shape)) for row in terms)
+    return Symbols(*expressions, is_boolean=is_boolean)
+
+
+def _where(condition: Symbols, a: Symbols, b: Symbols) -> Symbols:
+    """The entry that is not chosen has no effect, even where it is undefined."""
+    chosen = is_true(condition.real_part)
+    parts = (
+        operated(masked, chosen, first.real_part) + operated(masked, 1 - chosen, second.real_part)
+        for first, second in ((a.real, b.real), (a.imag, b.imag))
+    )
+    return Symbols(*parts, is_boolean=a.is_boolean and b.is_boolean)
 
 
 def _is_close(first: Symbols, second: Symbols) -> bool:
@@ -328,16 +374,33 @@ def _is_close(first: Symbols, second: Symbols) -> bool:
     if not _is_asked_by_pennylane():
         return bool(first - second)
     if first.is_length:
+        # A transform may replace the operation, and with it the sign that the length matters.
+        if not _caller(_CARRIERS).f_locals.get("normalize", True):
+            DIALECT.get(Dialect(False)).unit_lengths.append(unpack(first.real_part)[1])
         return second.numbers is not None and bool((second.numbers == 1).all())
     return repr(first) == repr(second)
 
 
 def _is_asked_by_pennylane() -> bool:
     """Whether PennyLane's own code makes this call. The same call in the user's code is a branch."""
-    frame = inspect.currentframe()
-    while frame and (frame.f_globals.get("__name__", "") + ".").startswith(_CARRIERS):
+    return _module_of(_caller(_CARRIERS)).startswith("pennylane.")
+
+
+def _is_counted_by_numpy() -> bool:
+    """Whether this call is a step of np.sum or its like on an object array of single symbols."""
+    return _module_of(_caller(("wideqnn.", "numpy.lib.mixins."))).startswith("numpy._core.")
+
+
+def _caller(skipped: tuple[str, ...]) -> FrameType:
+    """The innermost frame whose module begins with none of these names."""
+    frame: Any = inspect.currentframe()
+    while frame.f_back and _module_of(frame).startswith(skipped):
         frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("pennylane.")
+    return cast(FrameType, frame)
+
+
+def _module_of(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__', '')}."
 
 
 def _fixed(index: Any) -> Any:
@@ -348,20 +411,20 @@ def _fixed(index: Any) -> Any:
     return _without_tensors(index)
 
 
-def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """Apply a function to the items of nested arguments."""
     if isinstance(value, dict):
-        return {key: _mapped(function, item) for key, item in value.items()}
+        return {key: mapped(function, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [_mapped(function, item) for item in value]
+        items = [mapped(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)
 
 
 _as_object_arrays = partial(
-    _mapped, lambda value: np.asarray(value) if isinstance(value, Symbols) else value
+    mapped, lambda value: np.asarray(value) if isinstance(value, Symbols) else value
 )
 _without_tensors = partial(
-    _mapped,
+    mapped,
     lambda value: value.numpy(force=True) if hasattr(type(value), "detach") else value,
 )

@@ -54,8 +54,9 @@ class TapeReader:
     def terms_of_statistic(self, statistic: Statistic) -> list[Term]:
         if not self._outcomes:  # a transform has deferred the measurements, and left their wires
             for measurement in (item for value in statistic.values for item in value.measurements):
-                (qubit,) = self._operations.qubits_of(measurement.wires)
-                self._deferred[measurement] = self._program.measure(qubit)
+                if measurement not in self._deferred:
+                    (qubit,) = self._operations.qubits_of(measurement.wires)
+                    self._deferred[measurement] = self._program.measure(qubit)
         values = [self._outcome(value) for value in statistic.values]
         if statistic.bits is None:
             return self._program.terms_of(values[0])
@@ -135,9 +136,14 @@ class TapeReader:
     def _prepare(self, op: Any, twins: Sequence[Any]) -> None:
         amplitudes = as_symbols(_amplitudes(op), self._graph)
         normalize = normalizes(op)
-        # PennyLane has normalised the twins already, and the circuit does so when it runs.
-        ours = amplitudes / np.linalg.norm(amplitudes) if normalize else amplitudes
-        self._operations.check_array(op.name, ours, [_amplitudes(twin) for twin in twins])
+        expected = [_amplitudes(twin) for twin in twins]
+        if not normalize:
+            try:
+                self._operations.check_array(op.name, amplitudes, expected)
+            except UnsupportedError:
+                normalize = True  # A transform that merges normalised states drops their option.
+        if normalize:  # PennyLane has normalised the twins, and the circuit does so when it runs.
+            self._operations.check_array(op.name, amplitudes / np.linalg.norm(amplitudes), expected)
         real, imag = (unpack(part.real_part)[1] for part in (amplitudes.real, amplitudes.imag))
         self._program.initialize(
             lambda qubits: state_block(self._graph, real, imag, qubits, normalize),
@@ -157,10 +163,10 @@ def _amplitudes(op: Any) -> Any:
 class Domains:
     """Moves a trial point to where PennyLane accepts it: bits to 0 or 1, and states to length 1."""
 
-    def __init__(self, qml: Any, graph: Graph, tape: Any) -> None:
+    def __init__(self, qml: Any, graph: Graph, tape: Any, unit_lengths: Sequence[Array]) -> None:
         self._graph = graph
         self._bits = []
-        self._states = []
+        self._states = [(terms, graph.leaves_below(terms)) for terms in unit_lengths]
         for op in tape.operations:
             while isinstance(op, qml.ops.SymbolicOp):
                 op = op.base

@@ -5,18 +5,19 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import Circuit
+from wideqnn._circuit.expressions import unpack
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
 from wideqnn._interop.pennylane.jax_tracing import double_precision, traced_tape
-from wideqnn._interop.pennylane.symbols import DIALECT, Dialect, NoValueError, Symbols
+from wideqnn._interop.pennylane.symbols import DIALECT, Dialect, NoValueError, Symbols, mapped
 
 Shapes: TypeAlias = Mapping[str, "int | tuple[int, ...] | list[int] | Shapes"]
 _LIBRARIES = "wideqnn pennylane numpy autoray autograd torch jax scipy contextlib functools".split()
@@ -38,10 +39,12 @@ class Tracer:
         self._qnode = qnode
         self._inputs = inputs
         self._weights = weights
-        self._fixed = fixed
+        self._fixed = _detached(dict(fixed))
         self._is_batched = False  # whether the QNode needs its row as a batch of one
         self._is_torch = is_layer or qnode.interface == "torch"
+        self._is_jax = False
         self.may_round = False  # whether it may compute in single precision, as PyTorch does
+        self.unit_lengths: list[Array] = []  # of the states that PennyLane does not normalise
         input_names = _names(inputs)
         weight_names = _names(weights)
         self.symbols = Circuit(1, input_names, weight_names)
@@ -50,6 +53,10 @@ class Tracer:
 
     def symbolic_tape(self) -> Any:
         require("autoray").register_backend(Symbols, "numpy")
+        graph, _ = unpack(self.symbols.weights)
+        return graph.rounded_as_written(self._explained_tape)
+
+    def _explained_tape(self) -> Any:
         try:
             return self._unbatched(self._traced())
         except (IndexError, ValueError) as error:
@@ -70,26 +77,52 @@ class Tracer:
         for convert, context in _array_kinds(self._is_torch):
             theta, x = np.split(point.copy(), [self.symbols.num_weights])
             try:
-                with context, _quiet():
-                    tape = self._unbatched(self._build(convert(theta), convert(x)))
-                    tape = self._qml.transforms.convert_to_numpy_parameters(tape)[0][0]
+                with context, _with_gradients(), _quiet():
+                    built = self._unbatched(self._build(convert(theta), convert(x)))
+                    tape = self._qml.transforms.convert_to_numpy_parameters(built)[0][0]
             except Exception as error:
                 errors.append(error)
                 continue
+            _refuse_trainable_tensors(built)
             kinds = {
                 str(getattr(value, "dtype", "")) for op in tape.operations for value in op.data
             }
-            self.may_round = bool(self._is_torch or errors or kinds & {"float32", "complex64"})
+            self.may_round |= bool(self._is_torch or errors or kinds & {"float32", "complex64"})
             return tape
         raise UnsupportedError(
             f"The import cannot be checked, because the QNode fails on trial numbers"
             f"{_place_of(errors[0])}: {type(errors[0]).__name__}: {errors[0]}"
         ) from errors[0]
 
+    def gradient(self, point: Floats, shares: dict[int, float]) -> Floats | None:
+        """The derivative by the weights of a weighted sum of the tape's parameters, by place.
+
+        It comes from PyTorch or Autograd, and is None if they cannot differentiate the QNode.
+        """
+        theta, x = np.split(point.copy(), [self.symbols.num_weights])
+
+        def total(theta: Any, x: Any) -> Any:
+            tape = self._unbatched(self._build(theta, x))
+            values = [value for op in tape.operations for value in op.data]
+            parts = [(share, values[place]) for place, share in shares.items()]
+            return sum(share * (value.sum() if value.ndim else value) for share, value in parts)
+
+        if self._is_jax:
+            return None  # Its program, which the import follows, shows what has no derivative.
+        with suppress(Exception), _with_gradients(), _quiet():
+            if not self._is_torch:
+                return np.asarray(require("autograd").grad(total)(theta, x))
+            torch = require("torch")
+            tensor = torch.tensor(theta, requires_grad=True)
+            (total(tensor, torch.tensor(x)) + 0 * tensor.sum()).backward(inputs=[tensor])
+            return np.asarray(tensor.grad)
+        return None
+
     def _traced(self) -> Any:
         theta = Symbols(self.symbols.weights)
         x = Symbols(self.symbols.inputs)
         dialect = Dialect(self._is_torch)
+        self.unit_lengths = dialect.unit_lengths
         token = DIALECT.set(dialect)
         try:
             tape = self._build(theta.copy(), x.copy())
@@ -97,6 +130,7 @@ class Tracer:
                 return tape
         except Exception as error:
             if _is_from_jax(error):
+                self._is_jax = True
                 return traced_tape(require("jax"), self._build, theta, x)
             may_be_torch = dialect.saw_torch or isinstance(
                 error, np.exceptions.AxisError | TypeError
@@ -135,8 +169,33 @@ def _array_kinds(is_torch: bool) -> list[tuple[Callable[[Floats], Any], Any]]:
     if jax:
         kinds.append((jax.numpy.asarray, double_precision(jax)))
     dtypes = (torch.float64, torch.float32) if torch else ()
-    tensors = [(partial(torch.tensor, dtype=dtype), torch.no_grad()) for dtype in dtypes if torch]
+    tensors = [(partial(torch.tensor, dtype=dtype), nullcontext()) for dtype in dtypes if torch]
     return [*tensors, *kinds] if is_torch else [*kinds, *tensors]
+
+
+def _with_gradients() -> Any:
+    """A context in which PyTorch follows derivatives, even if the caller has turned that off."""
+    torch = sys.modules.get("torch")
+    return torch.inference_mode(False) if torch else nullcontext()
+
+
+def _is_trainable_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.is_tensor(value) and value.requires_grad
+
+
+_detached = partial(mapped, lambda value: value.detach() if _is_trainable_tensor(value) else value)
+
+
+def _refuse_trainable_tensors(tape: Any) -> None:
+    """The tape was built from plain numbers, so whatever it can train came from elsewhere."""
+    for item in (*tape.operations, *tape.observables):
+        if any(map(_is_trainable_tensor, getattr(item, "data", ()))):
+            raise UnsupportedError(
+                f"The QNode's {item.name} reads a trainable tensor from its module or closure, which "
+                "the network could not train. Make that tensor an argument of the QNode, and list it "
+                "in weights. To keep it fixed instead, call requires_grad_(False) on it or its module."
+            )
 
 
 @contextmanager
