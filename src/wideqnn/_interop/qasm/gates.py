@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import MOST_CONTROLS, Applied, Block, controlled, inverted
 from wideqnn._circuit.gates import GATES, GLOBAL_PHASE, Gate
 from wideqnn._errors import InputError, UnsupportedError
@@ -153,6 +154,9 @@ class Gates:
         for inner in gate.statement.body:
             inner_qubits = [qubit_of[operand.name] for operand in inner.operands]
             block += self.block(inner, gate.gates[inner.name], scope, inner_qubits, is_controlled)
+        standard = GATES.get(name)
+        if standard is not None and (len(standard.periods), standard.num_qubits) == expected:
+            return notes.instruction(name, None, qubits, block)  # A noise model goes by the name.
         return block
 
 
