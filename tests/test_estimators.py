@@ -129,6 +129,5 @@ def test_the_fitted_attributes_of_a_regressor_with_named_inputs():
     circuit = wq.Circuit(2, inputs=["b", "a"], weights=2)
     circuit.ry(circuit.inputs + circuit.weights, [0, 1])
     fitted = InfiniteWidthRegressor(circuit, input_scale=0.3).fit(frame, y)
-    assert fitted.input_order_ == [1, 0]
-    assert_close(fitted.standardiser_(frame), StandardScaler().fit_transform(frame))
-    assert_close([fitted.target_mean_, fitted.target_std_], [y.mean(), y.std(ddof=0)])
+    assert_close(fitted.features_(frame), StandardScaler().fit_transform(frame[["b", "a"]]))
+    assert_close([fitted.target_.mean, fitted.target_.spread], [y.mean(), y.std(ddof=0)])

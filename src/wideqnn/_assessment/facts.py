@@ -14,7 +14,7 @@ from wideqnn._estimators.base import Classifier, Estimator, begin_fit
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import Answer
 from wideqnn._recipe.method import final_time
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import Recipe
 from wideqnn._recipe.scores import MOST_BASELINE_ROWS, R2, Accuracy, Scorer
 from wideqnn._training.gauss_newton import GaussNewton
@@ -30,7 +30,7 @@ def scorer_for(estimator: Estimator, test: Rows) -> Scorer:
     return R2(test.X, test.targets)
 
 
-def data_facts(estimator: Estimator, training: Problem, scorer: Scorer) -> Facts:
+def data_facts(estimator: Estimator, training: LearningProblem, scorer: Scorer) -> Facts:
     return {
         "task": estimator.task,
         "classes": plain_labels(estimator.classes_) if isinstance(estimator, Classifier) else None,
@@ -43,7 +43,7 @@ def data_facts(estimator: Estimator, training: Problem, scorer: Scorer) -> Facts
     }
 
 
-def score_facts(scorer: Scorer, outputs: Floats, training: Problem) -> Facts:
+def score_facts(scorer: Scorer, outputs: Floats, training: LearningProblem) -> Facts:
     """The scores of networks with these outputs (networks, rows, columns)."""
     facts: Facts = {
         f"test_{scorer.metric}": float(scorer.scores(outputs).mean()),
@@ -56,7 +56,7 @@ def score_facts(scorer: Scorer, outputs: Floats, training: Problem) -> Facts:
     return facts
 
 
-def baseline_facts(scorer: Scorer, training: Problem) -> Facts:
+def baseline_facts(scorer: Scorer, training: LearningProblem) -> Facts:
     scores = {
         f"{name}_{scorer.metric}": score for name, score in scorer.baselines(training).items()
     }

@@ -15,7 +15,7 @@ from wideqnn._diagnosis.diagnose import diagnose
 from wideqnn._diagnosis.findings import Diagnosis, table_rows
 from wideqnn._errors import InputError, UntrainableError
 from wideqnn._progress import show_progress
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._report import summary
 
 
@@ -75,7 +75,7 @@ def _untrainable(request: Request, loaded: Loaded) -> tuple[summary.Facts, Diagn
     """No recipe exists for a network that no weight changes, but the findings say why."""
     train, test, network, description = loaded
     prepared = prepare(train.frame, train.y, network, **_data_options(request, loaded))
-    problem = Problem(network, prepared.train.X, prepared.train.targets)
+    problem = LearningProblem(network, prepared.train.X, prepared.train.targets)
     facts = {
         "classes": None,
         "features": network.num_inputs,

@@ -56,6 +56,7 @@ def prepare(
     rescale: bool = True,
     keep: Collection[str | int] = (),
     splitting: Splitting | Relations | None = None,
+    target: Classes | Quantities | None = None,
 ) -> Prepared:
     """Fit the coding of features and targets to training rows, and apply it to them.
 
@@ -63,6 +64,7 @@ def prepare(
     columns that are left out lower. Without `rescale`, numbers reach the circuit as they are.
     The columns in `keep` are never left out as identifiers or free text. If X is a share of a
     table, `splitting` is the share's `Relations`, and its columns are not judged again.
+    A given `target` may have classes that y lacks.
     """
     splitting = splitting or Splitting()
     X, labels, notes = labelled_rows(X, y)
@@ -75,7 +77,7 @@ def prepare(
         splitting = find_relations(X, fit_columns(X, keep), splitting, keep)
         columns = splitting.columns
     features = Features.fit(X, rescale=rescale, columns=columns)
-    target = fit_target(y, task)
+    target = target or fit_target(y, task)
     network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
         features = features.for_circuit(network.input_names)

@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike
 
 from wideqnn import _progress
 from wideqnn._data.preparation import CircuitLike, prepare, warn_of
-from wideqnn._data.targets import Task
+from wideqnn._data.targets import Classes, Task
 from wideqnn._errors import InputError, TooCostlyError, prefixed
-from wideqnn._recipe.method import Method
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.candidates import open_choices
+from wideqnn._recipe.method import Method, final_time
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import choose_recipe
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_NOT_JUDGED = {"error": math.nan, "input_scale": math.nan, "best_time": math.nan, "trusted": False}
 
 
 def compare(
@@ -30,7 +29,6 @@ def compare(
     tune: bool = True,
     rescale: bool = True,
     keep: Collection[str | int] = (),
-    seed: int = 0,
 ) -> "pd.DataFrame":
     """Rank circuits on one data set by one trained network's validated error, best first.
 
@@ -53,8 +51,6 @@ def compare(
         Whether to standardise X. Switching it off has the same effect as `tune=False`.
     keep : collection of str
         Columns of a DataFrame to use even if they look like identifiers.
-    seed : int
-        It has no effect: validation always takes the same folds, as in the estimators.
 
     Returns
     -------
@@ -83,8 +79,14 @@ def compare(
             try:
                 prepared = prepare(X, y, circuit, task=task, rescale=rescale, keep=keep)
                 assert prepared.network is not None
-                problem = Problem(prepared.network, prepared.train.X, prepared.train.targets)
-                rows[name] = _judged(problem.in_canonical_order(), None if rescale else 1.0)
+                problem = LearningProblem(
+                    prepared.network,
+                    prepared.train.X,
+                    prepared.train.targets,
+                    splitter=prepared.relations.splitter,
+                    has_classes=isinstance(prepared.target, Classes),
+                )
+                rows[name] = _judged(problem.in_canonical_order(), rescale)
             except InputError as error:
                 raise prefixed(error, f"{name}: ") from None
             report(len(rows) / len(candidates))
@@ -93,15 +95,21 @@ def compare(
     return table
 
 
-def _judged(problem: Problem, input_scale: float | None) -> dict[str, Any]:
+def _judged(problem: LearningProblem, rescale: bool) -> dict[str, Any]:
     if not problem.targets.var(axis=0).any():
         raise InputError("y has only one class or value, so there is nothing to learn.")
     sizes = {"qubits": problem.body.num_qubits, "weights": problem.network.num_weights}
     try:
-        recipe = choose_recipe(problem, Method(), input_scale)
+        choices = open_choices(problem, None, select_features=True, rescale=rescale)
+        recipe = choose_recipe(problem, Method(), choices)
     except TooCostlyError as error:
-        return _NOT_JUDGED | sizes | {"note": str(error)}
+        unknown = dict.fromkeys(("error", "input_scale", "best_time"), math.nan)
+        return {**unknown, "trusted": False, **sizes, "note": str(error)}
     notes = [] if recipe.input_map is None else [f"The features are {recipe.input_map.effect}."]
+    if recipe.input_shift:
+        notes.append(f"The inputs are shifted by {recipe.input_shift:.3g}.")
+    if recipe.candidate.uses_cross_entropy:
+        notes.append("The loss is the logistic one.")
     trusted = recipe.verdict is not None and recipe.verdict.trusted
     if recipe.chosen_by == "training":
         notes.append("The error is that of real training.")
@@ -110,7 +118,7 @@ def _judged(problem: Problem, input_scale: float | None) -> dict[str, Any]:
     return {
         "error": recipe.error,
         "input_scale": recipe.input_scale,
-        "best_time": recipe.time,
+        "best_time": final_time(recipe.optimizer),
         "trusted": trusted,
         **sizes,
         "note": " ".join(notes),

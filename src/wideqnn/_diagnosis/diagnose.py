@@ -1,7 +1,8 @@
 """All the findings for one network and data set."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from wideqnn._budget import format_bytes
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._diagnosis.findings import Diagnosis, Finding
 from wideqnn._diagnosis.gradients import (
+    ROUGH,
     average_variances,
     dead_weights,
     rough_sampling,
@@ -22,27 +24,23 @@ from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._diagnosis.learning import Learning, learning_findings, study_learning
 from wideqnn._errors import InputError
 from wideqnn._forecast.verdict import Verdict, check_mean
-from wideqnn._kernels.sampled import RareDrawsError, Sampling
+from wideqnn._kernels.sampled import RareDrawsError
 from wideqnn._models.copies import Copies
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
 from wideqnn._progress import task
 from wideqnn._recipe.limit import can_forecast
-from wideqnn._recipe.method import Method
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import Recipe
 from wideqnn._training.schedules import describe_rate
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_ROWS = 300
-_SAMPLED_ROWS = 16
-_ROUGH = Sampling(rtol=0.1)
-_LABEL_RATIO = 3.0
-_SLOW = 0.1  # seconds for one input
-_CHECKS = 12
-_FIRST = ("baseline", "forecast")
+_MOST_ROWS = 300  # They show every fault that matters, and their kernels take a moment.
+_SAMPLED_ROWS = 16  # for an average that has to be sampled
+_LABEL_RATIO = 3.0  # Targets so much larger move the angles too far, and smaller ones drown in f₀.
+_SLOW_OPERATIONS = 6e8  # for one row, with which a step on 100 rows takes ten seconds
 
 
 class _Questions(NamedTuple):
@@ -51,6 +49,8 @@ class _Questions(NamedTuple):
     trend: "pd.DataFrame | None" = None
     learning_rate: float | None = None
     shots: int | None = None
+    names: Sequence[str] | None = None  # for the inputs, in place of the circuit's own
+    is_shifted: bool = False  # whether a recipe has made the inputs positive
     judges_mean: bool = True  # A recipe takes off the mean itself, as far as training needs.
 
 
@@ -68,8 +68,8 @@ def diagnose(
 
     X and y are taken as they would go to `wq.train`, and are not prepared. The mean and the learning
     rate are judged for the model as given. What it can learn, and whether the forecast holds, are
-    judged after centring and normalising it. A change of inputs or circuit is advised only after
-    real training has confirmed that it helps.
+    judged after centring and normalising it. A change of inputs is advised only where
+    cross-validation shows that it clearly helps.
 
     Without y, only the circuit is judged: its gradients, what it sees of its inputs, its shots and
     its cost. That suits VQE and QAOA, which need no X either. Where no value can be computed, the
@@ -128,25 +128,54 @@ def diagnose(
             raise InputError("A learning rate is judged for the squared loss, so it needs y.")
         return _collected(_findings_without_targets(network, X, questions, seed))
 
-    def study(part: Problem) -> Learning:
-        return study_learning(part.in_canonical_order(), Method(), seed)
+    def study(part: LearningProblem) -> Learning:
+        return study_learning(part.in_canonical_order(), network.input_names, seed)
 
-    problem = Problem(network, X, shapes_of(model).read_targets(y, len(X))[0])
+    problem = LearningProblem(network, X, shapes_of(model).read_targets(y, len(X))[0])
     return _collected(_findings(problem, study, questions, seed))
 
 
-def diagnose_recipe(recipe: Recipe, verdict: Verdict, beats_constant: bool, seed: int) -> Diagnosis:
-    """The findings for a network as its recipe trains it, given what an assessment has shown."""
+def recipe_findings(recipe: Recipe, names: Sequence[str] | None = None) -> Diagnosis:
+    """Only the findings that need no targets and no training. `names` are as in `diagnose_recipe`."""
+    chosen = _chosen_rows(len(recipe.problem.X), 0)
+    X = recipe.problem.X[chosen]
+    questions = _questions_on(recipe, names)
+    return _collected(
+        _circuit_findings(recipe.problem.body, X, chosen, recipe.has_forecast, questions)
+    )
+
+
+def diagnose_recipe(
+    recipe: Recipe,
+    verdict: Verdict,
+    beats_constant: bool,
+    seed: int,
+    names: Sequence[str] | None = None,
+) -> Diagnosis:
+    """The findings for a network as its recipe trains it, given what an assessment has shown.
+
+    `names` are those of the prepared features, in the order of the circuit's inputs.
+    """
     message = f"The inputs are scaled by {recipe.input_scale:.3g}."
     learning = Learning(
-        None if recipe.time is None else verdict,
+        None if recipe.for_forecast.time is None else verdict,
         recipe.error,
         beats_constant,
         Finding("input scale", False, 1.0, message, ""),
     )
-    rate = recipe.method.learning_rate if recipe.time is not None else None
-    questions = _Questions(learning_rate=rate, judges_mean=False)
+    questions = _questions_on(recipe, names)
     return _collected(_findings(recipe.problem, lambda _: learning, questions, seed))
+
+
+def _questions_on(recipe: Recipe, names: Sequence[str] | None) -> _Questions:
+    if names is not None and recipe.input_map is not None:
+        names = [names[column] for column in recipe.input_map.columns]
+    return _Questions(
+        learning_rate=recipe.method.learning_rate if recipe.time is not None else None,
+        names=names,
+        is_shifted=recipe.candidate.is_shifted,
+        judges_mean=recipe.problem.keeps_output,
+    )
 
 
 def _collected(findings: Iterator[Finding]) -> Diagnosis:
@@ -154,8 +183,9 @@ def _collected(findings: Iterator[Finding]) -> Diagnosis:
     with task("Diagnosing") as report:
         for check in findings:
             checks.append(check._replace(fired=bool(check.fired)))
-            report(min(len(checks) / _CHECKS, 1))
-    return Diagnosis(tuple(sorted(checks, key=lambda check: check.name not in _FIRST)))
+            report(min(len(checks) / 12, 1))  # There are about a dozen.
+    checks.sort(key=lambda check: check.name not in ("baseline", "forecast"))
+    return Diagnosis(tuple(checks))
 
 
 def _chosen_rows(count: int, seed: int) -> Ints:
@@ -181,7 +211,7 @@ def _circuit_findings(
     if not variances.value.any():
         return False
     if X.size and not function_of(network).computation.has_only_averages:
-        yield from input_findings(network, X, row_numbers)
+        yield from input_findings(network, X, row_numbers, questions.names, questions.is_shifted)
     return True
 
 
@@ -193,17 +223,20 @@ def _findings_without_targets(
     chosen = _chosen_rows(len(X), seed)
     X = X[chosen]
     if (yield from _circuit_findings(network, X, chosen, True, questions)):
-        variance = function_of(network).variance(X[:_SAMPLED_ROWS], "auto", _ROUGH).value
+        variance = function_of(network).variance(X[:_SAMPLED_ROWS], "auto", ROUGH).value
         yield shots_needed(network, X, float(variance.mean()), questions.shots)
         yield _cost(network)
 
 
 def _findings(
-    whole: Problem, study: Callable[[Problem], Learning], questions: _Questions, seed: int
+    whole: LearningProblem,
+    study: Callable[[LearningProblem], Learning],
+    questions: _Questions,
+    seed: int,
 ) -> Iterator[Finding]:
     chosen = _chosen_rows(len(whole.X), seed)
     problem = whole.take(chosen)
-    _, X, targets, _ = problem
+    X, targets = problem.X, problem.targets
     network = problem.body
     has_forecast = can_forecast(problem)
     if not (yield from _circuit_findings(network, X, chosen, has_forecast, questions)):
@@ -230,14 +263,16 @@ def _findings(
         f"The targets' root mean square is {size:.3g}. A normalised network suits a size near 1.",
         f"Divide y by {size:.3g}. The other findings assume that you do.",
     )
-    problem = problem._replace(targets=targets / size)
+    problem = replace(problem, targets=targets / size)
     yield from learning_findings(problem, study(problem))
     yield _learning_rate(whole, problem if has_forecast else None, questions.learning_rate)
     yield shots_needed(network, X, float(variance.mean()), questions.shots)
     yield _cost(network)
 
 
-def _learning_rate(whole: Problem, part: Problem | None, given: float | None) -> Finding:
+def _learning_rate(
+    whole: LearningProblem, part: LearningProblem | None, given: float | None
+) -> Finding:
     """`part` has the rows for a forecast, if there is one."""
     rows = len(whole.X)
     has_values = part is None or not function_of(whole.body).computation.has_only_averages
@@ -261,13 +296,14 @@ def _cost(network: Network) -> Finding:
         message = f"This circuit is too costly to simulate at any one choice of weights. {source}"
         return Finding("cost", True, math.inf, message, computation.value_refusal.problem)
     plan = network.plan()
+    is_slow = computation.operations > _SLOW_OPERATIONS
     time = "under 0.01 ms" if plan.seconds < 1e-5 else f"about {plan.seconds * 1e3:,.2f} ms"
     message = (
         f"Simulating one row's output and gradient takes {time} and {format_bytes(plan.memory)}."
     )
     if computation.has_only_averages:
         message += f" {source}"
-    elif plan.seconds <= _SLOW:
+    elif not is_slow:
         message += " A circuit this cheap to simulate offers no quantum advantage."
     remedy = "Print net.plan() to see which light cones cost the most."
-    return Finding("cost", plan.seconds > _SLOW, plan.seconds, message, remedy)
+    return Finding("cost", is_slow, plan.seconds, message, remedy)

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-_NAMES_SHOWN = 5
-
 
 class Finding(NamedTuple):
     """The result of one check.
@@ -78,5 +76,5 @@ def table_rows(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
     return faults + [("ok", c.name, c.message) for c in diagnosis.checks if not c.fired]
 
 
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join([*names[:_NAMES_SHOWN], *["…"] * (len(names) > _NAMES_SHOWN)])
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join([*names[:most], *["…"] * (len(names) > most)])

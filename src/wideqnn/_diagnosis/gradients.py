@@ -18,14 +18,10 @@ from wideqnn._models.network import Network
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROWS = 8  # on which variances are averaged
-_MOST_ROWS = 64
-_ROUGH = Sampling(rtol=0.1)
-_VANISHING = 1e-3
-_DEAD = 1e-14  # of the largest variance, which is rounding error
-_MOST_SHOTS = 1e5
-_FASTEST_POWER = -2.0  # A fall steeper than this counts as exponential.
-_HELPFUL = 4.0  # the factor by which another observable must raise the variance
+_ROWS = 8  # on which variances are averaged, as they differ far more between weights than rows
+ROUGH = Sampling(rtol=0.1)  # The findings turn on orders of magnitude.
+_VANISHING = 1e-3  # Such a gradient needs 10⁵ shots to be measured to a tenth.
+_MOST_SHOTS = 1e5  # about what one job on a device allows
 
 
 def weight_variances(network: Network, X: Floats, tries_exact: bool = True) -> Floats:
@@ -42,20 +38,20 @@ def average_variances(network: Network, X: Floats, tries_exact: bool = True) -> 
 
 def rough_sampling(tries_exact: bool) -> Sampling:
     """Planning exact averages can take longer than drawing a few hundred cheap networks."""
-    return _ROUGH._replace(draws_first=not tries_exact)
+    return ROUGH._replace(draws_first=not tries_exact)
 
 
 def _telling_rows(X: Floats) -> Floats:
     """A few random rows, and more until each feature that varies does so among them."""
     chosen = np.random.default_rng(0).permutation(len(X))[:_ROWS].tolist()
     for column in X.T:
-        if len(chosen) < _MOST_ROWS and not np.ptp(column[chosen]) and np.ptp(column):
+        if len(chosen) < 8 * _ROWS and not np.ptp(column[chosen]) and np.ptp(column):
             chosen.append(int(np.argmax(column != column[chosen[0]])))
     return X[chosen]
 
 
 def are_dead(variances: Floats) -> Bools:
-    return variances <= _DEAD * variances.max(initial=0)
+    return variances <= 1e-14 * variances.max(initial=0)  # Below this is rounding error.
 
 
 def _in_plain_units(network: Network, variances: Floats) -> float:
@@ -133,7 +129,7 @@ def vanishing_gradients(
     fired = size < _VANISHING
     if trend is not None:
         power = trend["power"].iloc[-1]
-        fired = fired or power < _FASTEST_POWER
+        fired = fired or power < -2  # A steeper fall counts as exponential.
         message += (
             f" From size {trend.index[-2]} to {trend.index[-1]} it scales as size^{power:.1f}."
         )
@@ -155,7 +151,7 @@ def _gradient_remedy(network: Network, X: Floats, size: float) -> str:
             local_size = _in_plain_units(local, weight_variances(local, X, tries_exact=False))
         except TooCostlyError:
             local_size = 0.0
-        if local_size > _HELPFUL * size:
+        if local_size > 4 * size:  # The gradients are then twice as large.
             return (
                 f"Measure a sum of local terms: the sum of Z gives a variance of {local_size:.2g}."
             )

@@ -1,6 +1,6 @@
 """Findings on what a circuit sees of its inputs, from random networks on changed rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 
 import numpy as np
@@ -11,11 +11,10 @@ from wideqnn._errors import InputError
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
+# Values that agree for two rows in each of three networks do not agree by chance.
 _ROWS = 2
 _MEMBERS = 3
-_SAME = 1e-11  # of the values' spread
-_MOST_PAIRS = 500
-_MOST_ROWS = 500  # that are searched for two that look alike
+_MOST_PAIRS = 500  # of features to swap, each of which costs a call
 
 
 class Probe:
@@ -36,7 +35,7 @@ class Probe:
             self.rows = X[:_ROWS]
             self._values = self._function.values(self._theta, self.rows)
         spread = max(float(np.ptp(self._values)), 1e-300)
-        self._tolerance = _SAME * spread + 1e-15 * np.abs(self._values).max()
+        self._tolerance = 1e-11 * spread + 1e-15 * np.abs(self._values).max()  # for rounding
 
     def ignores(self, changed: Floats) -> bool:
         try:
@@ -53,7 +52,7 @@ class Probe:
 
     def twin_rows(self, columns: list[int]) -> tuple[int, int] | None:
         """Two rows that differ in these columns but give the same values."""
-        rows, first = np.unique(self._X[:_MOST_ROWS, columns], axis=0, return_index=True)
+        rows, first = np.unique(self._X[:, columns], axis=0, return_index=True)
         values = self._function.values(self._theta, self._X[first])
         values = values.swapaxes(0, 1).reshape(len(first), -1)
         order = np.argsort(values[:, 0])
@@ -64,9 +63,16 @@ class Probe:
         return first[order[alike.argmax()]], first[order[alike.argmax() + 1]]
 
 
-def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[Finding]:
+def input_findings(
+    network: Network,
+    X: Floats,
+    row_numbers: Ints,
+    names: Sequence[str] | None = None,
+    is_shifted: bool = False,
+) -> Iterator[Finding]:
+    """If the inputs are shifted to be positive, it does no harm that the circuit misses their sign."""
     probe = Probe(network, X)
-    names = network.input_names
+    names = names or network.input_names
     inputs = range(len(names))
     unread = [k for k in inputs if probe.ignores(probe.changed([k], probe.rows[:, [k]] + 0.37))]
     message = "Every feature reaches the output"
@@ -78,7 +84,9 @@ def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[F
     )
     yield Finding("unread features", bool(unread), float(len(unread)), message + ".", remedy)
 
-    found = list(_symmetries(probe, [k for k in inputs if k not in unread], names, row_numbers))
+    read = [k for k in inputs if k not in unread]
+    found = [] if is_shifted else list(_missed_signs(probe, read, names))
+    found += _symmetries(probe, read, names, row_numbers)
     message = "The circuit tells apart all the inputs that were tried."
     if found:
         message = f"The circuit cannot tell {'; nor '.join(text for text, _ in found[:3])}."
@@ -86,9 +94,7 @@ def input_findings(network: Network, X: Floats, row_numbers: Ints) -> Iterator[F
     yield Finding("symmetry", bool(found), float(len(found)), message, remedy)
 
 
-def _symmetries(
-    probe: Probe, read: list[int], names: list[str], row_numbers: Ints
-) -> Iterator[tuple[str, str]]:
+def _missed_signs(probe: Probe, read: list[int], names: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each pair of inputs that look alike, with its remedy."""
     rows = probe.rows
     shift = "Add a constant, such as 1, to each angle that reads a feature."
@@ -97,6 +103,13 @@ def _symmetries(
     for k in read:
         if probe.ignores(probe.changed([k], -rows[:, [k]])):
             yield f"{names[k]} from −{names[k]}", shift
+
+
+def _symmetries(
+    probe: Probe, read: list[int], names: Sequence[str], row_numbers: Ints
+) -> Iterator[tuple[str, str]]:
+    """The same for two features that can be swapped, and for two of the rows."""
+    rows = probe.rows
     for a, b in islice(combinations(read, 2), _MOST_PAIRS):
         if probe.ignores(probe.changed([a, b], rows[:, [b, a]])):
             yield f"{names[a]} from {names[b]}", "Give each feature a gate of its own."

@@ -1,38 +1,29 @@
-"""Findings on what training learns from these labels. A remedy is tried before it is given."""
+"""Findings on what training learns from these labels. They read the validation's table."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._data.duplicates import shuffled_ranks
 from wideqnn._data.scaling import Scaling
+from wideqnn._data.split import Splitter
 from wideqnn._diagnosis.findings import Finding, some_of
 from wideqnn._forecast.stopping import CrossValidation
 from wideqnn._forecast.verdict import Check, Verdict
-from wideqnn._models.network import Network
 from wideqnn._recipe.answer import find_answer
-from wideqnn._recipe.inputs import InputMap
+from wideqnn._recipe.candidates import Candidate, open_choices
 from wideqnn._recipe.limit import can_forecast, why_too_narrow
 from wideqnn._recipe.method import Method
-from wideqnn._recipe.pilot import Pilots
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.normalizing import normalized
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import Recipe, choose_recipe
 from wideqnn._recipe.scores import R2
+from wideqnn._recipe.validation import CLEAR_MARGIN, Trial, best_trial, is_clearly_better
 from wideqnn._training.gauss_newton import GaussNewton
-from wideqnn.circuits import brickwork
 
-# Errors are shares of the labels' variance. A rival must be better by both a factor and a margin.
-_SCALE_GAIN = (0.7, 0.1)
-_REACH_GAIN = (0.6, 0.2)
-_NO_SIGNAL = 0.95
-_RIVAL_QUBITS = 256
-_RIVAL_LAYERS = 4
-_FEWEST_TRIAL_ROWS = 8
-_TRIAL_STEPS = 40
-_USUAL_TRIAL_STEPS = 12
-_TRIAL_SECONDS = 4.0
+_TRIAL_BUDGET = 4.0  # a `time_budget` for checking the forecast, which is one check of a dozen
 
 
 class Learning(NamedTuple):
@@ -45,116 +36,96 @@ class Learning(NamedTuple):
     better_inputs: str = ""  # a remedy, if selecting or decorrelating the features helped
 
 
-def study_learning(problem: Problem, method: Method, seed: int) -> Learning:
-    """Judge the inputs as given against those that the recipe would choose."""
+def study_learning(problem: LearningProblem, names: Sequence[str], seed: int) -> Learning:
+    """Validate once, with the inputs as given among the candidates, and compare the table's rows."""
     size = math.sqrt(problem.X.var(axis=0).mean()) if problem.X.size else 0.0
-    given = choose_recipe(problem, method, 1.0)
-    best = chosen = given
-    if size:
-        standard = problem._replace(X=problem.X / size)
-        best = chosen = choose_recipe(standard, method)
-        if chosen.input_map is not None:
-            best = choose_recipe(standard, method, select_features=False)
+    standard = problem.with_inputs(problem.X / (size or 1))
+    as_given = Candidate(size or 1.0)
+    choices = open_choices(standard, None, select_features=True, rescale=size > 0)
+    choices = choices._replace(first=[as_given, *choices.first], always=[as_given])
+    recipe = choose_recipe(standard, Method(), choices)
+    judge = "real training" if recipe.chosen_by == "training" else "the forecast"
+    scaled = [
+        trial for trial in recipe.table if trial.candidate == Candidate(trial.candidate.scale)
+    ]
+    if not scaled or scaled[0].candidate != as_given:
+        normalized(problem, exactly=False)  # The circuit cannot read the inputs, and this says why.
+    given, best, chosen = scaled[0], best_trial(scaled), best_trial(recipe.table)
 
     message = f"On held-out rows, {given.error:.0%} of the targets' variance is left unexplained."
     scale = Finding("input scale", False, 1.0, message, "")
-    if errors := _confirmed(given, best, _SCALE_GAIN):
-        multiple = float(f"{best.input_scale / size:.2g}")
+    if is_clearly_better(best.error, given.error):
+        multiple = float(f"{best.candidate.scale / size:.2g}")
         message = (
-            f"{_evidence(problem)}, {errors[0]:.0%} of the targets' variance is left "
-            f"unexplained, but only {errors[1]:.0%} with the inputs times {multiple:g}."
+            f"By {judge}, {given.error:.0%} of the targets' variance is left unexplained, but only "
+            f"{best.error:.0%} with the inputs times {multiple:g}."
         )
-        scale = Finding(
-            "input scale", True, multiple, message, f"Multiply the inputs by {multiple:g}."
-        )
+        remedy = f"Multiply the inputs by {multiple:g}."
+        scale = Finding("input scale", True, multiple, message, remedy)
     remedy = ""
-    if chosen.input_map is not None and (errors := _confirmed(best, chosen, _SCALE_GAIN)):
-        remedy = _input_remedy(chosen.input_map, problem, errors[1])
-    error = min(given.error, best.error)
-    return Learning(_trial(problem, seed), error, error < _NO_SIGNAL, scale, remedy)
+    if is_clearly_better(chosen.error, best.error):
+        remedy = (
+            f"{_change_of_inputs(chosen, names)}, as the estimators and commands do: {judge} then "
+            f"leaves {chosen.error:.0%} unexplained."
+        )
+    return Learning(_trial(problem, seed), best.error, _has_signal(best.error), scale, remedy)
 
 
-def _evidence(problem: Problem) -> str:
-    return "By the forecast" if problem.has_only_averages else "In real training"
+def _has_signal(error: float) -> bool:
+    return error < 1 - CLEAR_MARGIN
 
 
-def _is_much_better(rival: float, error: float, gain: tuple[float, float]) -> bool:
-    factor, margin = gain
-    return rival < min(factor * error, error - margin)
-
-
-def _confirmed(
-    before: Recipe, after: Recipe, gain: tuple[float, float]
-) -> tuple[float, float] | None:
-    """The errors of real training under two recipes, if the second is much better.
-
-    Where no network can be trained, they are the forecast's.
-    """
-    errors = [before.error, after.error]
-    if not _is_much_better(errors[1], errors[0], gain):
-        return None
-    for index, recipe in enumerate((before, after)):
-        if recipe.chosen_by != "training" and not recipe.problem.has_only_averages:
-            pilots = Pilots(recipe.problem, recipe.method, recipe.has_forecast)
-            if pilots.are_too_costly:
-                return None
-            errors[index] = pilots.judge(None, 1.0).error
-    return (errors[0], errors[1]) if _is_much_better(errors[1], errors[0], gain) else None
-
-
-def _input_remedy(input_map: InputMap, problem: Problem, error: float) -> str:
-    names = problem.network.input_names
-    change = "Decorrelate the features"
+def _change_of_inputs(trial: Trial, names: Sequence[str]) -> str:
+    input_map = trial.candidate.input_map
+    if input_map is None:
+        return "Shift the inputs so that they are positive"
     if input_map.selected and input_map.mixing is None:
-        change = f"Feed only {some_of([names[k] for k in input_map.selected])} to all the inputs"
-    judge = "the forecast" if problem.has_only_averages else "real training"
-    return (
-        f"{change}, as the estimators and commands do: {judge} then leaves {error:.0%} unexplained."
-    )
+        return f"Feed only {some_of([names[k] for k in input_map.selected])} to all the inputs"
+    return "Decorrelate the features"
 
 
-def _trial(problem: Problem, seed: int) -> Verdict:
+def _trial(problem: LearningProblem, seed: int) -> Verdict:
     """Train real networks to the forecast's best time, and compare on a quarter of the rows."""
     if not can_forecast(problem):
         message = "For this circuit it would cost more than real training."
         return Verdict((Check("forecast", False, math.nan, message),))
-    problem = problem.normalized(for_forecast=True)
-    ranks = shuffled_ranks(problem.X, np.random.default_rng(seed))
-    if ranks.max() < _FEWEST_TRIAL_ROWS or problem.has_only_averages or why_too_narrow(problem):
+    problem = normalized(problem, exactly=True)
+    train_rows, held = Splitter.of_copies(problem.X).test_split(seed=seed)
+    if len(held) < 3 or problem.has_only_averages or why_too_narrow(problem):
         return problem.forecast().verdict
-    is_held = ranks < ranks.max() / 4
-    kept = problem.take(np.flatnonzero(~is_held))
-    forecast = kept.forecast()
+    train = problem.take(train_rows)
+    forecast = train.forecast()
     recipe = Recipe(
-        kept,
-        Method(max_steps=_TRIAL_STEPS),
-        None,
-        1.0,
+        train,
+        Method(max_steps=40),  # A network that needs more steps has left the limit anyway.
+        Candidate(1.0),
+        train,
         GaussNewton(forecast.best_time),
         "forecast",
         has_forecast=True,
-        steps=_USUAL_TRIAL_STEPS,
         made_forecast=forecast,
     )
-    scorer = R2(problem.X[is_held], problem.targets[is_held])
-    return find_answer(recipe, scorer, seed, _TRIAL_SECONDS).verdict
+    scorer = R2(problem.X[held], problem.targets[held])
+    return find_answer(recipe, scorer, seed, _TRIAL_BUDGET).verdict
 
 
-def learning_findings(problem: Problem, learning: Learning) -> Iterator[Finding]:
+def learning_findings(problem: LearningProblem, learning: Learning) -> Iterator[Finding]:
     rbf_error = _rbf_error(problem)
     message = (
         f"At its best input scale the circuit leaves {learning.error:.0%} of the targets' "
         f"variance unexplained, and a classical RBF kernel leaves {rbf_error:.0%}."
     )
-    is_beaten = _is_much_better(rbf_error, learning.error, _REACH_GAIN)
     remedy = learning.better_inputs
-    if is_beaten and not remedy:
-        remedy = _circuit_remedy(problem, learning.error)
+    if not remedy and is_clearly_better(rbf_error, learning.error):
+        remedy = (
+            "Encode the features more often, on entangled qubits. wq.compare ranks this circuit "
+            f"against others, such as wq.circuits.brickwork(256, 4, {problem.X.shape[1]})."
+        )
     if not learning.beats_constant:
         cause = (
             "A classical RBF kernel finds no signal either, so look at the data before the circuit."
         )
-        if remedy or rbf_error < _NO_SIGNAL:
+        if remedy or _has_signal(rbf_error):
             cause = remedy or (
                 f"A classical RBF kernel leaves {rbf_error:.0%} of the targets' variance "
                 "unexplained."
@@ -171,31 +142,19 @@ def learning_findings(problem: Problem, learning: Learning) -> Iterator[Finding]
         yield Finding("forecast", not verdict, verdict.checks[0].value, str(verdict), remedy)
 
 
-def _circuit_remedy(problem: Problem, error: float) -> str:
-    """The ready-made ring, if really training it does much better."""
-    sizes = (_RIVAL_QUBITS, _RIVAL_LAYERS, problem.X.shape[1])
-    rival = Problem(Network(brickwork(*sizes)), Scaling.fit(problem.X)(problem.X), problem.targets)
-    recipe = choose_recipe(rival, Method(), select_features=False)
-    real = Pilots(recipe.problem, Method(), recipe.has_forecast).judge(None, 1.0).error
-    if not _is_much_better(real, error, _SCALE_GAIN):
-        return "No other circuit that was tried does better, so use a classical model."
-    return (
-        f"Encode the features more often, on entangled qubits: wq.circuits.brickwork{sizes} "
-        f"leaves {real:.0%} when really trained."
-    )
-
-
-def _rbf_error(problem: Problem) -> float:
+def _rbf_error(problem: LearningProblem) -> float:
+    """The held-out error of a classical kernel, at the best of a wide, a usual and a narrow width."""
     from scipy.spatial.distance import cdist
 
-    _, X, targets, _ = problem
-    if not X.size:
+    if not problem.X.size:
         return 1.0
-    standard = Scaling.fit(X)(X)
-    distances = cdist(standard, standard, "sqeuclidean") / X.shape[1]
+    standard = Scaling.fit(problem.X)(problem.X)
+    distances = cdist(standard, standard, "sqeuclidean") / standard.shape[1]
+    folds = problem.folds()
     errors = []
     for sharpness in (0.1, 0.5, 2.5):
         kernel = np.exp(-sharpness * distances)
-        folds = CrossValidation(kernel, 0 * kernel, targets, X, kernel.sum(axis=1).max(), 0)
-        errors.append(folds.validation.errors.min())
-    return float(min(errors)) / problem._replace(weights=None).variance
+        largest = kernel.sum(axis=1).max()
+        curve = CrossValidation(kernel, 0 * kernel, problem.targets, folds, largest).validation
+        errors.append(curve.errors.min() / sum(len(held) for _, held in folds))
+    return float(min(errors)) / replace(problem, weights=None).variance

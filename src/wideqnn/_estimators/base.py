@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,17 +18,14 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._data.features import Features
 from wideqnn._data.frames import as_table, is_frame
 from wideqnn._data.preparation import CircuitLike, Prepared, labelled_rows, prepare, warn_of
+from wideqnn._data.relations import Relations, Splitting
 from wideqnn._data.targets import Classes, Quantities, Task, as_array, has_label
 from wideqnn._errors import InputError
 from wideqnn._estimators.calibration import Calibration
-from wideqnn._estimators.weights import (
-    ClassWeight,
-    weighted_rows,
-    with_class_weights,
-)
+from wideqnn._estimators.weights import ClassWeight, weighted_rows, with_class_weights
 from wideqnn._models.network import Network
-from wideqnn._recipe.limit import HeldOut
-from wideqnn._recipe.problem import Problem, classes_of
+from wideqnn._recipe.problem import LearningProblem
+from wideqnn._recipe.validation import HeldOut
 
 _BLOCK_ROWS = 2048  # Predictions are made in blocks, so that their memory does not grow with X.
 
@@ -36,29 +34,34 @@ class Fitting(NamedTuple):
     """A fit that has begun. The problem's rows are the prepared ones in a canonical order."""
 
     prepared: Prepared
-    problem: Problem
+    problem: LearningProblem
     seed: int
 
 
+@dataclass(eq=False, repr=False)
 class Estimator(BaseEstimator, ABC):
     """Fits prepared inputs to columns of targets that are about ±1.
 
-    A model file holds the constructor's parameters, and the `fitted_fields` of every base class.
+    It is a dataclass so that each subclass inherits the constructor's parameters, which scikit-learn
+    needs spelled out. A model file holds them, and the `fitted_fields` of every base class.
     """
 
     fitted_fields: ClassVar[tuple[str, ...]] = ("features_", "target_", "table_places_")
     task: ClassVar[Task]
 
-    circuit: CircuitLike | None
-    rescale: bool
-    keep: Collection[str | int]
-    random_state: int | np.random.RandomState | None
-    device: str
+    circuit: CircuitLike | None = None
+    _: KW_ONLY
+    input_scale: float | None = None
+    rescale: bool = True
+    keep: Collection[str | int] = ()
+    random_state: int | np.random.RandomState | None = 0
+    device: str = "cpu"
 
-    features_: Features
-    target_: Any
+    features_: Features = field(init=False)
+    target_: Any = field(init=False)
+    input_scale_: float = field(init=False)
     # Set by `wideqnn train`: where each column stood in the table, and then the table's width.
-    table_places_: list[int] | None = None
+    table_places_: list[int] | None = field(init=False, default=None)
 
     @abstractmethod
     def _default_network(self, inputs: int) -> Network:
@@ -84,15 +87,42 @@ class Estimator(BaseEstimator, ABC):
             raise AttributeError("The training rows had no column names.")
         return np.array(self.features_.names, object)
 
-    @property
-    def standardiser_(self) -> Callable[[ArrayLike], Floats]:
-        """A function that codes and standardises rows, and keeps the order of their columns."""
-        return self.features_.standardised
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | str | None = None,
+        order: ArrayLike | str | None = None,
+    ) -> Self:
+        """Fit the estimator.
 
-    @property
-    def input_order_(self) -> list[int] | None:
-        """Which of those columns each input of the circuit reads, if they are matched by name."""
-        return self.features_.order
+        Parameters
+        ----------
+        X : array_like or DataFrame of shape (n, features)
+            The training rows. A DataFrame may hold categories and missing cells.
+        y : array_like of shape (n,) or, for a regressor, (n, targets)
+            The labels or quantities. A DataFrame's rows that lack one are left out.
+        sample_weight : array_like of shape (n,), optional
+            A factor on each row's loss. A weight of 2 counts as the row twice.
+        groups : str or array_like of shape (n,), optional
+            A column's name, or a value for each row. Validation and calibration hold out whole
+            groups. By default, a DataFrame's identifier that repeats makes the groups.
+        order : str or array_like of shape (n,), optional
+            A column's name, or a time for each row. Validation and calibration hold out later rows
+            than they train on. By default, a DataFrame's column of dates gives the order.
+
+        Returns
+        -------
+        Estimator
+            This estimator.
+        """
+        fitting = begin_fit(self, *self._checked(X, y), sample_weight, Splitting(groups, order))
+        held_out = self._fit_targets(fitting)
+        if isinstance(self, Classifier):
+            assert held_out is not None
+            calibrate(self, fitting.problem, held_out)
+        return self
 
     def outputs(self, X: ArrayLike) -> Floats:
         """The network's own outputs, before any calibration or change of units.
@@ -134,7 +164,7 @@ class Estimator(BaseEstimator, ABC):
         inputs = self.features_(X)
         if not len(inputs):
             raise InputError("X has no rows.")
-        warn_of(self.features_.notes_on_cells(X), stacklevel=4)
+        warn_of(self.features_.notes_on_cells(X) + self.features_.notes_on_range(X), stacklevel=4)
         return inputs
 
     def _scored_rows(self, X: Any, y: Any, weights: Any) -> tuple[Any, Array, Array | None]:
@@ -146,41 +176,21 @@ class Estimator(BaseEstimator, ABC):
         return X, labels, weights
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(ClassifierMixin, Estimator):
     fitted_fields: ClassVar[tuple[str, ...]] = ("calibration_", "noise_")
     task = "classification"
-    target_: Classes
-    class_weight: ClassWeight | None
-    calibration_: Calibration
-    noise_: float
+
+    class_weight: ClassWeight | None = None
+
+    target_: Classes = field(init=False)
+    calibration_: Calibration = field(init=False)
+    noise_: float = field(init=False)
 
     @property
     def classes_(self) -> Array:
         """The labels, in the order of the columns of `predict_proba`."""
         return self.target_.labels
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the classifier.
-
-        Parameters
-        ----------
-        X : array_like or DataFrame of shape (n, features)
-            The training rows. A DataFrame may hold categories and missing cells.
-        y : array_like of shape (n,)
-            The labels. A DataFrame's rows that have none are left out.
-        sample_weight : array_like of shape (n,), optional
-            A factor on each row's loss. A weight of 2 counts as the row twice.
-
-        Returns
-        -------
-        Classifier
-            This estimator.
-        """
-        fitting = begin_fit(self, *self._checked(X, y), sample_weight)
-        held_out = self._fit_targets(fitting)
-        assert held_out is not None
-        calibrate(self, fitting.problem, held_out)
-        return self
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Score each class: the network's output, shifted where the classes differ in size.
@@ -258,40 +268,10 @@ class Regressor(RegressorMixin, Estimator):
     task = "regression"
     target_: Quantities
 
-    @property
-    def target_mean_(self) -> Floats:
-        """The mean of the training targets, shaped like one row of y."""
-        return self.target_.mean[()]
-
-    @property
-    def target_std_(self) -> Floats:
-        """Their standard deviation."""
-        return self.target_.spread[()]
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the regressor.
-
-        Parameters
-        ----------
-        X : array_like or DataFrame of shape (n, features)
-            The training rows. A DataFrame may hold categories and missing cells.
-        y : array_like of shape (n,) or (n, targets)
-            The quantities. A DataFrame's rows that lack one are left out.
-        sample_weight : array_like of shape (n,), optional
-            A factor on each row's loss. A weight of 2 counts as the row twice.
-
-        Returns
-        -------
-        Regressor
-            This estimator.
-        """
-        self._fit_targets(begin_fit(self, *self._checked(X, y), sample_weight))
-        return self
 
     def predict(self, X: ArrayLike) -> Floats:
         """Predict the quantities.
@@ -331,15 +311,50 @@ class Regressor(RegressorMixin, Estimator):
 
 
 def begin_fit(
-    estimator: Estimator, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None
+    estimator: Estimator,
+    X: Any,
+    y: Any,
+    sample_weight: ArrayLike | None,
+    splitting: Splitting | Relations | None = None,
 ) -> Fitting:
-    """Prepare the rows, and give the estimator their coding."""
-    X, y, weights = weighted_rows(X, y, sample_weight)
+    """Prepare the rows, warn of what that changed, and give the estimator their coding."""
+    target = None
+    weights = None
+    if sample_weight is not None:
+        y = as_array(y)
+        rows, weights = weighted_rows(X, y, sample_weight)
+        if isinstance(estimator, Classifier):  # A class keeps its place even if it has no weight.
+            target = Classes.fit(labelled_rows(X, y)[1])
+        splitting = splitting and splitting.take(rows, len(y))
+        X, y = (X.iloc if is_frame(X) else X)[rows], y[rows]
     prepared = prepare(
-        X, y, estimator.circuit, task=estimator.task, rescale=estimator.rescale, keep=estimator.keep
+        X,
+        y,
+        estimator.circuit,
+        task=estimator.task,
+        rescale=estimator.rescale,
+        keep=estimator.keep,
+        splitting=splitting,
+        target=target,
     )
+    warn_of(prepared.train.notes, stacklevel=3)
+    return begin_prepared_fit(estimator, prepared, weights)
+
+
+def begin_prepared_fit(
+    estimator: Estimator,
+    prepared: Prepared,
+    weights: Floats | None = None,
+    as_written: bool = False,
+) -> Fitting:
+    """Give the estimator the coding of these rows.
+
+    With `as_written`, quantities keep their units, and the network keeps its own output.
+    """
+    if as_written and isinstance(prepared.target, Quantities):
+        prepared = _in_own_units(prepared, prepared.target)
     train = prepared.train
-    warn_of(train.notes, stacklevel=3)
+    has_classes = isinstance(estimator, Classifier)
     if isinstance(estimator, Classifier):
         assert isinstance(prepared.target, Classes)
         weights = with_class_weights(weights, estimator.class_weight, prepared.target, train.y)
@@ -349,20 +364,38 @@ def begin_fit(
     estimator.features_ = prepared.features
     estimator.target_ = prepared.target
     estimator.table_places_ = None
-    problem = Problem(network, train.X, train.targets, weights)
+    splitter = prepared.relations.splitter
+    problem = LearningProblem(
+        network, train.X, train.targets, weights, splitter, has_classes, keeps_output=as_written
+    )
     seed = int(check_random_state(estimator.random_state).randint(2**31 - 1))
     return Fitting(prepared, problem.in_canonical_order(), seed)
 
 
-def calibrate(classifier: Classifier, problem: Problem, held_out: HeldOut) -> None:
+def _in_own_units(prepared: Prepared, standardising: Quantities) -> Prepared:
+    y = standardising.restore(prepared.train.targets)
+    unchanged = Quantities(np.zeros_like(standardising.mean), np.ones_like(standardising.spread))
+    train = prepared.train._replace(y=y, targets=y.reshape(len(y), -1))
+    return prepared._replace(target=unchanged, train=train)
+
+
+def calibrate(classifier: Classifier, problem: LearningProblem, held_out: HeldOut) -> None:
     """Fit the classifier's probabilities to outputs on rows that were held out."""
-    totals = np.bincount(classes_of(problem.targets), problem.weights)
+    classifier.calibration_ = calibration_of(problem, held_out)
+    classifier.noise_ = held_out.squared_error * problem.variance
+
+
+def calibration_of(problem: LearningProblem, held_out: HeldOut) -> Calibration:
+    """Where the network keeps its own output, the largest output keeps deciding the class."""
+    totals = np.bincount(problem.classes, problem.weights, max(problem.targets.shape[1], 2))
     held = problem.take(held_out.rows)
-    classifier.calibration_ = Calibration.fit(
-        held_out.outputs, classes_of(held.targets), totals / totals.sum(), held.weights
+    return Calibration.fit(
+        held_out.outputs,
+        held.classes,
+        totals / totals.sum(),
+        held.weights,
+        shifts=not problem.keeps_output,
     )
-    squares = np.square(held_out.outputs - held.targets).mean(axis=1)
-    classifier.noise_ = float(np.average(squares, weights=held.weights))
 
 
 def in_blocks(function: Callable[[Floats], Floats], X: Floats) -> Floats:

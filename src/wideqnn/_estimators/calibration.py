@@ -7,11 +7,11 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 
 from wideqnn._arrays import Floats, Ints
+from wideqnn._estimators.weights import LEAST_WEIGHT
 
+# From outputs that tell nothing to classes that are parted by a thousandth of the outputs' size.
 _SLOPES = (1e-3, 1e3)
-_PRIOR_WEIGHTS = (-2.0, 2.0)
 _CHANCE_GAIN = 2.0  # Chance alone seldom raises the log-likelihood by more.
-_TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +28,22 @@ class Calibration:
 
     @classmethod
     def fit(
-        cls, outputs: Floats, classes: Ints, shares: Floats, weights: Floats | None = None
+        cls,
+        outputs: Floats,
+        classes: Ints,
+        shares: Floats,
+        weights: Floats | None = None,
+        *,
+        shifts: bool = True,
     ) -> "Calibration":
         """Fit to held-out `outputs` (m, columns) of rows with these `classes` (m,).
 
         `shares` is each class's share of all the training rows; the held-out ones may lack a class.
+        Without `shifts`, only the slope is fitted.
         """
         outputs = _for_each_class(outputs)
         wanted, held_count = _weighted_labels(classes, shares, weights)
-        log_shares = np.log(np.maximum(shares, _TINY))
+        log_shares = np.log(np.maximum(shares, LEAST_WEIGHT))
         log_shares -= log_shares.mean()
 
         def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
@@ -49,14 +56,19 @@ class Calibration:
         def best(*bounds: tuple[float, float]) -> Floats:
             return minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=bounds).x
 
-        if held_count < 2:  # Nothing tells where classes part, so the network's own choice stands.
+        # With one class held out, nothing tells where classes part, so the network's choice stands.
+        if held_count < 2 or not shifts:
             return cls(float(best(_SLOPES, (0.0, 0.0))[0]), np.zeros(len(shares)))
         # A few rows of a rare class can line up by chance, so the slope is scaled down by the
         # probability that the outputs tell anything at all.
-        point = best(_SLOPES, _PRIOR_WEIGHTS)
+        prior_weights = (
+            -2.0,
+            2.0,
+        )  # Bayes's rule has 1, and the outputs hold some of that already.
+        point = best(_SLOPES, prior_weights)
         gain = loss_and_gradient(np.array([0.0, 1.0]))[0] - loss_and_gradient(point)[0]
         slope = max(float(point[0] * expit(2 * (gain - _CHANCE_GAIN))), _SLOPES[0])
-        prior_weight = best((slope, slope), _PRIOR_WEIGHTS)[1]
+        prior_weight = best((slope, slope), prior_weights)[1]
         return cls(slope, prior_weight * log_shares / slope)
 
     def scores(self, outputs: Floats) -> Floats:

@@ -1,7 +1,8 @@
-"""The paragraphs that the estimators' docstrings share."""
+"""The paragraphs that the estimators' docstrings share, and the decorator that completes them."""
 
 import inspect
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import TypeVar, dataclass_transform
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -11,15 +12,17 @@ circuit : Circuit, Network or callable, optional
     The circuit, or a function of the number of inputs that returns one. By default it is
     `wq.circuits.brickwork`. With one output, it is trained once for each class or quantity, but
     once for two classes. Columns that bear its input names are matched to them. The QNN
-    estimators also take a `Head`.""",
-    "size": """\
-qubits : int
-    The width of the default circuit.
-layers : int
-    The depth of the default circuit.""",
-    "input_scale": """\
+    estimators also take a `Head`.
 input_scale : float, optional
     The factor on the standardised features. By default it is validated on the training rows.""",
+    "brickwork": """\
+qubits : int
+    The width of the default circuit. It is refused beside `circuit`.
+layers : int
+    The depth of the default circuit, likewise.
+select_features : bool
+    Whether validation may give the circuit only the few features that matter, or decorrelated ones,
+    where that is much better. It never does with a given `input_scale`, or without `rescale`.""",
     "time": """\
 time : float, optional
     The training time η·t, which may be `math.inf`. By default it is cross-validated.""",
@@ -28,8 +31,9 @@ optimizer : {"gauss-newton", "adam", "gd", "sgd"} or an optimiser, optional
     By default it is `wq.GaussNewton`, which follows gradient descent in a few large steps. With a
     name, the length of training is validated. An object such as `wq.Adam(0.01, 500)` is used as it is.
 loss : {"squared", "logistic", "softmax"} or callable, optional
-    By default it is the squared loss. The other two names are for classes. A function is as in
-    `wq.train`; it gets targets that are ±1 or standardised, and is trained by Adam.
+    By default it is the squared loss, but validation may choose the logistic one for classes and the
+    default optimiser. The last two names are for classes. A function is as in `wq.train`; it gets
+    targets that are ±1 or standardised, and is trained by Adam.
 learning_rate : float, optional
     The rate of a named optimiser, for a loss that is summed over rows. By default it is 0.02 for
     Adam, and a quarter of the stable limit for gradient descent.
@@ -39,38 +43,39 @@ batch_size : int, optional
     The rows in each step; by default all, or 32 for "sgd". Without an `optimizer`, any of these
     three means gradient descent.
 max_steps : int
-    The most steps that validation may choose. A `wq.UnfinishedWarning` says if they run out.""",
-    "select_features": """\
-select_features : bool
-    Whether validation may give the circuit only the few features that matter, or decorrelated ones,
-    where that is much better. It never does with a given `input_scale`, or without `rescale`.""",
+    The most steps that validation may choose. A `wq.UnfinishedWarning` says if they run out. It is
+    refused beside `steps` or an optimiser object.""",
     "expert": """\
 circuit : Circuit, Network or callable, optional
     The expert, or a function of the number of inputs that returns one. By default it reads the
     features as amplitudes, so that the mixture factors.
-experts : int
-    The number of experts.
 input_scale : float, optional
     The factor on the standardised features. By default it is 0.5, or 0.7 / √features for the
-    default expert.
+    default expert.""",
+    "mixture": """\
+experts : int
+    The number of experts.
 optimizer : an optimiser, optional
     By default it is Adam, stopped where held-out rows fare best.""",
-    "kernel_parameters": """\
+    "embedding": """\
 circuit : Circuit, Network or callable, optional
     The embedding, or a function of the number of inputs that returns one. By default it is an IQP
     circuit, with one qubit for each input. For the fidelity kernel, inputs beyond the tenth drive
     rotations on several of ten qubits.
+input_scale : float, optional
+    The factor on the standardised features, which sets the kernel's bandwidth. By default it is
+    cross-validated.""",
+    "kernel": """\
 kernel : {"fidelity", "projected"}
     `wq.fidelity_kernel` or `wq.projected_kernel`.
 theta : array_like of shape (P,), optional
     The embedding's weights, if it has any. By default they are drawn.
-input_scale : float, optional
-    The factor on the standardised features, which sets the kernel's bandwidth. By default it is
-    cross-validated.
 C : float, optional
-    The inverse of the regularisation's strength. By default it is cross-validated.
+    The inverse of the regularisation's strength. By default it is cross-validated, whatever the
+    scale of the sample weights.
 gamma : float, optional
-    That of the projected kernel. By default it follows from the training rows.""",
+    That of the projected kernel, and refused with the other. By default it follows from the training
+    rows.""",
     "kernel_attributes": """\
 model_ : Network
     The embedding.
@@ -106,7 +111,9 @@ time_ : float
 input_scale_ : float
     The factor on the standardised features.
 input_map_ : InputMap or None
-    How the features were selected or decorrelated, if they were.""",
+    How the features were selected or decorrelated, if they were.
+input_shift_ : float
+    What is added to the scaled features. It is 0 unless the circuit cannot tell x from −x.""",
     "trained_attributes": """\
 model_ : Model
     The model that was trained.
@@ -121,16 +128,21 @@ input_scale_ : float
     "recipe_attributes": """\
 input_map_ : InputMap or None
     How the features were selected or decorrelated, if they were.
+input_shift_ : float
+    What is added to the scaled features. It is 0 unless the circuit cannot tell x from −x.
+loss_ : str, callable or None
+    The loss that was trained on. It is None if a model file does not say.
 time_ : float
     The time η·t, or η·steps, that training reached.""",
     "class_attributes": """\
 noise_ : float
-    The outputs' squared error on held-out training rows.""",
+    The squared error on held-out training rows, for labels of ±1.""",
 }
 
 
-def documented(cls: _Class) -> _Class:
-    """Fill the shared paragraphs into a class's docstring."""
+@dataclass_transform(eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def estimator(cls: _Class) -> _Class:
+    """Give a class the constructor that its bases add up to, and its docstring the paragraphs."""
     if cls.__doc__:  # Python's -OO removes it.
         cls.__doc__ = inspect.cleandoc(cls.__doc__).format_map(_PARAGRAPHS)
-    return cls
+    return dataclass(eq=False, repr=False, kw_only=True)(cls)  # type: ignore[return-value]

@@ -1,92 +1,50 @@
 """Estimators that predict with the forecast, and train nothing."""
 
-from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number
-from wideqnn._data.preparation import CircuitLike
-from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
-from wideqnn._estimators.docstrings import documented
-from wideqnn._estimators.weights import ClassWeight
+from wideqnn._estimators.base import Classifier, Fitting, Regressor
+from wideqnn._estimators.brickwork import BrickworkEstimator, choices_of, read_inputs_as
+from wideqnn._estimators.docstrings import estimator
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.gaussian import Gaussian
-from wideqnn._models.network import Network
-from wideqnn._recipe.inputs import InputMap, circuit_inputs, propose_maps
-from wideqnn._recipe.limit import HeldOut, held_out_outputs, search_by_forecast, validated_rows
-from wideqnn.circuits import brickwork
+from wideqnn._recipe.by_forecast import ForecastJudge
+from wideqnn._recipe.normalizing import normalized
+from wideqnn._recipe.validation import HeldOut, best_trial
 
 
-class _InfiniteWidth(Estimator):
-    fitted_fields: ClassVar[tuple[str, ...]] = ("forecast_", "time_", "input_scale_", "input_map_")
+@dataclass(eq=False, repr=False, kw_only=True)
+class _InfiniteWidth(BrickworkEstimator):
+    fitted_fields: ClassVar[tuple[str, ...]] = ("forecast_", "time_", "input_scale_")
 
-    input_map_: InputMap | None = None
-    forecast_: Forecast
+    qubits: int = 1000
+    time: float | None = None
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        qubits: int = 1000,
-        layers: int = 4,
-        input_scale: float | None = None,
-        time: float | None = None,
-        select_features: bool = True,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.circuit = circuit
-        self.qubits = qubits
-        self.layers = layers
-        self.input_scale = input_scale
-        self.time = time
-        self.select_features = select_features
-        self.rescale = rescale
-        self.keep = keep
-        self.random_state = random_state
-        self.device = device
-
-    def _default_network(self, inputs: int) -> Network:
-        return Network(brickwork(self.qubits, self.layers, inputs))
+    forecast_: Forecast = field(init=False)
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
         problem = fitting.problem
-        forecast = None
-        self.input_map_ = None
-        if self.input_scale is None and self.rescale:
-            maps = propose_maps(problem.X, problem.targets) if self.select_features else []
-            best, results = search_by_forecast(problem, maps, reachable=False)
-            self.input_map_ = results[best].input_map
-            self.input_scale_ = results[best].scale
-            forecast = results[best].forecast
+        judge = ForecastJudge(problem, of_the_mean=True, time=self.time)
+        best = best_trial(judge.table(choices_of(self, problem)))
+        read_inputs_as(self, best.candidate)
+        if judge.share_of_rows == 1:
+            self.forecast_ = judge.forecast(best.candidate)
         else:
-            scale = 1.0 if self.input_scale is None else self.input_scale
-            self.input_scale_ = positive_number(scale, "input_scale")
-        problem = problem.scaled(self.input_map_, self.input_scale_)
-        self.forecast_ = forecast = forecast or problem.normalized(for_forecast=True).forecast()
-        self.time_ = forecast.best_time if self.time is None else self.time
-        if self.task == "regression":
-            return None
-        rows = np.arange(len(problem.X))
-        if forecast.rank < len(rows) * forecast.network.num_outputs:
-            rows = validated_rows(problem)
-            forecast = problem.take(rows)._replace(network=forecast.network).forecast()
-        return HeldOut(rows, held_out_outputs(forecast, self.time_, single=False))
+            self.forecast_ = normalized(best.candidate.applied_to(problem), exactly=True).forecast()
+        self.time_ = self.forecast_.best_time if self.time is None else self.time
+        return best.held_out
 
     def _gaussian(self, X: Floats) -> Gaussian:
-        inputs = circuit_inputs(X, self.input_map_, self.input_scale_)
-        return self.forecast_.predict(inputs, self.time_)
+        return self.forecast_.predict(self._circuit_inputs(X), self.time_)
 
     def _outputs(self, X: Floats) -> Floats:
         return self._gaussian(X).mean
 
 
-@documented
+@estimator
 class InfiniteWidthClassifier(Classifier, _InfiniteWidth):
     """Classify by the mean of infinitely many trained wide networks. Nothing is really trained.
 
@@ -96,12 +54,10 @@ class InfiniteWidthClassifier(Classifier, _InfiniteWidth):
     Parameters
     ----------
     {circuit}
-    {size}
-    {input_scale}
-    {time}
-    {select_features}
-    {class_weight}
     {shared}
+    {brickwork}
+    {time}
+    {class_weight}
 
     Attributes
     ----------
@@ -117,37 +73,8 @@ class InfiniteWidthClassifier(Classifier, _InfiniteWidth):
     array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        qubits: int = 1000,
-        layers: int = 4,
-        input_scale: float | None = None,
-        time: float | None = None,
-        select_features: bool = True,
-        class_weight: ClassWeight | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(
-            circuit,
-            qubits=qubits,
-            layers=layers,
-            input_scale=input_scale,
-            time=time,
-            select_features=select_features,
-            rescale=rescale,
-            keep=keep,
-            random_state=random_state,
-            device=device,
-        )
-        self.class_weight = class_weight
 
-
-@documented
+@estimator
 class InfiniteWidthRegressor(Regressor, _InfiniteWidth):
     """Predict one or several quantities by the mean of infinitely many trained wide networks.
 
@@ -157,11 +84,9 @@ class InfiniteWidthRegressor(Regressor, _InfiniteWidth):
     Parameters
     ----------
     {circuit}
-    {size}
-    {input_scale}
-    {time}
-    {select_features}
     {shared}
+    {brickwork}
+    {time}
 
     Attributes
     ----------
@@ -169,8 +94,7 @@ class InfiniteWidthRegressor(Regressor, _InfiniteWidth):
 
     Examples
     --------
-    >>> import numpy as np
-    >>> from wideqnn.estimators import InfiniteWidthRegressor
+    >>>     >>> from wideqnn.estimators import InfiniteWidthRegressor
     >>> X = np.linspace(0, 3, 30)[:, None]
     >>> InfiniteWidthRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(2)
     array([0.84])

@@ -1,7 +1,8 @@
 """Estimators that train mixtures of small circuits."""
 
+import copy
 import math
-from collections.abc import Collection
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -10,33 +11,31 @@ from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.observables import Projector
-from wideqnn._data.preparation import CircuitLike
 from wideqnn._errors import InputError
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
-from wideqnn._estimators.docstrings import documented
-from wideqnn._estimators.weights import ClassWeight
-from wideqnn._forecast.stopping import FOLDS
+from wideqnn._estimators.docstrings import estimator
 from wideqnn._meanfield.mixture import Mixture
 from wideqnn._models.model import shapes_of
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import network_outputs
-from wideqnn._recipe.limit import HeldOut
-from wideqnn._recipe.pilot import split_into_folds
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.candidates import Candidate
+from wideqnn._recipe.method import MOST_STEPS
+from wideqnn._recipe.problem import LearningProblem
+from wideqnn._recipe.validation import HeldOut, Trial, trial_of
 from wideqnn._training.optimizers import Adam, Optimizer
 from wideqnn._training.record import Run
 from wideqnn._training.train import train
 
+# Adam's rate and batch, with which a few hundred steps fit the usual tables.
 _RATE = 0.03
 _BATCH = 128
-_MOST_STEPS = 1000
-_RECORD_EVERY = 10
-_FEWEST_VALIDATED = 50  # rows, for the held-out fifth to choose when to stop
-_ENOUGH_HELD_OUT = 200  # rows, to calibrate probabilities
+_ENOUGH_HELD_OUT = 200  # rows, for a stopping step and the two numbers of a calibration
+# The default expert is a state of 64 amplitudes, which a layer for each register entangles.
 _EXPERT_QUBITS = 6
 _EXPERT_LAYERS = 3
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Mixture(Estimator):
     """A mixture with one output is trained once for each column of targets, as an ensemble."""
 
@@ -48,26 +47,8 @@ class _Mixture(Estimator):
         "input_scale_",
     )
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        experts: int = 64,
-        input_scale: float | None = None,
-        optimizer: Optimizer | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.circuit = circuit
-        self.experts = experts
-        self.input_scale = input_scale
-        self.optimizer = optimizer
-        self.rescale = rescale
-        self.keep = keep
-        self.random_state = random_state
-        self.device = device
+    experts: int = 64
+    optimizer: Optimizer | None = None
 
     def _default_network(self, inputs: int) -> Network:
         """(1, x) as amplitudes, in as many registers as fit.
@@ -91,16 +72,16 @@ class _Mixture(Estimator):
             raise InputError("An expert must be a Circuit or a Network, not a Head.")
         self.model_ = Mixture(expert, self.experts)
         self.input_scale_ = self._scale(fitting.problem.X.shape[1])
-        problem = fitting.problem.scaled(None, self.input_scale_)
-        rows = len(problem.X)
-        usual = Adam(_RATE, min(200 + rows, _MOST_STEPS), batch_size=_BATCH)
-        self.optimizer_ = self.optimizer or usual
-        stops_early = self.optimizer is None and rows >= _FEWEST_VALIDATED
+        candidate = Candidate(self.input_scale_)
+        problem = candidate.applied_to(fitting.problem)
+        longest = Adam(_RATE, min(200 + len(problem.X), MOST_STEPS), batch_size=_BATCH)
+        self.optimizer_ = copy.copy(self.optimizer) or longest
         held_out = None
-        if stops_early or self.task == "classification":
-            steps, held_out = self._validate(problem, fitting.seed, stops_early)
-            if stops_early:
-                self.optimizer_ = Adam(_RATE, max(steps, 1), batch_size=_BATCH)
+        if self.optimizer is None or self.task == "classification":
+            trial = self._trial(candidate, problem, fitting.seed)
+            held_out = trial.held_out
+            if self.optimizer is None:
+                self.optimizer_ = Adam(_RATE, max(int(trial.length), 1), batch_size=_BATCH)
         run = self._train(problem, fitting.seed)
         self.theta_ = run.theta
         self.loss_curve_ = run.loss.sum(axis=0)
@@ -113,30 +94,25 @@ class _Mixture(Estimator):
             return 1.0
         return 0.7 / math.sqrt(inputs) if self.circuit is None else 0.5
 
-    def _validate(self, problem: Problem, seed: int, stops_early: bool) -> tuple[int, HeldOut]:
-        """Train without a fifth of the rows, and again until enough rows have been held out.
-
-        It returns the best or the last step, and the held-out outputs then.
-        """
-        rows = len(problem.X)
-        folds = min(math.ceil(_ENOUGH_HELD_OUT * FOLDS / rows), FOLDS)
-        folds = folds if self.task == "classification" else 1
-        splits = split_into_folds(problem, rows, folds)
+    def _trial(self, candidate: Candidate, problem: LearningProblem, seed: int) -> Trial:
+        """Train on one fold after another, until enough rows have been held out."""
+        held_rows = np.zeros(0, int)
         recorded = []
-        for kept, held in splits:
-            run = self._train(problem.take(kept), seed, record=problem.X[held])
+        for train_rows, held in problem.folds()[::-1]:
+            run = self._train(problem.take(train_rows), seed, record=problem.X[held])
             assert run.predictions is not None
-            by_step = np.moveaxis(run.predictions, 0, 2)
-            recorded.append(by_step.reshape(len(run.recorded), len(held), -1))
-        # An optimiser that chooses its own steps leaves only the ends of its runs to compare.
-        outputs = np.hstack([record if stops_early else record[-1:] for record in recorded])
-        held_rows = np.concatenate([held for _, held in splits])
-        held_out = problem.take(held_rows)
-        squares = np.square(outputs - held_out.targets).mean(axis=2)
-        best = int(np.average(squares, axis=1, weights=held_out.weights).argmin())
-        return int(run.recorded[best]), HeldOut(held_rows, outputs[best])
+            by_step = np.moveaxis(run.predictions, 0, 2).reshape(len(run.recorded), len(held), -1)
+            recorded.append(by_step)
+            held_rows = np.append(held_rows, held)
+            if len(held_rows) >= _ENOUGH_HELD_OUT:
+                break
+        steps = (
+            slice(None) if self.optimizer is None else slice(-1, None)
+        )  # The user's runs to its end.
+        outputs = np.hstack([record[steps] for record in recorded])
+        return trial_of(candidate, problem, held_rows, run.recorded[steps].astype(float), outputs)
 
-    def _train(self, problem: Problem, seed: int, record: Floats | None = None) -> Run:
+    def _train(self, problem: LearningProblem, seed: int, record: Floats | None = None) -> Run:
         y = problem.targets
         if self.model_.num_outputs == 1:
             y = y.T.reshape(problem.copies, *shapes_of(self.model_).of_values(len(y)))
@@ -149,22 +125,23 @@ class _Mixture(Estimator):
             sample_weight=problem.weights,
             seed=seed,
             record=record,
-            record_every=1 if record is None else _RECORD_EVERY,
+            record_every=1 if record is None else 10,
         ).completed()
 
     def _outputs(self, X: Floats) -> Floats:
         return network_outputs(self.model_, self.theta_, self.input_scale_ * X)
 
 
-@documented
+@estimator
 class MixtureClassifier(Classifier, _Mixture):
     """Classify with a mixture of small circuits; one mixture a class if there are over two.
 
     Parameters
     ----------
     {expert}
-    {class_weight}
     {shared}
+    {mixture}
+    {class_weight}
 
     Attributes
     ----------
@@ -179,33 +156,8 @@ class MixtureClassifier(Classifier, _Mixture):
     array([0, 1])
     """
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        experts: int = 64,
-        input_scale: float | None = None,
-        optimizer: Optimizer | None = None,
-        class_weight: ClassWeight | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(
-            circuit,
-            experts=experts,
-            input_scale=input_scale,
-            optimizer=optimizer,
-            rescale=rescale,
-            keep=keep,
-            random_state=random_state,
-            device=device,
-        )
-        self.class_weight = class_weight
 
-
-@documented
+@estimator
 class MixtureRegressor(Regressor, _Mixture):
     """Predict one or several quantities with a mixture of small circuits for each.
 
@@ -213,6 +165,7 @@ class MixtureRegressor(Regressor, _Mixture):
     ----------
     {expert}
     {shared}
+    {mixture}
 
     Attributes
     ----------

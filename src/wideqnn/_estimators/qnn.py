@@ -1,85 +1,51 @@
 """Estimators that train real networks, by the library's one recipe."""
 
+import copy
 import math
 import warnings
-from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import ClassVar
 
-import numpy as np
-
 from wideqnn._arrays import Floats
-from wideqnn._data.preparation import CircuitLike
 from wideqnn._errors import InputError, UnfinishedWarning
-from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
-from wideqnn._estimators.docstrings import documented
-from wideqnn._estimators.weights import ClassWeight
+from wideqnn._estimators.base import Classifier, Fitting, Regressor
+from wideqnn._estimators.brickwork import BrickworkEstimator, choices_of, read_inputs_as
+from wideqnn._estimators.docstrings import estimator
 from wideqnn._models.head import Head
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import network_outputs
-from wideqnn._recipe.inputs import InputMap, circuit_inputs
-from wideqnn._recipe.limit import HeldOut
 from wideqnn._recipe.method import MOST_STEPS, LossLike, Method, OptimizerName, final_time
 from wideqnn._recipe.recipe import Recipe, Trained, choose_recipe
+from wideqnn._recipe.validation import HeldOut
 from wideqnn._training.optimizers import Optimizer
-from wideqnn.circuits import brickwork
 
 
-class QNN(Estimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class QNN(BrickworkEstimator):
     fitted_fields: ClassVar[tuple[str, ...]] = (
         "model_",
         "theta_",
         "optimizer_",
         "loss_curve_",
         "input_scale_",
-        "input_map_",
+        "loss_",
         "time_",
     )
 
-    model_: Network | Head
-    theta_: Floats
-    optimizer_: Optimizer
-    loss_curve_: Floats
-    input_scale_: float
-    input_map_: InputMap | None = None
-    time_: float = math.nan  # A file of version 1 does not have it.
+    optimizer: Optimizer | OptimizerName | None = None
+    loss: LossLike | None = None
+    learning_rate: float | None = None
+    steps: int | None = None
+    batch_size: int | None = None
+    max_steps: int = MOST_STEPS
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        qubits: int = 256,
-        layers: int = 4,
-        input_scale: float | None = None,
-        optimizer: Optimizer | OptimizerName | None = None,
-        loss: LossLike | None = None,
-        learning_rate: float | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        max_steps: int = MOST_STEPS,
-        select_features: bool = True,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.circuit = circuit
-        self.qubits = qubits
-        self.layers = layers
-        self.input_scale = input_scale
-        self.optimizer = optimizer
-        self.loss = loss
-        self.learning_rate = learning_rate
-        self.steps = steps
-        self.batch_size = batch_size
-        self.max_steps = max_steps
-        self.select_features = select_features
-        self.rescale = rescale
-        self.keep = keep
-        self.random_state = random_state
-        self.device = device
-
-    def _default_network(self, inputs: int) -> Network:
-        return Network(brickwork(self.qubits, self.layers, inputs))
+    model_: Network | Head = field(init=False)
+    theta_: Floats = field(init=False)
+    optimizer_: Optimizer = field(init=False)
+    loss_curve_: Floats = field(init=False)
+    # Earlier model files do not have these.
+    loss_: LossLike | None = field(init=False, default=None)
+    time_: float = field(init=False, default=math.nan)
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
         if fitting.problem.has_only_averages:
@@ -89,8 +55,7 @@ class QNN(Estimator):
         return recipe.held_out
 
     def _outputs(self, X: Floats) -> Floats:
-        inputs = circuit_inputs(X, self.input_map_, self.input_scale_)
-        return network_outputs(self.model_, self.theta_, inputs)
+        return network_outputs(self.model_, self.theta_, self._circuit_inputs(X))
 
 
 def recipe_of(estimator: QNN, fitting: Fitting, needs_held_out: bool) -> Recipe:
@@ -108,25 +73,19 @@ def recipe_of(estimator: QNN, fitting: Fitting, needs_held_out: bool) -> Recipe:
             f"The {estimator.loss} loss is for classes, but this is a regression. Use the "
             "squared loss."
         )
-    scale = (
-        1.0 if estimator.input_scale is None and not estimator.rescale else estimator.input_scale
-    )
-    return choose_recipe(
-        fitting.problem,
-        method,
-        scale,
-        select_features=estimator.select_features,
-        needs_held_out=needs_held_out,
-    )
+    choices = choices_of(estimator, fitting.problem)
+    return choose_recipe(fitting.problem, method, choices, needs_held_out=needs_held_out)
 
 
 def adopt(estimator: QNN, recipe: Recipe, trained: Trained) -> None:
     """Give the estimator the network that the recipe has trained."""
     estimator.model_ = recipe.network
-    estimator.input_map_ = recipe.input_map
-    estimator.input_scale_ = recipe.input_scale
+    read_inputs_as(estimator, recipe.candidate)
     estimator.theta_ = trained.theta
-    estimator.optimizer_ = trained.optimizer
+    estimator.optimizer_ = copy.copy(
+        trained.optimizer
+    )  # It may be the user's own, which can change.
+    estimator.loss_ = recipe.method.loss or "squared"
     estimator.loss_curve_ = trained.loss_curve
     estimator.time_ = trained.time
     if not trained.is_complete and recipe.method.name:  # A user's own optimiser has warned.
@@ -138,22 +97,20 @@ def adopt(estimator: QNN, recipe: Recipe, trained: Trained) -> None:
         warnings.warn(message, UnfinishedWarning, stacklevel=5)
 
 
-@documented
+@estimator
 class QNNClassifier(Classifier, QNN):
     """Classify with a real network of any width, trained exactly.
 
-    The input scale and the length of training are validated on the training rows, among those that
-    real training can reach. `wq.assess` tells beforehand what this estimator will score.
+    The input scale and the length of training are cross-validated on the training rows. `wq.assess`
+    tells beforehand what this estimator will score.
 
     Parameters
     ----------
     {circuit}
-    {size}
-    {input_scale}
-    {training}
-    {select_features}
-    {class_weight}
     {shared}
+    {brickwork}
+    {training}
+    {class_weight}
 
     Attributes
     ----------
@@ -170,61 +127,20 @@ class QNNClassifier(Classifier, QNN):
     array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        qubits: int = 256,
-        layers: int = 4,
-        input_scale: float | None = None,
-        optimizer: Optimizer | OptimizerName | None = None,
-        loss: LossLike | None = None,
-        learning_rate: float | None = None,
-        steps: int | None = None,
-        batch_size: int | None = None,
-        max_steps: int = MOST_STEPS,
-        select_features: bool = True,
-        class_weight: ClassWeight | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(
-            circuit,
-            qubits=qubits,
-            layers=layers,
-            input_scale=input_scale,
-            optimizer=optimizer,
-            loss=loss,
-            learning_rate=learning_rate,
-            steps=steps,
-            batch_size=batch_size,
-            max_steps=max_steps,
-            select_features=select_features,
-            rescale=rescale,
-            keep=keep,
-            random_state=random_state,
-            device=device,
-        )
-        self.class_weight = class_weight
 
-
-@documented
+@estimator
 class QNNRegressor(Regressor, QNN):
     """Predict one or several quantities with a real network of any width, trained exactly.
 
-    The input scale and the length of training are validated on the training rows, among those that
-    real training can reach. `wq.assess` tells beforehand what this estimator will score.
+    The input scale and the length of training are cross-validated on the training rows. `wq.assess`
+    tells beforehand what this estimator will score.
 
     Parameters
     ----------
     {circuit}
-    {size}
-    {input_scale}
-    {training}
-    {select_features}
     {shared}
+    {brickwork}
+    {training}
 
     Attributes
     ----------

@@ -1,10 +1,11 @@
 """Estimators that hand a quantum kernel to scikit-learn's solvers."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations, islice
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,30 +24,24 @@ from wideqnn._arrays import Floats
 from wideqnn._backends.cpu.threads import run_interruptibly
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._data.preparation import CircuitLike
+from wideqnn._data.split import Fold
 from wideqnn._errors import InputError
 from wideqnn._estimators.base import Classifier, Estimator, Fitting, Regressor
-from wideqnn._estimators.docstrings import documented
-from wideqnn._estimators.weights import ClassWeight
-from wideqnn._forecast.stopping import FOLDS
+from wideqnn._estimators.docstrings import estimator
 from wideqnn._models.network import Network
-from wideqnn._recipe.limit import HeldOut
-from wideqnn._recipe.pilot import split_into_folds
-from wideqnn._recipe.problem import Problem
+from wideqnn._recipe.candidates import Candidate
+from wideqnn._recipe.problem import LearningProblem
+from wideqnn._recipe.validation import HeldOut, Trial, best_trial, mean_squares, trial_of
 
-_SCALES = (0.5, 1.0, 2.0, 4.0)  # over the root of the number of inputs
+# Over the root of the number of inputs, so that the kernel between two rows goes from near 1 to near 0.
+_SCALES = (0.5, 1.0, 2.0, 4.0)
+# Ridge regression on targets without noise wants far less regularisation than a margin does.
 _PENALTIES = {"classification": (1.0, 10.0, 100.0), "regression": (0.3, 3.0, 30.0, 1e3, 1e5)}
-_VALIDATED_ROWS = 600
-_DEFAULT_QUBITS = 10
+_VALIDATED_ROWS = 600  # The solvers take the square or the cube of this, for each fold and setting.
+_DEFAULT_QUBITS = 10  # A state then fits a processor's fastest memory.
 
 
-class _Choice(NamedTuple):
-    error: float
-    scale: float
-    penalty: float
-    held_out: HeldOut
-
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class _QuantumKernel(Estimator):
     fitted_fields: ClassVar[tuple[str, ...]] = (
         "model_",
@@ -59,30 +54,10 @@ class _QuantumKernel(Estimator):
         "intercept_",
     )
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        kernel: KernelName = "fidelity",
-        theta: ArrayLike | None = None,
-        input_scale: float | None = None,
-        C: float | None = None,
-        gamma: float | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        self.circuit = circuit
-        self.kernel = kernel
-        self.theta = theta
-        self.input_scale = input_scale
-        self.C = C
-        self.gamma = gamma
-        self.rescale = rescale
-        self.keep = keep
-        self.random_state = random_state
-        self.device = device
+    kernel: KernelName = "fidelity"
+    theta: ArrayLike | None = None
+    C: float | None = None
+    gamma: float | None = None
 
     def _default_network(self, inputs: int) -> Network:
         """Commuting X rotations on |0…0⟩ are an IQP circuit between its two layers of Hadamards."""
@@ -102,6 +77,11 @@ class _QuantumKernel(Estimator):
         problem = fitting.problem
         if not isinstance(problem.network, Network):
             raise InputError("A quantum kernel needs a circuit or a network, and not a Head.")
+        if self.gamma is not None and read_kernel_name(self.kernel) == "fidelity":
+            raise InputError(
+                'gamma belongs to kernel="projected", and has no effect on the fidelity kernel. '
+                "Leave it out, and set that kernel's bandwidth by input_scale."
+            )
         self.model_ = problem.network
         function = read_circuit(self.model_)
         if self.theta is None and function.num_weights:
@@ -109,10 +89,10 @@ class _QuantumKernel(Estimator):
         else:
             self.theta_ = read_one_theta(function, self.theta).copy()
         some = problem.some_rows(_VALIDATED_ROWS)
-        best = min(self._choices(problem.take(some)), key=lambda choice: round(choice.error, 9))
-        self.input_scale_ = best.scale
-        self.C_ = best.penalty
-        X = best.scale * problem.X
+        best = best_trial(list(self._trials(problem.take(some))))
+        self.input_scale_ = best.candidate.scale
+        self.C_ = best.length
+        X = self.input_scale_ * problem.X
         self.gamma_ = self._gamma(X)
         coefficients, self.intercept_ = self._solve(
             self._kernel(X, None, self.gamma_), problem, self.C_
@@ -120,10 +100,10 @@ class _QuantumKernel(Estimator):
         is_used = coefficients.any(axis=1)
         self.support_vectors_ = X[is_used]
         self.dual_coef_ = coefficients[is_used]
-        return HeldOut(some[best.held_out.rows], best.held_out.outputs)
+        return best.held_out._replace(rows=some[best.held_out.rows])
 
-    def _choices(self, problem: Problem) -> Iterator[_Choice]:
-        """Each scale and penalty that may be chosen, the smoothest first, with its held-out outputs."""
+    def _trials(self, problem: LearningProblem) -> Iterator[Trial]:
+        """Each scale, the smoothest first. The penalty stands for the length of training."""
         scales = (
             [scale / math.sqrt(problem.X.shape[1]) for scale in _SCALES] if self.rescale else [1.0]
         )
@@ -134,22 +114,29 @@ class _QuantumKernel(Estimator):
         penalties = [penalty / mean_weight for penalty in _PENALTIES[self.task]]
         if self.C is not None:
             penalties = [positive_number(self.C, "C")]
-        splits = split_into_folds(problem, len(problem.X), FOLDS)
-        rows = np.concatenate([held for _, held in splits])
-        held_out = problem.take(rows)
+        folds = problem.folds()
+        rows = np.concatenate([held for _, held in folds])
         for scale in scales:
             X = scale * problem.X
             kernel = self._kernel(X, None, self._gamma(X))
-            for penalty in penalties:
-                parts = []
-                for kept, held in splits:
-                    block = kernel[np.ix_(kept, kept)]
-                    coefficients, intercept = self._solve(block, problem.take(kept), penalty)
-                    parts.append(kernel[np.ix_(held, kept)] @ coefficients + intercept)
-                outputs = np.vstack(parts)
-                yield _Choice(
-                    _error(outputs, held_out, self.task), scale, penalty, HeldOut(rows, outputs)
-                )
+            outputs = [
+                np.vstack([self._held_out(kernel, problem, fold, penalty) for fold in folds])
+                for penalty in penalties
+            ]
+            # For classes, an output beyond the margin is no error.
+            limit = 1 if problem.has_classes else np.inf
+            errors = mean_squares(np.clip(outputs, -limit, limit), problem.take(rows))
+            arrays = (rows, np.array(penalties), np.array(outputs))
+            yield trial_of(Candidate(scale), problem, *arrays, squared_errors=errors)
+
+    def _held_out(
+        self, kernel: Floats, problem: LearningProblem, fold: Fold, penalty: float
+    ) -> Floats:
+        """The outputs on a fold's held-out rows."""
+        train, held = fold
+        block = kernel[np.ix_(train, train)]
+        coefficients, intercept = self._solve(block, problem.take(train), penalty)
+        return kernel[np.ix_(held, train)] @ coefficients + intercept
 
     def _gamma(self, X: Floats) -> float:
         if self.gamma is not None:
@@ -165,7 +152,9 @@ class _QuantumKernel(Estimator):
             return fidelity_kernel(self.model_, X, X2, self.theta_[0])
         return projected_kernel(self.model_, X, X2, self.theta_[0], gamma)
 
-    def _solve(self, kernel: Floats, problem: Problem, penalty: float) -> tuple[Floats, Floats]:
+    def _solve(
+        self, kernel: Floats, problem: LearningProblem, penalty: float
+    ) -> tuple[Floats, Floats]:
         """The coefficients (n, columns) and the intercepts. Each class is set against the rest."""
         targets = problem.targets
         intercept = np.average(targets, axis=0, weights=problem.weights)
@@ -186,22 +175,16 @@ class _QuantumKernel(Estimator):
         return kernel @ self.dual_coef_ + self.intercept_
 
 
-def _error(outputs: Floats, rows: Problem, task: str) -> float:
-    """For classes, an output beyond the margin is no error."""
-    outputs = np.clip(outputs, -1, 1) if task == "classification" else outputs
-    squares = np.square(outputs - rows.targets).mean(axis=1)
-    return float(np.average(squares, weights=rows.weights))
-
-
-@documented
+@estimator
 class QuantumKernelClassifier(Classifier, _QuantumKernel):
     """Classify with a support vector machine on a quantum kernel; one a class if there are over two.
 
     Parameters
     ----------
-    {kernel_parameters}
-    {class_weight}
+    {embedding}
     {shared}
+    {kernel}
+    {class_weight}
 
     Attributes
     ----------
@@ -216,44 +199,16 @@ class QuantumKernelClassifier(Classifier, _QuantumKernel):
     array([0, 1])
     """
 
-    def __init__(
-        self,
-        circuit: CircuitLike | None = None,
-        *,
-        kernel: KernelName = "fidelity",
-        theta: ArrayLike | None = None,
-        input_scale: float | None = None,
-        C: float | None = None,
-        gamma: float | None = None,
-        class_weight: ClassWeight | None = None,
-        rescale: bool = True,
-        keep: Collection[str | int] = (),
-        random_state: int | np.random.RandomState | None = 0,
-        device: str = "cpu",
-    ) -> None:
-        super().__init__(
-            circuit,
-            kernel=kernel,
-            theta=theta,
-            input_scale=input_scale,
-            C=C,
-            gamma=gamma,
-            rescale=rescale,
-            keep=keep,
-            random_state=random_state,
-            device=device,
-        )
-        self.class_weight = class_weight
 
-
-@documented
+@estimator
 class QuantumKernelRegressor(Regressor, _QuantumKernel):
     """Predict one or several quantities by ridge regression on a quantum kernel.
 
     Parameters
     ----------
-    {kernel_parameters}
+    {embedding}
     {shared}
+    {kernel}
 
     Attributes
     ----------

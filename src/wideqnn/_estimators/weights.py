@@ -6,29 +6,24 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wideqnn._arrays import Array, Floats
+from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._checks import real_array
 from wideqnn._data.frames import is_frame
-from wideqnn._data.targets import Classes, as_array, has_label
+from wideqnn._data.targets import Classes, has_label
 from wideqnn._errors import InputError
 
 ClassWeight = Mapping[Any, float] | Literal["balanced"]
 
-_MOST_REPEATS = 4  # on average
-_LEAST_WEIGHT = 1e-12  # relative to the largest. A class of weight zero still keeps its label.
+_MOST_REPEATS = 4  # on average. More would make a fit far slower than weights do.
+LEAST_WEIGHT = 1e-12  # relative to the largest. It stands for zero, whose logarithm is not finite.
 
 
-def weighted_rows(
-    X: Any, y: Any, sample_weight: ArrayLike | None
-) -> tuple[Any, Any, Floats | None]:
+def weighted_rows(X: Any, y: Array, sample_weight: ArrayLike) -> tuple[Ints, Floats | None]:
     """The rows that count, and the weights of those that have labels.
 
     Small whole numbers are counts, and their rows are repeated. The scaling and the folds then see
     them exactly as they would see the repeated table.
     """
-    if sample_weight is None:
-        return X, y, None
-    y = as_array(y)
     weights = real_array(sample_weight, "sample_weight")
     weights = np.full(len(y), weights) if weights.ndim == 0 else weights
     if weights.shape != (len(y),) or len(X) != len(y):
@@ -41,9 +36,9 @@ def weighted_rows(
         raise InputError("Every sample weight is zero, so there is nothing to learn.")
     are_counts = not (weights % 1).any() and weights.mean() <= _MOST_REPEATS
     rows = np.arange(len(y)).repeat(weights.astype(int) if are_counts else weights > 0)
-    if is_frame(X):
-        return X.iloc[rows], y[rows], None if are_counts else weights[rows][has_label(y[rows])]
-    return X[rows], y[rows], None if are_counts else weights[rows]
+    if are_counts:
+        return rows, None
+    return rows, weights[rows][has_label(y[rows])] if is_frame(X) else weights[rows]
 
 
 def with_class_weights(
@@ -63,10 +58,10 @@ def with_class_weights(
         given = real_array(list(class_weight.values()), "class_weight")
         factors[places[places >= 0]] = given[places >= 0]
     elif isinstance(class_weight, str) and class_weight == "balanced":
-        factors = totals.mean() / totals
+        factors = totals[totals > 0].mean() / np.where(totals > 0, totals, np.inf)
     else:
         raise InputError(f'class_weight must be a dict or "balanced", not {class_weight!r:.80}.')
     if (factors < 0).any() or not factors.any():
         raise InputError("class_weight must not be negative, nor zero for every class.")
-    factors = np.maximum(factors, _LEAST_WEIGHT * factors.max())
+    factors = np.maximum(factors, LEAST_WEIGHT * factors.max())
     return factors[classes] * (1 if weights is None else weights)

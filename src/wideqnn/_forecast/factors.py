@@ -6,18 +6,18 @@ entries are multiplied by the root of its weight.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Floats, on_host
+from wideqnn._data.split import Fold
 from wideqnn._forecast.stopping import CrossValidation, Validation
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._training.schedules import Schedule, Spectrum
-
-_MATRICES = 10  # of the kernel's size, alive at once during cross-validation
 
 
 class Projection(NamedTuple):
@@ -30,7 +30,10 @@ class Projection(NamedTuple):
 
 
 class Factors(ABC):
-    """`residual` is y - E f, with a row for each value and a column for each copy."""
+    """`residual` is y - E f, with a row for each value and a column for each copy.
+
+    The folds list rows of it, and so values.
+    """
 
     spectrum: Spectrum
     sampling: Sampling  # for any further rows, which must see the same drawn networks
@@ -45,7 +48,7 @@ class Factors(ABC):
 
     @abstractmethod
     def validate(self) -> Validation:
-        """The held-out error for each value, times the mean row weight."""
+        """The weighted sum of the held-out values' errors."""
 
     @abstractmethod
     def project(self, X: Floats) -> Projection: ...
@@ -66,6 +69,7 @@ class FullFactors(Factors):
         X: Floats,
         residual: Floats,
         root_weights: Floats,
+        folds: Sequence[Fold],
         method: str,
         sampling: Sampling,
     ) -> None:
@@ -75,6 +79,7 @@ class FullFactors(Factors):
         self._X = X
         self._root_weights = root_weights
         self._residual = root_weights[:, None] * residual
+        self._folds = folds
         self._method = method
         self.sampling = sampling.matching(kernels)
         weights = np.outer(root_weights, root_weights)
@@ -87,8 +92,8 @@ class FullFactors(Factors):
 
     @staticmethod
     def check_memory(network: NetworkFunction, rows: int) -> None:
-        network.budget.check_memory(
-            8.0 * _MATRICES * (rows * network.num_outputs) ** 2,
+        network.budget.check_memory(  # Cross-validation holds ten matrices of the kernel's size.
+            8.0 * 10 * (rows * network.num_outputs) ** 2,
             f"A forecast of full rank from {rows:,} rows",
             "Use fewer rows",
         )
@@ -103,8 +108,7 @@ class FullFactors(Factors):
     def cross_validation(self) -> CrossValidation:
         arrays = map(self._network.device.place, (self._ntk, self._covariance, self._residual))
         ntk, covariance, residual = arrays
-        largest = self.spectrum.largest
-        return CrossValidation(ntk, covariance, residual, self._X, largest, self.sampling.seed)
+        return CrossValidation(ntk, covariance, residual, self._folds, self.spectrum.largest)
 
     def validate(self) -> Validation:
         return self.cross_validation.validation

@@ -3,7 +3,7 @@
 import bisect
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple, get_args
 
@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
 from wideqnn._checks import column_names, in_order, positive_number, real_array, whole_number
+from wideqnn._data.duplicates import originals
+from wideqnn._data.split import Fold
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._forecast.factors import Factors, FullFactors, Projection
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.low_rank import LowRankFactors
-from wideqnn._forecast.stopping import Validation
+from wideqnn._forecast.stopping import Validation, random_folds
 from wideqnn._forecast.verdict import (
     LARGEST_MOVE,
     Check,
@@ -38,13 +40,8 @@ from wideqnn._models.network import Network
 from wideqnn._progress import task
 from wideqnn._training.schedules import Schedule, Spectrum, describe_rate, read_schedule
 
-MOST_FULL_RANK = 3000
-LOW_RANK = 2000
-_UNSEEN_PROGRESS = 0.05
-_BLOCK_ENTRIES = 1 << 23  # of a kernel between test and training rows
-_BYTES_PER_ENTRY = 64
-_MOVE_DRAWS = (2, 8)  # the fewest and the most networks from which a move is estimated
-_MOVED_WEIGHTS = 4000  # in all of them
+MOST_FULL_RANK = 3000  # values, for which the kernels and their folds take 0.7 GB
+LOW_RANK = 2000  # which takes about as much, whatever the rows
 
 
 class _TestRows(NamedTuple):
@@ -83,6 +80,10 @@ class Forecast:
         A positive factor on each row's loss.
     columns : sequence, optional
         The names of the columns of X, if it does not carry them itself.
+    folds : iterable of (train, held) pairs, optional
+        The indices of the rows that cross-validation trains on and holds out, as a scikit-learn
+        splitter gives them. Pass them if rows come in groups or in order. By default there are five
+        random folds, in which copies of a row stay together.
 
     Attributes
     ----------
@@ -117,6 +118,7 @@ class Forecast:
         rank: int | None = None,
         sample_weight: ArrayLike | None = None,
         columns: Sequence[Hashable] | None = None,
+        folds: Iterable[tuple[ArrayLike, ArrayLike]] | None = None,
     ) -> None:
         if not isinstance(model, Network | Copies):
             raise InputError(f"Forecast needs a Network or Copies, not {model!r:.80}.")
@@ -148,6 +150,7 @@ class Forecast:
         if rank is None:
             rank = LOW_RANK if size > MOST_FULL_RANK and self._is_exact else size
         self.rank = min(whole_number(rank, "rank", minimum=1), size)
+        self._given_folds = None if folds is None else _read_folds(folds, len(X))
         if self.rank == size:
             FullFactors.check_memory(function, len(X))
         elif not self._is_exact:
@@ -177,6 +180,7 @@ class Forecast:
             **self._options,
             "sample_weight": self._weights,
             "columns": self._columns if has_plain_names else None,
+            "folds": self._given_folds and [list(fold) for fold in self._given_folds],
         }
 
     @property
@@ -198,7 +202,8 @@ class Forecast:
         if len(self.X) < 2:
             raise InputError("Cross-validation needs at least two rows. Give a time or steps.")
         times, errors = self._factors.validate()
-        return Validation(times, errors / np.mean(self._root_weights**2))
+        held = np.concatenate([fold.held for fold in self._folds])
+        return Validation(times, errors / np.sum(self._root_weights[held] ** 2))
 
     @property
     def best_time(self) -> float:
@@ -239,13 +244,15 @@ class Forecast:
             late_change = abs(errors[0] - errors[1]) / self._target_variance
         return Verdict((self._terms_check, self._mean_check, check_move(move, late_change)))
 
-    def reachable_time(self, time: float | None = None) -> float:
+    def reachable_time(self, time: float | None = None, *, move: float = LARGEST_MOVE) -> float:
         """How far real training can be expected to follow the forecast.
 
         Parameters
         ----------
         time : float, optional
             The training time η·t that is wanted; by default `best_time`.
+        move : float
+            How far the angles may move, in radians.
 
         Returns
         -------
@@ -254,10 +261,10 @@ class Forecast:
             at which they do.
         """
         time = self.best_time if time is None else time
-        if self.angle_move(time) <= LARGEST_MOVE:
+        if self.angle_move(time) <= move:
             return time
         times = self.validation.until(time).times.tolist()
-        return times[max(bisect.bisect_right(times, LARGEST_MOVE, key=self.angle_move) - 1, 0)]
+        return times[max(bisect.bisect_right(times, move, key=self.angle_move) - 1, 0)]
 
     def angle_move(self, time: float | None = None) -> float:
         """How far the angles that do the learning move, if the kernel stays frozen.
@@ -366,7 +373,8 @@ class Forecast:
         """
         X = self._read_inputs(X).copy()
         schedule = self._schedule(time, steps, learning_rate).single()
-        entries = min(_BLOCK_ENTRIES, self.model.budget.bytes / _BYTES_PER_ENTRY)
+        # A block of test rows holds about eight matrices of so many entries, or 0.5 GB.
+        entries = min(2**23, self.model.budget.bytes / 64)
         step = max(int(entries / (self.rank * self._function.num_outputs)), 1)
         blocks = []
         with task("Predicting") as report:
@@ -397,7 +405,7 @@ class Forecast:
         Returns
         -------
         ndarray of shape (n,) or (n, C)
-            The means, shaped like `y`.
+            The means, shaped like `y`. A row that no fold holds out has NaN.
         """
         time = float(self._schedule(time, None, None).single().times)
         learned = self._full_factors().cross_validation.learned(time)
@@ -486,7 +494,8 @@ class Forecast:
         if self._function.computation.has_only_averages:
             return self._expected_move(schedule)
         function = self._function.changed(is_centered=False)
-        draws = int(np.clip(_MOVED_WEIGHTS // function.num_weights, *_MOVE_DRAWS))
+        # The move is an average over weights, and a few thousand of them make it steady.
+        draws = int(np.clip(4000 // function.num_weights, 2, 8))
         rng = np.random.default_rng(self._factors.sampling.seed)
         gains = self._gains(schedule)
         modes = self._factors.modes
@@ -512,8 +521,21 @@ class Forecast:
         return self._function.mean(self.X, self._method, self._sampling).value.reshape(-1, 1)
 
     @cached_property
+    def _folds(self) -> list[Fold]:
+        """The folds in terms of values, of which a row has one for each output."""
+        folds = self._given_folds
+        if folds is None:
+            rng = np.random.default_rng(self._sampling.seed)
+            if self.rank < len(self._targets):
+                rng.permutation(len(self.X))  # This draw chooses the landmarks.
+            folds = random_folds(originals(self.X), rng)
+        values = np.arange(len(self._targets)).reshape(len(self.X), -1)
+        return [Fold(values[train].ravel(), values[held].ravel()) for train, held in folds]
+
+    @cached_property
     def _factors(self) -> Factors:
-        training = (self._function, self.X, self._targets - self._mean, self._root_weights)
+        residual = self._targets - self._mean
+        training = (self._function, self.X, residual, self._root_weights, self._folds)
         factors: Factors
         if self.rank == len(self._targets):
             factors = FullFactors(*training, self._method, self._sampling)
@@ -576,7 +598,8 @@ class Forecast:
     def _learned(self, schedule: Schedule) -> Floats:
         """The share of each mode that is learned, for a loss that must not miss any."""
         longest = np.max(schedule.times, initial=0)
-        if self._factors.missed_ntk and self._factors.missed_ntk * longest > _UNSEEN_PROGRESS:
+        # The modes that are left out would have been learned by more than a twentieth.
+        if self._factors.missed_ntk and self._factors.missed_ntk * longest > 0.05:
             warnings.warn(
                 f"This forecast keeps only {self.rank:,} eigenvectors of the kernel. Training "
                 "this long learns others too, so the true loss is lower. Raise the rank.",
@@ -606,6 +629,22 @@ class Forecast:
         prior = self._function.kernels(X, None, self._method, self._factors.sampling).covariance
         update, spread = self._update_and_spread(self._test_rows(X), schedule)
         return prior.reshape(len(update), len(update)) + 2 * update @ spread.T
+
+
+def _read_folds(folds: Iterable[tuple[ArrayLike, ArrayLike]], rows: int) -> list[Fold]:
+    message = (
+        "folds must be pairs (train, held) of arrays, each with some distinct row numbers from 0 to "
+        f"{rows - 1}."
+    )
+    try:
+        read = [Fold(np.array(train), np.array(held)) for train, held in folds]
+    except (TypeError, ValueError):
+        raise InputError(message) from None
+    for part in [part for fold in read for part in fold] or [np.empty(0)]:
+        are_numbers = part.ndim == 1 and part.size and part.dtype.kind in "iu"
+        if not (are_numbers and len(np.intersect1d(part, np.arange(rows))) == len(part)):
+            raise InputError(message)
+    return read
 
 
 def _read_weights(sample_weight: ArrayLike, rows: int) -> Floats:

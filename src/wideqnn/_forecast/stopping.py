@@ -1,17 +1,18 @@
 """When to stop training, by cross-validation on the training rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, moved_like, on_host
-from wideqnn._data.duplicates import shuffled_ranks
+from wideqnn._data.split import Fold
 from wideqnn._progress import task
 from wideqnn._training.schedules import Schedule, Spectrum
 
-FOLDS = 5
-TIMES = np.geomspace(1e-2, 1e8, 81)  # in units of 1 / λmax
-_AS_GOOD = 1.005  # The earliest time whose error is within this factor of the least is taken.
+FOLDS = 5  # the customary number, with which a model sees most of the rows
+# In units of 1 / λmax: from before anything is learned, until rounding would matter.
+TIMES = np.geomspace(1e-2, 1e8, 81)
 
 
 class Validation(NamedTuple):
@@ -22,11 +23,8 @@ class Validation(NamedTuple):
 
     @property
     def best_time(self) -> float:
-        return self.earliest_good_time(0.0)
-
-    def earliest_good_time(self, slack: float) -> float:
-        """The first whose error is about the least, or no more than `slack` above that."""
-        return float(self.times[np.argmax(self.errors <= _AS_GOOD * self.errors.min() + slack)])
+        """The first whose error is within 0.5% of the least, as the curve often ends flat."""
+        return float(self.times[np.argmax(self.errors <= 1.005 * self.errors.min())])
 
     def error_at(self, time: float) -> float:
         return float(np.interp(time, self.times, self.errors))
@@ -37,7 +35,17 @@ class Validation(NamedTuple):
         return Validation(self.times[:count], self.errors[:count])
 
 
-class _Fold(NamedTuple):
+def random_folds(units: Ints, rng: np.random.Generator) -> list[Fold]:
+    """Folds in which the rows that have the same number in `units` stay together."""
+    ranks = np.unique(units, return_inverse=True)[1]
+    fold_of = rng.permutation(ranks.max() + 1)[ranks] % FOLDS
+    return [
+        Fold(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold))
+        for fold in np.unique(fold_of)
+    ]
+
+
+class _Learned(NamedTuple):
     """What the held-out values learn from the others: (gains[time] * ntk) @ modes."""
 
     held: Ints
@@ -49,8 +57,9 @@ class _Fold(NamedTuple):
 class CrossValidation:
     """The error is bias² plus variance: the mean alone would score the ensemble, not a network.
 
-    `residual` is y - E f, with a column for each copy. A row's outputs, and its duplicates, stay in
-    one fold. `largest` is the NTK's largest eigenvalue. The work is done where the kernels are.
+    `residual` is y - E f, with a column for each copy, and the folds list its rows. `largest` is the
+    NTK's largest eigenvalue. The errors are summed over the held-out values. The work is done where
+    the kernels are.
     """
 
     def __init__(
@@ -58,27 +67,22 @@ class CrossValidation:
         ntk: Floats,
         covariance: Floats,
         residual: Floats,
-        X: Floats,
+        folds: Sequence[Fold],
         largest: float,
-        seed: int,
     ) -> None:
-        ranks = shuffled_ranks(X, np.random.default_rng(seed))
-        fold_count = min(FOLDS, ranks.max() + 1)
-        fold_of = np.repeat(ranks % fold_count, len(ntk) // len(X))
         times = TIMES / largest
-        errors = moved_like(ntk, np.zeros(len(times))) + np.einsum("ii", covariance)
+        errors = moved_like(ntk, np.zeros(len(times)))
         self._shape = residual.shape
         self._folds = []
         with task("Choosing the stopping time") as report:
-            for fold in range(fold_count):
-                held = np.flatnonzero(fold_of == fold)
-                kept = np.flatnonzero(fold_of != fold)
+            for done, (kept, held) in enumerate(folds, start=1):
+                errors += np.einsum("ii", covariance[np.ix_(held, held)])
                 spectrum = Spectrum(ntk[np.ix_(kept, kept)])
                 vectors = spectrum.vectors
                 gains = moved_like(ntk, spectrum.progress(Schedule(times))[1])
                 reach = ntk[np.ix_(held, kept)] @ vectors
                 modes = vectors.T @ residual[kept]
-                self._folds.append(_Fold(held, on_host(reach), on_host(modes), on_host(gains)))
+                self._folds.append(_Learned(held, on_host(reach), on_host(modes), on_host(gains)))
                 for copy in range(residual.shape[1]):
                     bias = (gains * modes[:, copy]) @ reach.T - residual[held, copy]
                     errors += np.square(bias).sum(axis=1) / residual.shape[1]
@@ -86,14 +90,14 @@ class CrossValidation:
                 mode_covariance = vectors.T @ covariance[np.ix_(kept, kept)] @ vectors
                 quadratic = (reach.T @ reach) * mode_covariance
                 errors += ((gains @ quadratic - 2 * linear) * gains).sum(axis=1)
-                report((fold + 1) / fold_count)
-        self.validation = Validation(times, np.maximum(on_host(errors), 0) / len(ntk))
+                report(done / len(folds))
+        self.validation = Validation(times, np.maximum(on_host(errors), 0))
 
     def learned(self, time: float) -> Floats:
         """What each residual is predicted to be by the folds that left it out, near this time."""
         times = self.validation.times
         index = min(int(np.searchsorted(times, time)), len(times) - 1)
-        learned = np.empty(self._shape)
+        learned = np.full(self._shape, np.nan)
         for fold in self._folds:
             learned[fold.held] = (fold.gains[index] * fold.ntk) @ fold.modes
         return learned

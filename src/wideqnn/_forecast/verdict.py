@@ -14,13 +14,10 @@ from wideqnn._models.network_function import NetworkFunction
 FEWEST_INDEPENDENT = 12
 LARGEST_MEAN = 0.1  # in standard deviations
 LARGEST_MOVE = 1.2  # in radians
-_LARGEST_LATE_CHANGE = 0.03
+LARGEST_LATE_CHANGE = 0.03  # as a share of the targets' variance
 
-_DRAWS = 48
-_ROWS = 4
-_ROUGH = Sampling(rtol=0.2)
-_JACOBIAN_DOUBLES = 1 << 22
-_ONE_TERM = 0.5  # the relative variance of the kernel of one qubit with one uniform angle
+_DRAWS = 48  # They give a variance, and so the number of independent parts, to a fifth.
+_ROWS = 4  # A kernel's diagonal hardly varies between rows.
 
 
 class Check(NamedTuple):
@@ -79,7 +76,8 @@ def independent_terms(network: NetworkFunction, X: Floats) -> float:
     rng = np.random.default_rng(0)
     rows = X[rng.permutation(len(X))[:_ROWS]]
     uncentered = network.changed(is_centered=False)
-    step = max(_JACOBIAN_DOUBLES // (len(rows) * network.num_outputs * network.num_weights + 1), 1)
+    # The Jacobians of one batch of draws stay within 32 MB.
+    step = max(2**22 // (len(rows) * network.num_outputs * network.num_weights + 1), 1)
     diagonals = []
     for done in range(0, _DRAWS, step):
         jacobian = uncentered.jacobian(network.draw(rng, min(step, _DRAWS - done)), rows)[1]
@@ -88,7 +86,8 @@ def independent_terms(network: NetworkFunction, X: Floats) -> float:
     diagonal /= max(diagonal.max(), 1e-300)
     squared_mean = np.square(diagonal.mean(axis=0)).sum(axis=0)
     variance = diagonal.var(axis=0, ddof=1).sum(axis=0)
-    return float(np.min(_ONE_TERM * squared_mean / np.maximum(variance, 1e-12)))
+    # The kernel of one qubit with one uniform angle has a relative variance of ½.
+    return float(np.min(0.5 * squared_mean / np.maximum(variance, 1e-12)))
 
 
 def check_terms(independent: float) -> Check:
@@ -148,7 +147,7 @@ def expected_move(network: NetworkFunction, X: Floats, squared_change: float) ->
     variance of its gradient.
     """
     rows = X[np.random.default_rng(0).permutation(len(X))[:_ROWS]]
-    variances = network.gradient_variance(rows, "auto", _ROUGH).value.sum(axis=(0, 1))
+    variances = network.gradient_variance(rows, "auto", Sampling(rtol=0.2)).value.sum(axis=(0, 1))
     shares = variances / max(variances.sum(), 1e-300)
     return math.sqrt(3 * squared_change * np.sum(np.square(shares * _angle_rates(network))))
 
@@ -172,7 +171,7 @@ def check_move(radians: float, late_change: float) -> Check:
     message = f"Training moves the angles that matter by {radians:.2g} radians"
     if radians <= LARGEST_MOVE:
         return Check("move", True, radians, message + ".")
-    if late_change <= _LARGEST_LATE_CHANGE:
+    if late_change <= LARGEST_LATE_CHANGE:
         ending = f", but the error hardly changes after the first {LARGEST_MOVE}."
         return Check("move", True, radians, message + ending)
     return Check(

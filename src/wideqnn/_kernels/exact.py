@@ -68,9 +68,9 @@ class ExactMoments:
         _ = (self._pairs, self._unit_means) if doubled else self._mean_groups
 
     @property
-    def entry_seconds(self) -> float:
-        """Roughly what one entry of the kernels takes on one core."""
-        return self._second_moment.seconds
+    def entry_operations(self) -> float:
+        """The count for one entry of the kernels."""
+        return sum(group.recipe.operations * len(group.labels) for group in self._counted_pairs)
 
     @property
     def has_mean(self) -> bool:

@@ -1,5 +1,6 @@
 """What follows from a circuit, its observables and its `init`, worked out once and on demand."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
 from wideqnn._circuit.packing import with_differentiable_states
+from wideqnn._compile.counting import count_operations
 from wideqnn._compile.periods import weight_periods
 from wideqnn._compile.planner import Planner
 from wideqnn._compile.program import Program, make_program
@@ -37,9 +39,10 @@ from wideqnn._models.shots import Shots
 METHODS = get_args(AveragingMethod)
 Moments = ExactMoments | SampledMoments | PathMoments
 _Result = TypeVar("_Result")
-# For one value and its gradient.
-_CHEAP_SECONDS = 1e-3
-_SLOW_SECONDS = 1.0
+# The operations for one value and its gradient that take about a millisecond, and a second.
+_CHEAP_OPERATIONS = 6e6
+_SLOW_OPERATIONS = 6e9
+_TRUNCATED_TERM_OPERATIONS = 1e5  # about the longest tape that truncated points share
 
 
 class Computation:
@@ -165,11 +168,22 @@ class Computation:
         return None
 
     @cached_property
+    def operations(self) -> float:
+        """The count for one value and its gradient, on any device. It is infinite if they are refused."""
+        try:
+            _ = self.summing_evaluator
+        except TooCostlyError:
+            return math.inf
+        limit = self.budget.operations
+        if self.tolerance is not None:
+            limit = _TRUNCATED_TERM_OPERATIONS * len(self.program.terms)
+        return count_operations(self.program, self.budget, limit)
+
+    @cached_property
     def has_only_averages(self) -> bool:
         """Whether values are out of reach or take very long, while Pauli paths give averages."""
-        with suppress(TooCostlyError):
-            if self.summing_evaluator.seconds <= _SLOW_SECONDS:
-                return False
+        if self.operations <= _SLOW_OPERATIONS:
+            return False
         try:
             _ = self._paths
         except InputError:
@@ -181,7 +195,7 @@ class Computation:
         """Whether thousands of networks can be computed exactly, in seconds for each row."""
         if self.tolerance is not None:
             return self._without_tolerance.can_draw_cheaply
-        return self.value_refusal is None and self.evaluator.seconds <= _CHEAP_SECONDS
+        return self.value_refusal is None and self.operations <= _CHEAP_OPERATIONS
 
     @cached_property
     def _without_tolerance(self) -> "Computation":
@@ -247,9 +261,9 @@ class Computation:
     def ntk_diagonal(self, X: Floats, scale: float) -> Floats:
         return self._exact.ntk_diagonal(X, scale)
 
-    def kernel_entry_seconds(self) -> float:
-        """Roughly what one entry of the exact kernels takes."""
-        return self._exact.entry_seconds
+    def kernel_entry_operations(self) -> float:
+        """The count for one entry of the exact kernels."""
+        return self._exact.entry_operations
 
     def has_mean(self) -> bool:
         return self._exact.has_mean

@@ -12,9 +12,10 @@ from wideqnn._forecast.verdict import Check, Verdict
 from wideqnn._models.head import Head
 from wideqnn._models.model import Model, function_of
 from wideqnn._progress import task
-from wideqnn._recipe.limit import kernel_seconds, why_too_narrow
+from wideqnn._recipe.limit import why_too_narrow
 from wideqnn._recipe.recipe import Recipe, Trained
 from wideqnn._recipe.scores import Scorer
+from wideqnn._recipe.work import OPERATIONS_PER_SECOND, kernel_operations
 
 TIME_BUDGET = 15.0  # for real training, in the planner's estimated seconds on one core
 # These are multiples of the budget.
@@ -72,7 +73,7 @@ def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_
     checks = prediction.checks if prediction else (Check("forecast", False, math.nan, obstacle),)
     rows = len(recipe.problem.X)
     first = None
-    if recipe.seconds > budget and prediction is not None:
+    if (recipe.operations / OPERATIONS_PER_SECOND) > budget and prediction is not None:
         trial, first = _partial_trial(recipe, scorer, prediction, seed, budget)
         verdict = Verdict((trial, *checks))
         if verdict or _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget:
@@ -143,7 +144,10 @@ def _why_no_forecast(recipe: Recipe) -> str:
         return reason
     rows = len(recipe.problem.X)
     entries = rows * (rows if rows <= MOST_FULL_RANK else LOW_RANK)
-    if not recipe.has_forecast or kernel_seconds(recipe.problem, entries) > _KERNEL_SECONDS:
+    if (
+        not recipe.has_forecast
+        or kernel_operations(recipe.problem, entries) / OPERATIONS_PER_SECOND > _KERNEL_SECONDS
+    ):
         return "For this circuit it would cost more than real training."
     return ""
 
@@ -181,16 +185,14 @@ def _kernel_error(prediction: _Prediction) -> float:
 
 def _least_seconds(recipe: Recipe) -> float:
     """For one seed on the fewest rows that tell anything."""
-    return recipe.seconds_on(min(_FEWEST_ROWS, len(recipe.problem.X)))
+    return recipe.operations_on(min(_FEWEST_ROWS, len(recipe.problem.X))) / OPERATIONS_PER_SECOND
 
 
 def _affordable(recipe: Recipe, seconds: float) -> Recipe:
     """The recipe on as many rows as one seed can be trained on in this time."""
     problem = recipe.problem
     rows = len(problem.X)
-    while (
-        rows > _FEWEST_ROWS and recipe.steps * recipe.method.step_seconds(problem, rows) > seconds
-    ):
+    while rows > _FEWEST_ROWS and recipe.operations_on(rows) / OPERATIONS_PER_SECOND > seconds:
         rows = max(int(0.8 * rows), _FEWEST_ROWS)
     return recipe if rows == len(problem.X) else recipe.on_rows(rows)
 
@@ -208,7 +210,7 @@ def _train_more(
     trained = [first]
     outputs = [network_outputs(recipe.network, first.theta, inputs)]
     steps = recipe.method.given_steps or np.mean([len(curve.times) for curve in first.curves])
-    seconds = recipe.seconds * steps / recipe.steps
+    seconds = (recipe.operations / OPERATIONS_PER_SECOND) * steps / recipe.steps
     with task("Training other seeds") as report:
         while True:
             scores = scorer.scores(np.array(outputs))
@@ -261,7 +263,7 @@ def _partial_trial(
     if _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget * len(parts):
         message = "No real networks were trained to check it, as that would take too long."
         return Check("no trial", True, math.nan, message), None
-    count = max(int(len(parts) * budget / recipe.seconds), 1)
+    count = max(int(len(parts) * budget / (recipe.operations / OPERATIONS_PER_SECOND)), 1)
     small = _affordable(recipe, len(parts) * budget)
     inputs = recipe.inputs(scorer.X)
     gaussian = (

@@ -12,13 +12,11 @@ from scipy.special import chdtri
 
 from wideqnn._arrays import Floats, Ints
 
-_MOST_ROWS = 2000
-_FALSE_ALARM = 0.01  # the chance that a test finds a signal in noise
-_FEWEST_FEATURES = 4
-_MOST_SELECTED = 16
-_MOST_PAIR_WORK = 1e9  # multiplications, for one look at all products of two features
-_WEAK = 0.05  # A direction with less variance than this is one that the features nearly share.
-_WEAK_SIGNAL = 0.05  # of the targets' variance
+_MOST_ROWS = 2000  # A signal too weak to show in so many is not worth a map.
+_FALSE_ALARM = 0.01  # the chance that a test finds a signal in noise, which costs a few candidates
+_MOST_SELECTED = 16  # Among more, each would get too few further inputs to gain by it.
+# A direction with less variance than this takes twenty times as long to learn as a feature does.
+_WEAK = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +54,8 @@ class InputMap:
         return " and ".join(effects)
 
 
-def circuit_inputs(X: Floats, input_map: InputMap | None, scale: float) -> Floats:
-    return scale * (X if input_map is None else input_map(X))
+def circuit_inputs(X: Floats, input_map: InputMap | None, scale: float, shift: float) -> Floats:
+    return scale * (X if input_map is None else input_map(X)) + shift
 
 
 def propose_maps(X: Floats, targets: Floats) -> list[InputMap]:
@@ -111,7 +109,7 @@ def _decorrelation(X: Floats, targets: Floats) -> Floats | None:
     explained = np.square(left.T @ targets).mean(axis=1)
     noise = (rows - explained[varies].sum()) / (rows - 1 - varies.sum())
     by_chance = noise * chdtri(weak.sum(), _FALSE_ALARM)
-    if explained[weak].sum() < by_chance + _WEAK_SIGNAL * rows:
+    if explained[weak].sum() < by_chance + 0.05 * rows:  # Less could not be clearly better.
         return None
     return (right[varies].T / np.sqrt(variances[varies])) @ right[varies]
 
@@ -122,13 +120,13 @@ def _relevant_features(X: Floats, targets: Floats) -> list[int]:
     A step adds the function of one feature, or the product of two, that best explains the residual.
     """
     rows, features = X.shape
-    if features < _FEWEST_FEATURES:
+    if features < 4:  # Each has a large share of the inputs already.
         return []
     standard = _unit_columns(X - X.mean(axis=0)) * np.sqrt(rows)
     bounded = np.tanh(standard)  # Products of unbounded features would pass the test by chance.
     shapes = np.stack([standard, np.sin(2 * standard), np.cos(1.5 * standard)])
     shapes = _unit_columns(shapes - shapes.mean(axis=1, keepdims=True))
-    has_pairs = features**2 * targets.size <= _MOST_PAIR_WORK
+    has_pairs = features**2 * targets.size <= 1e9  # More multiplications would take seconds.
     selected: set[int] = set()
     fitted = [np.ones((rows, 1))]
     for _ in range(2 * _MOST_SELECTED):

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -11,24 +11,21 @@ from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
 from wideqnn._models.head import Head
-from wideqnn._models.model import Model, function_of, shapes_of
-from wideqnn._recipe.problem import Problem
+from wideqnn._models.model import Model, shapes_of
+from wideqnn._recipe.problem import LearningProblem
 from wideqnn._training.flow import GradientFlow
-from wideqnn._training.gauss_newton import GaussNewton, gauss_newton_step_seconds
+from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import Adam, GradientDescent, Optimizer, State
 from wideqnn._training.record import Run
 from wideqnn._training.train import train
 
 OptimizerName = Literal["gauss-newton", "adam", "gd", "sgd"]
-LossLike = Literal["squared", "logistic", "softmax"] | Callable[[Floats, Floats], Any]
+LossName = Literal["squared", "logistic", "softmax"]
+LossLike = LossName | Callable[[Floats, Floats], Any]
 
-MOST_STEPS = 1000
-_NAMES = ("gauss-newton", "adam", "gd", "sgd")
-_LOSSES = ("squared", "logistic", "softmax")
-_ADAM_RATE = 0.02
-_SGD_BATCH = 32
-_CALL_SECONDS = 1e-4  # of Python's own work for one gradient
-_FLOW_GRADIENTS = 2000  # a guess for an optimiser that does not say how many steps it takes
+MOST_STEPS = 1000  # Gauss-Newton steps need tens, and Adam hundreds.
+_ADAM_RATE = 0.02  # radians a step, so that an angle can turn half round within 200 steps
+_SGD_BATCH = 32  # the customary size
 
 
 @dataclass(frozen=True)
@@ -49,19 +46,25 @@ class Method:
         for name in ("steps", "batch_size"):
             if getattr(self, name) is not None:
                 whole_number(getattr(self, name), name, minimum=1)
-        if not (self.loss is None or callable(self.loss) or self.loss in _LOSSES):
+        losses, names = get_args(LossName), get_args(OptimizerName)
+        if not (self.loss is None or callable(self.loss) or self.loss in losses):
             raise InputError(
-                f"loss must be a function or one of {', '.join(_LOSSES)}, not {self.loss!r:.80}."
+                f"loss must be a function or one of {', '.join(losses)}, not {self.loss!r:.80}."
             )
-        if not (isinstance(self.optimizer, Optimizer | None) or self.optimizer in _NAMES):
+        if not (isinstance(self.optimizer, Optimizer | None) or self.optimizer in names):
             raise InputError(
-                f"optimizer must be one of {', '.join(_NAMES)}, or an object such as "
+                f"optimizer must be one of {', '.join(names)}, or an object such as "
                 f"wq.Adam(0.01, 500), not {self.optimizer!r:.80}."
             )
         if self._sets_steps and self.name in (None, "gauss-newton"):
             raise InputError(
                 "A learning rate, steps and a batch size go with the optimiser adam, gd or sgd, "
                 f"given by its name, and not with {self.optimizer}."
+            )
+        if self.has_length and self.max_steps != MOST_STEPS:
+            raise InputError(
+                "max_steps limits the steps that validation chooses, so it has no effect beside steps "
+                "or an optimiser object. Leave it out."
             )
 
     @property
@@ -83,11 +86,19 @@ class Method:
         return self.name == "gauss-newton" and self.loss in (None, "squared")
 
     @property
+    def leaves_loss_open(self) -> bool:
+        """Whether validation may choose the loss. A user's rate or steps were meant for one loss."""
+        return self.name == "gauss-newton" and self.loss is None
+
+    def with_cross_entropy(self, uses_it: bool) -> "Method":
+        return replace(self, loss="logistic") if uses_it else self
+
+    @property
     def has_length(self) -> bool:
         """Whether the user has said when training ends."""
         return self.name is None or self.steps is not None
 
-    def stepper(self, problem: Problem, steps: int) -> Optimizer:
+    def stepper(self, problem: LearningProblem, steps: int) -> Optimizer:
         """The optimiser for any name but "gauss-newton", or the user's own."""
         if isinstance(self.optimizer, Optimizer):
             return self.optimizer
@@ -96,10 +107,10 @@ class Method:
             return Adam(self.learning_rate or _ADAM_RATE, steps, batch_size=self.batch_size)
         # Half of 1 / λmax leaves room for a kernel that grows, and for the noise of batches.
         rate = self.learning_rate or problem.stable_rate(problem.network.init(0, size=4)) / 2
-        return GradientDescent(rate, steps, batch_size=self._batch_size)
+        return GradientDescent(rate, steps, batch_size=self.rows_in_batch)
 
     @property
-    def _batch_size(self) -> int | None:
+    def rows_in_batch(self) -> int | None:
         if isinstance(self.optimizer, Optimizer):
             return getattr(self.optimizer, "batch_size", None)
         return self.batch_size or (_SGD_BATCH if self.name == "sgd" else None)
@@ -110,22 +121,12 @@ class Method:
 
     @property
     def given_steps(self) -> int | None:
-        """How many steps the user has asked for, or a guess at a gradient flow's."""
+        """How many steps the user has asked for, or `MOST_STEPS` for a gradient flow."""
         if self.name is not None or self.takes_large_steps:
             return self.steps
-        return getattr(self.optimizer, "steps", _FLOW_GRADIENTS)
+        return getattr(self.optimizer, "steps", MOST_STEPS)
 
-    def step_seconds(self, problem: Problem, rows: int) -> float:
-        """The planner's estimate of one step for all the copies. It never reads a clock."""
-        if self.takes_large_steps:
-            parts = self.parts(problem)
-            model, _, loss = parts[0]
-            loss = "squared" if callable(loss) else loss
-            return len(parts) * gauss_newton_step_seconds(function_of(model), rows, loss)
-        seconds = function_of(problem.network).gradient_seconds(min(self._batch_size or rows, rows))
-        return _CALL_SECONDS + 1.5 * problem.copies * seconds
-
-    def parts(self, problem: Problem) -> list["Part"]:
+    def parts(self, problem: LearningProblem) -> list["Part"]:
         """The copies that must be, or are best, trained together."""
         columns = problem.targets.shape[1]
         loss = self.loss or "squared"
@@ -152,9 +153,13 @@ class Part(NamedTuple):
     columns: slice
     loss: LossLike
 
+    @property
+    def gives_logits(self) -> bool:
+        return self.loss in ("logistic", "softmax")
+
     def train(
         self,
-        problem: Problem,
+        problem: LearningProblem,
         theta: Floats,
         optimizer: Optimizer,
         seed: int,

@@ -1,44 +1,37 @@
 """A network and the rows that it is to learn."""
 
-import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._data.duplicates import shuffled_ranks
-from wideqnn._errors import InputError, Remedy, TooCostlyError, UnsupportedError, UntrainableError
+from wideqnn._data.split import Fold, Splitter
+from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._forecast.forecast import Forecast
+from wideqnn._forecast.stopping import FOLDS
 from wideqnn._models.copies import Copies
 from wideqnn._models.function import Function
 from wideqnn._models.head import Head
 from wideqnn._models.model import Model, function_of
-from wideqnn._models.network import Network, as_network
-from wideqnn._recipe.inputs import InputMap, circuit_inputs
+from wideqnn._models.network import Network
 
-_KEEP_INPUTS = Remedy(
-    "rescale",
-    "If the circuit should get the features without standardising, pass {}.",
-    "rescale=False",
-)
-_DRAWS = 128
-_FEWEST_DRAWS = 16
-_DRAWN_ROWS = 16
-_DRAWING_SECONDS = 0.1
-_NEGLIGIBLE_MEAN = 0.3  # in standard deviations
-_SHARPNESSES = np.geomspace(0.5, 16, 11)[:, None, None]
-_KERNEL_ROWS = 200
-_KERNEL_DOUBLES = 1 << 24
+# The largest eigenvalue grows in proportion to the rows, so this many values tell it closely enough.
+_KERNEL_VALUES = 200
 
 
-class Problem(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class LearningProblem:
     """A network with one output is trained once for each column of the targets."""
 
     network: Network | Head
     X: Floats  # (n, inputs)
-    targets: Floats  # (n, columns), of about unit size
+    targets: Floats  # (n, columns)
     weights: Floats | None = None  # (n,), positive
+    splitter: Splitter | None = None  # By default only copies of a row depend on each other.
+    has_classes: bool = False  # The targets are then ±1.
+    keeps_output: bool = False  # The network is then neither centred nor normalised.
 
     @property
     def copies(self) -> int:
@@ -68,10 +61,11 @@ class Problem(NamedTuple):
         return Copies(self.network, self.targets.shape[1])
 
     @property
-    def has_classes(self) -> bool:
-        return bool((np.abs(self.targets) == 1).all())
+    def classes(self) -> Ints:
+        """Each row's class. Quantities count as one class."""
+        return classes_of(self.targets) if self.has_classes else np.zeros(len(self.X), int)
 
-    @property
+    @cached_property
     def variance(self) -> float:
         """The squared error of the best constant, but never zero."""
         mean = np.average(self.targets, axis=0, weights=self.weights)
@@ -79,86 +73,65 @@ class Problem(NamedTuple):
         floor = max(1e-3 * float(np.mean(self.targets**2)), 1e-12)
         return max(float(np.average(squares, weights=self.weights)), floor)
 
-    def take(self, rows: Ints) -> "Problem":
-        weights = None if self.weights is None else self.weights[rows]
-        return Problem(self.network, self.X[rows], self.targets[rows], weights)
+    def take(self, rows: Ints) -> "LearningProblem":
+        return replace(
+            self,
+            X=self.X[rows],
+            targets=self.targets[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            splitter=None if self.splitter is None else self.splitter.take(rows),
+        )
 
-    def in_canonical_order(self) -> "Problem":
+    def with_inputs(self, X: Floats) -> "LearningProblem":
+        return replace(self, X=X)
+
+    def in_canonical_order(self) -> "LearningProblem":
         """In an order that depends on the rows' contents alone, so that shuffling changes no fit."""
         table = np.hstack([self.X, self.targets])
         keys = table @ np.random.default_rng(0).normal(size=table.shape[1])
         return self.take(np.argsort(keys, kind="stable"))
 
     def some_rows(self, count: int) -> Ints:
-        """A random choice of at most this many, in their order, and the same at every call."""
-        return np.sort(np.random.default_rng(0).permutation(len(self.X))[:count])
+        """At most this many, with each class's share. They are in order, and always the same."""
+        shuffled = np.random.default_rng(0).permutation(len(self.X))
+        classes = self.classes[shuffled]
+        places = np.empty(len(classes))
+        for label, size in zip(*np.unique(classes, return_counts=True), strict=True):
+            places[classes == label] = np.arange(size) / size
+        return np.sort(shuffled[np.argsort(places, kind="stable")[:count]])
 
-    def shuffled_places(self) -> Floats:
-        """For each row a random place in [0, 1), to cut folds from. Copies of a row share theirs.
+    def folds(self) -> list[Fold]:
+        """The folds of every validation. They respect groups, order and copies.
 
-        Each class is spread evenly, so that every stretch has its share of a rare one.
+        A row is held out only where its class is trained on, as no setting could get it right
+        otherwise. If so no row can be held out, the training rows themselves judge.
         """
-        ranks = shuffled_ranks(self.X, np.random.default_rng(0))
-        _, originals = np.unique(ranks, return_index=True)
-        classes = classes_of(self.targets[originals]) if self.has_classes else 0 * originals
-        places = np.empty(len(originals))
-        for label in np.unique(classes):
-            count = np.count_nonzero(classes == label)
-            places[classes == label] = (np.arange(count) + 0.5) / count
-        return np.argsort(np.argsort(places, kind="stable"))[ranks] / len(originals)
-
-    def mistakes(self, outputs: Floats, error: float) -> float:
-        """How bad these held-out outputs (n, columns) are, given their `error` by the loss.
-
-        A line that parts two classes perfectly still has a large squared error. So for classes, half
-        of the measure is the Brier score of the outputs at their best sharpness.
-        """
-        if not self.has_classes:
-            return error
-        if outputs.shape[1] == 1:
-            chances = expit(_SHARPNESSES * outputs)
-        else:
-            chances = softmax(_SHARPNESSES * outputs, axis=2)
-        squares = np.square(2 * chances - 1 - self.targets).mean(axis=2)
-        sharpened = np.average(squares, axis=1, weights=self.weights).min() / self.variance
-        return (error + min(float(sharpened), error)) / 2
-
-    def scaled(self, input_map: InputMap | None, scale: float) -> "Problem":
-        return self._replace(X=circuit_inputs(self.X, input_map, scale))
-
-    def normalized(self, for_forecast: bool) -> "Problem":
-        """With the network brought to zero mean and unit variance on these rows."""
-        function = _uncentered(self.network)
-        # A circuit that is undefined for the outermost rows says so now.
-        if self.X.size and not self.has_only_averages:
-            outermost = self.X[[self.X.min(axis=1).argmin(), self.X.max(axis=1).argmax()]]
-            theta = function.draw(np.random.default_rng(0), 1)
-            try:
-                function.values(theta, outermost)
-            except (TooCostlyError, UnsupportedError):
-                raise
-            except InputError as error:
-                span = f"The inputs range from {self.X.min():.3g} to {self.X.max():.3g}."
-                raise InputError(f"{error.problem} {span}", _KEEP_INPUTS) from None
-        if isinstance(self.network, Head):
-            if not isinstance(self.network.model, Network):
-                return self
-            body = _normalized_by_draws(self._replace(network=self.body))
-            return self._replace(network=Head(body, self.network.outputs))
-        if for_forecast:
-            return self._replace(network=self.network.centered().normalized(self.X))
-        return self._replace(network=_normalized_by_draws(self))
+        splitter = self.splitter or Splitter.of_copies(self.X)
+        classes = self.classes
+        folds = [
+            Fold(train, held[np.isin(classes[held], classes[train])])
+            for train, held in splitter.folds(FOLDS, classes)
+        ]
+        folds = [fold for fold in folds if len(fold.held)]
+        if not folds and splitter.kind != "random":
+            raise InputError(
+                f"No rows can be held out by their {splitter.kind}, as that needs a class or target "
+                "that occurs in two groups, or at two times. Add such rows, or leave out "
+                f"{splitter.kind}."
+            )
+        everything = np.arange(len(self.X))
+        return folds or [Fold(everything, everything)]
 
     def forecast(self) -> Forecast:
-        return Forecast(self.model, self.X, self.targets, sample_weight=self.weights)
+        return Forecast(
+            self.model, self.X, self.targets, sample_weight=self.weights, folds=self.folds()
+        )
 
     def stable_rate(self, theta: Floats) -> float:
         """1 / λmax of these networks' own kernels, (S, P), estimated from some of the rows."""
-        function = _uncentered(self.network)
-        most = _KERNEL_DOUBLES // (function.num_weights * function.num_outputs)
-        part = self.take(
-            self.some_rows(int(np.clip(most, 8, _KERNEL_ROWS // function.num_outputs + 8)))
-        )
+        function = uncentered(self.network)
+        values = min(_KERNEL_VALUES, 2**24 // function.num_weights)  # The Jacobian stays in 128 MB.
+        part = self.take(self.some_rows(max(values // function.num_outputs, 8)))
         roots = np.ones(len(part.X)) if part.weights is None else np.sqrt(part.weights)
         largest = 1e-300
         for member in theta:
@@ -174,33 +147,8 @@ def classes_of(targets: Floats) -> Ints:
     return targets.argmax(axis=1) if targets.shape[1] > 1 else (targets[:, 0] > 0).astype(int)
 
 
-def _uncentered(model: Model) -> Function:
+def uncentered(model: Model) -> Function:
     """It has the same gradients, and spares computing a mean."""
     if isinstance(model, Network):
         return function_of(model).changed(is_centered=False)
     return function_of(model)
-
-
-def _normalized_by_draws(problem: Problem) -> Network:
-    """Real training needs only about the right size, which a few drawn networks give.
-
-    A sampled mean would cost thousands of networks for every row, so only a constant is taken off.
-    """
-    function = function_of(problem.body).changed(norm=1.0, is_centered=False)
-    X = problem.X[problem.some_rows(_DRAWN_ROWS)]
-    affordable = _DRAWING_SECONDS / max(function.gradient_seconds(len(X)), 1e-9)
-    count = int(np.clip(affordable, _FEWEST_DRAWS, _DRAWS))
-    values = function.values(function.draw(np.random.default_rng(0), count), X)
-    spread = math.sqrt(values.var(axis=0).mean())
-    if not spread > 1e-13 * np.abs(values).max():
-        raise UntrainableError(
-            "The network does not vary with its weights on these rows, so it cannot be trained. "
-            "Check that some weight reaches the observable."
-        )
-    mean = values.mean(axis=(0, 1))
-    if np.abs(mean).max() > _NEGLIGIBLE_MEAN * spread:
-        observables = function.observables
-        shifted = observables._replace(constants=observables.constants - mean)
-        function = function.rebuilt(observables=shifted)
-        values = values - mean
-    return as_network(function.changed(norm=math.sqrt(np.square(values).mean(axis=(0, 1)).max())))

@@ -6,7 +6,7 @@ seeds score under it is what another will.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -14,36 +14,29 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._checks import positive_number
-from wideqnn._errors import DivergedError, TooCostlyError
+from wideqnn._errors import DivergedError
 from wideqnn._forecast.forecast import Forecast
 from wideqnn._forecast.stopping import Validation
-from wideqnn._forecast.verdict import Verdict
+from wideqnn._forecast.verdict import LARGEST_LATE_CHANGE, Verdict
 from wideqnn._models.head import Head
+from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 from wideqnn._progress import task
-from wideqnn._recipe.inputs import InputMap, circuit_inputs, propose_maps
-from wideqnn._recipe.limit import (
-    Forecasted,
-    HeldOut,
-    can_forecast,
-    held_out_outputs,
-    judge_by_forecast,
-    search_by_forecast,
-    validated_rows,
-)
+from wideqnn._recipe.by_forecast import ForecastJudge
+from wideqnn._recipe.by_training import TrainingJudge
+from wideqnn._recipe.candidates import Candidate, Choices
+from wideqnn._recipe.inputs import InputMap, circuit_inputs
+from wideqnn._recipe.limit import can_forecast
 from wideqnn._recipe.method import Method, Part, final_time, flow_time
-from wideqnn._recipe.pilot import Piloted, Pilots
-from wideqnn._recipe.problem import Problem
-from wideqnn._recipe.search import COARSE_RUNGS, Place
+from wideqnn._recipe.normalizing import normalized
+from wideqnn._recipe.problem import LearningProblem
+from wideqnn._recipe.validation import HeldOut, Trial, best_trial, error_on, is_clearly_better
+from wideqnn._recipe.work import step_operations
 from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import GradientDescent, Optimizer, State
 from wideqnn._training.record import Run
 
-# Real training is tried if the limit could do this much better with angles that move far.
-_WORTH_TRYING = 0.02
-_USUAL_LARGE_STEPS = 12
-_HALVINGS = 6
+_USUAL_LARGE_STEPS = 12  # to a time that the forecast chose. It only estimates the cost.
 
 
 class Curve(NamedTuple):
@@ -84,23 +77,63 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """`problem` has the centred and normalised network, and the rows after the map and scale."""
+    """How to train the network of the `given` problem, whose rows are the prepared ones."""
 
-    problem: Problem
-    method: Method
-    input_map: InputMap | None
-    input_scale: float
+    given: LearningProblem
+    asked: Method
+    candidate: Candidate
+    problem: LearningProblem  # with the normalised network, and the rows as the circuit reads them
     optimizer: Optimizer
     chosen_by: Literal["forecast", "training", "user"]
     has_forecast: bool  # as `can_forecast` says
-    steps: float  # as many as training is expected to take
+    steps: float = _USUAL_LARGE_STEPS  # as many as training is expected to take
     # These come from validation, which is skipped if nothing is left to choose or to calibrate.
-    error: float = math.nan  # as a share of a constant's
-    validation: Validation | None = None
-    held_out: HeldOut | None = None
-    was_improving: bool = False
+    table: Sequence[Trial] = ()  # every candidate that `chosen_by` judged
+    was_improving: bool = False  # whether the error still fell when the steps ran out
     verdict: Verdict | None = None  # if the forecast chose
     made_forecast: Forecast | None = None
+    squared_loss_recipe: "Recipe | None" = None  # the best such, if cross-entropy was better
+
+    @property
+    def method(self) -> Method:
+        """What was asked for, with the loss that was chosen."""
+        return self.asked.with_cross_entropy(self.candidate.uses_cross_entropy)
+
+    @property
+    def input_map(self) -> InputMap | None:
+        return self.candidate.input_map
+
+    @property
+    def input_scale(self) -> float:
+        return self.candidate.scale
+
+    @property
+    def input_shift(self) -> float:
+        return self.candidate.shift
+
+    @property
+    def trial(self) -> Trial | None:
+        """The chosen row of the table."""
+        return next((trial for trial in self.table if trial.candidate == self.candidate), None)
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        return self.trial and self.trial.held_out
+
+    @property
+    def error(self) -> float:
+        """The held-out squared error, as a share of a constant guess's."""
+        return self.trial.held_out.squared_error if self.trial else math.nan
+
+    @property
+    def validation(self) -> Validation | None:
+        """That error at each time."""
+        return self.trial and self.trial.curve
+
+    @property
+    def for_forecast(self) -> "Recipe":
+        """Itself or, as the forecast does not cover cross-entropy, the best with the squared loss."""
+        return self.squared_loss_recipe or self
 
     @property
     def network(self) -> Network | Head:
@@ -117,25 +150,58 @@ class Recipe:
         return self.made_forecast or self.problem.forecast()
 
     @property
-    def seconds(self) -> float:
-        """The planner's estimate of one seed's training, on one core."""
-        return self.seconds_on(len(self.problem.X))
+    def operations(self) -> float:
+        """What one seed's training costs."""
+        return self.operations_on(len(self.problem.X))
 
-    def seconds_on(self, rows: int) -> float:
+    def operations_on(self, rows: int) -> float:
         """The same on so many rows. It is infinite if no value can be computed."""
-        try:
-            return self.steps * self.method.step_seconds(self.problem, rows)
-        except TooCostlyError:
-            return math.inf
+        return self.steps * step_operations(self.problem, self.method, rows)
+
+    @property
+    def changes(self) -> list[str]:
+        """A sentence for each way in which this differs from the given network on the given rows."""
+        changes = [f"The features are {self.input_map.effect}."] if self.input_map else []
+        if self.input_scale != 1:
+            changes.append(f"The inputs are multiplied by {self.input_scale:.3g}.")
+        if self.input_shift:
+            changes.append(
+                f"Then {self.input_shift:.3g} is added to each input, as the circuit cannot tell x "
+                "from −x."
+            )
+        return changes + self._output_changes
+
+    @property
+    def changes_output(self) -> bool:
+        return bool(self._output_changes)
+
+    @cached_property
+    def _output_changes(self) -> list[str]:
+        before, after = function_of(self.given.body), function_of(self.problem.body)
+        X = self.problem.X[:2]
+        offsets = [function.added_constant(X) * function.norm for function in (before, after)]
+        changes = []
+        if not np.allclose(*offsets, atol=1e-9 * after.norm):
+            changes.append("The output's mean over the initial weights is subtracted from it.")
+        if not math.isclose(factor := before.norm / after.norm, 1, rel_tol=0.005):
+            changes.append(f"The output is multiplied by {factor:.3g}.")
+        return changes
+
+    def with_output_as_written(self) -> "Recipe":
+        """The same inputs with the given network's own output, and a length that suits that."""
+        if not self.changes_output:
+            return self
+        choices = Choices([self.candidate._replace(uses_cross_entropy=False)], tunes_scale=False)
+        return choose_recipe(replace(self.given, keeps_output=True), self.asked, choices)
 
     def inputs(self, X: Floats) -> Floats:
         """Prepared rows as the circuit reads them."""
-        return circuit_inputs(X, self.input_map, self.input_scale)
+        return circuit_inputs(X, self.input_map, self.input_scale, self.input_shift)
 
     def on_rows(self, count: int) -> "Recipe":
         """The same training on fewer rows."""
         problem = self.problem.take(self.problem.some_rows(count))
-        return replace(self, problem=problem, made_forecast=None, held_out=None)
+        return replace(self, problem=problem, made_forecast=None, table=())
 
     def train(self, seed: int, parts: slice = slice(None)) -> Trained:
         """Train the copies in these `Method.parts`, by default all of them."""
@@ -170,7 +236,7 @@ class Recipe:
     ) -> Run:
         optimizer = self.optimizer
         is_our_rate = self.method.name in ("gd", "sgd") and self.method.learning_rate is None
-        for _ in range(_HALVINGS if is_our_rate else 0):
+        for _ in range(6 if is_our_rate else 0):  # down to a 64th of the rate
             try:
                 return part.train(self.problem, start, optimizer, seed, callback)
             except DivergedError:  # A narrow network's own kernel can be far above the others'.
@@ -184,120 +250,111 @@ class Recipe:
 
 
 def choose_recipe(
-    problem: Problem,
-    method: Method,
-    input_scale: float | None = None,
-    *,
-    select_features: bool = True,
-    needs_held_out: bool = True,
+    problem: LearningProblem, method: Method, choices: Choices, *, needs_held_out: bool = True
 ) -> Recipe:
-    """The forecast chooses where its limit holds, and short runs of real training elsewhere.
+    """Cross-validate the choices: by the forecast where its verdict holds, and else by training.
 
-    A given `input_scale` applies to the features as they are. Without `needs_held_out`, nothing is
-    validated unless there is something to choose.
+    Without `needs_held_out`, nothing is validated unless there is something to choose.
     """
-    if input_scale is not None:
-        input_scale = positive_number(input_scale, "input_scale")
     has_forecast = can_forecast(problem)
-    if input_scale is not None and method.has_length and not needs_held_out:
-        scaled = problem.scaled(None, input_scale).normalized(has_forecast)
+    has_choice = choices.tunes_scale or len(choices.first) > 1
+    if method.has_length and not (has_choice or needs_held_out):
+        [candidate] = choices.first
+        scaled = normalized(candidate.applied_to(problem), has_forecast)
         optimizer = method.stepper(scaled, 0)
         steps = method.given_steps or _USUAL_LARGE_STEPS
-        return Recipe(scaled, method, None, input_scale, optimizer, "user", has_forecast, steps)
+        return Recipe(problem, method, candidate, scaled, optimizer, "user", has_forecast, steps)
 
-    maps = propose_maps(problem.X, problem.targets) if select_features and not input_scale else []
-    starts = [Place(0, rung) for rung in COARSE_RUNGS]
-    if problem.has_only_averages and method.is_default:
-        if input_scale is not None:
-            part = problem.take(validated_rows(problem))
-            return _by_forecast(problem, method, judge_by_forecast(part, None, input_scale, True))
-        best, results = search_by_forecast(problem, maps, reachable=True)
-        return _by_forecast(problem, method, results[best])
-    pilots = Pilots(problem, method, has_forecast)
-    if has_forecast and (input_scale is None or method.is_default):
-        if input_scale is None:
-            best, results = search_by_forecast(problem, maps, reachable=True)
-            choice = results[best]
-            starts = _starts(best, results)
-            rivals = [results[place] for place in results if place.map_number == best.map_number]
-        else:
-            part = problem.take(validated_rows(problem))
-            choice = judge_by_forecast(part, None, input_scale, reachable=True)
-            rivals = [choice]
-        if method.is_default:
-            reachable_error = min(rival.error for rival in rivals)
-            is_enough = (
-                reachable_error <= min(rival.least_error for rival in rivals) + _WORTH_TRYING
-            )
-            if is_enough or pilots.are_too_costly:
-                recipe = _by_forecast(problem, method, choice)
-                if recipe.verdict or pilots.are_too_costly:
-                    return recipe
-    piloted = (
-        pilots.search(maps, starts) if input_scale is None else pilots.judge(None, input_scale)
-    )
-    return _by_training(problem, method, piloted, has_forecast)
+    training = TrainingJudge(problem, method, has_forecast)
+    if has_forecast and (method.is_default or choices.tunes_scale):
+        recipe = _by_forecast(problem, method, choices)
+        if method.is_default and _stands(recipe, training):
+            return recipe
+        choices = choices.starting_from([trial.candidate for trial in _ranked(recipe.table)])
+    table = training.table(choices)
+    recipe = _by_training(problem, method, table, best_trial(table), training, has_forecast)
+    if not recipe.candidate.uses_cross_entropy:
+        return recipe
+    best = best_trial([trial for trial in table if not trial.candidate.uses_cross_entropy])
+    other = _by_training(problem, method, table, best, training, has_forecast)
+    return replace(recipe, squared_loss_recipe=other)
 
 
-def _starts(best: Place, results: dict[Place, Forecasted]) -> list[Place]:
-    """The forecast's best place, and its best for each other map."""
-    by_error = sorted(results, key=lambda place: results[place].mistakes, reverse=True)
-    for_each_map = {place.map_number: place for place in by_error}
-    return [best, *(place for number, place in for_each_map.items() if number != best.map_number)]
+def _ranked(table: Sequence[Trial]) -> list[Trial]:
+    return sorted(table, key=lambda trial: round(trial.error, 9))
 
 
-def _by_forecast(problem: Problem, method: Method, choice: Forecasted) -> Recipe:
-    """The forecast's choice, with its time validated on more rows if there are any."""
-    rows = validated_rows(problem)
-    if choice.forecast is None:
-        choice = judge_by_forecast(problem.take(rows), choice.input_map, choice.scale, True)
-    forecast = choice.forecast
-    assert forecast is not None
-    scaled = problem.scaled(choice.input_map, choice.scale)._replace(network=forecast.network)
-    times, errors = forecast.validation
+def _stands(recipe: Recipe, training: TrainingJudge) -> bool:
+    """Whether the forecast's choice stands, or real training is to judge instead.
+
+    Even where the verdict holds, real training may gain by what the forecast does not cover: a far
+    longer time, or cross-entropy. That counts only if the budget allows a thorough trial.
+    """
+    if recipe.problem.has_only_averages or not training.is_affordable:
+        return True
+    if not recipe.verdict or not training.is_thorough:
+        return bool(recipe.verdict)
+    chosen = best_trial(recipe.table)
+    rivals = [trial for trial in recipe.table if trial.candidate.input_map is recipe.input_map]
+    if chosen.error - min(trial.least_error for trial in rivals) > LARGEST_LATE_CHANGE:
+        return False
+    if not (training.tries_both_losses and is_clearly_better(0.0, chosen.error)):
+        return True
+    rival = training.trial(chosen.candidate._replace(uses_cross_entropy=True))
+    return not is_clearly_better(rival.error, error_on(chosen, recipe.given, rival.held_out.rows))
+
+
+def _by_forecast(problem: LearningProblem, method: Method, choices: Choices) -> Recipe:
+    judge = ForecastJudge(problem)
+    table = judge.table(choices)
+    best = best_trial(table)
+    forecast = judge.forecast(best.candidate)
     return Recipe(
-        scaled,
+        problem,
         method,
-        choice.input_map,
-        choice.scale,
-        _large_steps(choice.time, len(rows), problem, method),
+        best.candidate,
+        replace(best.candidate.applied_to(problem), network=forecast.network),
+        _large_steps(best.length, judge.share_of_rows, method),
         "forecast",
-        True,
-        _USUAL_LARGE_STEPS,
-        choice.error,
-        Validation(times, errors / problem.variance),
-        HeldOut(rows, held_out_outputs(forecast, choice.time, single=True)),
-        verdict=forecast.verdict_at(choice.time),
-        made_forecast=forecast if len(rows) == len(problem.X) else None,
+        has_forecast=True,
+        table=table,
+        verdict=forecast.verdict_at(best.length),
+        made_forecast=forecast if judge.share_of_rows == 1 else None,
     )
 
 
-def _by_training(problem: Problem, method: Method, choice: Piloted, has_forecast: bool) -> Recipe:
-    scaled = problem.scaled(choice.input_map, choice.scale).normalized(has_forecast)
+def _by_training(
+    problem: LearningProblem,
+    method: Method,
+    table: Sequence[Trial],
+    best: Trial,
+    judge: TrainingJudge,
+    has_forecast: bool,
+) -> Recipe:
+    scaled = normalized(best.candidate.applied_to(problem), has_forecast)
+    steps = max(round(best.steps), 1)
     if method.name == "gauss-newton":
-        optimizer: Optimizer = _large_steps(choice.time, choice.rows, problem, method)
+        optimizer: Optimizer = _large_steps(best.length, judge.share_of_rows, method)
     else:
-        optimizer = method.stepper(scaled, max(round(choice.effort), 1))
+        optimizer = method.stepper(scaled, steps)
     return Recipe(
-        scaled,
+        problem,
         method,
-        choice.input_map,
-        choice.scale,
+        best.candidate,
+        scaled,
         optimizer,
         "training",
         has_forecast,
-        method.given_steps or max(choice.effort, 1),
-        choice.error,
-        choice.validation,
-        choice.held_out,
-        choice.was_improving,
+        method.given_steps or steps,
+        table,
+        was_improving=not method.has_length and steps >= 0.9 * judge.most_steps,
     )
 
 
-def _large_steps(time: float, rows: int, problem: Problem, method: Method) -> GaussNewton:
-    """The optimiser for all the rows, from a time that was validated on some of them.
+def _large_steps(time: float, share_of_rows: float, method: Method) -> GaussNewton:
+    """The optimiser for all the rows, from a time that was validated on a share of them.
 
     The loss is a sum, so more rows make the same fit sooner, but they also support a closer fit.
     This lies halfway between keeping the fit and keeping the time.
     """
-    return GaussNewton(time * math.sqrt(rows / len(problem.X)), max_steps=method.max_steps)
+    return GaussNewton(time * math.sqrt(share_of_rows), max_steps=method.max_steps)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
-from wideqnn._recipe.problem import Problem, classes_of
+from wideqnn._recipe.problem import LearningProblem, classes_of
 
 MOST_BASELINE_ROWS = 10_000  # A support vector machine takes n² time or more.
 _STANDARD_ERRORS = 2.0  # by which a score must pass the constant's, to count as better
@@ -39,17 +39,17 @@ class Scorer(ABC):
         """How far the score may be from that on endless test rows."""
 
     @abstractmethod
-    def baselines(self, training: Problem) -> dict[str, float]:
+    def baselines(self, training: LearningProblem) -> dict[str, float]:
         """The scores of a constant, a linear model and an RBF support vector machine."""
 
     @abstractmethod
-    def _gains(self, outputs: Floats, training: Problem) -> Floats:
+    def _gains(self, outputs: Floats, training: LearningProblem) -> Floats:
         """For each row, how much more a network earns than the best constant."""
 
     def scores(self, outputs: Floats) -> Floats:
         return self.by_row(outputs).mean(axis=-1)
 
-    def beats_constant(self, outputs: Floats, training: Problem) -> bool:
+    def beats_constant(self, outputs: Floats, training: LearningProblem) -> bool:
         """Whether a network is better than the best constant, by more than luck on these rows."""
         gains = self._gains(outputs, training)
         return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
@@ -76,18 +76,19 @@ class R2(Scorer):
         influences = np.mean(errors - errors.mean(axis=0) * squares, axis=1)
         return float(influences.std() / np.sqrt(len(influences)))
 
-    def baselines(self, training: Problem) -> dict[str, float]:
+    def baselines(self, training: LearningProblem) -> dict[str, float]:
         from sklearn.linear_model import RidgeCV
         from sklearn.svm import SVR
 
         scores = {self.constant_name: float(self.scores(_mean_of(training)))}
-        _, X, targets, weights = training.take(training.some_rows(MOST_BASELINE_ROWS))
+        some = training.take(training.some_rows(MOST_BASELINE_ROWS))
+        X, targets, weights = some.X, some.targets, some.weights
         for name, model in (("linear", RidgeCV(np.geomspace(1e-3, 1e3, 13))), ("rbf", SVR())):
             columns = [model.fit(X, y, sample_weight=weights).predict(self.X) for y in targets.T]
             scores[name] = float(self.scores(np.transpose(columns)))
         return scores
 
-    def _gains(self, outputs: Floats, training: Problem) -> Floats:
+    def _gains(self, outputs: Floats, training: LearningProblem) -> Floats:
         return self.by_row(outputs).mean(axis=0) - self.by_row(_mean_of(training))
 
 
@@ -117,12 +118,13 @@ class Accuracy(Scorer):
         share = (rows * self.scores(outputs).mean() + 1) / (rows + 2)
         return float(np.sqrt(share * (1 - share) / (rows + 2)))
 
-    def baselines(self, training: Problem) -> dict[str, float]:
+    def baselines(self, training: LearningProblem) -> dict[str, float]:
         from sklearn.linear_model import LogisticRegression
         from sklearn.svm import SVC
 
         scores = {self.constant_name: float(np.mean(self._classes == _majority_of(training)))}
-        _, X, targets, weights = training.take(training.some_rows(MOST_BASELINE_ROWS))
+        some = training.take(training.some_rows(MOST_BASELINE_ROWS))
+        X, targets, weights = some.X, some.targets, some.weights
         classes = classes_of(targets)
         for name, model in (("linear", LogisticRegression(max_iter=2000)), ("rbf", SVC())):
             if np.ptp(classes):
@@ -131,7 +133,7 @@ class Accuracy(Scorer):
                 scores[name] = scores[self.constant_name]
         return scores
 
-    def _gains(self, outputs: Floats, training: Problem) -> Floats:
+    def _gains(self, outputs: Floats, training: LearningProblem) -> Floats:
         right = self.by_row(outputs).mean(axis=0)
         if training.weights is None:
             return right - (self._classes == _majority_of(training))
@@ -158,9 +160,9 @@ class Accuracy(Scorer):
         return ClassScores(float(balanced), float(np.mean(areas)), confusion)
 
 
-def _majority_of(training: Problem) -> int:
+def _majority_of(training: LearningProblem) -> int:
     return int(np.bincount(classes_of(training.targets)).argmax())
 
 
-def _mean_of(training: Problem) -> Floats:
+def _mean_of(training: LearningProblem) -> Floats:
     return np.average(training.targets, axis=0, weights=training.weights)

@@ -59,7 +59,8 @@ def _image(draw: Callable[[Axes], object]) -> str:
 
 
 def _draw_kernel(ax: Axes, recipe: Recipe, class_names: Sequence[str]) -> None:
-    network, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
+    some = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
+    network, X, targets = some.network, some.X, some.targets
     if recipe.has_forecast:
         ntk = function_of(recipe.problem.body).kernels(X).ntk
     else:

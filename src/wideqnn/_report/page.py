@@ -89,7 +89,8 @@ def _theory(recipe: Recipe) -> Bounds | None:
     """The theorems' bounds, if they cover this circuit."""
     if not recipe.has_forecast:
         return None
-    _, X, targets, _ = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
+    some = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
+    X, targets = some.X, some.targets
     try:
         return bounds(recipe.problem.body, X[:-1], targets[:-1, 0], X[-1:])
     except InputError:

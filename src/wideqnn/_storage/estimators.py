@@ -144,6 +144,8 @@ def _check_conventions(conventions: Any) -> None:
 def _check_model(estimator: Any) -> int:
     """Returns the number of columns that the model gives."""
     positive_number(estimator.input_scale_, "input_scale_")
+    shift = getattr(estimator, "input_shift_", 0.0)
+    _require(isinstance(shift, float) and np.isfinite(shift), "input_shift_")
     if hasattr(estimator, "forecast_"):
         _require(isinstance(estimator.forecast_, Forecast), "forecast_")
         _require(not read_lengths(estimator.time_, "time_").ndim, "time_")
