@@ -1,13 +1,19 @@
 """Rates for each qubit, two-qubit channels and devices' noise, against Qiskit and Aer."""
 
+import pickle
+
 import numpy as np
+import pennylane as qml
 import pytest
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit, qasm3, transpile
+from qiskit.circuit import Gate, Parameter, library
 from qiskit.circuit.library import RXGate, efficient_su2
+from qiskit.primitives import StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
-from qiskit.quantum_info import DensityMatrix, Kraus, Pauli, pauli_basis
-from qiskit.transpiler import CouplingMap
+from qiskit.quantum_info import DensityMatrix, Kraus, Pauli, pauli_basis, random_unitary
+from qiskit.transpiler import CouplingMap, InstructionProperties
 from qiskit_aer import AerSimulator, noise
+from qiskit_machine_learning.neural_networks import SamplerQNN
 from reference import Case, assert_close, differentiate, equally_spaced
 
 import wideqnn as wq
@@ -20,10 +26,10 @@ def written(pauli):
     return " ".join(f"{letter}{qubit}" for qubit, letter in enumerate(pauli.to_label()[::-1]))
 
 
-def aer_state(circuit, model):
+def aer_state(circuit, model, method="density_matrix"):
     circuit = circuit.copy()
     circuit.save_density_matrix()
-    simulator = AerSimulator(method="density_matrix", noise_model=model, fusion_enable=False)
+    simulator = AerSimulator(method=method, noise_model=model, fusion_enable=False)
     return simulator.run(circuit).result().data()["density_matrix"]
 
 
@@ -188,3 +194,222 @@ def test_what_a_model_cannot_give_is_refused():
     ):
         with pytest.raises(wq.InputError, match=message):
             circuit.with_noise(model=model)
+
+
+def model_of(**errors):
+    model = noise.NoiseModel()
+    for name, error in errors.items():
+        model.add_all_qubit_quantum_error(error, name)
+    return model
+
+
+def flip(chance):
+    return noise.pauli_error([("X", chance), ("I", 1 - chance)])
+
+
+def check_import(source, given, state):
+    circuit = wq.from_qiskit(source).circuit.with_noise(model=given, readout=False)
+    check_state(circuit, [], state, pauli_basis(source.num_qubits)[1:16])
+
+
+def test_each_coupler_has_its_own_gates_and_an_unused_gate_does_no_harm():
+    backend = GenericBackendV2(3, ["rz", "sx", "x", "cx"], coupling_map=[[1, 2]], seed=0)
+    properties = InstructionProperties(3e-7, 0.05)
+    backend.target.add_instruction(library.ECRGate(), {(0, 1): properties})
+    backend.target.add_instruction(Gate("xslow", 1, []), {(0,): properties})
+    source = QuantumCircuit(3)
+    source.sx(0)
+    source.h(1)
+    source.cx([0, 1], [1, 2])
+    model = noise.NoiseModel.from_backend(backend)
+    state = aer_state(transpile(source, backend, optimization_level=0), model)
+    for given in (backend, model, AerSimulator(noise_model=model)):
+        check_import(source, given, state)
+
+
+def test_a_simulator_has_no_width_but_may_have_couplers():
+    model = model_of(x=flip(0.1), cx=noise.depolarizing_error(0.5, 2))
+    circuit = wq.Circuit(100)
+    circuit.x(99)
+    circuit.cx(99, 0)
+    assert_close(
+        wq.Network(circuit, "Z0").with_noise(model=AerSimulator(noise_model=model))([]), [-0.4]
+    )
+    coupled = AerSimulator(noise_model=model, coupling_map=LINE)
+    circuit = wq.Circuit(3)
+    circuit.cx(0, 2)
+    with pytest.raises(wq.InputError, match="not coupled"):
+        circuit.with_noise(model=coupled)
+
+
+def test_a_scheduled_circuit_decays_while_it_waits():
+    source = QuantumCircuit(3)
+    source.x([0, 2])
+    source.barrier()
+    source.cx([0] * 5, [1] * 5)
+    backend = GenericBackendV2(3, seed=0)
+    source = transpile(source, backend, optimization_level=0, scheduling_method="alap")
+    assert source.count_ops()["delay"]
+    check_import(source, backend, aer_state(source, noise.NoiseModel.from_backend(backend)))
+
+
+def test_a_delay_in_openqasm_gets_its_noise():
+    model = noise.NoiseModel.from_backend(BACKEND)
+    source = QuantumCircuit(1)
+    source.x(0)
+    source.delay(40, 0, "us")
+    net = wq.from_qasm('include "stdgates.inc"; qubit q; x q; delay[40us] q;')
+    expected = aer_state(source, model).expectation_value(Pauli("Z")).real
+    assert_close(net.with_noise(model=model, readout=False)([]), [expected])
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        library.PauliGate("XZ"),
+        library.DiagonalGate([1, 1j, 1, -1]),
+        library.UnitaryGate(np.diag([1, 1j, 1, -1])),
+        library.MCPhaseGate(1.0, 1),
+        library.CXGate(ctrl_state=0),
+        library.Initialize([0.6, 0, 0, 0.8]),
+        library.Initialize("+1"),
+    ],
+    ids=lambda operation: operation.name,
+)
+def test_which_name_aer_gives_an_instruction(operation):
+    names = ["pauli", "XZ", "diagonal", "unitary", "mcphase", "cx", "cz", "initialize"]
+    widths = dict.fromkeys(names, 2) | dict.fromkeys(["x", "z", "h", "rz", "p", "reset"], 1)
+    model = model_of(
+        **{
+            name: noise.coherent_unitary_error(random_unitary(2**width, seed))
+            for seed, (name, width) in enumerate(widths.items())
+        }
+    )
+    for label in (None, "plain"):
+        labelled = operation.to_mutable()
+        labelled.label = label
+        source = QuantumCircuit(2)
+        source.append(labelled, [0, 1])
+        source.h(0)
+        source.cz(0, 1)
+        check_import(source, model, aer_state(source, model, "statevector"))
+
+
+def test_a_gate_that_aer_cannot_run_is_written_in_those_that_it_can():
+    model = model_of(cx=noise.depolarizing_error(0.1, 2))
+    source = QuantumCircuit(2)
+    source.h(0)
+    source.cx(0, 1)
+    source.iswap(0, 1)
+    native = transpile(source, basis_gates=model.basis_gates, optimization_level=0)
+    check_import(source, model, aer_state(native, model))
+
+
+def test_what_decides_the_noise_outlives_every_kind_of_copy(tmp_path):
+    model = model_of(reset=flip(0.1), slow=flip(0.2), delay=flip(0.3), ry=flip(0.05))
+    source = QuantumCircuit(1)
+    source.reset(0)
+    source.ry(2 * Parameter("a"), 0, label="slow")
+    source.delay(100, 0)
+    circuit = wq.from_qiskit(source).circuit
+    assert [gate.name for gate in circuit.gates()] == ["ry"]
+    wq.save(circuit, tmp_path / "circuit.wqnn")
+    longer = circuit.copy()
+    longer.ry(np.sin(longer.weights[0]) * 0, 0)
+    value = 0.8 * 0.6 * 0.4 * np.cos(1.0)
+    for copy, qubit, expected in (
+        (wq.load(tmp_path / "circuit.wqnn"), 0, value),
+        (pickle.loads(pickle.dumps(circuit)), 0, value),
+        (wq.Circuit(3).compose(circuit, [2]), 2, value),
+        (longer, 0, 0.9 * value),
+        (circuit.inverse(), 0, value / 0.8),
+        (circuit.with_noise(depolarize=0.5), 0, value / 2),
+    ):
+        assert_close(wq.Network(copy, f"Z{qubit}").with_noise(model=model)([0.5]), [expected])
+
+
+def test_rates_and_a_model_come_in_one_order_with_or_without_a_label():
+    damping = noise.amplitude_damping_error(0.3)
+    for label in (None, "slow"):
+        source = QuantumCircuit(1)
+        source.x(0, label=label)
+        net = wq.from_qiskit(source).with_noise(depolarize=0.5)
+        assert_close(net.with_noise(model=model_of(x=damping, slow=damping))([]), [-0.2])
+
+
+def feedback_in_qiskit():
+    source = QuantumCircuit(2, 1)
+    source.x(0)
+    source.measure(0, 0)
+    source.reset(0)
+    with source.if_test((0, 1)):
+        source.x(1)
+    return wq.from_qiskit(source, observable=["Z0", "Z1"])
+
+
+def feedback_in_openqasm():
+    text = """include "stdgates.inc"; qubit[2] q; bit c;
+    x q[0]; c = measure q[0]; reset q[0]; if (c) x q[1];"""
+    return wq.from_qasm(text, observable=["Z0", "Z1"])
+
+
+def feedback_in_pennylane():
+    @qml.qnode(qml.device("default.qubit"))
+    def node():
+        qml.X(0)
+        qml.cond(qml.measure(0, reset=True), qml.X)(1)
+        return qml.expval(qml.Z(0)), qml.expval(qml.Z(1))
+
+    return wq.from_pennylane(node)
+
+
+@pytest.mark.parametrize("load", [feedback_in_qiskit, feedback_in_openqasm, feedback_in_pennylane])
+def test_the_gates_that_deferring_adds_get_no_noise(load):
+    net = load()
+    # The bit is 1 with a chance of 0.9, and the second X then leaves -0.8.
+    assert_close(net.with_noise(depolarize=0.2)([]), [[1, 0.1 - 0.9 * 0.8]])
+    model = model_of(x=flip(0.1), reset=flip(0.25), cx=noise.depolarizing_error(0.5, 2))
+    model.add_readout_error([[1, 0], [0.5, 0.5]], [0])
+    assert_close(net.with_noise(model=model, readout=False)([]), [[0.5, 0.55 - 0.45 * 0.8]])
+
+
+def test_a_channel_that_needs_fresh_qubits_gets_no_noise():
+    source = QuantumCircuit(1)
+    source.append(Kraus([0.6 * np.eye(2), 0.8 * RXGate(1.0).to_matrix()]).to_instruction(), [0])
+    source.x(0)
+    net = wq.from_qiskit(source)
+    assert_close(net.with_noise(depolarize=0.5)([]), net([]) / 2)
+    assert_close(net.with_noise(model=model_of(x=flip(0.25), unitary=flip(0.5)))([]), net([]) / 2)
+
+
+def test_a_sampler_misreads_an_idle_qubit():
+    source = QuantumCircuit(2)
+    source.x(0)
+    model = noise.NoiseModel()
+    model.add_all_qubit_readout_error([[0.9, 0.1], [0.2, 0.8]])
+    net = wq.from_qiskit(SamplerQNN(circuit=source, sampler=StatevectorSampler()))
+    assert_close(net.with_noise(model=model)([]), [np.kron([0.9, 0.1], [0.2, 0.8])])
+
+
+def test_noise_whose_place_is_not_known_is_refused():
+    with pytest.raises(wq.InputError, match="inverse of one that measures"):
+        feedback_in_qiskit().circuit.inverse().with_noise(depolarize=0.1)
+    part = QuantumCircuit(1)
+    part.x(0)
+    source = QuantumCircuit(1)
+    source.append(part.to_gate(label="slow"), [0])
+    with pytest.raises(wq.InputError, match="label 'slow'"):
+        wq.from_qiskit(source).with_noise(model=model_of(slow=flip(0.1), x=flip(0.1)))
+    source = QuantumCircuit(1)
+    source.delay(Parameter("t"), 0)
+    with pytest.raises(wq.InputError, match="no fixed duration"):
+        wq.from_qiskit(source).with_noise(model=BACKEND)
+
+
+def test_a_standard_gate_that_is_defined_in_openqasm_keeps_its_error():
+    source = QuantumCircuit(2)
+    source.sx(0)
+    source.ecr(0, 1)
+    circuit = wq.from_qasm(qasm3.dumps(source)).circuit.with_noise(model=BACKEND, readout=False)
+    state = aer_state(source, noise.NoiseModel.from_backend(BACKEND))
+    check_state(circuit, [], state, pauli_basis(2)[1:])

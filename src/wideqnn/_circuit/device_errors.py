@@ -107,7 +107,7 @@ class Errors:
 
 def _relaxation(step: Any, duration: float | None, unit: str, qubit: int) -> Block:
     from qiskit import QiskitError, QuantumCircuit
-    from qiskit.quantum_info import Kraus
+    from qiskit.quantum_info import PTM, SuperOp
 
     if duration is None:
         raise UnsupportedError(
@@ -117,13 +117,18 @@ def _relaxation(step: Any, duration: float | None, unit: str, qubit: int) -> Blo
     waiting = QuantumCircuit(qubit + 1)
     try:
         waiting.delay(int(duration) if duration == int(duration) else duration, qubit, unit)
-        channels = [Kraus(added.operation.definition) for added in step(waiting).data[1:]]
+        channels = [SuperOp(added.operation.definition) for added in step(waiting).data[1:]]
     except (QiskitError, IndexError) as error:
         raise UnsupportedError(
             f"Aer finds no noise for a delay of {duration} {unit} on qubit {qubit} ({error!s:.120})."
         ) from error
-    transfers = [transfer_of_kraus(np.array(channel.data)) for channel in channels]
+    transfers = [_keeping_trace(PTM(channel).data.real) for channel in channels]
     return [part for transfer in transfers for part in channel_block(transfer, [qubit])]
+
+
+def _keeping_trace(transfer: Floats) -> Floats:
+    """Qiskit drops the Kraus operators of a very weak error, which then loses some trace."""
+    return np.vstack([np.eye(1, len(transfer)), transfer[1:]])
 
 
 def _as_block(error: Any, width: int) -> Block:
@@ -148,7 +153,7 @@ def _transfer(error: Any, width: int) -> Floats:
         for instruction in instructions:
             transfers[-1] = _instruction_transfer(instruction, width) @ transfers[-1]
     if parts["type"] == "qerror":
-        return np.tensordot(parts["probabilities"], transfers, 1)
+        return _keeping_trace(np.tensordot(parts["probabilities"], transfers, 1))
     # Each generator of a Pauli-Lindblad error shrinks the Paulis that it anticommutes with.
     return np.diag(np.exp(np.dot(parts["rates"], [np.diag(flip) - 1 for flip in transfers])))
 

@@ -24,7 +24,9 @@ def with_device_noise(circuit: FrozenCircuit, given: object, readout: bool) -> F
     graph = graph_of(circuit)
     source = list(unpacked(circuit.as_written(), graph))
     own = sorted(set(range(circuit.num_qubits)) - qubits_noted(source, Note.AUXILIARY))
-    target = errors.device if backend is None else backend.target
+    target = errors.device
+    if backend is not None and (target is None or backend.target.qubit_properties):
+        target = backend.target
     if target is None:
         places = _places_of_model(errors, model.basis_gates)
         placer = _Placer(errors, NativeGates(places), _must_be_translated(errors, source))
@@ -34,10 +36,12 @@ def with_device_noise(circuit: FrozenCircuit, given: object, readout: bool) -> F
                 f"The circuit has {own[-1] + 1} qubits, but the device has {target.num_qubits}."
             )
         places = _places_of_device(target)
-        if backend is None:  # an error that was added to a device's model makes its gate native
+        if (
+            target is errors.device
+        ):  # an error that was added to a device's model makes its gate native
             for name, added in errors.by_name.items():
                 places[name] = dict.fromkeys(added) | places.get(name, {})
-        placer = _Placer(errors, NativeGates(places), None)
+        placer = _Placer(errors, NativeGates(places, target), None)
     noisy = placer.noisy(source)
     unread = qubits_noted(source, Note.LAST_MEASURE)
     for qubit in own if readout else ():
@@ -175,6 +179,7 @@ class _Placer:
                 *(self._errors.of("reset", applied.qubits) if is_reset(applied) else ()),
             ]
         parts = [applied] if self._stays(applied) else self._native.translated(applied)
+        parts = [bounded for part in parts for bounded in self._native.within_bounds(part)]
         return [
             entry
             for part in parts

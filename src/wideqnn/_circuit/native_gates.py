@@ -20,8 +20,9 @@ _Available = tuple[tuple[str, tuple[int, ...]], ...]
 class NativeGates:
     """Each qubit and each directed pair may have gates of its own."""
 
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, device: Any = None) -> None:
         self.places = places
+        self._device = device if getattr(device, "has_angle_bounds", bool)() else None
         self._names = sorted(name for name in places if name in GATES)
         self._available: dict[tuple[int, ...], _Available] = {}
         self._recipes: dict[object, list[_Part]] = {}
@@ -44,6 +45,28 @@ class NativeGates:
                 for offset, shares in angles
             ]
             block += standard(name, *values, *(qubits[place] for place in places))
+        return block
+
+    def within_bounds(self, applied: Applied) -> Block:
+        """A native gate, rewritten if its angles are fixed and outside what the device allows."""
+        gate, angles, qubits = applied
+        if self._device is None or not self._device.gate_has_angle_bounds(gate.name):
+            return [applied]
+        if not all(isinstance(angle, float) for angle in angles):
+            return [applied]  # as transpile leaves it
+        if self._device.supported_angle_bound(gate.name, list(angles)):
+            return [applied]
+        from qiskit import QuantumCircuit, transpile
+
+        alone = QuantumCircuit(len(qubits))
+        append_gate(alone, gate, list(angles), list(range(len(qubits))))
+        native = transpile(
+            alone, target=self._device, initial_layout=list(qubits), optimization_level=0
+        )
+        block = []
+        for part in native.data:
+            where = [native.find_bit(qubit).index for qubit in part.qubits]
+            block += standard(part.name, *map(float, part.params), *where)
         return block
 
     def _among(self, qubits: tuple[int, ...]) -> _Available:

@@ -92,15 +92,13 @@ class CircuitReader:
         elif isinstance(operation, circuit.Gate) or not isinstance(operation, circuit.Instruction):
             self._program.apply(self.gates.of_instruction(instruction, qubits))
         elif (definition := self.gates.definition_of(operation)) is not None:
-            if isinstance(
-                operation, circuit.library.Initialize
-            ):  # its resets have no errors in Aer
-                before = after = [notes.note(Note.INSTRUCTION, qubits, "initialize", None)]
-            else:
-                before, after = label_note(operation), []
-            self._program.apply(before)
+            self._program.apply(label_note(operation))
+            # Aer sets amplitudes in one instruction, which has no resets or gates.
+            is_whole = operation.name == "initialize" and len(operation.params) == 2 ** len(qubits)
+            bracket = [notes.note(Note.INSTRUCTION, qubits, "initialize", None)] if is_whole else []
+            self._program.apply(bracket)
             self.read(definition, qubits, clbits)
-            self._program.apply(after)
+            self._program.apply(bracket)
         elif operation.name == "kraus":  # Qiskit has no class for it
             self._program.channel(np.array(operation.params, complex), qubits)
         else:

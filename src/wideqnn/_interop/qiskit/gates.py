@@ -167,12 +167,17 @@ def label_note(operation: Any) -> Block:
 
 def _noted(operation: Any, qubits: list[int], block: Block) -> Block:
     """An operation's gates, with the name and the label by which a noise model knows it."""
-    if operation.name not in _WHOLE_IN_AER:
+    name, _, open_controls = operation.name.partition("_o")
+    label = getattr(operation, "label", None)
+    if open_controls.isdigit() and label:  # Aer puts X around the gate, and labels all three
+        return label_note(operation) + notes.instruction(name, label, qubits, block)
+    if open_controls or name not in _WHOLE_IN_AER:
         return label_note(operation) + block
-    parts = [applied.gate.name for applied in block if applied.qubits]
-    if parts == [operation.name] and not operation.label:
+    if name in ("diagonal", "multiplexer", "pauli"):  # Aer ignores their labels
+        label = operation.params[0] if name == "pauli" else None
+    if not label and [applied.gate.name for applied in block if applied.qubits] == [name]:
         return block
-    return notes.instruction(operation.name, operation.label, qubits, block)
+    return notes.instruction(name, label, qubits, block)
 
 
 def _module_of(operation: Any) -> str:
