@@ -121,7 +121,8 @@ class _Builder:
         self._holders.append(holder)
         if holder != qubit and qubit in self._touched:
             self._apply(*standard("cx", qubit, holder))
-        self.block += channels.bit_flips(*values_of(measurement.gate), holder)
+        one_for_zero, zero_for_one = values_of(measurement.gate)
+        self.block += channels.bit_flips(one_for_zero, zero_for_one, holder)
 
     def _spare_of(self, qubit: int) -> int:
         """A spare qubit's state never matters, so one serves all of a qubit's channels."""
