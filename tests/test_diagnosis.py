@@ -8,16 +8,10 @@ from test_kernels import correlated_ring
 
 import wideqnn as wq
 from wideqnn._diagnosis.inputs import input_findings
-from wideqnn._models.network_function import NetworkFunction
+from wideqnn._models.model import function_of
 
 X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
 Y = np.tanh(2 * X[:, 0] * X[:, 1] + X[:, 0])
-
-
-@pytest.fixture(autouse=True)
-def short_pilots(monkeypatch):
-    monkeypatch.setattr("wideqnn._recipe.pilot._SECONDS", 0.1)
-    monkeypatch.setattr("wideqnn._diagnosis.learning._TRIAL_SECONDS", 0.5)
 
 
 def ring(qubits=400, layers=3, inputs=2, **options):
@@ -87,7 +81,6 @@ def test_none_fires_on_the_default_circuit(normalised):
             lambda: wq.diagnose(ring(8), np.vstack([X, X[3] + [2 * np.pi, 0]]), [*Y, 0]),
             "row 3 from row 80",
         ),
-        ("input scale", lambda: wq.diagnose(ring(), 16 * X, Y), "Multiply the inputs by 0.0"),
         ("mean", lambda: wq.diagnose(correlated_ring(400).network(), X, Y), "centered()"),
         ("reach", lambda: wq.diagnose(ring(layers=1), X, np.sign(X[:, 0] * X[:, 1])), "RBF"),
         (
@@ -108,8 +101,7 @@ def test_each_fault_is_found(name, call, phrase):
 
 def test_a_slow_circuit_is_flagged_and_not_trained(monkeypatch):
     net = ring(100)
-    monkeypatch.setattr(wq.Network, "plan", lambda _: wq.Plan((), seconds=10.0, memory=0))
-    monkeypatch.setattr(NetworkFunction, "gradient_seconds", lambda _, rows: 10.0 * rows)
+    function_of(net).computation.operations = 5e9
     monkeypatch.setattr("wideqnn._recipe.method.train", None)  # Any training would fail.
     diagnosis = wq.diagnose(net, X[:20], Y[:20])
     assert diagnosis["cost"].fired
@@ -164,8 +156,13 @@ def test_the_advised_input_scale_helps_real_training():
         run = wq.train(net, rows[:60], Y[:60], net.init(0), wq.GaussNewton(time))
         return np.mean((net(run.theta, rows[60:]) - Y[60:]) ** 2)
 
-    finding = wq.diagnose(ring(100), 16 * X[:60], Y[:60])["input scale"]
-    assert real_error(finding.value * 16 * X) < real_error(16 * X) / 4
+    findings = [wq.diagnose(ring(100), k * X[:60], Y[:60])["input scale"] for k in (16, 1600)]
+    assert real_error(findings[0].value * 16 * X) < real_error(16 * X) / 4
+    for factor, finding in zip((16, 1600), findings, strict=True):
+        assert finding.fired
+        assert finding.remedy == f"Multiply the inputs by {finding.value:g}."
+        # The advice undoes the whole factor: X itself is within a factor 2 of the best scale.
+        assert 0.5 < finding.value * factor < 2
 
 
 def test_a_scale_that_only_the_limit_could_use_is_not_advised():
