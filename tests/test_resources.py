@@ -178,3 +178,25 @@ threading.Thread(target=work).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "True", done.stderr
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="It needs a timer's signal.")
+def test_ctrl_c_among_pauli_paths_does_not_crash():
+    script = """
+import itertools, signal, wideqnn as wq
+
+wq.set_threads(1)
+net = wq.Network(wq.circuits.brickwork(16, 1, 0), wq.Projector("0" * 16))
+net.gradient_variance(method="paths", rtol=0.5)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+seeds = itertools.count(1)
+for _ in range(30):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 1.0)
+        for seed in seeds:
+            net.gradient_variance(method="paths", rtol=0.5, seed=seed)
+    except KeyboardInterrupt:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -313,3 +313,12 @@ def test_paths_take_over_from_cheap_networks_when_rare_ones_carry_the_average(mo
     monkeypatch.setattr(function_of(net).computation, "refusal", lambda _: wq.TooCostlyError())
     with pytest.warns(wq.SampledWarning, match="from Pauli paths"):
         assert_close(net.gradient_variance(rtol=0.1) / exact.max(), exact / exact.max(), 0.4)
+
+
+def test_paths_find_an_output_that_is_far_smaller_than_another():
+    observables = ["Z0", wq.Projector("0" * 16)]
+    net = wq.Network(wq.circuits.brickwork(16, 1, 0), observables)
+    exact = net.gradient_variance(method="exact")[0, 1]
+    for seed in range(3):
+        found = net.gradient_variance(method="paths", rtol=0.1, seed=seed)[0, 1]
+        assert found.mean() == pytest.approx(exact.mean(), rel=0.4)

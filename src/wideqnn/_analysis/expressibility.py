@@ -23,6 +23,8 @@ from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
 
 _BLOCK_DOUBLES = 1 << 22
+_BINS = 75  # as in Sim et al.
+_MOST_RESOLVED_QUBITS = 8  # On more, 99.9% of Haar-random fidelities fall in the first of those.
 
 
 def expressibility(
@@ -30,15 +32,14 @@ def expressibility(
     x: ArrayLike | None = None,
     *,
     samples: int = 5000,
-    bins: int = 75,
+    bins: int | None = None,
     seed: Seed = 0,
 ) -> Estimate:
     """Estimate how far a circuit's states are from uniformly random ones. Lower is more expressive.
 
     It is the Kullback-Leibler divergence of a histogram of the fidelities between pairs of the
     circuit's states from that of Haar-random states. Sampling alone adds about (filled bins − 1) /
-    (2·samples). Beyond about ten qubits, Haar-random fidelities all fall in the first bin, and the
-    measure then shows only whether the circuit's do too.
+    (2·samples).
 
     Parameters
     ----------
@@ -50,8 +51,10 @@ def expressibility(
         The input, if the circuit has inputs.
     samples : int
         The number of pairs of states.
-    bins : int
-        The number of equal bins from 0 to 1.
+    bins : int, optional
+        The number of equal bins from 0 to 1. By default there are 75. On over eight qubits, where
+        nearly all Haar-random fidelities fall in the first, it is then split into 75 that they fill
+        equally.
     seed : int or numpy.random.Generator
         For the weights.
 
@@ -68,12 +71,20 @@ def expressibility(
     True
     """
     function = read_circuit(circuit)
-    bins = whole_number(bins, "bins", minimum=2)
+    qubits = function.circuit.num_qubits
+    splits_first_bin = bins is None and qubits > _MOST_RESOLVED_QUBITS
+    bins = _BINS if bins is None else whole_number(bins, "bins", minimum=2)
     function.budget.check_memory(40.0 * min(bins, 1e200), "The histogram", "Use fewer bins")
     fidelities = drawn_fidelities(function, x, samples, seed)
     places = np.minimum((fidelities * bins).astype(int), bins - 1)
+    log_haar = log_haar_shares(qubits, bins)
+    if splits_first_bin:
+        is_first = places == 0
+        quantiles = -np.expm1(_log_haar_tails(qubits, fidelities[is_first])) / np.exp(log_haar[0])
+        places[is_first] = bins + np.minimum((quantiles * _BINS).astype(int), _BINS - 1)
+        log_haar = np.append(log_haar, np.full(_BINS, log_haar[0] - math.log(_BINS)))
     shares = np.bincount(places)[places] / samples
-    return mean_of(np.log(shares) - log_haar_shares(function.circuit.num_qubits, bins)[places])
+    return mean_of(np.log(shares) - log_haar[places])
 
 
 def drawn_fidelities(
@@ -86,10 +97,14 @@ def drawn_fidelities(
     return overlaps.of_drawn_pairs(draw, read_one_row(function, x), samples)
 
 
-def log_haar_shares(qubits: int, bins: int) -> Floats:
+def _log_haar_tails(qubits: int, fidelities: Floats) -> Floats:
     """A Haar-random fidelity exceeds F with the probability (1 − F)^(2^qubits − 1)."""
     with np.errstate(divide="ignore"):
-        log_tails = (2.0 ** min(qubits, 500) - 1) * np.log1p(-np.arange(bins + 1) / bins)
+        return (2.0 ** min(qubits, 500) - 1) * np.log1p(-fidelities)
+
+
+def log_haar_shares(qubits: int, bins: int) -> Floats:
+    log_tails = _log_haar_tails(qubits, np.arange(bins + 1) / bins)
     return log_tails[:-1] + np.log(-np.expm1(np.diff(log_tails)))
 
 

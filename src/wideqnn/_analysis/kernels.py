@@ -14,6 +14,7 @@ from wideqnn._analysis.arguments import (
 )
 from wideqnn._analysis.overlaps import Overlaps
 from wideqnn._arrays import Array, Floats
+from wideqnn._backends.cpu.threads import run_interruptibly
 from wideqnn._checks import Seed, positive_number, random_generator, read_shots, real_array
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError
@@ -285,6 +286,10 @@ def geometric_difference(
         raise InputError(f"The kernels have the shapes {first.shape} and {second.shape}.")
     if not min(np.trace(first), np.trace(second)) > 0:
         raise InputError("Each kernel must have a positive trace.")
+    return run_interruptibly(lambda: _geometric_difference(first, second, ridge))
+
+
+def _geometric_difference(first: Floats, second: Floats, ridge: float) -> float:
     values, vectors = np.linalg.eigh(first * len(first) / np.trace(first))
     rotated = vectors.T @ second @ vectors * len(second) / np.trace(second)
     is_null = values <= _SINGULAR * values[-1]

@@ -31,7 +31,7 @@ _CHUNK_DOUBLES = 1 << 22
 _MOST_GROWTH = 200  # of the number of draws, over what a Gaussian would need
 _MOST_GROWTH_FOR_RARE_DRAWS = 50
 _OWN_ERROR_IN_RTOLS = 5  # allowed in an average, relative to itself
-_MOST_OWN_ERROR = 0.2  # at any rtol; beyond it, the standard error itself cannot be trusted
+MOST_OWN_ERROR = 0.2  # at any rtol; beyond it, the standard error itself cannot be trusted
 _ROUNDING = 1e-13  # of a value's size; a smaller spread or derivative is rounding error
 _OPERATIONS_PER_NUMBER = 50  # to draw a weight, or to add up a value
 _LEAST_RTOL = 1e-100  # whose square is still a number
@@ -195,7 +195,7 @@ class SampledMoments:
 
     def _draw_until_settled(self, draw: Callable[[int], float]) -> None:
         """`draw(count)` adds that many draws, and gives the error relative to the average itself."""
-        allowed = min(_OWN_ERROR_IN_RTOLS * self._sampling.rtol, _MOST_OWN_ERROR)
+        allowed = min(_OWN_ERROR_IN_RTOLS * self._sampling.rtol, MOST_OWN_ERROR)
         drawn = 0
         more = self._gaussian_draws
         while more:
@@ -351,5 +351,5 @@ class SampledMoments:
             if not more and not self._sampling.samples:
                 # The rule above misses a small output, and values whose fourth powers are zero.
                 own_error = _own_error_of_variance(by_output)
-                more = self._more_for_rare_draws(count, own_error, _MOST_OWN_ERROR)
+                more = self._more_for_rare_draws(count, own_error, MOST_OWN_ERROR)
         return covariance, error, count

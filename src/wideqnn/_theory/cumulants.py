@@ -18,14 +18,19 @@ from wideqnn._errors import InputError
 from wideqnn._kernels.sampled import refuse_rare_draws
 from wideqnn._models.model import function_of, shapes_of
 from wideqnn._models.network import Network
+from wideqnn._theory.wasserstein import distance_to_standard_normal
 
 _MOST_PART_DOUBLES = 1 << 22
 _FEWEST_PARTS = 8
 _FEWEST_DRAWS = 64
+# In standard deviations. The expansion fails at larger distances, which the draws show directly.
+_MOST_EXPANDED = 0.06
+_SAMPLING_FLOOR = 1.29  # over the root of the number of draws
+_CLEAR_FLOORS = 6
 
 
 class CumulantDistance(NamedTuple):
-    """W₁ by the Edgeworth expansion, which holds while both standardised cumulants are small.
+    """W₁ by the Edgeworth expansion or, where it is too large for that, from the draws themselves.
 
     Parameters
     ----------
@@ -96,11 +101,25 @@ def cumulant_distance(
     count = len(parts)
     if not whole[0] > 0:
         raise InputError("The network does not vary with its weights at this input.")
-    without_each = [_edgeworth(*((whole - part) / (count - 1)))[0] for part in np.array(parts)]
     value, skewness, kurtosis = _edgeworth(*(whole / count))
+    direct = _distance_of_draws(np.ravel(totals))
+    spread = np.sqrt(whole[0] / count)
+    floor = _SAMPLING_FLOOR * spread / np.sqrt(count * size)
+    if value > _MOST_EXPANDED * spread or direct > value + _CLEAR_FLOORS * floor:
+        value = direct
+        without_each = [
+            _distance_of_draws(np.delete(totals, part, 0).ravel()) for part in range(count)
+        ]
+    else:
+        without_each = [_edgeworth(*((whole - part) / (count - 1)))[0] for part in np.array(parts)]
     return CumulantDistance(
         value, float(np.std(without_each) * np.sqrt(count - 1)), skewness, kurtosis
     )
+
+
+def _distance_of_draws(values: Floats) -> float:
+    spread = float(values.std())
+    return spread and spread * distance_to_standard_normal((values - values.mean()) / spread)
 
 
 def _of_symmetric_terms(values: Floats) -> list[float]:

@@ -73,11 +73,14 @@ def wasserstein(
     if truncation is None and len(mean) == 1:
         sigma = float(abs(root[0, 0]))
         value = (
-            sigma * _to_standard_normal(points[:, 0] / sigma) if sigma else np.abs(points).mean()
+            sigma * distance_to_standard_normal(points[:, 0] / sigma)
+            if sigma
+            else np.abs(points).mean()
         )
         repeats = min(max(_NULL_VALUES // len(points), 8), 400)
         nulls = [
-            sigma * _to_standard_normal(rng.standard_normal(len(points))) for _ in range(repeats)
+            sigma * distance_to_standard_normal(rng.standard_normal(len(points)))
+            for _ in range(repeats)
         ]
     else:
         limit = math.inf if truncation is None else positive_number(truncation, "truncation")
@@ -141,7 +144,7 @@ def _read_gaussian(gaussian: Any) -> tuple[Floats, Floats]:
     return mean, vectors * np.sqrt(np.maximum(values, 0))
 
 
-def _to_standard_normal(values: Floats) -> float:
+def distance_to_standard_normal(values: Floats) -> float:
     """The i-th smallest value takes the normal's mass between its quantiles (i-1)/S and i/S."""
     values = np.sort(values)
     count = len(values)

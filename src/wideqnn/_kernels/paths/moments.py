@@ -19,7 +19,7 @@ from wideqnn._compile.factors import Source
 from wideqnn._kernels.paths.graph import Graph, slopes_by_place
 from wideqnn._kernels.paths.repeats import FIRST_EFFORT, REPEATS, PathSampler, Repeats
 from wideqnn._kernels.result import Average, Kernels
-from wideqnn._kernels.sampled import PARTS, Sampling
+from wideqnn._kernels.sampled import MOST_OWN_ERROR, PARTS, Sampling
 from wideqnn._progress import task
 
 _Result = TypeVar("_Result")
@@ -53,13 +53,14 @@ class _Attempt(Generic[_Result]):
     error: Floats
     sizes: Floats  # beside the largest of which the errors count
     repeats: Repeats
+    least_error: float = 0.0  # which `relative_error` gives at least, to call for more effort
 
     @property
     def relative_error(self) -> float:
         """It is unknown, and so infinite, if no path has arrived."""
         largest = self.sizes.max(initial=0)
         if largest > 0:
-            return float(self.error.max(initial=0) / largest)
+            return max(float(self.error.max(initial=0) / largest), self.least_error)
         return math.inf if self.repeats.is_random and self.error.size else 0.0
 
 
@@ -91,7 +92,16 @@ class PathMoments:
             scatter = _Scatter(self._gradient_variances(repeats, waves, scale))
             value = np.maximum(scatter.mean, 0)
             error = _with_unseen(scatter.error) * self._sampler.reached_weights
-            return _Attempt(Average(value, error, "paths"), error, value, repeats)
+            # An output far smaller than the others must still be known roughly, beside itself.
+            own_errors = [
+                scatter.error[:, output].max() / largest
+                if (largest := value[:, output].max())
+                else 1.0
+                for output in repeats.random_outputs
+                if self._sampler.reached_weights[output].any() and len(X)
+            ]
+            least_error = max(own_errors, default=0) * self._sampling.rtol / MOST_OWN_ERROR
+            return _Attempt(Average(value, error, "paths"), error, value, repeats, least_error)
 
         return self._refined(attempt)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.cpu.threads import stop_if_abandoned
 from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._jit import compiled, hot, inlined, int64
@@ -25,7 +26,7 @@ from wideqnn._kernels.paths.strings import (
     anticommuting_with,
     control_changes,
 )
-from wideqnn._kernels.paths.thinning import MOST_OVERDRAWN, thin
+from wideqnn._kernels.paths.thinning import MOST_EXTRA_PAIRS, thin
 
 # The target node gains the source node's value, times `scale` and the step's coefficient `entry`.
 # Node 0 has the value 1.
@@ -34,10 +35,11 @@ EDGE = np.dtype(
 )
 _CHILDREN = 8  # the most that one pair has: two moves on each side, and two transitions
 _KEPT = 0.5  # of the population's limit, after thinning
-_OVERDRAFT = 4  # times the limit, at which thinning no longer waits for the end of a run
+_MOST_GROWTH = 4  # times the limit, at which thinning no longer waits for the end of a run
 _LEFT = 1  # as `anticommuting` marks the sides
 _RIGHT = 4
 _X_BITS = 5
+_SPARE_DRAWS = 64  # random numbers, of which a step takes one for each round of thinning
 
 
 class Start(NamedTuple):
@@ -66,6 +68,7 @@ class _Progress(NamedTuple):
     most_pairs: int  # before the next thinning
     is_thinned: bool
     is_broken: bool
+    used_draws: int
 
 
 class _Scratch(NamedTuple):
@@ -79,12 +82,12 @@ class Propagation:
     """One cone's pairs, to be propagated any number of times."""
 
     def __init__(
-        self, steps: Steps, start: Start, guides: Floats, promise: Floats, budget: Budget
+        self, steps: Steps, start: Start, guides: Floats, discounts: Floats, budget: Budget
     ) -> None:
         self._steps = steps
         self._start = start
         self._guides = guides
-        self._promise = promise
+        self._discounts = discounts
         self._budget = budget
         rng = np.random.default_rng(0)
         wires = len(steps.last_steps)
@@ -98,10 +101,10 @@ class Propagation:
     def run(self, limit: int, rng: np.random.Generator) -> Paths:
         """Follow at most about `limit` pairs at a time."""
         wires = len(self._steps.last_steps)
-        parents = max(_OVERDRAFT * limit, limit + 2 * MOST_OVERDRAWN, len(self._start.left))
+        parents = max(_MOST_GROWTH * limit, limit + 2 * MOST_EXTRA_PAIRS, len(self._start.left))
         capacity = (_CHILDREN + 1) * parents
         # Most of the capacity is never touched, and so takes no memory.
-        self._check_memory(_OVERDRAFT * (limit + len(self._start.left)) * (wires + 100))
+        self._check_memory(_MOST_GROWTH * (limit + len(self._start.left)) * (wires + 100))
         population = self._first_population(capacity)
         scratch = _Scratch(
             np.empty(parents, np.int64),
@@ -109,13 +112,17 @@ class Propagation:
             np.empty(capacity, np.int64),
             np.asarray(self._start.labels.any(axis=0)),
         )
-        cone = (self._steps, self._guides, self._promise, self._label_keys)
+        cone = (self._steps, self._guides, self._discounts, self._label_keys)
         edges = np.empty(2 * capacity, EDGE)
-        progress = _Progress(0, len(self._start.left), 1, 0, limit, False, False)
+        progress = _Progress(0, len(self._start.left), 1, 0, limit, False, False, 0)
+        draws = rng.random(len(self._steps.kinds) + _SPARE_DRAWS)
         drawn = 0
         while True:
+            stop_if_abandoned()
             drawn -= progress.edges
-            progress = _advance(*cone, population, scratch, edges, rng, limit, progress)
+            progress = _Progress(
+                *_advance(*cone, population, scratch, edges, draws, limit, progress)
+            )
             drawn += progress.edges
             # Most edges lead to pairs that were dropped since, so pruning makes room.
             pairs = population.pairs[: progress.pairs]
@@ -126,7 +133,8 @@ class Propagation:
             if is_done:
                 kept = edges[:count].copy()
                 return Paths(kept, pairs, progress.is_thinned, progress.is_broken, drawn)
-            progress = progress._replace(nodes=nodes, edges=count)
+            draws = np.append(draws[progress.used_draws :], rng.random(progress.used_draws))
+            progress = progress._replace(nodes=nodes, edges=count, used_draws=0)
             if 2 * count > len(edges) - capacity:
                 self._check_memory(3 * edges.nbytes)
                 grown = np.empty(2 * len(edges), EDGE)
@@ -156,19 +164,25 @@ class Propagation:
 def _advance(
     steps: Steps,
     guides: Floats,
-    promise: Floats,
+    discounts: Floats,
     label_keys: Ints,
     population: Population,
     scratch: _Scratch,
     edges: Array,
-    rng: np.random.Generator,
+    draws: Floats,
     limit: int,
     progress: _Progress,
-) -> _Progress:
-    """Take steps until the last one, or until the edges may not fit."""
-    step, count, nodes, recorded, most, is_thinned, is_broken = progress
+) -> tuple[int, int, int, int, int, bool, bool, int]:
+    """Take steps until the last one, or until the edges may not fit or the `draws` run low.
+
+    The result has the fields of `_Progress`. Numba would crash on Ctrl-C if it were a named tuple,
+    or if a generator were passed in place of the uniform `draws`.
+    """
+    step, count, nodes, recorded, most, is_thinned, is_broken, used = progress
     is_touched = scratch.is_touched
     while step < len(steps.kinds) and recorded + _CHILDREN * count <= len(edges):
+        if used + _SPARE_DRAWS > len(draws):
+            break
         kind = steps.kinds[step]
         if _reaches(steps.gates, step, is_touched) or kind == Kind.TERM:
             if kind == Kind.CONTROL:
@@ -186,22 +200,29 @@ def _advance(
                     edges,
                     (count, nodes, recorded),
                 )
-        allowed = min(most if steps.ends_run[step] else _OVERDRAFT * most, len(scratch.hit))
+        allowed = min(most if steps.ends_run[step] else _MOST_GROWTH * most, len(scratch.hit))
         # After the last step only the pairs with a value remain, so thinning would gain nothing.
         if count > allowed and step + 1 < len(steps.kinds):
             open_wires = np.flatnonzero(is_touched & (steps.last_steps > step))
             rounds = 0
-            while not rounds or count > limit + MOST_OVERDRAWN:
+            while not rounds or count > limit + MOST_EXTRA_PAIRS:
                 count, broke = thin(
-                    population, count, _KEPT * limit, promise, open_wires, rng.random(), rounds > 0
+                    population,
+                    count,
+                    _KEPT * limit,
+                    discounts,
+                    open_wires,
+                    draws[used % len(draws)],
+                    rounds > 0,
                 )
                 is_broken |= broke
                 rounds += 1
+                used += 1
             most = max(limit, int(count / _KEPT))
             is_thinned = True
             _find_touched(population.labels, count, is_touched)
         step += 1
-    return _Progress(step, count, nodes, recorded, most, is_thinned, is_broken)
+    return step, count, nodes, recorded, most, is_thinned, is_broken, used
 
 
 @inlined
@@ -315,10 +336,10 @@ def _hit_sides(steps: Steps, step: int, kind: int, population: Population, row: 
 
 
 @inlined
-def _is_doomed(steps: Steps, step: int, labels: Array, row: int, flipped: int) -> bool:
-    """Whether the witnesses rule the pair out, if these sides are multiplied by the generator."""
-    strings = steps.string_witnesses
-    pairs = steps.pair_witnesses
+def _fails_check(steps: Steps, step: int, labels: Array, row: int, flipped: int) -> bool:
+    """Whether the parity checks rule the pair out, if these sides are multiplied by the generator."""
+    strings = steps.string_checks
+    pairs = steps.pair_checks
     faults = 0
     if strings.starts[step + 1] > strings.starts[step]:
         faults = anticommuting_with(labels, row, strings, step) ^ flipped
@@ -346,7 +367,7 @@ def _branch(
     kind = steps.kinds[step]
     hits = 0
     for row in range(count):
-        if _hit_sides(steps, step, kind, population, row) or _is_doomed(
+        if _hit_sides(steps, step, kind, population, row) or _fails_check(
             steps, step, labels, row, 0
         ):
             scratch.hit[hits] = row
@@ -371,7 +392,7 @@ def _branch(
         for left in lefts:
             for right in rights:
                 flipped = _LEFT * (left == FLIP) + _RIGHT * (right == FLIP)
-                if _is_doomed(steps, step, labels, row, flipped):
+                if _fails_check(steps, step, labels, row, flipped):
                     continue
                 left_key = parent.left_key ^ generator_key * (left == FLIP)
                 right_key = parent.right_key ^ generator_key * (right == FLIP)

@@ -43,6 +43,7 @@ class Repeats:
         self.choices: list[list[Choice]] = [[] for _ in range(REPEATS)]
         self.weights: list[list[float]] = [[] for _ in range(REPEATS)]
         self.is_random = False
+        self.random_outputs: set[int] = set()  # those of the units that were thinned
         self.is_broken = False
 
     @cached_property
@@ -140,6 +141,8 @@ class PathSampler:
                     repeats.nbytes += 2 * sample.links.nbytes  # A graph holds a copy.
                     repeats.is_random |= sample.is_thinned
                     repeats.is_broken |= sample.is_broken
+                if samples[0].is_thinned:
+                    repeats.random_outputs.update(units[index].outputs.tolist())
                 self.budget.check_memory(repeats.nbytes, "These Pauli paths", "Raise rtol")
                 report((index + 1) / len(units))
         return repeats

@@ -19,8 +19,8 @@ from wideqnn._kernels.paths.coefficients import (
     Coefficients,
     Transition,
 )
+from wideqnn._kernels.paths.parity_checks import Effect, find_parity_checks
 from wideqnn._kernels.paths.strings import Strings, Z
-from wideqnn._kernels.paths.witnesses import Effect, find_witnesses
 
 _CLIFFORDS = (Kind.CONTROL, Kind.QUARTER_TURN, Kind.THREE_QUARTER_TURN)
 
@@ -35,8 +35,8 @@ class Steps(NamedTuple):
     data_factors: Ints  # of a data gate, else -1
     ends_run: Bools  # whether the next step acts on other wires
     last_steps: Ints  # of each wire
-    string_witnesses: Strings  # each string must commute with it after the step
-    pair_witnesses: Strings  # the product of a pair's two strings must
+    string_checks: Strings  # each string must commute with it after the step
+    pair_checks: Strings  # likewise, for the product of a pair's two strings
 
 
 def make_steps(program: Program, coefficients: Coefficients, cone: Ints) -> tuple[Steps, Ops]:
@@ -76,8 +76,8 @@ def make_steps(program: Program, coefficients: Coefficients, cone: Ints) -> tupl
         np.where(is_data, program.factor[cone[places]], -1).astype(np.int64),
         np.append((np.diff(first_wires) != 0) | (np.diff(sizes) != 0), True),
         last_steps,
-        find_witnesses(gates, kinds, string_effects, len(used)),
-        find_witnesses(gates, kinds, pair_effects, len(used)),
+        find_parity_checks(gates, kinds, string_effects, len(used)),
+        find_parity_checks(gates, kinds, pair_effects, len(used)),
     )
     return steps, ops
 

@@ -18,13 +18,15 @@ from wideqnn._kernels.paths.population import (
     remove_pairs,
 )
 
-# A block counts for at most this share of the room for the kept pairs, so a large one overdraws the
-# room. A large block is thinned pair by pair if it holds most of the score, or if room has run out.
+# Pairs that share strings form a block, which is kept or dropped whole. A block is charged at most
+# this share of the number to keep, so keeping a large one exceeds that number. A large block is
+# thinned pair by pair if it holds most of the score, or if the excess passes MOST_EXTRA_PAIRS.
 _BLOCK_SHARE = 0.25
 _LARGE_BLOCK = 1024
 _DOMINANT_SHARE = 0.8
-MOST_OVERDRAWN = 16 * _LARGE_BLOCK
-# A block that all the repeats happened to keep would be enlarged without any scatter to show for it.
+MOST_EXTRA_PAIRS = 16 * _LARGE_BLOCK
+# A block with a higher chance than this is always kept. Otherwise every repeat might keep it and
+# divide it by its chance, and the repeats' scatter would not show that error.
 _NEARLY_SURE = 0.7
 _ROUNDS = 12  # of the search for the threshold
 
@@ -34,17 +36,17 @@ def thin(
     population: Population,
     count: int,
     kept: float,
-    promise: Floats,
+    discounts: Floats,
     open_wires: Ints,
     draw: float,
     is_crowded: bool,
 ) -> tuple[int, bool]:
     """Keep about `kept` pairs. Return their count, and whether a block had to be broken.
 
-    `promise` says for each label how much it lowers a pair's prospect of reaching the result, and
+    `discounts` has for each label the factor by which it lowers a pair's chance to reach the result.
     `draw` is a uniform random number.
     """
-    scores = _scores(population, count, promise, open_wires)
+    scores = _scores(population, count, discounts, open_wires)
     dominant = 0.0 if is_crowded else _DOMINANT_SHARE * scores.sum()
     blocks, is_broken = _blocks(population, count, scores, _BLOCK_SHARE * kept, dominant)
     sizes = np.zeros(3 * count)
@@ -116,7 +118,7 @@ def _blocks(
 
 
 @compiled
-def _scores(population: Population, count: int, promise: Floats, open_wires: Ints) -> Floats:
+def _scores(population: Population, count: int, discounts: Floats, open_wires: Ints) -> Floats:
     """Each pair's expected share of the result, summed over the guides."""
     _, labels, guides = population
     scores = np.empty(count)
@@ -124,7 +126,7 @@ def _scores(population: Population, count: int, promise: Floats, open_wires: Int
     for pair in range(count):
         prospect = 1.0
         for wire in open_wires:
-            prospect *= promise[labels[pair, wire]]
+            prospect *= discounts[labels[pair, wire]]
         scores[pair] = max(prospect, 1e-100)
         for guide in range(GUIDES):
             totals[guide] += scores[pair] * guides[pair, guide]

@@ -22,9 +22,9 @@ from wideqnn._kernels.paths.steps import Steps, make_steps
 
 # With uniform weights, each further Pauli lowers a string's prospect by about this factor. The
 # choice affects the error alone, and never the average.
-_PROMISE = 0.4
+_DISCOUNT_PER_PAULI = 0.4
 _FEWEST_PAIRS = 128
-_BYTES_PER_SQUARED_WIRE = 4  # while witnesses are found
+_BYTES_PER_SQUARED_WIRE = 4  # while parity checks are found
 
 
 class Sample(NamedTuple):
@@ -126,11 +126,11 @@ class Unit:
             order = np.argsort(self._terms)
             left, right = order[np.searchsorted(self._terms, self._pairs, sorter=order)]
         start = Start(labels, owners, np.append(terms.angles["offset"], 1.0), left, right)
-        promise = _promise(steps, self._coefficients)
-        return steps, Propagation(steps, start, self._coefficients.guides, promise, self._budget)
+        discounts = _discounts(steps, self._coefficients)
+        return steps, Propagation(steps, start, self._coefficients.guides, discounts, self._budget)
 
 
-def _promise(steps: Steps, coefficients: Coefficients) -> Floats:
+def _discounts(steps: Steps, coefficients: Coefficients) -> Floats:
     """For each pair of labels on a wire, the factor by which it lowers the prospect of a value.
 
     Where gates seldom flip a string, a Z costs nothing, but an X or Y needs one of the rare flips.
@@ -138,8 +138,8 @@ def _promise(steps: Steps, coefficients: Coefficients) -> Floats:
     tables = steps.tables[(steps.kinds == Kind.ROTATION) | (steps.kinds >= Kind.AVERAGE)]
     flips = coefficients.guides[tables, Transition.VARYING, FLIP, FLIP].mean(axis=1)
     mixing = min(2 * float(flips.mean()), 1.0) if len(flips) else 1.0
-    off_diagonal = _PROMISE * mixing**0.5
-    one_side = np.sqrt([1.0, off_diagonal, 1 - (1 - _PROMISE) * mixing, off_diagonal])
+    off_diagonal = _DISCOUNT_PER_PAULI * mixing**0.5
+    one_side = np.sqrt([1.0, off_diagonal, 1 - (1 - _DISCOUNT_PER_PAULI) * mixing, off_diagonal])
     return np.outer(one_side, one_side).ravel()
 
 

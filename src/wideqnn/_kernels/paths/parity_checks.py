@@ -1,10 +1,11 @@
-"""Strings that tell early which paths can no longer reach the result.
+"""Parity checks: strings that tell early which paths can no longer reach the result.
 
 A string ends in a nonzero value only if it commutes with every Z of the start state. And the two
 strings of a pair must agree on whether they commute with the generator of each uniform weight.
 Carried forward in time, such conditions form a linear space of strings. A gate that may or may not
 apply its generator removes one dimension of that space, as one of its two branches can always meet
-that condition. The removed string is the gate's witness: going backward, it tells which branch.
+that condition. The removed string is the gate's parity check. Going backward, only the branch that
+commutes with it can reach the result.
 """
 
 from enum import IntEnum
@@ -26,13 +27,14 @@ class Effect(IntEnum):
     DEMANDS = 3  # its generator becomes a condition
 
 
-def find_witnesses(gates: Strings, kinds: Ints, effects: Ints, wires: int) -> Strings:
-    """The witness of each step, which is empty if it has none. Steps are listed latest first."""
+def find_parity_checks(gates: Strings, kinds: Ints, effects: Ints, wires: int) -> Strings:
+    """The parity check of each step, which is empty if it has none. Steps are listed latest first."""
     basis = np.zeros((2 * wires, wires), np.uint8)
     basis[np.arange(2 * wires), np.tile(np.arange(wires), 2)] = np.repeat([Z, 1], wires)
     duals = np.roll(basis, wires, axis=0)
     is_condition = np.arange(2 * wires) < wires
-    counts, pieces = _find(gates, kinds, effects.astype(np.int64), basis, duals, is_condition)
+    counts = np.zeros(len(kinds), np.int64)
+    pieces = _find(gates, kinds, effects.astype(np.int64), basis, duals, is_condition, counts)
     starts = np.append(0, np.cumsum(counts))
     pieces = pieces[::-1]
     return Strings(starts, pieces >> 2, pieces & 3)
@@ -40,10 +42,18 @@ def find_witnesses(gates: Strings, kinds: Ints, effects: Ints, wires: int) -> St
 
 @compiled
 def _find(
-    gates: Strings, kinds: Ints, effects: Ints, basis: Array, duals: Array, is_condition: Array
-) -> tuple[Ints, Ints]:
-    """`basis` spans all strings, and `duals[k]` anticommutes with `basis[k]` and with no other."""
-    counts = np.zeros(len(kinds), np.int64)
+    gates: Strings,
+    kinds: Ints,
+    effects: Ints,
+    basis: Array,
+    duals: Array,
+    is_condition: Array,
+    counts: Ints,
+) -> Ints:
+    """The Paulis of all the checks, with the number for each step in `counts`.
+
+    `basis` spans all strings, and `duals[k]` anticommutes with `basis[k]` and with no other.
+    """
     pieces = [int64(0) for _ in range(0)]
     involved = np.empty(len(basis), np.int64)
     for step in range(len(kinds) - 1, -1, -1):
@@ -58,7 +68,7 @@ def _find(
                 if basis[removed, wire]:
                     pieces.append(4 * wire + int64(basis[removed, wire]))
                     counts[step] += 1
-    return counts, np.array(pieces)
+    return np.array(pieces)
 
 
 @inlined
