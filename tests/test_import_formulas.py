@@ -148,6 +148,11 @@ def test_a_stopped_gradient_is_the_sources(tmp_path):
         assert_close(wq.load(tmp_path / interface).jacobian(theta, [x]), expected)
 
 
+def test_plain_numpy_that_autograd_cannot_follow_is_not_refused():
+    net = imported(lambda x, w: np.clip(w[1], -20, 30) + np.where(x[0] > 20, 1.0, w[1]))
+    assert_close(net.jacobian([0.4, 0.2], [[0, 0]]), [[np.cos(0.8), 2 * np.cos(0.8)]])
+
+
 def without_gradient(a):
     with torch.no_grad():
         return 2 * a

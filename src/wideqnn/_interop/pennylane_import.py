@@ -20,7 +20,7 @@ from wideqnn._interop.pennylane.measurements import Statistic, outputs_of
 from wideqnn._interop.pennylane.operations import Operations
 from wideqnn._interop.pennylane.symbols import as_symbols, is_symbolic
 from wideqnn._interop.pennylane.tapes import Domains, TapeReader
-from wideqnn._interop.pennylane.tracing import Shapes, Tracer
+from wideqnn._interop.pennylane.tracing import Shapes, Tracer, parameters_of
 from wideqnn._interop.verify import (
     SINGLE_PRECISION_TOLERANCE,
     TOLERANCE,
@@ -106,11 +106,13 @@ def from_pennylane(
         )
         twin_tapes = [tracer.numeric_tape(point) for point in points]
         check = Check(graph, points, SINGLE_PRECISION_TOLERANCE if tracer.may_round else TOLERANCE)
+        # Some transforms reorder a tape in place.
+        parameters = [parameters_of(item) for item in (tape, *twin_tapes)]
         batch = execution.batch_of(tape)
         twins = [execution.batch_of(twin) for twin in twin_tapes]
         program, outputs = _translate(qml, graph, check, execution, batch, twins)
         check.finish()
-        check_formulas(tracer, tape, points, twin_tapes, check.tolerance)
+        check_formulas(tracer, parameters, points, check.tolerance)
         circuit = program.circuit(tracer.symbols)
         if is_small(program.num_qubits, program.block):
             is_noisy = any(isinstance(op, qml.operation.Channel) for t in batch.tapes for op in t)

@@ -12,7 +12,7 @@ from wideqnn._circuit.expressions import Graph, node_values, term_values, unpack
 from wideqnn._compile.formulas import Formula, dependence
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.pennylane.symbols import as_symbols, is_symbolic
-from wideqnn._interop.pennylane.tracing import Tracer
+from wideqnn._interop.pennylane.tracing import Tracer, parameters_of
 from wideqnn._interop.verify import points_across_steps
 
 _MOST_FURTHER_POINTS = 16
@@ -20,12 +20,13 @@ _GRADIENT_TOLERANCE = 1e-3  # A derivative that is stopped or replaced differs b
 
 
 def check_formulas(
-    tracer: Tracer, tape: Any, points: Sequence[Floats], twins: Sequence[Any], tolerance: float
+    tracer: Tracer, parameters: Sequence[list[Any]], points: Sequence[Floats], tolerance: float
 ) -> None:
-    """Compare the parameters of the tape before its transforms with those that the QNode computes."""
+    """`parameters` are those of the symbolic tape and then of each point's, before any transform."""
+    symbolic, *twins = parameters
     graph, _ = unpack(tracer.symbols.weights)
     angles = {}
-    for place, value in enumerate(_parameters(tape)):
+    for place, value in enumerate(symbolic):
         if is_symbolic(value) and (symbols := as_symbols(value, graph)).imaginary_part is None:
             angles[place] = unpack(symbols.real_part)[1].ravel()
     # Some parameters are others on numbers, such as amplitudes, which PennyLane normalises at once.
@@ -45,7 +46,7 @@ def _check_steps(tracer: Tracer, angles: dict[int, Array], start: Floats, tolera
             twin = tracer.numeric_tape(point)
         except UnsupportedError:
             continue  # The QNode does not take this point.
-        if places := _differing(graph, angles, point, twin, tolerance):
+        if places := _differing(graph, angles, point, parameters_of(twin), tolerance):
             names = [op.name for op in twin.operations for _ in op.data]
             raise UnsupportedError(
                 f"The import differs from its source at {names[places[0]]}, on one side of a "
@@ -81,15 +82,14 @@ def _check_gradient(tracer: Tracer, angles: dict[int, Array], point: Floats) -> 
 
 
 def _differing(
-    graph: Graph, angles: dict[int, Array], point: Floats, twin: Any, tolerance: float
+    graph: Graph, angles: dict[int, Array], point: Floats, twin: list[Any], tolerance: float
 ) -> list[int]:
     """The places of the parameters that the twin has otherwise, by more than rounding explains."""
     if not angles:
         return []
     terms = np.concatenate(list(angles.values()))
     places = np.repeat(list(angles), [len(part) for part in angles.values()])
-    parameters = _parameters(twin)
-    theirs = np.concatenate([np.ravel(parameters[place]) for place in angles])
+    theirs = np.concatenate([np.ravel(twin[place]) for place in angles])
     with np.errstate(all="ignore"):
         below, ours, above = (
             term_values(terms, node_values(graph.nodes(), point * (1 + change)))
@@ -99,7 +99,3 @@ def _differing(
         return list(
             np.unique(places[np.isfinite(theirs) & (abs(ours - theirs) > allowed)]).tolist()
         )
-
-
-def _parameters(tape: Any) -> list[Any]:
-    return [value for op in tape.operations for value in op.data]

@@ -103,7 +103,7 @@ class Tracer:
 
         def total(theta: Any, x: Any) -> Any:
             tape = self._unbatched(self._build(theta, x))
-            values = [value for op in tape.operations for value in op.data]
+            values = parameters_of(tape)
             parts = [(share, values[place]) for place, share in shares.items()]
             return sum(share * (value.sum() if value.ndim else value) for share, value in parts)
 
@@ -111,7 +111,9 @@ class Tracer:
             return None  # Its program, which the import follows, shows what has no derivative.
         with suppress(Exception), _with_gradients(), _quiet():
             if not self._is_torch:
-                return np.asarray(require("autograd").grad(total)(theta, x))
+                value, gradient = require("autograd").value_and_grad(total)(theta, x)
+                # Plain NumPy hides Autograd's numbers in object arrays, and then they come back out.
+                return np.asarray(gradient) if isinstance(value, float) else None
             torch = require("torch")
             tensor = torch.tensor(theta, requires_grad=True)
             (total(tensor, torch.tensor(x)) + 0 * tensor.sum()).backward(inputs=[tensor])
@@ -159,6 +161,10 @@ class Tracer:
                 "inputs the shape of one row, not of a batch."
             )
         return self._qml.transforms.broadcast_expand(tape)[0][0]
+
+
+def parameters_of(tape: Any) -> list[Any]:
+    return [value for op in tape.operations for value in op.data]
 
 
 def _array_kinds(is_torch: bool) -> list[tuple[Callable[[Floats], Any], Any]]:
