@@ -1,4 +1,4 @@
-"""The time to read a table file and hold out its test rows, for files of 16 MB of numbers."""
+"""The time to read a table file, for files of 16 MB of numbers."""
 
 import tempfile
 import timeit
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wideqnn._data.dataset import Layout, load
+from wideqnn._data.dataset import Layout, read_tables
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
             frame.to_parquet(Path(folder, "table.parquet"))
             frame.to_csv(Path(folder, "table.csv"), index=False, float_format="%.5f")
             for path in sorted(Path(folder).iterdir()):
-                read = partial(load, str(path), None, Layout(), seed=0)
+                read = partial(read_tables, str(path), None, Layout())
                 seconds = min(timeit.repeat(read, number=1, repeat=2))
                 print(f"{rows:>7,} × {features:<5,} {path.suffix:<9}{seconds:.2f} s")
 

@@ -26,7 +26,7 @@ import pandas as pd
 import pytest
 
 import wideqnn as wq
-from wideqnn._data.dataset import Layout, load
+from wideqnn._data.dataset import Layout, read_tables
 from wideqnn._data.new_rows import load_rows
 from wideqnn._data.preparation import prepare
 
@@ -302,7 +302,8 @@ def use_table(rng, path, content):
         content = bytes(spliced(rng, content, range(256)))
     path.write_bytes(content)
     layout = rng.choice([Layout()] * 6 + ODD_LAYOUTS)
-    train, test, _ = load(str(path), rng.choice([None, str(path)]), layout, seed=0)
+    train, test, _ = read_tables(str(path), rng.choice([None, str(path)]), layout)
+    test = test or train
     rescale = rng.random() < 0.8
     prepared = prepare(train.frame, train.y, task=train.task, keep=train.keep, rescale=rescale)
     features = prepared.features

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import wideqnn as wq
-from wideqnn._data.dataset import Layout, load
+from wideqnn._data.dataset import Layout, read_tables
 
 N = 60
 RNG = np.random.default_rng(0)
@@ -270,7 +270,7 @@ def test_a_layout_gives_its_cells(make, tmp_path):
     paths = [tmp_path / "train.data", tmp_path / "test.data"]
     for path, text in zip(paths, [case.text, case.test or case.text], strict=True):
         path.write_bytes(text.encode())
-    for rows in load(*map(str, paths), Layout(target=TARGETS.get(make)), seed=0)[:2]:
+    for rows in read_tables(*map(str, paths), Layout(target=TARGETS.get(make)))[:2]:
         assert rows.y.tolist() == case.y.tolist()
         for (_, column), expected in zip(rows.frame.items(), case.features, strict=True):
             cells = [None if pd.isna(cell) else cell for cell in column]
@@ -281,4 +281,4 @@ def test_a_layout_gives_its_cells(make, tmp_path):
 def test_a_doubtful_target_is_not_guessed(make, tmp_path):
     (tmp_path / "data").write_text(make().text)
     with pytest.raises(wq.InputError, match=f"--target {TARGETS[make]}"):
-        load(str(tmp_path / "data"), None, Layout(), seed=0)
+        read_tables(str(tmp_path / "data"), None, Layout())

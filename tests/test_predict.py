@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wideqnn as wq
@@ -61,45 +61,39 @@ TARGETS = [
 
 @dataclass
 class Style:
-    suffix: str = "csv"
-    delimiter: str = ","
-    decimal: str = "."
-    groups_thousands: bool = False
-    has_percent_signs: bool = False
-    has_header: bool = True
-    missing: str = ""
-    quoting: int = csv.QUOTE_MINIMAL
-    encoding: str = "utf-8"
-    has_title: bool = False
-    has_index: bool = False
-    orient: str = "records"
+    suffix: str
+    delimiter: str
+    decimal: str
+    groups_thousands: bool
+    has_percent_signs: bool
+    has_header: bool
+    missing: str
+    quoting: int
+    encoding: str
+    has_title: bool
+    has_index: bool
+    orient: str
 
 
-def often(usual, *others):
-    return st.sampled_from([usual, usual, *others])
+def pick(rng, *values):
+    return values[rng.integers(len(values))]
 
 
-TEXT_STYLES = st.builds(
-    Style,
-    delimiter=often(",", ";", "\t", "|", " "),
-    decimal=st.sampled_from(".,"),
-    groups_thousands=st.booleans(),
-    has_percent_signs=often(False, False, True),
-    has_header=often(True, False),
-    missing=often("", "?", "NaN"),
-    quoting=often(csv.QUOTE_MINIMAL, csv.QUOTE_ALL),
-    encoding=often("utf-8", "utf-8-sig", "utf-16"),
-    has_title=often(False, False, True),
-    has_index=often(False, False, True),
-)
-TYPED_STYLES = st.builds(
-    Style,
-    suffix=st.sampled_from(["xlsx", "json", "parquet"]),
-    has_header=often(True, False),
-    has_index=st.booleans(),
-    orient=st.sampled_from(["records", "columns", "index", "split", "table"]),
-)
-STYLES = st.one_of(TEXT_STYLES, TEXT_STYLES, TYPED_STYLES)
+def random_style(rng):
+    return Style(
+        suffix=pick(rng, *["csv"] * 6, "xlsx", "json", "parquet"),
+        delimiter=pick(rng, ",", ",", ";", "\t", "|", " "),
+        decimal=pick(rng, ".", ","),
+        groups_thousands=rng.random() < 0.5,
+        has_percent_signs=rng.random() < 0.25,
+        has_header=rng.random() < 0.7,
+        missing=pick(rng, "", "", "?", "NaN"),
+        quoting=pick(rng, csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_ALL),
+        encoding=pick(rng, "utf-8", "utf-8", "utf-8-sig", "utf-16"),
+        has_title=rng.random() < 0.25,
+        has_index=rng.random() < 0.25,
+        orient=pick(rng, "records", "columns", "index", "split", "table"),
+    )
 
 
 def cell_text(value, name, style):
@@ -146,12 +140,11 @@ def random_rows(rng, names, target, rows, missing_share):
     return frame.assign(label=target(rng, rows))
 
 
-def check_one_model(data, folder, tally):
-    rng = np.random.default_rng(data.draw(st.integers(0, 2**16)))
-    names = data.draw(st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=4, unique=True))
-    target = data.draw(st.sampled_from(TARGETS))
-    order = data.draw(often([*names, "label"], ["label", *names]))
-    style = data.draw(STYLES)
+def check_one_model(rng, folder, tally):
+    names = rng.permutation(list(COLUMNS))[: rng.integers(1, 5)].tolist()
+    target = pick(rng, *TARGETS)
+    order = pick(rng, [*names, "label"], [*names, "label"], ["label", *names])
+    style = random_style(rng)
     path = write(random_rows(rng, names, target, 32, 0.03)[order], style, folder / "training")
     is_named = style.has_header or style.suffix in ("json", "parquet")
     options = ["--target", "label" if is_named else order.index("label") + 1]
@@ -164,11 +157,11 @@ def check_one_model(data, folder, tally):
     model = wq.load(folder / "model")
     labels = names if is_named else [order.index(name) + 1 for name in names]
     for _ in range(8):
-        rows = random_rows(rng, names, target, data.draw(often(3, 1, 12)), data.draw(often(0, 0.4)))
-        later = data.draw(st.one_of(st.just(style), STYLES))
-        columns = data.draw(st.sampled_from([names, order]))
+        rows = random_rows(rng, names, target, pick(rng, 1, 3, 3, 12), pick(rng, 0, 0, 0.4))
+        later = pick(rng, style, random_style(rng))
+        columns = pick(rng, names, order)
         if is_named and later.has_header:
-            columns = data.draw(st.permutations(columns))
+            columns = rng.permutation(columns).tolist()
         path = write(rows[columns], later, folder / "new")
         try:
             printed = list(csv.reader(io.StringIO(command("predict", folder / "model", path))))[1:]
@@ -191,16 +184,11 @@ def check_one_model(data, folder, tally):
 def sweep(models):
     tally = Counter()
 
-    @settings(
-        max_examples=models,
-        derandomize=True,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.data())
-    def check(data):
+    @settings(max_examples=models, derandomize=True, deadline=None)
+    @given(st.integers(0, 2**32))
+    def check(seed):
         with tempfile.TemporaryDirectory() as folder:
-            check_one_model(data, Path(folder), tally)
+            check_one_model(np.random.default_rng(seed), Path(folder), tally)
 
     check()
     return tally
@@ -301,6 +289,22 @@ def test_no_row_or_column_is_skipped_in_silence(trained, content, message):
 )
 def test_labels_are_printed_as_typed(trained, labels):
     assert trained(table("8{}", "1{}", labels))("km,age\n85,1\n15,1\n") == list(labels)
+
+
+def test_an_identifier_is_not_taken_for_a_feature_when_the_target_is_absent(trained):
+    predict = trained(
+        "id\tkm\ty\n" + "".join(f"{row}\t{row % 7}\t{row % 7 / 3}\n" for row in range(40))
+    )
+    with pytest.raises(wq.InputError, match="--drop"):
+        predict("41\t5\n")
+    assert predict("41\t5\n", "--drop", 1) == predict("km\n5\n")
+
+
+def test_columns_are_not_shifted_by_row_names_or_decimal_commas(trained):
+    predict = trained(table("north", "south", header=""), "--target", 3)
+    assert predict(",zone,age\n0,north,1\n1,south,1\n") == ["far", "near"]
+    predict = trained("y\tkm\n" + "".join(f"{row % 7 / 3}\t{row % 7}\n" for row in range(40)))
+    assert predict("km y\n6 -1,14\n3 -0,17\n") == predict("km\n6\n3\n")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ from reference import assert_close, random_case
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
+from wideqnn._data.dataset import Layout
+from wideqnn._data.new_rows import load_rows
 from wideqnn._files import atomic_write
 from wideqnn._storage.archive import VERSION
 from wideqnn._storage.records import RECORDS
@@ -103,6 +105,13 @@ def test_the_newest_sample_holds_every_estimator_and_record():
     selection = stored["selection"]
     assert_close(selection["selecting"].predict(selection["rows"]), selection["values"], 1e-8)
     assert [optimizer.steps for optimizer in stored["objects"]["optimizers"][1:]] == [5, 5, 5, 3]
+
+
+def test_the_newest_sample_reads_a_file_as_its_training_file_was_read(tmp_path):
+    stored = wq.load(KINDS[-1])["conventions"]
+    (tmp_path / "new.csv").write_text(stored["file"], "cp1252")
+    rows, _ = load_rows(str(tmp_path / "new.csv"), stored["model"], Layout())
+    assert_close(stored["model"].predict(rows), stored["values"], 1e-8)
 
 
 def test_version_one_saturates_where_its_file_holds_the_training_rows():

@@ -69,18 +69,36 @@ def fitted_estimators():
         "kernel": (estimators.QuantumKernelClassifier(named, input_scale=0.4), LABELS),
         "projected": (estimators.QuantumKernelRegressor(named, kernel="projected"), FRAME["a"]),
     }
-    return {name: estimator.fit(FRAME, y) for name, (estimator, y) in fits.items()}
+    fitted = {name: estimator.fit(FRAME, y) for name, (estimator, y) in fits.items()}
+    with_outliers = FRAME.assign(b=[-9999, 5000, *FRAME["b"][2:]])
+    fitted["outliers"] = estimators.InfiniteWidthRegressor(**small).fit(with_outliers, FRAME["a"])
+    return fitted
+
+
+def trained_by_the_command(text, options):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "table.csv").write_text(text, "cp1252")
+        options += " --model infinite --qubits 8 --layers 2 --test table.csv --out model"
+        command = [sys.executable, "-m", "wideqnn", "train", "table.csv", *options.split()]
+        subprocess.run(command, cwd=folder, check=True)
+        return wq.load(Path(folder, "model"))
 
 
 def from_the_command():
     """A model of a table with no header, whose first column holds fractions as classes."""
-    with tempfile.TemporaryDirectory() as folder:
-        rows = np.c_[np.where(LABELS == "yes", 1.5, 0.5), FRAME]
-        np.savetxt(Path(folder, "table.csv"), rows, "%.17g", ",")
-        options = "--target 1 --model infinite --qubits 8 --layers 2 --test table.csv --out model"
-        command = [sys.executable, "-m", "wideqnn", "train", "table.csv", *options.split()]
-        subprocess.run(command, cwd=folder, check=True)
-        return wq.load(Path(folder, "model"))
+    rows = pd.DataFrame(np.c_[np.where(LABELS == "yes", 1.5, 0.5), FRAME])
+    return trained_by_the_command(rows.to_csv(index=False, header=False), "--target 1")
+
+
+def with_conventions():
+    """A model of a German table, a later file that only its conventions can read, and the values."""
+    rows = [
+        f"{row % 7 + 1}.200;{row % 5},5%;{('Süd', 'NA')[row % 2]};{row % 7},25" for row in range(16)
+    ]
+    text = "\n".join(["km;share;zone;target", *rows])
+    model = trained_by_the_command(text, "--encoding cp1252")
+    values = model.predict(pd.DataFrame({"km": [3200], "share": 0.02, "zone": "Süd"}))
+    return {"model": model, "file": "km;share;zone\n3.200;2%;SÜD\n", "values": values}
 
 
 def main(path):
@@ -118,6 +136,7 @@ def main(path):
         wq.Adam(lambda step: 0.1 / (1 + step), 3),
     ]
     data = {"X": X, "theta": THETA, "training": FRAME.to_numpy(), "inside": INSIDE.to_numpy()}
+    data["conventions"] = with_conventions()
     wq.save({"objects": objects, "values": values, "selection": selection, **data}, path)
 
 

@@ -72,14 +72,18 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
     kept = set(map(table.find, layout.keep))
     target = table.target if layout.target is None else table.find(layout.target)
     is_described = layout.target is not None or layout.drop
-    if places and places[-1] == len(table.columns) and not is_described:
+    row_names = row_index(table, kept)
+    # Row names can make up the training table's width, in place of the target.
+    is_as_trained = (
+        places and places[-1] == len(table.columns) and set(row_names).isdisjoint(places)
+    )
+    if places and is_as_trained and not is_described:
         columns = places[:-1]
         spare = sorted(set(range(len(table.columns))) - set(columns))
     else:
-        dropped = {target, *map(table.find, layout.drop), *row_index(table, kept)}
+        dropped = {target, *map(table.find, layout.drop), *row_names}
         columns = [column for column in range(len(table.columns)) if column not in dropped]
-        # A spare column is the last only if the training table began with its features.
-        may_end_with_target = target is None and (not places or places[:-1] == list(range(count)))
+        may_end_with_target = target is None and _ends_with_spare(places, len(table.columns))
         spare = [columns.pop()] if len(columns) == count + 1 and may_end_with_target else []
         if len(columns) != count:
             remedy = "Leave the others out with --drop."
@@ -111,12 +115,26 @@ def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
     return columns
 
 
+def _ends_with_spare(trained_places: list[int] | None, width: int) -> bool:
+    """Whether a table that has one column too many is sure to have it last."""
+    if not trained_places:
+        return True
+    *places, trained_width = trained_places
+    if places == list(range(len(places))):
+        return True
+    # A table one narrower than the training one may lack the target, and still have an identifier.
+    return places[-1] == trained_width - 2 and width != trained_width - 1
+
+
 def _check_empty_columns(table: Table, columns: list[int], trained_places: list[int]) -> None:
     """Without a header, a skipped empty column may be a feature that is missing in every row."""
     *places, width = trained_places
     if table.header or table.places is None or len(table.columns) >= width:
         return
-    if [table.places[column] for column in columns] != places:
+    is_as_trained = [table.places[column] for column in columns] == places
+    # A table narrower than the training one may instead begin with its features.
+    is_only_layout = places == list(range(len(places))) or table.places[-1] == width - 1
+    if not (is_as_trained and is_only_layout):
         raise InputError(
             f"{table.source} has an empty column, which may be a gap or a feature. Delete it or, "
             "if it is a feature, write NA in its cells."

@@ -84,6 +84,8 @@ def _find_delimiter(lines: list[str]) -> str:
     if delimiter == " " and len(set(map(len, csv.reader(sample, delimiter=" ")))) > 1:
         delimiter = _detect(sample, _DELIMITERS[:-1]) or " "  # The spaces may lie within cells.
     delimiter = delimiter or ","
+    if delimiter == "," and _has_commas_in_numbers([lines[0], *sample]):
+        return " "
     if delimiter == "\t" and 2 * sum(map(_has_numbers_between_tabs, sample)) > len(sample):
         return " "
     return delimiter
@@ -101,6 +103,16 @@ def _find_quote(lines: list[str], delimiter: str) -> str:
     quoted = re.compile(rf"(^|{edge}) ?'[^']*+'({edge}|$)")
     is_single = 2 * sum(quoted.search(line) is not None for line in sample) > len(sample)
     return "'" if is_single and not any('"' in line for line in sample) else '"'
+
+
+def _has_commas_in_numbers(lines: list[str]) -> bool:
+    """Whether spaces part the cells of lines such as 6,5 1,25, and commas stand only in numbers."""
+    words = [word.strip('"') for line in lines for word in line.split()]
+    if not all(is_number(word) and not word.endswith(",") for word in words if "," in word):
+        return False
+    between_commas = [cell.strip() for line in lines for cell in line.split(",")]
+    has_commas = len(between_commas) > len(lines)
+    return has_commas and sum(map(is_number, words)) > sum(map(is_number, between_commas))
 
 
 def _has_numbers_between_tabs(line: str) -> bool:
