@@ -153,7 +153,7 @@ def test_ctrl_c_does_not_wait_for_the_kernels_solver(monkeypatch):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            QuantumKernelClassifier().fit(np.arange(12.0)[:, None], np.arange(12) > 5)
+            QuantumKernelClassifier(C=1e5).fit(np.arange(12.0)[:, None], np.arange(12) > 5)
         assert not ended
     finally:
         may_end.set()

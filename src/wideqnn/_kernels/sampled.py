@@ -348,8 +348,10 @@ class SampledMoments:
             fourth = squared[:, left].T @ squared[:, right] / count
             error = np.sqrt(np.maximum(fourth - covariance**2, 0) / count)
             more = self._more(count, error, squared.mean(axis=0))
-            if not more and not self._sampling.samples:
-                # The rule above misses a small output, and values whose fourth powers are zero.
+            # The rule above may miss a small output, and values whose fourth powers underflow.
+            is_strict = self._outputs == 1 and self._sampling.rtol <= MOST_OWN_ERROR
+            is_checked = is_strict and fourth.max(initial=0) > np.finfo(float).tiny
+            if not (more or is_checked or self._sampling.samples):
                 own_error = _own_error_of_variance(by_output)
                 more = self._more_for_rare_draws(count, own_error, MOST_OWN_ERROR)
         return covariance, error, count

@@ -52,12 +52,14 @@ class CpuBackend:
         """`dtype` is that of large dense states."""
         self._dtype = dtype
         self.workspace = _NOTHING_KEPT
+        self.scratch = self.workspace.array
 
     def with_workspace(self, budget: Budget) -> "CpuBackend":
         if self.workspace is not _NOTHING_KEPT:
             return self
         backend = copy.copy(self)
         backend.workspace = Workspace(budget.bytes)
+        backend.scratch = backend.workspace.array
         return backend
 
     @property
@@ -79,9 +81,6 @@ class CpuBackend:
     map_batches = staticmethod(threads.map_batches)
     carry_adjoints = staticmethod(carry_adjoints)
     mirror = staticmethod(mirror)
-
-    def scratch(self, name: str, size: int) -> Floats:
-        return self.workspace.array(name, size)
 
     def collector(self, sums: RowSums) -> Collector:
         return CpuCollector(sums, self.workspace)
@@ -108,7 +107,7 @@ class CpuBackend:
         points = members * inputs
         width = points if points <= LANES // 2 else LANES
         size = -(-points // width) * width * height
-        buffer = self.workspace.array("buffer", size + LANES)
+        buffer = self.scratch("buffer", size + LANES)
         # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
         if points % LANES:
             buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
