@@ -1,6 +1,7 @@
 """Estimators that hand a quantum kernel to scikit-learn's solvers."""
 
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -156,16 +157,19 @@ class _QuantumKernel(Estimator):
         self, kernel: Floats, problem: LearningProblem, penalty: float
     ) -> tuple[Floats, Floats]:
         """The coefficients (n, columns) and the intercepts. Each class is set against the rest."""
+        # The small fits of validation are short unless C is given, and a thread would slow them.
+        is_short = self.C is None and len(kernel) <= _VALIDATED_ROWS
+        run = operator.call if is_short else run_interruptibly
         targets = problem.targets
         intercept = np.average(targets, axis=0, weights=problem.weights)
         if self.task == "regression":
             ridge = KernelRidge(alpha=1 / penalty, kernel="precomputed")
-            run_interruptibly(partial(ridge.fit, kernel, targets - intercept, problem.weights))
+            run(partial(ridge.fit, kernel, targets - intercept, problem.weights))
             return ridge.dual_coef_, intercept
         coefficients = np.zeros(targets.shape)
         for column in np.flatnonzero(np.ptp(targets, axis=0)):  # A fold may lack a class.
             machine = SVC(C=penalty, kernel="precomputed")
-            run_interruptibly(partial(machine.fit, kernel, targets[:, column], problem.weights))
+            run(partial(machine.fit, kernel, targets[:, column], problem.weights))
             coefficients[machine.support_, column] = machine.dual_coef_[0]
             intercept[column] = machine.intercept_[0]
         return coefficients, intercept
