@@ -5,15 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from reference import assert_close
 from sklearn import metrics
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
 from wideqnn._recipe.inputs import propose_maps
-from wideqnn._recipe.scores import R2, Accuracy
+from wideqnn._recipe.work import OPERATIONS_PER_SECOND
 from wideqnn.estimators import InfiniteWidthClassifier, QNNClassifier, QNNRegressor
 
 RNG = np.random.default_rng(0)
@@ -106,7 +104,7 @@ def test_costly_training_checks_some_classes_and_is_finished_on_request():
     rows, labels = load_iris(return_X_y=True)
     data = (rows[::2], labels[::2], rows[1::2], labels[1::2])
     whole = wq.assess(ring(), *data, input_scale=0.3)
-    one_class = whole._recipe.seconds / 2.5
+    one_class = whole._evaluation.final.recipe.operations / OPERATIONS_PER_SECOND / 2.5
     part = wq.assess(ring(), *data, input_scale=0.3, time_budget=one_class)
     assert part.trained_score is None
     assert part.score == part.forecast_score == pytest.approx(whole.score, abs=0.02)
@@ -146,6 +144,9 @@ def test_it_answers_for_the_training_that_is_asked_for(options):
         ({"loss": "logistic"}, "is for classes"),
         ({"X_test": X_TEST}, "both X_test and y_test"),
         ({"X_test": X_TEST, "y_test": 0 * Y_TEST}, "R² is undefined"),
+        ({"X_test": X_TEST, "y_test": Y_TEST, "folds": 3}, "give no others"),
+        ({"folds": 1}, "folds"),
+        ({"groups": np.arange(80) % 3, "folds": 5}, "too few groups for 5 folds"),
         ({"learning_rate": 50.0, "input_scale": 0.3}, "diverges"),
     ],
 )
@@ -206,28 +207,43 @@ def test_an_encodings_domain_limits_the_scale_or_names_the_switch():
     assert_close(as_given.outputs(rows)[:, 0], as_given.model_(as_given.theta_[0], rows))
 
 
-@given(st.integers(2, 4), st.integers(0, 1000))
-def test_scores_of_classes_are_scikit_learns(count, seed):
-    rng = np.random.default_rng(seed)
-    classes = rng.permutation(np.arange(30) % count)
-    outputs = rng.normal(size=(1, 30, count)) + np.eye(count)[classes]
-    scorer = Accuracy(np.empty((30, 0)), 2 * np.eye(count)[classes] - 1, lambda values: values)
-    predicted = outputs[0].argmax(axis=1)
-    balanced, auc, confusion = scorer.by_class(outputs)
-    assert scorer.scores(outputs) == pytest.approx(metrics.accuracy_score(classes, predicted))
-    assert balanced == pytest.approx(metrics.balanced_accuracy_score(classes, predicted))
-    assert np.array_equal(confusion, metrics.confusion_matrix(classes, predicted))
-    chances = np.exp(outputs[0]) / np.exp(outputs[0]).sum(axis=1, keepdims=True)
-    chances = chances if count > 2 else chances[:, 1]
-    assert auc == pytest.approx(metrics.roc_auc_score(classes, chances, multi_class="ovr"))
+def test_with_an_optimiser_and_no_rescaling_the_model_is_trained_as_written(tmp_path):
+    net = wq.Network(wq.circuits.brickwork(4, 3, 3), "Z1")
+    adam = wq.Adam(0.1, 40)
+    data = (0.4 * X, 2 * Y + 0.5, 0.4 * X_TEST, 2 * Y_TEST + 0.5)
+    answer = wq.assess(net, *data, optimizer=adam, rescale=False)
+    theta = wq.train(net, *data[:2], net.init(seed=1, size=16), adam).theta
+    own = np.mean([metrics.r2_score(data[3], values) for values in net(theta, data[2])])
+    assert answer.score == answer.as_written == pytest.approx(own, abs=max(0.02, answer.spread))
+    assert answer.changes == []
+    wq.save(answer.estimator, tmp_path / "model")
+    predicted = wq.load(tmp_path / "model").predict(data[2])
+    assert_close(predicted, net(answer.estimator.theta_[0], data[2]))
 
 
-def test_the_standard_error_of_r2_is_its_spread_over_test_sets():
-    rng = np.random.default_rng(0)
-    scores, errors = [], []
-    for targets, noise in rng.normal(size=(400, 2, 150, 1)):
-        scorer, outputs = R2(targets, targets), (0.8 * targets + 0.4 * noise)[None]
-        scores.append(scorer.scores(outputs).item())
-        errors.append(scorer.standard_error(outputs))
-    assert scores[-1] == pytest.approx(metrics.r2_score(targets, outputs[0]))
-    assert np.mean(errors) == pytest.approx(np.std(scores), rel=0.1)
+def test_classes_as_written_are_the_signs_of_the_circuits_own_output():
+    net = wq.Network(wq.circuits.brickwork(4, 3, 3), "Z1")
+    answer = wq.assess(net, *CLASSES, optimizer=wq.Adam(0.1, 20), rescale=False, time_budget=0.01)
+    signs = net(answer.estimator.theta_[0], X_TEST) > 0
+    assert np.array_equal(answer.estimator.predict(X_TEST), signs)
+    assert answer.trained_scores[0] == np.mean(signs == CLASSES[3])
+
+
+def test_a_changed_output_is_told_and_its_score_as_written_is_shown():
+    answer = wq.assess(reuploading, *DATA, optimizer=wq.Adam(0.1, 60), input_scale=0.5)
+    assert answer.as_written < 0.5 < answer.score  # A projector is never negative.
+    text = " ".join(str(answer).split())
+    assert f"As written {answer.as_written:.3f}" in text
+    assert "output" in " ".join(answer.changes)
+    assert all(sentence in text for sentence in answer.changes)
+
+
+def test_the_summary_names_an_unread_feature_by_its_column():
+    circuit = wq.Circuit(2, 3, 3)
+    circuit.ry(circuit.inputs[:2] + circuit.weights[:2], [0, 1])
+    circuit.rz(circuit.inputs[2] + circuit.weights[2], 0)
+    frame = pd.DataFrame(X, columns=["height", "width", "age"])
+    answer = wq.assess(circuit, frame, Y, optimizer=wq.Adam(0.1, 5), input_scale=0.5)
+    text = " ".join(str(answer).split())
+    assert "never reach the output: age" in text
+    assert "1 of 3 weights have no gradient" in text

@@ -38,9 +38,8 @@ def test_the_main_job_in_a_process_of_its_own():
 
 
 def test_the_summary_has_the_answer_first_and_symbols_only_on_request(run):
-    code, out, _ = run(
-        "forecast", "iris", "--qubits", 4, "--input-scale", 0.5, "--time-budget", 0.5
-    )
+    options = ["--qubits", 4, "--input-scale", 0.5, "--loss", "squared", "--time-budget", 0.5]
+    code, out, _ = run("forecast", "iris", *options)
     text = " ".join(out.split())
     assert code == 0
     assert text.startswith("Test accuracy 0.9")
@@ -50,6 +49,8 @@ def test_the_summary_has_the_answer_first_and_symbols_only_on_request(run):
         "standard error",
         "majority class",
         "RBF",
+        "random forest",
+        "95% interval",
         "balanced accuracy",
         "Confusion",
         "No forecast was made",

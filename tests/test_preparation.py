@@ -68,7 +68,17 @@ def test_a_few_wild_cells_leave_the_others_their_spread(wild, rows):
     inputs = Features.fit(column)(column)[:, 0]
     assert 0.4 < inputs[:rows].std() <= 1.001
     assert (np.abs(inputs[rows:]) < 6).all()
-    assert (np.diff(inputs[np.argsort(column[:, 0])]) >= 0).all()
+    assert (np.diff(inputs[np.unique(column, return_index=True)[1]]) > 0).all()
+
+
+def test_outliers_stay_distinct_and_python_tells_of_values_that_are_moved(tmp_path):
+    dose = RNG.permutation(np.repeat([0.0, 1, 2, 3, 5, 10, 50, 100, 500], 12))[:, None]
+    with pytest.warns(wq.DataWarning, match="Drew in 36 cells"):
+        model = InfiniteWidthClassifier(qubits=32).fit(dose, dose[:, 0] >= 100)
+    wq.save(model, tmp_path / "model")
+    assert wq.load(tmp_path / "model").predict([[50], [100], [500]]).tolist() == [False, True, True]
+    with pytest.warns(wq.DataWarning, match="far outside the training range.*9000"):
+        model.predict([[9000.0]])
 
 
 @pytest.mark.parametrize("ordinary", [X[:, 0], np.arange(120.0) % 2])

@@ -1,14 +1,20 @@
 """Splitting rows by groups, by order and by copies."""
 
+import json
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_wine
 
 import wideqnn as wq
+from wideqnn._cli.app import main
 from wideqnn._data.dates import time_ranks
 from wideqnn._data.duplicates import originals
+from wideqnn._data.holdout import hold_out, labelled_table
 from wideqnn._data.preparation import prepare
 from wideqnn._data.relations import Splitting
 from wideqnn._data.split import Splitter
@@ -113,3 +119,109 @@ def test_dates_that_read_both_ways_need_rows_in_order():
 def test_bad_arguments_name_their_cause(splitting, message):
     with pytest.raises(wq.InputError, match=message):
         relations_of(table(), **splitting)
+
+
+def test_random_test_rows_are_a_seeded_quarter_of_each_class():
+    rows, _ = labelled_table(*load_wine(return_X_y=True), Splitting(), ())
+    (train, test), (again, _), (other, _) = (
+        hold_out(rows, None, None, None, seed).pairs[0] for seed in (1, 1, 2)
+    )
+    assert np.array_equal(train.X, again.X)
+    assert not np.array_equal(train.X, other.X)
+    assert np.bincount(test.y).tolist() == [15, 18, 12]
+    assert len(np.unique(np.vstack([train.X, test.X]), axis=0)) == 178
+
+
+def assess(X, y, *test, **options):
+    def ring(inputs):
+        return wq.circuits.brickwork(max(inputs, 6), 3, inputs)
+
+    adam = wq.Adam(0.1, 30)
+    return wq.assess(
+        ring, X, y, *test, optimizer=adam, input_scale=1.0, time_budget=0.01, **options
+    )
+
+
+def subjects():
+    """Each subject has a place and a label of its own, so a model can only recognise them."""
+    rng = np.random.default_rng(1)
+    subject = np.arange(240) // 10
+    X = rng.normal(size=(24, 2))[subject] + rng.normal(0, 0.01, (240, 2))
+    return pd.DataFrame({"who": subject, "a": X[:, 0], "b": X[:, 1]}), subject % 2
+
+
+def test_new_groups_are_tested_and_counted():
+    frame, y = subjects()
+    grouped = assess(frame, y, groups="who")
+    mixed = assess(frame[["a", "b"]], y)
+    assert (grouped.split, mixed.split) == ("groups", "random")
+    assert grouped.baselines["forest"] < 0.85 < mixed.baselines["forest"]
+    assert not grouped.beats_baseline
+    assert grouped.standard_error > 2 * mixed.standard_error
+    assert "60 test rows in 6 groups" in " ".join(str(grouped).split())
+    assert assess(frame[["a", "b"]], y, groups=frame["who"]).score == grouped.score
+
+
+def test_dates_order_the_rows_however_they_are_sorted():
+    rng = np.random.default_rng(0)
+    walks = pd.DataFrame(np.cumsum(rng.normal(size=(200, 3)), axis=0), columns=["a", "b", "y"])
+    walks.insert(0, "date", pd.date_range("2020-01-01", periods=200))
+    mixed = walks.sample(frac=1, random_state=0)
+    answer = assess(mixed.drop(columns="y"), mixed["y"])
+    assert (answer.split, answer.beats_baseline) == ("order", False)
+    errors = np.square(walks["y"][150:] - walks["y"][:150].mean())
+    assert answer.baselines["mean"] == pytest.approx(
+        1 - errors.mean() / walks["y"][150:].var(ddof=0)
+    )
+
+
+def test_a_class_that_only_the_latest_rows_have_counts_as_mistaken():
+    y = np.r_[np.arange(70) % 2, [2] * 10]
+    answer = assess(y[:, None] + np.linspace(0, 0.1, 80)[:, None], y, order=np.arange(80))
+    assert answer.confusion.sum(axis=1).tolist() == [5, 5, 10]
+    assert answer.score <= 0.5 == answer.baselines["linear"]
+
+
+def test_a_row_number_may_not_give_sorted_classes_away():
+    with pytest.raises(wq.InputError, match="'shot' is a running number"):
+        assess(table(shot=np.arange(120)), np.arange(120) // 40)
+
+
+def test_given_test_rows_that_are_training_rows_are_counted():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    answer = assess(X[:40], X[:40, 0], X[33:], X[33:, 0])
+    assert (answer.split, answer.overlap_rows) == ("given", 7)
+    assert "7 test rows are also those of a training row" in " ".join(str(answer).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "split", "features"),
+    [
+        ("subject_id", [], "groups", 2),
+        ("subject_id", ["--shuffle"], "random", 3),
+        ("who", ["--groups", "who", "--folds", "2"], "groups", 2),
+        ("who", ["--order", "1", "--keep", "who"], "order", 3),
+    ],
+)
+def test_the_commands_split_alike(name, options, split, features, tmp_path, monkeypatch, capsys):
+    frame, y = subjects()
+    frame.rename(columns={"who": name}).assign(label=y).to_csv(tmp_path / "a.csv", index=False)
+    command = ["train", "a.csv", "--out", "model", "--json", "--qubits", "6", "--steps", "5"]
+    command += ["--input-scale", "1", "--time-budget", "0.01", *options]
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["wideqnn", *command])
+    with pytest.raises(SystemExit):
+        main()
+    report = json.loads(capsys.readouterr().out)
+    assert (report["split"], report["features"]) == (split, features)
+    assert wq.load("model").n_features_in_ == features
+
+
+@pytest.mark.parametrize("cells", ["measurements", "bits"])
+def test_no_test_row_is_a_copy_of_a_training_row(cells):
+    distinct = np.random.default_rng(0).normal(size=(120, 10))
+    X = np.tile(distinct > 0 if cells == "bits" else distinct, (4, 1))
+    rows, _ = labelled_table(X, np.arange(480) % 2, Splitting(), ())
+    [(train, test)] = hold_out(rows, None, None, None, 0).pairs
+    assert len(test.y) > 100
+    assert not set(map(tuple, train.X)) & set(map(tuple, test.X))

@@ -4,18 +4,21 @@ from collections.abc import Collection
 
 from numpy.typing import ArrayLike
 
-from wideqnn._assessment.facts import scorer_for
+from wideqnn._assessment.evaluation import evaluate, of_test_rows
 from wideqnn._assessment.result import Assessment
 from wideqnn._checks import positive_number, whole_number
-from wideqnn._data.preparation import CircuitLike, labelled_rows, warn_of
-from wideqnn._data.split import choose_test_rows
-from wideqnn._data.targets import Classes, Task, fit_target
+from wideqnn._data.holdout import (
+    check_running_numbers,
+    hold_out,
+    labelled_table,
+    labelled_test_rows,
+)
+from wideqnn._data.preparation import CircuitLike, warn_of
+from wideqnn._data.relations import Splitting
+from wideqnn._data.targets import Task
 from wideqnn._errors import InputError
-from wideqnn._estimators.base import begin_fit, calibrate
-from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor, recipe_of
 from wideqnn._estimators.weights import ClassWeight
-from wideqnn._recipe.answer import TIME_BUDGET, find_answer
-from wideqnn._recipe.limit import why_too_narrow
+from wideqnn._recipe.answer import TIME_BUDGET
 from wideqnn._recipe.method import LossLike, OptimizerName
 from wideqnn._training.optimizers import Optimizer
 
@@ -30,6 +33,10 @@ def assess(
     loss: LossLike | None = None,
     seed: int = 0,
     *,
+    groups: str | int | ArrayLike | None = None,
+    order: str | int | ArrayLike | None = None,
+    shuffle: bool = False,
+    folds: int | None = None,
     task: Task | None = None,
     learning_rate: float | None = None,
     steps: int | None = None,
@@ -48,6 +55,9 @@ def assess(
     really trains a few seeds. Where that costs too much, it gives the forecast, checked by a part
     of the training. Where no value can be computed, it gives the forecast alone, marked untrusted.
 
+    Given an optimiser object and `rescale=False`, it changes neither the inputs, the output nor the
+    targets, and answers for your own training loop.
+
     Parameters
     ----------
     circuit : Circuit, Network, Head or callable
@@ -57,7 +67,8 @@ def assess(
     y : array_like of shape (n,) or (n, targets)
         Their labels or quantities.
     X_test : array_like or DataFrame of shape (m, features), optional
-        Test rows. By default a quarter of X is held out.
+        Test rows. By default a quarter of X is held out: whole groups, the latest rows, or rows
+        at random.
     y_test : array_like of shape (m,) or (m, targets), optional
         Their labels or quantities.
     optimizer : {"gauss-newton", "adam", "gd", "sgd"} or an optimiser, optional
@@ -67,6 +78,16 @@ def assess(
         By default it is the squared loss.
     seed : int
         Chooses the test rows, if none are given, and the initial weights.
+    groups : str or array_like of shape (n,), optional
+        A column's name, or a value for each row. The rows of a group, such as one patient's, are
+        never held out from each other. By default an identifier that repeats gives the groups.
+    order : str or array_like of shape (n,), optional
+        Likewise, the rows' times. The rows that are held out come after those that are trained on.
+        By default a column of dates or times gives the order.
+    shuffle : bool
+        Whether the rows are independent, whatever identifiers or dates they have.
+    folds : int, optional
+        Cross-validate on so many folds, in place of one set of test rows.
     task : {"classification", "regression"}, optional
         By default text, two values or a few whole numbers are classes.
     learning_rate : float, optional
@@ -78,16 +99,17 @@ def assess(
     input_scale : float, optional
         The factor on the standardised features, in place of a validated one.
     class_weight : dict or "balanced", optional
-        A factor on the loss of each class. The baseline to beat is then in balanced accuracy.
+        A factor on the loss of each class. Models are then compared by balanced accuracy.
     select_features : bool
         Whether validation may give the circuit only the few features that matter, or decorrelated
         ones, where that is much better.
     rescale : bool
         Whether to standardise the features. Switch it off for data that are already angles.
+        With an optimiser object, False also leaves the output and the targets as they are.
     keep : collection of str
         Columns of a DataFrame to use even if they look like identifiers.
     time_budget : float
-        The seconds that one seed's real training may take, as estimated from counts for one core.
+        About the seconds that one seed's real training may take, counted in operations.
         No clock is read, so a busy machine gives the same answer.
 
     Returns
@@ -112,24 +134,18 @@ def assess(
         raise InputError("Give both X_test and y_test, or neither.")
     seed = whole_number(seed, "seed")
     time_budget = positive_number(time_budget, "time_budget")
-    rows, labels, notes = labelled_rows(X, y)
+    table, notes = labelled_table(X, y, Splitting(groups, order, shuffle), keep)
     warn_of(notes)
-    is_classification = isinstance(fit_target(labels, task), Classes)
-    task = "classification" if is_classification else "regression"
-    if X_test is None:
-        is_test = choose_test_rows(rows, labels, task=task, keep=keep, seed=seed)
-        X_test = rows[is_test]
-        y_test = labels[is_test]
-        rows = rows[~is_test]
-        labels = labels[~is_test]
-    if class_weight is not None and not is_classification:
-        raise InputError(
-            "class_weight is for classification, but this is a regression. Leave it out, or set "
-            "the task to classification."
-        )
-
-    estimator = QNNClassifier(class_weight=class_weight) if is_classification else QNNRegressor()
-    estimator.set_params(
+    test = None
+    if X_test is not None:
+        test, notes = labelled_test_rows(table, X_test, y_test, task)
+        warn_of(of_test_rows(notes))
+    holdout = hold_out(table, test, task, folds, seed)
+    if holdout.task == "classification":
+        check_running_numbers(table, keep)
+    evaluation = evaluate(
+        holdout,
+        time_budget,
         circuit=circuit,
         input_scale=input_scale,
         optimizer=optimizer,
@@ -137,25 +153,10 @@ def assess(
         learning_rate=learning_rate,
         steps=steps,
         batch_size=batch_size,
+        class_weight=class_weight,
         select_features=select_features,
         rescale=rescale,
         keep=keep,
         random_state=seed,
     )
-    fitting = begin_fit(estimator, rows, labels, None)
-    estimator.circuit = fitting.problem.network  # A function might not pickle.
-    test = fitting.prepared.rows(X_test, y_test)
-    warn_of(test.notes)
-    if not len(test.X):
-        raise InputError("X_test has no rows.")
-    if not is_classification and not test.targets.var(axis=0).any():
-        raise InputError("Every test row has the same target, so R² is undefined. Use more rows.")
-    if fitting.problem.has_only_averages and why_too_narrow(fitting.problem):
-        fitting.problem.body.plan()  # Only real training could answer, so refuse before any search.
-    recipe = recipe_of(estimator, fitting, needs_held_out=True)
-    if isinstance(estimator, QNNClassifier):
-        assert recipe.held_out is not None
-        calibrate(estimator, fitting.problem, recipe.held_out)
-    scorer = scorer_for(estimator, test)
-    answer = find_answer(recipe, scorer, fitting.seed, time_budget)
-    return Assessment(estimator, fitting, recipe, scorer, answer)
+    return Assessment(evaluation)

@@ -1,100 +1,116 @@
 """Results as plain values: what `--json` prints, and what the summary and the page are made from."""
 
-import copy
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._assessment.comparison import Facts
+from wideqnn._assessment.evaluation import Fit, is_as_written
+from wideqnn._data.features import Features
+from wideqnn._data.holdout import Holdout
 from wideqnn._data.labels import plain_labels
-from wideqnn._data.preparation import Rows
+from wideqnn._diagnosis.findings import some_of
 from wideqnn._errors import TooCostlyError
-from wideqnn._estimators.base import Classifier, Estimator, begin_fit
+from wideqnn._estimators.base import Classifier, Estimator
 from wideqnn._models.network import Network
 from wideqnn._recipe.answer import Answer
 from wideqnn._recipe.method import final_time
-from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import Recipe
-from wideqnn._recipe.scores import MOST_BASELINE_ROWS, R2, Accuracy, Scorer
 from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import GradientDescent
 
-Facts = dict[str, Any]
+_NOTABLE_SHIFT = 1e-3  # of outputs that are trained towards ±1
 
 
-def scorer_for(estimator: Estimator, test: Rows) -> Scorer:
-    """It scores any network's outputs as this estimator would read them."""
+def data_facts(holdout: Holdout, features: Features) -> Facts:
+    """`features` is the coding of the model that the user gets."""
+    relations = holdout.final.relations
+    return {
+        "task": holdout.task,
+        "classes": None if holdout.classes is None else plain_labels(holdout.classes.labels),
+        "features": features.num_inputs,
+        "columns": features.used_columns,
+        "ignored_columns": features.ignored_columns,
+        "train_rows": len(holdout.final.y),
+        "test_rows": sum(len(test.y) for _, test in holdout.pairs),
+        "split": holdout.kind,
+        "grouped_by": relations.grouped_by,
+        "ordered_by": relations.ordered_by,
+        "folds": len(holdout.pairs) if holdout.pairs[1:] else None,
+    }
+
+
+def answer_facts(answers: Sequence[Answer], metric: str) -> Facts:
+    """With folds, each score is the mean over them, and the verdict is that of the worst."""
+
+    def mean(scores: list[float | None]) -> float | None:
+        return None if None in scores else float(np.mean(np.array(scores)))
+
+    is_trained = all(answer.is_from_training for answer in answers)
+    judged = least_trusted(answers)
+    return {
+        "spread": math.hypot(*(answer.spread for answer in answers)) / len(answers),
+        "answered_by": "training" if is_trained else "forecast",
+        f"forecast_{metric}": mean([answer.forecast_score for answer in answers]),
+        f"trained_{metric}": mean([answer.score if is_trained else None for answer in answers]),
+        f"ensemble_{metric}": mean([answer.ensemble_score for answer in answers]),
+        "trained_seeds": min(len(answer.trained_scores) for answer in answers),
+        "trained_rows": min(answer.trained_rows for answer in answers),
+        "trusted": judged.verdict.trusted,
+        "verdict": str(judged.verdict),
+        "checks": [check._asdict() for check in judged.verdict.checks],
+        "trial_gap": judged.trial_gap,
+        "kernel_error": judged.kernel_error,
+    }
+
+
+def least_trusted(answers: Sequence[Answer]) -> Answer:
+    return min(answers, key=lambda answer: answer.verdict.trusted)
+
+
+def changes(fit: Fit) -> list[str]:
+    """A sentence for each thing that is done beyond training the circuit on the rows as they are."""
+    estimator, _, recipe = fit
+    features = estimator.features_
+    sentences = []
+    if any(column.kind == "category" for column in features.columns):
+        sentences.append("Categories are coded as inputs of 0 and 1.")
+    if features.scaling is not None:
+        sentences.append(
+            "The features are standardised, and new ones clipped to the training range."
+        )
+        if features.scaling.knots:
+            sentences.append("Outliers are drawn in.")
+    sentences += recipe.changes
+    if recipe.input_map and recipe.input_map.selected:
+        names = input_names(fit) or [f"feature {k}" for k in range(features.num_inputs)]
+        sentences.append(
+            f"The circuit reads {some_of([names[k] for k in recipe.input_map.selected])}."
+        )
     if isinstance(estimator, Classifier):
-        return Accuracy(test.X, test.targets, estimator.calibration_.scores)
-    return R2(test.X, test.targets)
+        sentences.append("The classes are coded as −1 and +1.")
+        if np.ptp(estimator.calibration_.shift) > _NOTABLE_SHIFT:
+            sentences.append("The boundary between them is moved, as they differ in size.")
+    elif not is_as_written(estimator):
+        sentences.append("The targets are standardised.")
+    return sentences
 
 
-def data_facts(estimator: Estimator, training: LearningProblem, scorer: Scorer) -> Facts:
-    return {
-        "task": estimator.task,
-        "classes": plain_labels(estimator.classes_) if isinstance(estimator, Classifier) else None,
-        "features": training.X.shape[1],
-        "columns": estimator.features_.used_columns,
-        "ignored_columns": estimator.features_.ignored_columns,
-        "train_rows": len(training.X),
-        "test_rows": len(scorer.X),
-        "qubits": training.body.num_qubits,
-    }
-
-
-def score_facts(scorer: Scorer, outputs: Floats, training: LearningProblem) -> Facts:
-    """The scores of networks with these outputs (networks, rows, columns)."""
-    facts: Facts = {
-        f"test_{scorer.metric}": float(scorer.scores(outputs).mean()),
-        "standard_error": scorer.standard_error(outputs),
-        "beats_baseline": scorer.beats_constant(outputs, training),
-    }
-    if isinstance(scorer, Accuracy):
-        balanced, auc, confusion = scorer.by_class(outputs)
-        facts |= {"balanced_accuracy": balanced, "auc": auc, "confusion": confusion.tolist()}
-    return facts
-
-
-def baseline_facts(scorer: Scorer, training: LearningProblem) -> Facts:
-    scores = {
-        f"{name}_{scorer.metric}": score for name, score in scorer.baselines(training).items()
-    }
-    return scores | {"baseline_rows": min(len(training.X), MOST_BASELINE_ROWS)}
-
-
-def fitted_facts(
-    estimator: Estimator, X: Any, y: Any, X_test: Any, y_test: Any, known: Facts
-) -> Facts:
-    """The scores of an estimator that was fitted to X and y. Baselines are skipped if `known`."""
-    prepared, training, _ = begin_fit(copy.copy(estimator), X, y, None)
-    scorer = scorer_for(estimator, prepared.rows(X_test, y_test))
-    facts = data_facts(estimator, training, scorer)
-    facts |= score_facts(scorer, estimator.outputs(X_test)[None], training)
-    return facts if "baseline_rows" in known else facts | baseline_facts(scorer, training)
-
-
-def answer_facts(answer: Answer, metric: str) -> Facts:
-    return {
-        "spread": answer.spread,
-        "answered_by": "training" if answer.is_from_training else "forecast",
-        f"forecast_{metric}": answer.forecast_score,
-        f"trained_{metric}": answer.score if answer.is_from_training else None,
-        f"ensemble_{metric}": answer.ensemble_score,
-        "trained_seeds": len(answer.trained_scores),
-        "trained_rows": answer.trained_rows,
-        "trusted": answer.verdict.trusted,
-        "verdict": str(answer.verdict),
-        "checks": [check._asdict() for check in answer.verdict.checks],
-        "trial_gap": answer.trial_gap,
-        "kernel_error": answer.kernel_error,
-    }
+def input_names(fit: Fit) -> list[str] | None:
+    """The table's own name for each feature, in the order of the circuit's inputs, if it has names."""
+    features = fit.estimator.features_
+    own = [name for column in features.columns for name in column.input_names]
+    if None in own:
+        return None
+    names = [name if isinstance(name, str) else f"column {name}" for name in own]
+    return [names[place] for place in features.order or range(len(names))]
 
 
 def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
     problem = recipe.problem
     optimizer = answer.trained[0].optimizer if answer.trained else recipe.optimizer
-    has_forecast = answer.forecast_score is not None
+    has_forecast = answer.forecast_score is not None and recipe.for_forecast is recipe
     rate = _plain_rate(recipe, answer)
     limit = recipe.forecast.max_learning_rate if has_forecast else 2 * rate
     time = final_time(optimizer)
@@ -110,11 +126,13 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
     if isinstance(optimizer, GaussNewton) and answer.trained:
         large_steps = answer.trained[0].steps
     return {
+        "qubits": problem.body.num_qubits,
         "weights": problem.network.num_weights,
         "copies": problem.copies,
         "cones": _cones(problem.body),
         "chosen_by": recipe.chosen_by,
         "input_scale": recipe.input_scale,
+        "input_shift": recipe.input_shift,
         "rescaled": estimator.rescale,
         **_input_facts(recipe, estimator),
         "norm": problem.body.norm,
@@ -137,7 +155,7 @@ def recipe_facts(recipe: Recipe, answer: Answer, estimator: Estimator) -> Facts:
 def _plain_rate(recipe: Recipe, answer: Answer) -> float:
     """The largest rate of gradient descent at which no direction overshoots."""
     holds = answer.verdict and all(check.passed for check in answer.verdict.checks)
-    if holds or recipe.problem.has_only_averages:
+    if (holds and recipe.time is not None) or recipe.problem.has_only_averages:
         return recipe.forecast.max_learning_rate / 2
     # Away from the limit, each network has a kernel of its own, and it changes in training.
     ends = [trained.theta[:1] for trained in answer.trained[:4]]

@@ -3,38 +3,51 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Any
 
-from wideqnn._assessment.assess import assess
+from wideqnn._assessment.evaluation import Evaluation, evaluate
+from wideqnn._assessment.facts import data_facts
 from wideqnn._assessment.result import Assessment
+from wideqnn._checks import positive_number
 from wideqnn._cli.options import Request
-from wideqnn._cli.request import Loaded, open_request, print_json, print_lines, print_notes
+from wideqnn._cli.request import (
+    Loaded,
+    open_request,
+    print_json,
+    print_lines,
+    print_notes,
+    showing_work,
+    with_names,
+)
 from wideqnn._cli.training_options import Training
 from wideqnn._data.preparation import prepare
 from wideqnn._diagnosis.diagnose import diagnose
 from wideqnn._diagnosis.findings import Diagnosis, table_rows
 from wideqnn._errors import InputError, UntrainableError
 from wideqnn._progress import show_progress
+from wideqnn._recipe.answer import TIME_BUDGET
 from wideqnn._recipe.problem import LearningProblem
 from wideqnn._report import summary
 
 
-def assess_request(request: Request, loaded: Loaded, training: Training) -> Assessment:
-    train, test, network, _ = loaded
-    return assess(
-        network,
-        train.frame,
-        train.y,
-        test.frame,
-        test.y,
-        seed=request.seed,
-        **_data_options(request, loaded),
-        **dict(training.given().values()),
+def evaluate_request(request: Request, loaded: Loaded, training: Training) -> Evaluation:
+    parameters = dict(training.given().values())
+    return evaluate(
+        loaded.holdout,
+        positive_number(parameters.pop("time_budget", TIME_BUDGET), "time_budget"),
+        circuit=loaded.network,
+        keep=loaded.table.keep,
+        rescale=request.rescale,
+        random_state=request.seed,
+        **parameters,
     )
 
 
-def _data_options(request: Request, loaded: Loaded) -> dict[str, Any]:
-    return {"task": loaded.train.task, "keep": loaded.train.keep, "rescale": request.rescale}
+def _assess(
+    request: Request, loaded: Loaded, training: Training
+) -> tuple[Assessment, summary.Facts]:
+    evaluation = evaluate_request(request, loaded, training)
+    assessment = Assessment(evaluation, is_own_circuit=request.circuit is not None)
+    return assessment, with_names(assessment.to_dict(), request, loaded.table)
 
 
 def print_forecast(
@@ -42,15 +55,14 @@ def print_forecast(
 ) -> None:
     _check_page_name(page)
     loaded = open_request(request)
-    with show_progress():
-        assessment = assess_request(request, loaded, training)
-    facts = assessment.to_dict() | loaded.description
+    with showing_work():
+        assessment, facts = _assess(request, loaded, training)
     if as_json:
         print_json(facts)
         print_notes(text for _, text in summary.warning_lines(facts))
     else:
         print_lines(summary.summary_lines(facts, verbose))
-    _write_page(page, assessment, loaded)
+    _write_page(page, assessment, facts)
 
 
 def print_diagnosis(
@@ -58,33 +70,29 @@ def print_diagnosis(
 ) -> None:
     _check_page_name(page)
     loaded = open_request(request)
-    with show_progress():
+    with showing_work():
         try:
-            assessment = assess_request(request, loaded, training)
+            assessment, facts = _assess(request, loaded, training)
         except UntrainableError:
             if page:
                 raise
             _print_findings(*_untrainable(request, loaded), as_json, verbose=False)
             return
         diagnosis = assessment.diagnosis
-    _print_findings(assessment.to_dict() | loaded.description, diagnosis, as_json, verbose)
-    _write_page(page, assessment, loaded)
+    _print_findings(facts, diagnosis, as_json, verbose)
+    _write_page(page, assessment, facts)
 
 
 def _untrainable(request: Request, loaded: Loaded) -> tuple[summary.Facts, Diagnosis]:
     """No recipe exists for a network that no weight changes, but the findings say why."""
-    train, test, network, description = loaded
-    prepared = prepare(train.frame, train.y, network, **_data_options(request, loaded))
-    problem = LearningProblem(network, prepared.train.X, prepared.train.targets)
-    facts = {
-        "classes": None,
-        "features": network.num_inputs,
-        "train_rows": len(train.y),
-        "test_rows": len(test.y),
-        "qubits": network.num_qubits,
-    }
+    table, holdout, network = loaded
+    X, y, relations = holdout.final
+    prepared = prepare(X, y, network, task=table.task, rescale=request.rescale, splitting=relations)
+    assert prepared.network is not None
+    problem = LearningProblem(prepared.network, prepared.train.X, prepared.train.targets)
+    facts = data_facts(holdout, prepared.features) | {"qubits": problem.body.num_qubits}
     diagnosis = diagnose(problem.model, problem.X, problem.targets, seed=request.seed)
-    return facts | description, diagnosis
+    return with_names(facts, request, table), diagnosis
 
 
 def _print_findings(
@@ -95,7 +103,8 @@ def _print_findings(
         return
     print_lines(table_rows(diagnosis))
     print()
-    print_lines([*summary.data_lines(facts), *(summary.expert_lines(facts) if verbose else ())])
+    details = summary.expert_lines(facts) if verbose else ()
+    print_lines([*summary.data_lines(facts), *summary.split_lines(facts), *details])
 
 
 def _check_page_name(page: Path | None) -> None:
@@ -105,9 +114,9 @@ def _check_page_name(page: Path | None) -> None:
         )
 
 
-def _write_page(page: Path | None, assessment: Assessment, loaded: Loaded) -> None:
+def _write_page(page: Path | None, assessment: Assessment, facts: summary.Facts) -> None:
     if page is not None:
         command = shlex.join(["wideqnn", *sys.argv[1:]])
         with show_progress():
-            assessment.to_html(page, loaded.description | {"command": command})
+            assessment.to_html(page, facts | {"command": command})
         print_notes([f"Wrote {page}."])

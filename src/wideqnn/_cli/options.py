@@ -31,16 +31,43 @@ def _table(text: str, *names: str, metavar: str | None = None) -> object:
     return Option(*names, metavar=metavar, help=text, rich_help_panel=_TABLE)
 
 
+def _split(text: str, *names: str, metavar: str | None = None) -> object:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel="The test rows")
+
+
 Data = Annotated[
     str,
     Argument(
-        help="A table (CSV, ARFF, LIBSVM, JSON, xlsx, Parquet or npz), or a built-in data set: "
-        "breast_cancer, wine, iris, digits or diabetes."
+        help="A table (CSV, ARFF, LIBSVM, JSON, xlsx, xls, ods, Parquet, npz or mat), or a built-in "
+        "data set: breast_cancer, wine, iris, digits or diabetes."
     ),
 ]
 Test = Annotated[
     str | None,
-    Option(metavar="FILE", help="A table of test rows. By default a quarter of DATA is held out."),
+    _split("A table of test rows. By default a quarter of DATA is held out.", metavar="FILE"),
+]
+Groups = Annotated[
+    str | None,
+    _split(
+        "Keep together the rows that share a value in this column, such as one speaker's. By "
+        "default an identifier that repeats does so.",
+        metavar="COLUMN",
+    ),
+]
+Order = Annotated[
+    str | None,
+    _split(
+        "Test on the rows that come last by this column. By default a column of dates or times "
+        "gives the order.",
+        metavar="COLUMN",
+    ),
+]
+Shuffle = Annotated[
+    bool,
+    _split("Take the rows to be independent, whatever their identifiers or dates.", "--shuffle"),
+]
+Folds = Annotated[
+    int | None, _split("Cross-validate on this many folds, and give the mean.", metavar="K")
 ]
 Seed = Annotated[
     int, Option(min=0, help="The random seed for the test rows and the initial weights.")
@@ -99,7 +126,7 @@ Encoding = Annotated[
     ),
 ]
 Sheet = Annotated[
-    str | None, _table("The sheet to read, if an xlsx file has several.", metavar="NAME")
+    str | None, _table("The sheet to read, if a workbook has several.", metavar="NAME")
 ]
 
 CircuitFile = Annotated[
@@ -161,6 +188,10 @@ class Request(NamedTuple):
 
     data: str
     test: str | None
+    groups: str | None
+    order: str | None
+    shuffle: bool
+    folds: int | None
     target: str | None
     circuit: str | None
     inputs: str

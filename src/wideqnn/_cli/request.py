@@ -2,13 +2,14 @@
 
 import json
 import math
+import re
 import sys
 import warnings
-from collections.abc import Iterable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from typing import Any, NamedTuple
 
-import pandas as pd
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -17,25 +18,28 @@ from wideqnn._budget import Budget
 from wideqnn._cli import second_compiler
 from wideqnn._cli.circuit_file import load_network
 from wideqnn._cli.options import LAYERS, QUBITS, Request
-from wideqnn._data.dataset import Dataset, Layout, load
-from wideqnn._data.features import Features
+from wideqnn._data.dataset import Dataset, Layout, read_tables
+from wideqnn._data.holdout import Holdout, hold_out
 from wideqnn._errors import DataWarning, InputError
 from wideqnn._jit import before_compiling
 from wideqnn._models.devices import find_device
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
+from wideqnn._progress import show_progress
 from wideqnn.circuits import brickwork
+
+# Control codes, lone surrogates, and the marks that turn the direction of text.
+_UNPRINTABLE = re.compile(r"[\0-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 class Loaded(NamedTuple):
-    train: Dataset
-    test: Dataset
-    network: Network
-    description: dict[str, Any]  # The data and the circuit, as the JSON gives them.
+    table: Dataset
+    holdout: Holdout
+    network: Callable[[int], Network]  # For a number of inputs.
 
 
 def open_request(request: Request) -> Loaded:
-    """Read the tables and the circuit, and print what the preparation of the data will do."""
+    """Read the tables, print what was passed over in them, and choose the test rows."""
     before_compiling[:] = [second_compiler.start]
     find_device(request.device)  # A missing GPU should show before the data is read.
     layout = Layout(
@@ -47,31 +51,45 @@ def open_request(request: Request) -> Loaded:
         decimal=request.decimal,
         sheet=request.sheet,
         encoding=request.encoding,
+        groups=request.groups,
+        order=request.order,
+        shuffle=request.shuffle,
     )
-    train, test, notes = load(request.data, request.test, layout, request.seed)
-    if train.task == "regression" and not test.y.max() > test.y.min():
-        raise InputError(
-            "Every test row has the same target, so R² is undefined. Use more test rows."
-        )
-    features = Features.fit(train.frame, rescale=request.rescale, keep=train.keep)
-    notes += features.notes_on_columns() + features.notes_on_outliers(train.frame)
-    notes += features.notes_on_cells(pd.concat([train.frame, test.frame]))
+    table, test, notes = read_tables(request.data, request.test, layout)
     print_notes(notes)
-    warnings.simplefilter("ignore", DataWarning)  # It would repeat the notes.
+    test_rows = None if test is None else test.rows
+    holdout = hold_out(table.rows, test_rows, table.task, request.folds, request.seed)
+    network = cache(lambda inputs: _network(request, inputs).on(request.device))
+    return Loaded(table, holdout, network)
 
-    network = _network(request, features.num_inputs)
-    features.for_circuit(network.input_names)
+
+def with_names(facts: dict[str, Any], request: Request, table: Dataset) -> dict[str, Any]:
+    """The facts, with the data and the circuit as the user named them."""
     layers = None if request.circuit else request.layers or LAYERS
-    description = {
+    return facts | {
         "data": request.data,
-        "task": train.task,
-        "target": train.target,
-        "columns": list(map(str, features.used_columns)),
-        "ignored_columns": list(map(str, train.ignored + features.ignored_columns)),
+        "target": table.target,
+        "columns": list(map(str, facts["columns"])),
+        "ignored_columns": list(map(str, table.ignored + facts["ignored_columns"])),
         "circuit": request.circuit or f"brickwork of {layers} layer{'s' * (layers != 1)}",
         "layers": layers,
     }
-    return Loaded(train, test, network.on(request.device), description)
+
+
+@contextmanager
+def showing_work() -> Iterator[None]:
+    """Show progress, and print each warning about the data as a plain note."""
+    show_warning = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, DataWarning):
+            print_notes([str(message)])
+        else:
+            show_warning(message, category, *place)
+
+    with show_progress(), warnings.catch_warnings(action="always", category=DataWarning):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def _network(request: Request, num_inputs: int) -> Network:
@@ -114,7 +132,7 @@ def _without_nan(value: Any) -> Any:
 
 def printable(text: str) -> str:
     """With control codes escaped, so that a terminal does not obey them."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return _UNPRINTABLE.sub(lambda code: repr(code[0])[1:-1], text)
 
 
 def print_lines(lines: Iterable[tuple[str, ...]]) -> None:

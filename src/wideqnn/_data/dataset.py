@@ -1,4 +1,4 @@
-"""The features and target of a table file, as training and test rows."""
+"""The features and target of a table file, and of its test rows if it has any."""
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import compress
@@ -28,7 +28,6 @@ from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
 from wideqnn._data.relations import Relations, Splitting, find_relations, relations_like
 from wideqnn._data.roles import find_target, row_index
 from wideqnn._data.scaling import bounds_without_outliers
-from wideqnn._data.split import choose_test_rows
 from wideqnn._data.targets import Task
 from wideqnn._errors import InputError
 
@@ -77,23 +76,6 @@ class Dataset(NamedTuple):
     @property
     def rows(self) -> Labelled:
         return Labelled(self.frame, self.y, self.relations)
-
-    def take(self, rows: Array) -> "Dataset":
-        return self._replace(frame=self.frame[rows], y=self.y[rows])
-
-
-def load(
-    data: str, test: str | None, layout: Layout, seed: int
-) -> tuple[Dataset, Dataset, list[str]]:
-    dataset, given, notes = read_tables(data, test, layout)
-    if given is not None:
-        return dataset, given, notes
-    is_test = choose_test_rows(
-        dataset.frame, dataset.y, task=dataset.task, keep=dataset.keep, seed=seed
-    )
-    train = dataset.take(~is_test)
-    _check_variety(train, f"The training share of {data}")
-    return train, dataset.take(is_test), notes
 
 
 def read_tables(
@@ -203,7 +185,7 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     may_be_quantity = layout.task != "classification" and table.holds_numbers(target)
     table.settle_decimal(numeric + [target] * may_be_quantity)
     labels = [table.labels[column] for column in features]
-    cells = [
+    cells: list[Any] = [
         table.numbers(column, _NOT_A_NUMBER) if is_number else _categories(table, column)
         for column, is_number in zip(features, are_numbers, strict=True)
     ]
@@ -315,8 +297,8 @@ def _check_spellings(table: Table, column: int, categories: Collection[str]) -> 
         rarer, usual = sorted(twins, key=texts.count)
         raise InputError(
             f"{table.place(texts.index(rarer), column)}: {rarer[:40]!r} differs from "
-            f"{usual[:40]!r} only in case. Spell them alike, or pass --keep {column + 1} to keep "
-            "them apart."
+            f"{usual[:40]!r} only in case or punctuation. Spell them alike, or pass --keep "
+            f"{column + 1} to keep them apart."
         )
 
 

@@ -36,12 +36,6 @@ def is_among(X: Floats, others: Floats) -> Bools:
     return np.isin(_as_bytes(X), _as_bytes(others))
 
 
-def shuffled_ranks(X: Floats, rng: np.random.Generator) -> Ints:
-    """A random rank from 0 for each row, which its copies share."""
-    _, rank = np.unique(originals(X), return_inverse=True)
-    return rng.permutation(rank.max() + 1)[rank]
-
-
 def _as_bytes(X: Floats) -> np.ndarray:
     """One item for each row, which compares several times faster than the row's numbers."""
     if not X.shape[1]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from wideqnn._arrays import Array, Ints
 from wideqnn._checks import whole_number
-from wideqnn._data.cells import listed
+from wideqnn._data.cells import is_running, listed
 from wideqnn._data.features import fit_columns
-from wideqnn._data.frames import is_frame
+from wideqnn._data.frames import as_names, is_frame
 from wideqnn._data.preparation import labelled_rows
 from wideqnn._data.relations import Relations, Splitting, find_relations, relations_like
 from wideqnn._data.split import Fold, Splitter
@@ -81,6 +81,23 @@ def hold_out(
     pairs = [(table.take(fold.train), table.take(fold.held)) for fold in chosen]
     test_splitter = splitter.take(np.concatenate([fold.held for fold in chosen]))
     return Holdout(pairs, pairs[0][0] if folds is None else table, test_splitter, classes)
+
+
+def check_running_numbers(table: Labelled, keep: Collection[str | int]) -> None:
+    """Refuse a feature that only counts the rows of a table which is sorted by class."""
+    if not is_frame(table.X):
+        return
+    for column, (_, cells) in zip(table.relations.columns, table.X.items(), strict=True):
+        if column.kind != "number" or column.name in as_names(keep):
+            continue
+        if is_running(numbers := column.read(cells)[:, 0]):
+            labels = table.y[np.argsort(numbers, kind="stable")]
+            if np.count_nonzero(labels[1:] != labels[:-1]) < len(set(labels.ravel().tolist())):
+                raise InputError(
+                    f"The column {column.name!r} is a running number, along which the classes are "
+                    "sorted. If it only counts the rows, it gives the classes away, so drop it. If "
+                    "it is a feature, name it in keep."
+                )
 
 
 def labelled_test_rows(

@@ -17,21 +17,32 @@ from wideqnn._recipe.recipe import Recipe, Trained
 from wideqnn._recipe.scores import Scorer
 from wideqnn._recipe.work import OPERATIONS_PER_SECOND, kernel_operations
 
-TIME_BUDGET = 15.0  # for real training, in the planner's estimated seconds on one core
-# These are multiples of the budget.
+TIME_BUDGET = 15.0  # The seconds for one seed's real training, which are counted in operations.
+# These are multiples of the budget, and together keep a default run under a minute.
 _WITHOUT_A_FORECAST = 2.5  # for one seed, when nothing else can answer
-_MORE_SEEDS = (0.08, 0.35)  # for all the seeds, when the forecast agrees and when it does not
-_SEEDS = (10, 16)  # the most, likewise
-_FEWEST_ROWS = 50
-_KERNEL_SECONDS = 120.0
+_CHECK_OF_ANOTHER_LOSS = 0.3  # to check a forecast that plays no part in the answer
+_FEWEST_ROWS = 50  # Training on fewer would tell nothing about all of them.
+_MOST_KERNEL_OPERATIONS = 8 * TIME_BUDGET * OPERATIONS_PER_SECOND  # Kernels use every core.
 
+# A forecast is worth having if it is this close to real training.
 _LARGEST_GAP = 0.02  # in the score, beyond two standard errors of the seeds' mean
 _LARGEST_ERROR_GAP = 0.04  # in the squared error, as a share of the targets' variance
-_DRAWS = (8, 400)  # of networks from the forecast, by how many values each has
-_DRAWN_VALUES = 10_000_000
-_MOST_JOINT_VALUES = 1000
+_DRAWS = (8, 400)  # of networks from the forecast; 400 give the mean to a twentieth of the spread
+_DRAWN_VALUES = 10_000_000  # 80 MB
+_MOST_JOINT_VALUES = 1000  # Drawing correlated values takes n³ time.
 _FORECAST_SEEDS = 3  # The forecast's spread counts as that of this many more seeds.
-_BLOCK_VALUES = 1 << 22
+_BLOCK_VALUES = 1 << 22  # 32 MB
+
+
+class _Seeds(NamedTuple):
+    """How many seeds to train, while all of them take only this `share` of the budget."""
+
+    share: float
+    most: int
+
+
+_SEEDS_IF_TRUSTED = _Seeds(0.08, 10)  # The seeds of a network near its limit differ little.
+_SEEDS_OTHERWISE = _Seeds(0.35, 16)  # 16 give the mean to a quarter of the spread.
 
 
 class Answer(NamedTuple):
@@ -48,6 +59,8 @@ class Answer(NamedTuple):
     trained: tuple[Trained, ...]  # The first has the seed. It may have only some of the parts.
     verdict: Verdict
     kernel_error: float | None
+    # The forecast and its check, if they are for another loss than the one that was chosen.
+    forecast_trial: "Answer | None" = None
 
     @property
     def trial_gap(self) -> float | None:
@@ -66,24 +79,73 @@ class _Prediction(NamedTuple):
     checks: tuple[Check, ...]
 
 
-def find_answer(recipe: Recipe, scorer: Scorer, seed: int, budget: float = TIME_BUDGET) -> Answer:
-    """Real training answers whenever the budget allows it, and otherwise checks the forecast."""
-    obstacle = _why_no_forecast(recipe)
+def find_answer(
+    recipe: Recipe,
+    scorer: Scorer,
+    seed: int,
+    time_budget: float = TIME_BUDGET,
+    forecast_scorer: Scorer | None = None,
+) -> Answer:
+    """Real training answers whenever the budget allows it, and otherwise checks the forecast.
+
+    If the recipe's loss is one that the forecast does not cover, the forecast is made and checked
+    for `recipe.for_forecast`, whose outputs `forecast_scorer` reads.
+    """
+    budget = time_budget * OPERATIONS_PER_SECOND
+    covered = recipe.for_forecast
+    obstacle = _why_no_forecast(covered)
+    if covered is recipe or obstacle:
+        return _answer(recipe, scorer, seed, budget, obstacle)
+    forecast_scorer = forecast_scorer or scorer
+    prediction = _predict(covered, forecast_scorer)
+    allowed = _CHECK_OF_ANOTHER_LOSS * budget
+    check, begun = _partial_trial(covered, forecast_scorer, prediction, seed, allowed)
+    verdict = Verdict((check, *prediction.checks))
+    trial = _forecasts_answer(prediction, forecast_scorer, verdict, begun)
+    answer = _answer(recipe, scorer, seed, budget, _why_no_forecast(recipe), verdict.trusted)
+    return answer._replace(
+        forecast_score=trial.score,
+        verdict=verdict,
+        kernel_error=trial.kernel_error,
+        forecast_trial=trial,
+    )
+
+
+def score_alone(recipe: Recipe, scorer: Scorer, seed: int, seeds: int, time_budget: float) -> float:
+    """The mean score of so many seeds or, for none, the forecast's. Nothing is checked."""
+    if not seeds and not _why_no_forecast(recipe):
+        return _predict(recipe, scorer).score
+    recipe = _affordable(recipe, _WITHOUT_A_FORECAST * time_budget * OPERATIONS_PER_SECOND)
+    inputs = recipe.inputs(scorer.X)
+    thetas = [recipe.train(_nth_seed(seed, number)).theta for number in range(max(seeds, 1))]
+    outputs = [network_outputs(recipe.network, theta, inputs) for theta in thetas]
+    return float(scorer.scores(np.array(outputs)).mean())
+
+
+def _answer(
+    recipe: Recipe,
+    scorer: Scorer,
+    seed: int,
+    budget: float,
+    obstacle: str,
+    is_near_limit: bool = False,
+) -> Answer:
+    """`budget` is in operations. `obstacle` says why there is no forecast, or is empty."""
     prediction = None if obstacle else _predict(recipe, scorer)
     checks = prediction.checks if prediction else (Check("forecast", False, math.nan, obstacle),)
     rows = len(recipe.problem.X)
     first = None
-    if (recipe.operations / OPERATIONS_PER_SECOND) > budget and prediction is not None:
+    if recipe.operations > budget and prediction is not None:
         trial, first = _partial_trial(recipe, scorer, prediction, seed, budget)
         verdict = Verdict((trial, *checks))
-        if verdict or _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget:
+        if verdict or _least_operations(recipe) > _WITHOUT_A_FORECAST * budget:
             return _forecasts_answer(prediction, scorer, verdict, first)
         checks = (trial, *checks)
     recipe = _affordable(recipe, _WITHOUT_A_FORECAST * budget)
     is_whole = len(recipe.problem.X) == rows
     first = recipe.finish(first, seed) if first and is_whole else recipe.train(seed)
 
-    trained, outputs = _train_more(recipe, scorer, first, seed, prediction, budget)
+    trained, outputs = _train_more(recipe, scorer, first, seed, prediction, budget, is_near_limit)
     scores = scorer.scores(outputs)
     if prediction is not None and is_whole:
         trial = _trial(prediction, scores, all(run.is_complete for run in trained))
@@ -146,7 +208,7 @@ def _why_no_forecast(recipe: Recipe) -> str:
     entries = rows * (rows if rows <= MOST_FULL_RANK else LOW_RANK)
     if (
         not recipe.has_forecast
-        or kernel_operations(recipe.problem, entries) / OPERATIONS_PER_SECOND > _KERNEL_SECONDS
+        or kernel_operations(recipe.problem, entries) > _MOST_KERNEL_OPERATIONS
     ):
         return "For this circuit it would cost more than real training."
     return ""
@@ -183,16 +245,16 @@ def _kernel_error(prediction: _Prediction) -> float:
     return float(np.sqrt(np.mean(prediction.gaussian.kernel_error**2)))
 
 
-def _least_seconds(recipe: Recipe) -> float:
+def _least_operations(recipe: Recipe) -> float:
     """For one seed on the fewest rows that tell anything."""
-    return recipe.operations_on(min(_FEWEST_ROWS, len(recipe.problem.X))) / OPERATIONS_PER_SECOND
+    return recipe.operations_on(min(_FEWEST_ROWS, len(recipe.problem.X)))
 
 
-def _affordable(recipe: Recipe, seconds: float) -> Recipe:
-    """The recipe on as many rows as one seed can be trained on in this time."""
+def _affordable(recipe: Recipe, budget: float) -> Recipe:
+    """The recipe on as many rows as one seed can be trained on within this many operations."""
     problem = recipe.problem
     rows = len(problem.X)
-    while rows > _FEWEST_ROWS and recipe.operations_on(rows) / OPERATIONS_PER_SECOND > seconds:
+    while rows > _FEWEST_ROWS and recipe.operations_on(rows) > budget:
         rows = max(int(0.8 * rows), _FEWEST_ROWS)
     return recipe if rows == len(problem.X) else recipe.on_rows(rows)
 
@@ -204,30 +266,33 @@ def _train_more(
     seed: int,
     prediction: _Prediction | None,
     budget: float,
+    is_near_limit: bool,
 ) -> tuple[list[Trained], Floats]:
-    """Add seeds while they are cheap. More are needed where no forecast vouches for the spread."""
+    """Add seeds while they are cheap. More are needed where no forecast gives their spread."""
     inputs = recipe.inputs(scorer.X)
     trained = [first]
     outputs = [network_outputs(recipe.network, first.theta, inputs)]
     steps = recipe.method.given_steps or np.mean([len(curve.times) for curve in first.curves])
-    seconds = (recipe.operations / OPERATIONS_PER_SECOND) * steps / recipe.steps
+    operations = recipe.operations * steps / recipe.steps
     with task("Training other seeds") as report:
         while True:
             scores = scorer.scores(np.array(outputs))
-            is_vouched = prediction is not None and all(
+            agrees = prediction is not None and all(
                 check.passed for check in (_trial(prediction, scores, True), *prediction.checks)
             )
-            kind = 0 if is_vouched else 1
+            share, most = _SEEDS_IF_TRUSTED if agrees or is_near_limit else _SEEDS_OTHERWISE
             # One seed has no spread, so it is enough only if the forecast can give that.
-            fewest = 1 if is_vouched or (prediction and seconds > budget) else 2
-            wanted = int(np.clip(_MORE_SEEDS[kind] * budget / seconds, fewest, _SEEDS[kind]))
+            fewest = 1 if agrees or (prediction and operations > budget) else 2
+            wanted = int(np.clip(share * budget / operations, fewest, most))
             if len(trained) >= wanted:
                 return trained, np.array(outputs)
             report(len(trained) / wanted)
-            trained.append(
-                recipe.train(int(np.random.default_rng([seed, len(trained)]).integers(2**62)))
-            )
+            trained.append(recipe.train(_nth_seed(seed, len(trained))))
             outputs.append(network_outputs(recipe.network, trained[-1].theta, inputs))
+
+
+def _nth_seed(seed: int, number: int) -> int:
+    return int(np.random.default_rng([seed, number]).integers(2**62)) if number else seed
 
 
 def _spread(by_row: Floats, forecast_spread: float | None) -> float:
@@ -260,10 +325,10 @@ def _partial_trial(
     Fewer rows move the angles less, so the second kind cannot overrule a rule of thumb.
     """
     parts = recipe.method.parts(recipe.problem)
-    if _least_seconds(recipe) > _WITHOUT_A_FORECAST * budget * len(parts):
+    if _least_operations(recipe) > _WITHOUT_A_FORECAST * budget * len(parts):
         message = "No real networks were trained to check it, as that would take too long."
         return Check("no trial", True, math.nan, message), None
-    count = max(int(len(parts) * budget / (recipe.operations / OPERATIONS_PER_SECOND)), 1)
+    count = int(np.clip(len(parts) * budget / recipe.operations, 1, len(parts)))
     small = _affordable(recipe, len(parts) * budget)
     inputs = recipe.inputs(scorer.X)
     gaussian = (
@@ -276,7 +341,7 @@ def _partial_trial(
     real = float(squares.mean()) / recipe.problem.variance
     squares = np.square(gaussian.mean[:, columns] - targets) + np.square(gaussian.std[:, columns])
     expected = float(squares.mean()) / recipe.problem.variance
-    what = [f"{count} of the {len(parts)} copies"] * (len(parts) > 1)
+    what = [f"{count} of the {len(parts)} copies"] * (count < len(parts))
     what += [f"{len(small.problem.X):,} of the {len(recipe.problem.X):,} rows"] * (
         small is not recipe
     )

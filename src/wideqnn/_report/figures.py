@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from wideqnn import plots
 from wideqnn._arrays import Floats
 from wideqnn._diagnosis.gradients import weight_variances
+from wideqnn._errors import TooCostlyError
 from wideqnn._models.model import function_of
 from wideqnn._plots.drawing import (
     FORECAST_COLOUR,
@@ -35,17 +37,21 @@ def draw_figures(recipe: Recipe, answer: Answer, class_names: Sequence[str]) -> 
         "cone": _image(lambda ax: plots.light_cone(network, ax=ax)),
         "kernel": _image(lambda ax: _draw_kernel(ax, recipe, class_names)),
     }
-    has_curve = any(len(_loss_times(trained)) > 1 for trained in answer.trained)
-    if has_curve or answer.forecast_score is not None:
-        figures["curves"] = _image(lambda ax: _draw_losses(ax, recipe, answer))
-    variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
-    if variances.max() > _UNEVEN_GRADIENTS * variances.min():
-        figures["gradients"] = _image(lambda ax: draw_variances(ax, network, variances))
     if recipe.validation is not None and len(recipe.validation.times) > 1:
         figures["validation"] = _image(lambda ax: _draw_validation(ax, recipe))
-    if answer.forecast_score is not None and answer.verdict.trusted:
+    with suppress(TooCostlyError):
+        variances = weight_variances(network, recipe.problem.X, recipe.has_forecast)
+        if variances.max() > _UNEVEN_GRADIENTS * variances.min():
+            figures["gradients"] = _image(lambda ax: draw_variances(ax, network, variances))
+    # The forecast is drawn beside the training that it covers, which may be on another loss.
+    covered = recipe if answer.forecast_trial is None else recipe.for_forecast
+    trial = answer.forecast_trial or answer
+    has_curve = any(len(_loss_times(trained)) > 1 for trained in trial.trained)
+    if has_curve or trial.forecast_score is not None:
+        figures["curves"] = _image(lambda ax: _draw_losses(ax, covered, trial))
+    if trial.forecast_score is not None and trial.verdict.trusted:
         figures["spectrum"] = _image(
-            lambda ax: plots.spectrum(recipe.forecast, ax, time=recipe.time)
+            lambda ax: plots.spectrum(covered.forecast, ax, time=covered.time)
         )
     return figures
 
@@ -59,8 +65,10 @@ def _image(draw: Callable[[Axes], object]) -> str:
 
 
 def _draw_kernel(ax: Axes, recipe: Recipe, class_names: Sequence[str]) -> None:
-    some = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
-    network, X, targets = some.network, some.X, some.targets
+    part = recipe.problem.take(recipe.problem.some_rows(_KERNEL_ROWS))
+    network = part.network
+    X = part.X
+    targets = part.targets
     if recipe.has_forecast:
         ntk = function_of(recipe.problem.body).kernels(X).ntk
     else:

@@ -19,14 +19,13 @@ from wideqnn._theory.bounds import Bounds, bounds
 _BOUND_ROWS = 2  # The bounds grow with the rows, so the fewest show them at their best.
 _MOST_CLASSES = 30  # for a confusion matrix that can be read
 _LONGEST_NAME = 12  # of a class, on an axis
-_CLEAR_ERRORS = 2  # standard errors, for a difference that is more than luck
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn")
 
 
 def write_page(
     path: Path, facts: summary.Facts, diagnosis: Diagnosis, recipe: Recipe, answer: Answer
 ) -> None:
-    (heading, headline), (_, uncertainty) = summary.answer_lines(facts)
+    *headlines, (_, uncertainty) = summary.answer_lines(facts)
     versions = [f"Python {platform.python_version()}", f"wideqnn {__version__}"]
     versions += [f"{name} {version(name)}" for name in _PACKAGES]
     classes = [str(label) for label in facts["classes"] or ()]
@@ -36,13 +35,18 @@ def write_page(
     text = environment.get_template("page.html").render(
         facts=facts,
         warnings=[text for _, text in summary.warning_lines(facts)],
-        headline=f"{heading} {headline}",
+        headlines=[f"{heading} {text}" for heading, text in headlines],
         uncertainty=uncertainty,
-        metric=summary.metric_of(facts)[1],
+        as_written=[text for _, text in summary.as_written_lines(facts)],
+        measures=[summary.MEASURE_NAMES[key] for key in summary.shown_measures(facts)],
         scores=_scores(facts),
-        comparison=_comparison(facts),
+        comparison=summary.comparison_text(facts),
         forecast=summary.forecast_text(facts),
-        setup=[*summary.data_lines(facts), *summary.training_lines(facts)],
+        setup=[
+            *summary.data_lines(facts),
+            *summary.split_lines(facts),
+            *summary.training_lines(facts),
+        ],
         by_class=summary.by_class_text(facts) if classes else "",
         has_confusion=0 < len(classes) <= _MOST_CLASSES,
         faults=[(name, text) for status, name, text in findings if status == "FAULT"],
@@ -59,21 +63,15 @@ def write_page(
         file.write(text.encode(errors="replace"))
 
 
-def _scores(facts: summary.Facts) -> list[tuple[str, float]]:
-    """The circuit's score, and then the baselines', best first."""
-    score = facts[f"test_{summary.metric_of(facts)[0]}"]
-    baselines = sorted(summary.baseline_scores(facts).items(), key=lambda item: -item[1])
-    return [("this circuit", score), *baselines]
-
-
-def _comparison(facts: summary.Facts) -> str:
-    (_, score), (name, best), *_ = _scores(facts)
-    gap = score - best
-    if abs(gap) <= _CLEAR_ERRORS * facts["standard_error"]:
-        relation = f"within {_CLEAR_ERRORS} standard errors of"
-    else:
-        relation = f"{abs(gap):.3f} {'above' if gap > 0 else 'below'}"
-    return f"That is {relation} the best classical baseline: {name}, {best:.3f}."
+def _scores(facts: summary.Facts) -> list[tuple[str, list[float]]]:
+    """The circuit's measures, and then the baselines', best first."""
+    measures = summary.shown_measures(facts)
+    baselines = [
+        (words, [facts[f"{name}_{key}"] for key in measures])
+        for name, words in summary.baseline_names(facts).items()
+    ]
+    ours = ("this circuit", [summary.score_of(facts, key) for key in measures])
+    return [ours, *sorted(baselines, key=lambda item: -item[1][0])]
 
 
 def _plotted_names(classes: list[str]) -> list[str]:
@@ -89,9 +87,8 @@ def _theory(recipe: Recipe) -> Bounds | None:
     """The theorems' bounds, if they cover this circuit."""
     if not recipe.has_forecast:
         return None
-    some = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
-    X, targets = some.X, some.targets
+    part = recipe.problem.take(recipe.problem.some_rows(_BOUND_ROWS + 1))
     try:
-        return bounds(recipe.problem.body, X[:-1], targets[:-1, 0], X[-1:])
+        return bounds(recipe.problem.body, part.X[:-1], part.targets[:-1, 0], part.X[-1:])
     except InputError:
         return None

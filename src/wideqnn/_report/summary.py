@@ -1,5 +1,6 @@
 """Results in plain words, as (heading, text) lines. The answer comes first."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,21 @@ Line = tuple[str, str]
 
 _MOST_CLASSES_SHOWN = 6  # in a confusion matrix, unless verbose
 _LABEL_WIDTH = 12
+_MOST_FINDINGS = 3
+_GOOD_AUC = 0.7  # By the usual rule of thumb, a model with this AUC discriminates acceptably.
+MEASURE_NAMES = {
+    "accuracy": "accuracy",
+    "r2": "R²",
+    "auc": "AUC",
+    "balanced_accuracy": "balanced accuracy",
+}
+_BASELINE_NAMES = {
+    "majority": "majority class",
+    "mean": "mean target",
+    "linear": "linear model",
+    "rbf": "RBF SVM",
+    "forest": "random forest",
+}
 _OPTIMIZER_NAMES = {
     "GaussNewton": "Gauss-Newton steps",
     "GradientDescent": "gradient descent",
@@ -23,10 +39,13 @@ def summary_lines(facts: Facts, verbose: bool = False) -> list[Line]:
     lines = [
         *warning_lines(facts),
         *answer_lines(facts),
+        *as_written_lines(facts),
         *baseline_lines(facts),
         *confusion_lines(facts, verbose),
+        *finding_lines(facts),
         ("Forecast", forecast_text(facts)),
         *data_lines(facts),
+        *split_lines(facts),
         *training_lines(facts),
     ]
     if not facts["beats_baseline"]:
@@ -38,17 +57,23 @@ def delivery_lines(facts: Facts, model_name: str) -> Iterator[Line]:
     """For a model that was trained and saved: what it got, beside what was expected."""
     key, name = metric_of(facts)
     yield from warning_lines(facts)
+    yield from _rare_class_lines(facts)
     yield f"Test {name}", f"{facts[f'test_{key}']:.3f} {error_text(facts)}"
     is_network = f"promised_{key}" in facts
-    if is_network:
+    if is_network and not facts["folds"]:
         text = f"{facts[f'promised_{key}']:.3f} ± {facts['spread']:.3f} between seeds"
         text += f", {_source_text(facts)}"
         if facts["trained_seeds"] and facts[f"forecast_{key}"] is not None:
             text += f"; {facts[f'forecast_{key}']:.3f} for an infinitely wide network"
         yield "Expected", text
+    if is_network:
+        yield from as_written_lines(facts)
     yield from baseline_lines(facts)
     yield from confusion_lines(facts, verbose=False)
+    if is_network:
+        yield from finding_lines(facts)
     yield from data_lines(facts)
+    yield from split_lines(facts)
     if is_network:
         yield from training_lines(facts)
     else:
@@ -61,59 +86,136 @@ def metric_of(facts: Facts) -> tuple[str, str]:
     return ("accuracy", "accuracy") if facts["classes"] else ("r2", "R²")
 
 
+def score_of(facts: Facts, measure: str) -> float:
+    return facts[f"test_{measure}" if measure == metric_of(facts)[0] else measure]
+
+
 def warning_lines(facts: Facts) -> Iterator[Line]:
     if facts["beats_baseline"]:
         return
-    if facts["classes"]:
-        constant = f"Always guessing the commonest class scores {facts['majority_accuracy']:.3f}"
+    measure = facts["compared_by"]
+    if facts["classes"] and facts["auc"] >= _GOOD_AUC:
+        text = (
+            f"The AUC of {facts['auc']:.3f} suggests a signal, but {_test_rows_text(facts)} are too "
+            "few to show that this model is better than the baseline."
+        )
     else:
-        constant = f"Always guessing the mean scores {facts['mean_r2']:.3f}"
-    rows = f"{facts['test_rows']:,} test rows"
-    yield (
-        "Warning",
-        f"This model is no better than the baseline, as far as {rows} can show. {constant}.",
-    )
+        text = f"This model is no better than the baseline, as far as {_test_rows_text(facts)} can show."
+    guess = "commonest class" if facts["classes"] else "mean"
+    if facts["clustered_by"] != "random":
+        guess = f"test rows' own {guess}"
+    text += f" Always guessing the {guess} scores {facts['constant_to_beat']:.3f}"
+    yield "Warning", text + f" in {MEASURE_NAMES[measure]}" * (measure != metric_of(facts)[0]) + "."
 
 
 def answer_lines(facts: Facts) -> Iterator[Line]:
     key, name = metric_of(facts)
     score = facts[f"test_{key}"]
+    yield from _rare_class_lines(facts)
     yield f"Test {name}", f"{score:.3f} for one trained network, {_source_text(facts)}"
     yield "", f"± {facts['spread']:.3f} between seeds; {error_text(facts)}"
+
+
+def _rare_class_lines(facts: Facts) -> Iterator[Line]:
+    """The measures that suit a rare class come before the accuracy, which it flatters."""
+    if len(measures := shown_measures(facts)) == 1:
+        return
+    first, second = (
+        f"{facts[key]:.3f} {_plus_or_minus(facts[f'{key}_standard_error'])}" for key in measures[:2]
+    )
+    text = f"{first}; {MEASURE_NAMES[measures[1]]} {second}"
+    if rare := facts["rare_class"]:
+        label = facts["classes"][rare["index"]]
+        text += f". Class {label!r} has only {rare['share']:.1%} of the rows"
+    yield "Test AUC" if measures[0] == "auc" else "Balanced acc.", text
+
+
+def shown_measures(facts: Facts) -> list[str]:
+    """Those in which the models are listed, with the one that compares them first."""
+    return {
+        "auc": ["auc", "balanced_accuracy", "accuracy"],
+        "balanced_accuracy": ["balanced_accuracy", "auc", "accuracy"],
+    }.get(facts["compared_by"], [facts["compared_by"]])
+
+
+def as_written_lines(facts: Facts) -> Iterator[Line]:
+    if (score := facts["as_written"]) is None:
+        return
+    if facts["is_as_written"]:
+        yield "As written", "This is the score of your circuit and optimiser as they are."
+    elif math.isnan(score):
+        yield "As written", "With the circuit's output left as it is, this training diverges."
+    else:
+        yield (
+            "As written",
+            f"{score:.3f} with the circuit's output left as it is; see Changes below",
+        )
 
 
 def _source_text(facts: Facts) -> str:
     if not (seeds := facts["trained_seeds"]):
         return "by the forecast"
     text = "by real training" + f" of {seeds} seeds" * (seeds > 1)
-    if facts["trained_rows"] < facts["train_rows"]:
+    if not facts["has_all_rows"]:
         text += f", on only {facts['trained_rows']:,} of the rows to keep to the time budget"
     return text
 
 
 def error_text(facts: Facts) -> str:
-    return f"± {facts['standard_error']:.3f} standard error on {facts['test_rows']:,} test rows"
+    return f"{_plus_or_minus(facts['standard_error'])} standard error on {_test_rows_text(facts)}"
 
 
-def baseline_scores(facts: Facts) -> dict[str, float]:
-    """By name, with the constant guess first."""
-    key, _ = metric_of(facts)
-    constant = {"majority": "majority class"} if facts["classes"] else {"mean": "mean target"}
-    names = constant | {"linear": "linear model", "rbf": "RBF SVM"}
-    return {words: facts[f"{name}_{key}"] for name, words in names.items()}
+def _plus_or_minus(error: float) -> str:
+    return f"± {error:.3f}" if math.isfinite(error) else "± an unknown"
+
+
+def _test_rows_text(facts: Facts) -> str:
+    text = counted(facts["test_rows"], "test row")
+    if facts["clustered_by"] == "groups":
+        return f"{text} in {counted(facts['test_clusters'], 'group')}"
+    if facts["clustered_by"] == "order":
+        return f"{text} in {counted(facts['test_clusters'], 'block')} of time"
+    return text
+
+
+def baseline_names(facts: Facts) -> dict[str, str]:
+    """The words for each baseline's key, with the constant guess first."""
+    other = "mean" if facts["classes"] else "majority"
+    return {name: words for name, words in _BASELINE_NAMES.items() if name != other}
 
 
 def baseline_lines(facts: Facts) -> Iterator[Line]:
-    text = ", ".join(f"{score:.3f} {name}" for name, score in baseline_scores(facts).items())
-    if facts["baseline_rows"] < facts["train_rows"]:
-        text += f", on {facts['baseline_rows']:,} of the rows"
-    yield "Baselines", text
-    if facts["classes"]:
+    measures = shown_measures(facts)
+    for index, key in enumerate(measures):
+        names = baseline_names(facts).items()
+        text = ", ".join(f"{facts[f'{name}_{key}']:.3f} {words}" for name, words in names)
+        yield "" if index else "Baselines", f"{MEASURE_NAMES[key]}: " * (len(measures) > 1) + text
+    if not facts["baselines_have_all_rows"]:
+        yield "", f"They were fitted to {facts['baseline_rows']:,} of the rows."
+    yield "Comparison", comparison_text(facts)
+    if facts["classes"] and len(measures) == 1:
         yield "By class", by_class_text(facts)
+
+
+def comparison_text(facts: Facts) -> str:
+    low, high = facts["difference_interval"]
+    relation = "beats" if low > 0 else "is worse than" if high < 0 else "cannot be told from"
+    text = (
+        f"This model {relation} the best baseline, the {_BASELINE_NAMES[facts['best_baseline']]}: "
+        f"{facts['difference']:+.3f} in {MEASURE_NAMES[facts['compared_by']]}"
+    )
+    if not math.isfinite(low):
+        return f"{text}. One group or time gives no interval."
+    return f"{text} (95% interval {low:+.3f} to {high:+.3f})."
 
 
 def by_class_text(facts: Facts) -> str:
     return f"balanced accuracy {facts['balanced_accuracy']:.3f}, AUC {facts['auc']:.3f}"
+
+
+def finding_lines(facts: Facts) -> Iterator[Line]:
+    for index, finding in enumerate(facts["worst_findings"][:_MOST_FINDINGS]):
+        yield "" if index else "Findings", f"{finding['message']} {finding['remedy']}"
 
 
 def confusion_lines(facts: Facts, verbose: bool) -> Iterator[Line]:
@@ -141,6 +243,8 @@ def forecast_text(facts: Facts) -> str:
     if score is None:
         return facts["verdict"]
     text = f"{score:.3f} for an infinitely wide network"
+    if facts["forecast_loss"]:
+        text += f" on the {facts['forecast_loss']} loss"
     if facts["kernel_error"]:
         text += f" (approximate kernels: outputs ± {facts['kernel_error']:.2g})"
     text += f". {facts['verdict']}"
@@ -152,6 +256,8 @@ def forecast_text(facts: Facts) -> str:
 def data_lines(facts: Facts) -> Iterator[Line]:
     source = f"{facts['data']}: " if "data" in facts else ""
     rows = f"{facts['train_rows']:,} training and {facts['test_rows']:,} test rows"
+    if facts["folds"]:
+        rows = f"{facts['train_rows']:,} rows"
     text = f"{source}{rows}, {facts['features']:,} feature{'s' * (facts['features'] > 1)}"
     if ignored := facts["ignored_columns"]:
         text += f"; left out {some_of(list(map(str, ignored)))}"
@@ -160,6 +266,27 @@ def data_lines(facts: Facts) -> Iterator[Line]:
     if classes := facts["classes"]:
         task += f", {len(classes)} classes ({some_of(list(map(str, classes)))})"
     yield "Target", f"column {facts['target']!r}: {task}" if "target" in facts else task
+
+
+def split_lines(facts: Facts) -> Iterator[Line]:
+    columns = ", ".join(map(repr, facts["grouped_by"]))
+    by_time = f" by {facts['ordered_by']!r}" * (facts["ordered_by"] is not None)
+    text = {
+        "given": "The test rows were given.",
+        "random": "The test rows are drawn at random. Copies of a row stay together.",
+        "groups": f"The rows are grouped{f' by {columns}' * bool(columns)}, and whole groups are held out"
+        + f", the latest{by_time}" * bool(by_time)
+        + ".",
+        "order": f"The rows are ordered{by_time}, and the test rows come after the training rows.",
+    }[facts["split"]]
+    if facts["split"] != "given" and (columns or by_time):
+        text += " If they are independent, pass --shuffle, or shuffle=True in Python."
+    if facts.get("fold_scores"):
+        scores = ", ".join(f"{score:.3f}" for score in facts["fold_scores"])
+        text += f" The {facts['folds']} folds score {scores}."
+    if overlap := facts.get("overlap_rows"):
+        text += f" The features of {counted(overlap, 'test row')} are also those of a training row."
+    yield "Split", text
 
 
 def training_lines(facts: Facts) -> Iterator[Line]:
@@ -171,7 +298,7 @@ def training_lines(facts: Facts) -> Iterator[Line]:
             f"{'class' if facts['classes'] else 'target'}"
         )
     yield "Circuit", circuit
-    yield "Inputs", _inputs_text(facts)
+    yield "Changes", " ".join(facts["changes"]) or "None."
 
     loss = f"on the {facts['loss']} loss"
     rate = _rate_text(facts)
@@ -215,24 +342,6 @@ def _rate_text(facts: Facts) -> str:
     return f"{rate:.3g}, for a loss that is summed over rows"
 
 
-def _inputs_text(facts: Facts) -> str:
-    steps = ["standardised" if facts["rescaled"] else "as they are"]
-    if facts["decorrelated"]:
-        steps.append("decorrelated")
-    if facts["rescaled"] or facts["input_scale"] != 1:
-        steps.append(f"multiplied by {facts['input_scale']:.3g}")
-    text = f"{', '.join(steps)}; the output is centred"
-    if (norm := f"{facts['norm']:.4g}") != "1":
-        text += f" and divided by {norm}"
-    if selected := facts["selected_features"]:
-        names = some_of([f"feature {name}" if isinstance(name, int) else name for name in selected])
-        text += (
-            f". The circuit gets only {names}, as training did much better without the other "
-            "features."
-        )
-    return text
-
-
 def expert_lines(facts: Facts) -> Iterator[Line]:
     """The details that only `--verbose` and the folded part of the page show."""
     key, _ = metric_of(facts)
@@ -242,6 +351,11 @@ def expert_lines(facts: Facts) -> Iterator[Line]:
             "Ensemble",
             f"{facts[f'ensemble_{key}']:.3f} for the averaged output of {count} networks",
         )
+    settings = [
+        f"{_BASELINE_NAMES[name]}: {', '.join(f'{key} = {value:.3g}' for key, value in own.items())}"
+        for name, own in facts["baseline_settings"].items()
+    ]
+    yield "Tuned", "; ".join(settings)
     if cones := facts["cones"]:
         yield (
             "Light cones",
