@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats, on_host
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._checks import Seed, whole_number
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._meanfield.factored import MOST_QUBITS, Factorisation
@@ -121,5 +122,7 @@ def encoding_floor(network: Network, X: ArrayLike | None, y: ArrayLike) -> float
     outer = psi[:, :, None] * psi[:, None].conj()
     # The real part is symmetric and the imaginary part antisymmetric, so their sum holds both.
     features = (outer.real + outer.imag).reshape(len(X), -1)
-    residual = targets - features @ np.linalg.lstsq(features, targets, rcond=_RESOLUTION)[0]
+    residual = (
+        targets - features @ decompose(np.linalg.lstsq, features, targets, rcond=_RESOLUTION)[0]
+    )
     return 0.5 * float(np.square(residual).sum())

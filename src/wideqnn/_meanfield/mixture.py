@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.observables import Projector, read_observables
 from wideqnn._errors import InputError
@@ -274,8 +275,8 @@ class Mixture(Model):
         (weights, single) = self._shapes.read_weights(theta)
         X = self._shapes.read_inputs(X)
         size = len(X) * self.num_outputs
-        values = np.linalg.eigvalsh(
-            self.kernel(weights, X).reshape(len(weights), size, size) / len(X)
+        values = decompose(
+            np.linalg.eigvalsh, self.kernel(weights, X).reshape(len(weights), size, size) / len(X)
         )
         return np.asarray(values[0] if single else values, float)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._checks import positive_number
 from wideqnn._circuit.observables import read_observables
 from wideqnn._errors import InputError, UnsupportedError
@@ -286,8 +287,8 @@ def _measure(
         raise InputError("The network does not vary with its weights on these rows.")
     value_unit = math.sqrt(covariance.diagonal().max())
     kernel_unit = (value_unit * form.angle_scale / 2) ** 2
-    spectrum = np.linalg.eigvalsh(covariance) / value_unit**2
-    ntk = np.linalg.eigvalsh(function.kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
+    spectrum = decompose(np.linalg.eigvalsh, covariance) / value_unit**2
+    ntk = decompose(np.linalg.eigvalsh, function.kernels(X, None).ntk[:, 0, :, 0]) / kernel_unit
     least_ntk, least_covariance = (
         values[0] * (values[0] > _SINGULAR * values[-1]) for values in (ntk, spectrum)
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
@@ -235,8 +236,8 @@ class _Trajectory:
         theta = self._weights(move)
         factor = Linearisation(self._objective, theta, self._objective.values(theta)).whole()
         is_wide = factor.shape[1] <= factor.shape[2]
-        eigenvalues, vectors = np.linalg.eigh(
-            factor @ transposed(factor) if is_wide else transposed(factor) @ factor
+        eigenvalues, vectors = decompose(
+            np.linalg.eigh, factor @ transposed(factor) if is_wide else transposed(factor) @ factor
         )
         eigenvalues = np.maximum(eigenvalues, 0)[..., None]
         # AᵀA = RᵀR, where the rows of R are orthogonal and their squared lengths the eigenvalues.

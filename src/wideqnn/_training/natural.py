@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
@@ -96,6 +97,6 @@ class NaturalGradient(GradientStepping):
             free = is_free[member]
             metric = function.metric.mean(theta[member, None], X)[0][np.ix_(free, free)]
             metric[np.diag_indices_from(metric)] += self.regularization
-            inverse = np.linalg.pinv(metric, _RESOLUTION, hermitian=True)
+            inverse = decompose(np.linalg.pinv, metric, _RESOLUTION, hermitian=True)
             direction[member, free] = inverse @ gradient[member, free]
         return direction

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 
@@ -39,7 +40,7 @@ class Spectrum:
     """
 
     def __init__(self, kernel: Floats, place: Callable[[Floats], Floats] | None = None) -> None:
-        values, vectors = np.linalg.eigh(place(kernel) if place else kernel)
+        values, vectors = decompose(np.linalg.eigh, place(kernel) if place else kernel)
         self.vectors = moved_like(kernel, vectors)
         self.values = np.maximum(on_host(values), 0)
         self.largest = float(self.values.max(initial=0))
