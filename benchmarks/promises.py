@@ -1,4 +1,4 @@
-"""Whether training keeps the forecast's promise, on the pairs of circuit and data in pairs.py.
+"""Whether training delivers what `assess` answers, on the pairs of circuit and data in pairs.py.
 
     promises.py run FOLDER [WORD ...]      assess each pair, and train it with ten other seeds
     promises.py limit FOLDER [WORD ...]    compare Forecast.verdict with real training
@@ -42,7 +42,7 @@ def earlier(network, X, y, X_test, y_test):
 
 
 def run(network, X, y, X_test, y_test):
-    from wideqnn._estimators.base import begin_fit
+    from wideqnn._estimators.base import begin_fit, calibrate
     from wideqnn._estimators.qnn import adopt, recipe_of
 
     began = time.process_time()
@@ -50,12 +50,14 @@ def run(network, X, y, X_test, y_test):
     result = answer.to_dict() | {"score": answer.score, "seconds": time.process_time() - began}
     result["forecast"] = answer.forecast_score
 
-    # The recipe does not depend on the seed, so the further seeds need not choose it again.
-    estimator = family(y)(network, random_state=1).fit(X, y)
-    scores = [estimator.score(X_test, y_test)]
+    # The recipe does not depend on the seed, so the seeds need choose it only once.
+    estimator = family(y)(network)
     fitting = begin_fit(estimator, X, y, None)
-    recipe = recipe_of(estimator, fitting, needs_held_out=False)
-    for seed in range(1, SEEDS):
+    recipe = recipe_of(estimator, fitting, needs_held_out=True)
+    if estimator.task == "classification":
+        calibrate(estimator, fitting.problem, recipe.held_out)
+    scores = []
+    for seed in range(SEEDS):
         adopt(estimator, recipe, recipe.train(seed))
         scores.append(estimator.score(X_test, y_test))
     result["delivered"] = scores
@@ -73,7 +75,9 @@ def limit(network, X, y, X_test, y_test):
 
 
 def limit_at(problem, test, scale):
-    problem = problem.scaled(None, scale).normalized(for_forecast=True)
+    from wideqnn._recipe.normalizing import normalized
+
+    problem = normalized(problem.with_inputs(scale * problem.X), exactly=True)
     forecast = problem.forecast()
 
     def score(outputs):

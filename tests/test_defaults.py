@@ -10,7 +10,7 @@ from reference import assert_close
 import wideqnn as wq
 from wideqnn._cli.options import Request
 from wideqnn._cli.request import open_request
-from wideqnn._data.dataset import Layout, load
+from wideqnn._data.dataset import Layout, read_tables
 from wideqnn._data.new_rows import load_rows
 from wideqnn.estimators import InfiniteWidthClassifier, InfiniteWidthRegressor, MixtureClassifier
 
@@ -32,22 +32,15 @@ def test_rows_that_repeat_by_chance_are():
     assert wq.Forecast(NET, bits, 2.0 * (bits.sum(axis=1) == 1) - 1).validation.errors.min() < 0.01
 
 
-def test_no_test_row_is_a_copy_of_a_training_row(tmp_path):
-    np.savetxt(path := tmp_path / "data.csv", np.tile(np.c_[X, NOISE > 0], (3, 1)), delimiter=",")
-    train, test, _ = load(str(path), None, Layout(), seed=0)
-    assert (len(train.y), len(test.y)) == (90, 30)
-    assert not np.isin(test.X, train.X).any()
-
-
 def test_a_row_index_with_repeats_is_no_feature(tmp_path):
     frame = pd.DataFrame(np.c_[X, NOISE], columns=["a", "b", "y"], index=np.arange(40) % 30)
     frame.to_csv(path := tmp_path / "data.csv")
-    assert load(str(path), None, Layout(), seed=0)[0].frame.columns.tolist() == ["a", "b"]
+    assert read_tables(str(path), None, Layout())[0].frame.columns.tolist() == ["a", "b"]
 
 
 def test_prediction_finds_the_features_where_training_had_them(tmp_path):
     np.savetxt(path := tmp_path / "data.csv", np.c_[NOISE, X], delimiter=",")
-    train = load(str(path), None, Layout(target="1"), seed=0)[0]
+    train = read_tables(str(path), None, Layout(target="1"))[0]
     model = InfiniteWidthRegressor(qubits=16, input_scale=0.3).fit(train.frame, train.y)
     model.table_places_ = train.places
     assert_close(load_rows(str(path), model, Layout())[0], X)
@@ -154,8 +147,8 @@ def test_the_commands_tolerance_reaches_the_network(tmp_path, own_circuit):
     )
     if own_circuit:
         request = request._replace(circuit=f"{tmp_path / 'model.py'}:net")
-    assert open_request(request).network.tolerance is None
-    network = open_request(request._replace(tolerance=0.02)).network
+    assert open_request(request).network(4).tolerance is None
+    network = open_request(request._replace(tolerance=0.02)).network(4)
     assert (network.tolerance, network.norm) == (0.02, 2 if own_circuit else 1)
     with pytest.raises(wq.InputError, match="between 0 and 1"):
-        open_request(request._replace(tolerance=2))
+        open_request(request._replace(tolerance=2)).network(4)

@@ -34,15 +34,17 @@ class Calibration:
         shares: Floats,
         weights: Floats | None = None,
         *,
+        independent: int | None = None,
         shifts: bool = True,
     ) -> "Calibration":
         """Fit to held-out `outputs` (m, columns) of rows with these `classes` (m,).
 
         `shares` is each class's share of all the training rows; the held-out ones may lack a class.
-        Without `shifts`, only the slope is fitted.
+        `independent` counts the groups among the rows, if they come in groups. Without `shifts`,
+        only the slope is fitted.
         """
         outputs = _for_each_class(outputs)
-        wanted, held_count = _weighted_labels(classes, shares, weights)
+        wanted, held_count = _weighted_labels(classes, shares, weights, independent or len(classes))
         log_shares = np.log(np.maximum(shares, LEAST_WEIGHT))
         log_shares -= log_shares.mean()
 
@@ -80,12 +82,13 @@ class Calibration:
         return softmax(self.slope * self.scores(outputs), axis=-1)
 
 
-def _weighted_labels(classes: Ints, shares: Floats, weights: Floats | None) -> tuple[Floats, int]:
+def _weighted_labels(
+    classes: Ints, shares: Floats, weights: Floats | None, count: int
+) -> tuple[Floats, int]:
     """How much each row counts for each class, (m, classes), and how many classes the rows have.
 
-    Each class gets its share of the total. That of a class with no row is spread over all rows.
+    Each class gets its share of `count`. That of a class with no row is spread over all rows.
     """
-    count = len(classes)
     labels = (classes[:, None] == np.arange(len(shares))).astype(float)
     labels *= 1.0 if weights is None else weights[:, None]
     is_held = labels.any(axis=0)
@@ -93,9 +96,8 @@ def _weighted_labels(classes: Ints, shares: Floats, weights: Floats | None) -> t
     labels *= count * shares / labels.sum(axis=0)
     # One more row of unknown class is imagined, so that few rows never give certainty
     # (after Platt, "Probabilistic outputs for support vector machines", 1999).
-    return (count * labels + labels.sum(axis=1, keepdims=True) * shares) / (
-        count + 1
-    ), is_held.sum()
+    unknown = labels.sum(axis=1, keepdims=True) * shares
+    return (count * labels + unknown) / (count + 1), is_held.sum()
 
 
 def _for_each_class(outputs: Floats) -> Floats:

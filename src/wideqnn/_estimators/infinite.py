@@ -27,7 +27,7 @@ class _InfiniteWidth(BrickworkEstimator):
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
         problem = fitting.problem
-        judge = ForecastJudge(problem, of_the_mean=True, time=self.time)
+        judge = ForecastJudge(problem, method=None, time=self.time)
         best = best_trial(judge.table(choices_of(self, problem)))
         read_inputs_as(self, best.candidate)
         if judge.share_of_rows == 1:

@@ -523,12 +523,9 @@ class Forecast:
     @cached_property
     def _folds(self) -> list[Fold]:
         """The folds in terms of values, of which a row has one for each output."""
-        folds = self._given_folds
-        if folds is None:
-            rng = np.random.default_rng(self._sampling.seed)
-            if self.rank < len(self._targets):
-                rng.permutation(len(self.X))  # This draw chooses the landmarks.
-            folds = random_folds(originals(self.X), rng)
+        folds = self._given_folds or random_folds(
+            originals(self.X), self._sampling.seed, self.rank < len(self._targets)
+        )
         values = np.arange(len(self._targets)).reshape(len(self.X), -1)
         return [Fold(values[train].ravel(), values[held].ravel()) for train, held in folds]
 

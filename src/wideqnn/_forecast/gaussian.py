@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.linear_algebra import decompose
 from wideqnn._budget import Budget
 from wideqnn._checks import whole_number
 from wideqnn._models.copies import for_each_copy
@@ -70,7 +71,7 @@ class Gaussian:
 
     @cached_property
     def _root(self) -> Floats:
-        values, vectors = np.linalg.eigh(self._shared_covariance)
+        values, vectors = decompose(np.linalg.eigh, self._shared_covariance)
         return vectors * np.sqrt(np.maximum(values, 0))
 
     @cached_property

@@ -35,8 +35,11 @@ class Validation(NamedTuple):
         return Validation(self.times[:count], self.errors[:count])
 
 
-def random_folds(units: Ints, rng: np.random.Generator) -> list[Fold]:
+def random_folds(units: Ints, seed: int, is_low_rank: bool) -> list[Fold]:
     """Folds in which the rows that have the same number in `units` stay together."""
+    rng = np.random.default_rng(seed)
+    if is_low_rank:  # The seed's first shuffle chooses the landmarks, and must not sort the folds.
+        rng.permutation(len(units))
     ranks = np.unique(units, return_inverse=True)[1]
     fold_of = rng.permutation(ranks.max() + 1)[ranks] % FOLDS
     return [

@@ -1,6 +1,5 @@
 """Judging candidates by really training them on the folds, within a fixed count of operations."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -64,11 +63,10 @@ class TrainingJudge:
         self._trials: dict[Candidate, Trial] = {}
         self.tries_both_losses = problem.has_classes and method.leaves_loss_open
         fewest_steps = self._patience = _SMALL_STEPS
-        most_steps = method.max_steps
+        most_steps = method.most_planned_steps
         if method.takes_large_steps:
-            # The steps to a time vary between seeds, so the final training needs some to spare.
             fewest_steps = self._patience = _LARGE_STEPS
-            most_steps = min(4 * _LARGE_STEPS, math.ceil(method.max_steps / 3))
+            most_steps = min(most_steps, 4 * _LARGE_STEPS)  # Later ones hardly add to the time.
         fewest_steps = method.given_steps or min(fewest_steps, most_steps)
         most_steps = method.given_steps or most_steps
 

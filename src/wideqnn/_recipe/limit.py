@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from wideqnn._forecast.stopping import FOLDS
 from wideqnn._forecast.verdict import check_terms, independent_terms
 from wideqnn._models.head import Head
 from wideqnn._models.model import function_of
 from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.work import kernel_operations
 
-# Five folds on the most values take about a second, which grows as the cube. Fewer than the fewest
-# would favour smaller scales than a large table does.
-_VALUES = (500, 1000)
-_KERNEL_OPERATIONS = 1.5e10  # for one candidate, which is as much as a few such validations
+# The forecast validates on the fewest values and a tenth of the rest, up to the most. Fewer would
+# favour smaller scales than a large table does, and five folds on the most take several seconds.
+_FEWEST_VALUES = 600
+_MOST_VALUES = 1500
+_KERNEL_OPERATIONS = 2e10  # for one candidate, which is about as much as those folds
 # A circuit that costs less for one row is so small that even overlapping terms are planned at once.
 _SMALL_CIRCUIT = 3e4
 _TOO_NARROW = 5.0  # A sum of fewer independent terms is nothing like a Gaussian.
@@ -19,8 +21,11 @@ _TOO_NARROW = 5.0  # A sum of fewer independent terms is nothing like a Gaussian
 
 def forecast_rows(problem: LearningProblem) -> int:
     """On how many rows the forecast validates."""
-    fewest, most = (max(values // problem.network.num_outputs, 20) for values in _VALUES)
-    return min(most if _affords_kernels(problem, most) else fewest, len(problem.X))
+    outputs = problem.network.num_outputs
+    values = min(_FEWEST_VALUES + len(problem.X) * outputs // 10, _MOST_VALUES)
+    if not _affords_kernels(problem, values // outputs):
+        values = _FEWEST_VALUES
+    return min(max(values // outputs, 4 * FOLDS), len(problem.X))
 
 
 def _affords_kernels(problem: LearningProblem, rows: int) -> bool:

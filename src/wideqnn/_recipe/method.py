@@ -120,6 +120,14 @@ class Method:
         return self.name == "gauss-newton" or isinstance(self.optimizer, GaussNewton)
 
     @property
+    def most_planned_steps(self) -> int:
+        """The most steps that validation may plan for.
+
+        The large steps to a given time vary between seeds, so training needs some to spare.
+        """
+        return math.ceil(self.max_steps / 3) if self.takes_large_steps else self.max_steps
+
+    @property
     def given_steps(self) -> int | None:
         """How many steps the user has asked for, or `MOST_STEPS` for a gradient flow."""
         if self.name is not None or self.takes_large_steps:

@@ -22,7 +22,7 @@ from wideqnn._models.head import Head
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 from wideqnn._progress import task
-from wideqnn._recipe.by_forecast import ForecastJudge
+from wideqnn._recipe.by_forecast import USUAL_STEPS, ForecastJudge
 from wideqnn._recipe.by_training import TrainingJudge
 from wideqnn._recipe.candidates import Candidate, Choices
 from wideqnn._recipe.inputs import InputMap, circuit_inputs
@@ -35,8 +35,6 @@ from wideqnn._recipe.work import step_operations
 from wideqnn._training.gauss_newton import GaussNewton
 from wideqnn._training.optimizers import GradientDescent, Optimizer, State
 from wideqnn._training.record import Run
-
-_USUAL_LARGE_STEPS = 12  # to a time that the forecast chose. It only estimates the cost.
 
 
 class Curve(NamedTuple):
@@ -86,7 +84,7 @@ class Recipe:
     optimizer: Optimizer
     chosen_by: Literal["forecast", "training", "user"]
     has_forecast: bool  # as `can_forecast` says
-    steps: float = _USUAL_LARGE_STEPS  # as many as training is expected to take
+    steps: float = USUAL_STEPS  # as many as training is expected to take
     # These come from validation, which is skipped if nothing is left to choose or to calibrate.
     table: Sequence[Trial] = ()  # every candidate that `chosen_by` judged
     was_improving: bool = False  # whether the error still fell when the steps ran out
@@ -262,7 +260,7 @@ def choose_recipe(
         [candidate] = choices.first
         scaled = normalized(candidate.applied_to(problem), has_forecast)
         optimizer = method.stepper(scaled, 0)
-        steps = method.given_steps or _USUAL_LARGE_STEPS
+        steps = method.given_steps or USUAL_STEPS
         return Recipe(problem, method, candidate, scaled, optimizer, "user", has_forecast, steps)
 
     training = TrainingJudge(problem, method, has_forecast)
@@ -305,7 +303,7 @@ def _stands(recipe: Recipe, training: TrainingJudge) -> bool:
 
 
 def _by_forecast(problem: LearningProblem, method: Method, choices: Choices) -> Recipe:
-    judge = ForecastJudge(problem)
+    judge = ForecastJudge(problem, method)
     table = judge.table(choices)
     best = best_trial(table)
     forecast = judge.forecast(best.candidate)
@@ -317,6 +315,7 @@ def _by_forecast(problem: LearningProblem, method: Method, choices: Choices) -> 
         _large_steps(best.length, judge.share_of_rows, method),
         "forecast",
         has_forecast=True,
+        steps=best.steps,
         table=table,
         verdict=forecast.verdict_at(best.length),
         made_forecast=forecast if judge.share_of_rows == 1 else None,

@@ -1,5 +1,6 @@
 """Objects from files of earlier format versions, as the present version stores them."""
 
+import math
 import operator
 from typing import Any
 
@@ -8,10 +9,14 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import real_array
 from wideqnn._data.columns import Column
+from wideqnn._data.duplicates import originals
 from wideqnn._data.features import Features
 from wideqnn._data.scaling import Scaling
+from wideqnn._data.split import Fold
 from wideqnn._data.targets import Classes, Quantities
 from wideqnn._estimators.calibration import Calibration
+from wideqnn._forecast.forecast import Forecast
+from wideqnn._forecast.stopping import random_folds
 
 _LEAST_NOISE = 1e-3
 
@@ -28,7 +33,27 @@ def _from_version_2(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, A
         return kind, fields | {"matches_spellings": False}
     if kind == "Network":
         return kind, fields | {"source": None}
+    if kind == "Forecast":
+        return kind, fields | {"folds": _earlier_folds(fields)}
     return kind, fields
+
+
+def _earlier_folds(fields: dict[str, Any]) -> list[Fold] | None:
+    """The folds that gave a forecast its best time, where they would differ today.
+
+    Equal rows counted as copies unless the columns allowed at most ten times as many rows as there are.
+    """
+    X = real_array(fields["X"], "X")
+    counts = [len(np.unique(column)) for column in X.T]
+    units = np.arange(len(X))
+    if max(counts, default=0) > 20 or math.prod(counts) > 10 * len(X):
+        _, first, rank = np.unique(X + 0.0, axis=0, return_index=True, return_inverse=True)
+        units = first[rank.ravel()]
+    if np.array_equal(units, originals(X)):
+        return None
+    forecast = Forecast(**fields)
+    is_low_rank = forecast.rank < len(X) * forecast.network.num_outputs
+    return random_folds(units, fields.get("seed", 0), is_low_rank)
 
 
 def _from_version_1(kind: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -13,7 +13,7 @@ from wideqnn._errors import InputError
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._training.linear_flow import LinearFlow, plan_steps
-from wideqnn._training.losses import ConvexLoss, Loss, read_loss
+from wideqnn._training.losses import ConvexLoss, Loss
 from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import Optimizer, State, Unfinished
 from wideqnn._training.schedules import read_report_times
@@ -118,14 +118,6 @@ class GaussNewton(Optimizer):
                     return
                 step += 1
                 yield members.state(step, time)
-
-
-def gauss_newton_step_seconds(function: Function, rows: int, loss: str = "squared") -> float:
-    """The rough time of one step of one model on one core, from counts alone."""
-    copies = _separate_copies(function, read_loss(loss, function.shapes))
-    if copies is None:
-        return plan_steps(function, rows).seconds
-    return copies.num_outputs * plan_steps(copies.network, rows).seconds
 
 
 def _separate_copies(function: Function, loss: Loss) -> CopiesFunction | None:

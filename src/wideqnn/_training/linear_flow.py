@@ -30,9 +30,9 @@ _LARGEST_INVERTED = 96  # Smaller matrices are inverted all at once, and larger 
 _GROUP_DOUBLES = {"cpu": 1 << 21, "cuda": 1 << 27}  # in the Jacobians of members that step together
 _MOST_KRYLOV_VECTORS = 600
 _KRYLOV_TOLERANCE = 0.02  # for a bound on the relative error, which is far above the error itself
-_SECONDS_PER_PRODUCT = 2.5e-11  # within a matrix product
-_SECONDS_PER_READ = 4e-10  # of a double from main memory
-_SECONDS_PER_CALL = 4e-4  # for the interpreter's share of a step
+# The two ways to take a step are priced in products within a matrix product.
+_READ = 16  # of a double from main memory
+_KRYLOV_CALL = 4e6  # the interpreter's share of one Krylov vector
 
 
 def constant_forcing(z: Floats) -> Floats:
@@ -265,7 +265,6 @@ class StepPlan(NamedTuple):
     by_rows: bool
     krylov_vectors: int  # zero if a matrix is factored
     members: int  # how many step together
-    seconds: float  # the rough time of one member's step on one core
 
     def flow(self, objective: Objective, theta: Floats, values: Floats) -> LinearFlow:
         if not self.krylov_vectors:
@@ -275,24 +274,23 @@ class StepPlan(NamedTuple):
 
 
 def plan_steps(function: Function, rows: int) -> StepPlan:
-    """The cheapest way that fits the budget. It is chosen by counts, so that runs repeat."""
+    """The cheapest way that fits the budget. Sizes alone choose it, so every device agrees."""
     values = rows * function.num_outputs
     weights = function.num_weights
     side = min(values, weights)
     room = kept_doubles(function)
-    one_pass = function.gradient_seconds(rows) + 10 * _SECONDS_PER_READ * values * weights
-    shared = _SECONDS_PER_CALL + 2 * function.gradient_seconds(rows)
+    one_pass = 10 * _READ * values * weights  # Computing an entry takes about ten reads.
 
-    factored = one_pass + _SECONDS_PER_PRODUCT * side**2 * (max(values, weights) + side / 2 + 600)
+    factored = one_pass + side**2 * (max(values, weights) + side / 2 + 600)
     if values < weights:  # A Jacobian that is not kept is computed once for each of its blocks.
         factored += one_pass * 1.5 * (values * weights // room)
     nonzero = weights * (rows if isinstance(function, CopiesFunction) else values)
-    product = 2 * _SECONDS_PER_READ * nonzero + (nonzero > room) * function.gradient_seconds(rows)
-    krylov = (product + _SECONDS_PER_CALL / 4) * _MOST_KRYLOV_VECTORS
+    product = (2 if nonzero <= room else 12) * _READ * nonzero
+    krylov = (product + _KRYLOV_CALL) * _MOST_KRYLOV_VECTORS
 
     if 32 * side**2 <= function.budget.bytes and factored < krylov:
         together = min(_GROUP_DOUBLES[function.device.name], room) // (values * weights + 1)
-        return StepPlan(values < weights, 0, max(together, 1), shared + factored)
+        return StepPlan(values < weights, 0, max(together, 1))
     function.budget.check_memory(32.0 * 8 * weights, "A Gauss-Newton step", "Use fewer weights")
     vectors = int(min(function.budget.bytes / (32 * weights), _MOST_KRYLOV_VECTORS))
-    return StepPlan(False, vectors, 1, shared + krylov / 4)
+    return StepPlan(False, vectors, 1)
