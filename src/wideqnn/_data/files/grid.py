@@ -174,6 +174,8 @@ def _without_remarks(
     start = int(rows[0].cells[:2] == [str(len(rows) - 1), str(usual - 1)] and len(rows) > 20)
     stop = len(rows)
     while start < stop - 1 and is_remark(rows[start], max(min(usual - 2, usual // 2), 1)):
+        if _heads_row_names(rows[start], rows[start + 1]):
+            break
         start += 1
     while start < stop - 2 and (is_remark(rows[stop - 1], 1) or is_summary(rows[stop - 1])):
         stop -= 1
@@ -189,6 +191,12 @@ def _without_remarks(
             for row in remarks
         ]
     return [row for row in rows[start:stop] if row.line not in titles]
+
+
+def _heads_row_names(row: Row, following: Row) -> bool:
+    """Whether a short line is the header of one column, beside row numbers that have none."""
+    is_filled = [cell != "" for cell in row.cells]
+    return is_filled == [False, True] and _is_number(following.cells[0])
 
 
 def _lead(row: Row) -> str:

@@ -18,7 +18,7 @@ def read_json(source: str, text: str, expected_names: Collection[str]) -> Table:
         content = [json.loads(line) for line in text.split("\n") if line.strip()]
     else:
         content = json.loads(text)
-    categories = []
+    categories: list[int] = []
     if not isinstance(content, dict):
         frame = pd.DataFrame(content)
     elif {"columns", "data"} <= content.keys():
