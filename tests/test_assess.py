@@ -191,7 +191,7 @@ def test_training_that_stops_short_says_so():
         answer = wq.assess(ring(), *DATA, optimizer, input_scale=0.3, time_budget=1)
     assert "ran out of steps" in " ".join(str(answer).split())
     with pytest.warns(wq.UnfinishedWarning, match="Raise max_steps"):
-        estimator = QNNRegressor(ring(), input_scale=0.1, max_steps=1).fit(X, Y)
+        estimator = QNNRegressor(ring(), input_scale=0.3, max_steps=1).fit(X, Y)
     assert estimator.time_ < estimator.optimizer_.time
 
 
