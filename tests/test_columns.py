@@ -32,6 +32,12 @@ def test_where_na_is_a_value(cells, dtype, categories):
     assert prepare(pd.DataFrame(X), column).target.labels.tolist() == categories
 
 
+@pytest.mark.parametrize("form", ["%d %b %Y", "%d-%b-%Y", "%B %d, %Y"])
+def test_dates_may_name_their_months(form):
+    days = pd.date_range("2024-01-20", periods=24).strftime(form)
+    assert Features.fit(pd.DataFrame({"day": days, "a": X[:, 0]})).columns[0].kind == "date"
+
+
 def test_categories_are_coded_whatever_scikit_learn_is_set_to_give():
     frame = pd.DataFrame({"colour": ["red", "blue", "green", None] * 6})
     expected = Features.fit(frame)(frame)

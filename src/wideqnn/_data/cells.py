@@ -21,7 +21,11 @@ _NEAR_NUMBER = re.compile(
     r"[-+(<>~≈]?\d+[.,]\d+\s*\D{0,6}|[(<>~≈]\d+\)?|\d+ \D{1,4}|-?\d+%|[$€£][\d,.]+"
 )
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d\d\.\d\d\.\d\d"
-_DATE = re.compile(rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}})([ T].*)?|{_TIME}")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_WORDED_DATE = rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
+_DATE = re.compile(
+    rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}}|{_WORDED_DATE})([ T].*)?|{_TIME}"
+)
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
 _JOINED_ID = re.compile(
     r"(?!.*(ac|lip|flu|liqu|val|sol|gr|hum|br|rap|cov|pa|ro|lo)id$)[a-z]{2,}id"
@@ -118,7 +122,7 @@ def holds_numbers(cells: Iterable[str]) -> bool:
 
 
 def is_date(text: str) -> bool:
-    """Whether a cell is a date or a time of day, written in figures."""
+    """Whether a cell is a date or a time of day, in figures or with an English month."""
     return _DATE.fullmatch(text) is not None
 
 
