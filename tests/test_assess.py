@@ -233,7 +233,7 @@ def test_a_changed_output_is_told_and_its_score_as_written_is_shown():
     answer = wq.assess(reuploading, *DATA, optimizer=wq.Adam(0.1, 60), input_scale=0.5)
     assert answer.as_written < 0.5 < answer.score  # A projector is never negative.
     text = " ".join(str(answer).split())
-    assert f"As written {answer.as_written:.3f}" in text
+    assert f"As written {answer.as_written:.3f} R²" in text
     assert "output" in " ".join(answer.changes)
     assert all(sentence in text for sentence in answer.changes)
 

@@ -96,7 +96,7 @@ def test_the_settings_come_from_training_rows_alone_and_reproduce_the_score(run,
     tables[1, :, :2] = tables[1, :, :2].clip(tables[0, :, :2].min(0), tables[0, :, :2].max(0))
     train, test = (tables[:2] - tables[0].mean(axis=0)) / tables[0].std(axis=0)
     net = wq.Network(wq.circuits.brickwork(100, 4, 2), norm=first["norm"])
-    descent = wq.GradientDescent(first["learning_rate"], first["steps"])
+    descent = wq.GaussNewton(first["learning_rate"] * first["steps"])
     X = first["input_scale"] * train[:, :2]
     theta = wq.train(net, X, train[:, 2], net.init(seed=0, size=2), descent).theta
     error = np.mean((net(theta, first["input_scale"] * test[:, :2]) - test[:, 2]) ** 2)

@@ -162,6 +162,19 @@ def test_new_groups_are_tested_and_counted():
     assert assess(frame[["a", "b"]], y, groups=frame["who"]).score == grouped.score
 
 
+def test_a_signal_within_groups_shows_with_few_of_them():
+    X = np.random.default_rng(0).normal(size=(320, 2))
+    assert assess(X, X[:, 0] > 0, groups=np.arange(320) % 16).beats_baseline
+
+
+def test_a_circuit_for_all_the_categories_suits_rows_that_lack_one():
+    frame = table(colour=["red", "green", "blue"] * 39 + ["pink"] * 3)
+    rows, _ = labelled_table(frame, frame["a"] > 0, Splitting(order=np.arange(120)), ())
+    train = hold_out(rows, None, None, None, 0).final
+    circuit = wq.circuits.brickwork(5, 2, 5)
+    assert prepare(train.X, train.y, circuit, splitting=train.relations).train.X.shape == (90, 5)
+
+
 def test_dates_order_the_rows_however_they_are_sorted():
     rng = np.random.default_rng(0)
     walks = pd.DataFrame(np.cumsum(rng.normal(size=(200, 3)), axis=0), columns=["a", "b", "y"])

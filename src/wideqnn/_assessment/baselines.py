@@ -22,7 +22,8 @@ _MOST_SPLIT_FEATURES = 24  # that a tree tries at one node, unless their square 
 _ITERATIONS_PER_ROW = 10  # A machine that needs more is fitting noise.
 _IMPOSSIBLE = -1e9  # The score of a class that the training rows lack.
 
-Settings = dict[str, float]
+Settings = dict[str, Any]
+Grid = dict[str, list[Any]]
 
 
 class TrainingRows(NamedTuple):
@@ -90,13 +91,13 @@ def tuned_baselines(rows: TrainingRows, test: list[Floats], measure: str) -> dic
 
 
 class _Family(NamedTuple):
-    grid: Callable[[TrainingRows], dict[str, list[float]]]  # Of equals, the first is taken.
+    grid: Callable[[TrainingRows, str], Grid]  # Of equals, the first is taken.
     model: Callable[[TrainingRows, Settings, bool], Any]  # The flag says that it is for tuning.
 
 
 def _best_settings(family: _Family, rows: TrainingRows, measure: str) -> tuple[int, Settings]:
     """The version of the features and the settings that do best on the folds' held-out rows."""
-    grid = family.grid(rows)
+    grid = family.grid(rows, measure)
     versions = range(1 if family is _FAMILIES["forest"] else len(rows.versions))  # Trees use ranks.
     candidates = [
         (version, dict(zip(grid, values, strict=True)))
@@ -148,7 +149,7 @@ def _predictions(model: Any, rows: TrainingRows, X: Floats, X_new: Floats) -> Fl
     return values
 
 
-def _linear_grid(rows: TrainingRows) -> dict[str, list[float]]:
+def _linear_grid(rows: TrainingRows, measure: str) -> Grid:
     if rows.num_classes:
         return {"C": [0.01, 0.1, 1.0, 10.0, 100.0]}
     return {"alpha": [1000.0, 100.0, 10.0, 1.0, 0.1, 0.001]}
@@ -162,9 +163,15 @@ def _linear_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -
     return Ridge(solver="svd", **settings)
 
 
-def _rbf_grid(rows: TrainingRows) -> dict[str, list[float]]:
+def _rbf_grid(rows: TrainingRows, measure: str) -> Grid:
     features = rows.versions[0].shape[1]
-    return {"C": [1.0, 10.0, 100.0], "gamma": [g / features for g in (1 / 16, 1 / 4, 1, 4, 16)]}
+    gammas = [factor / features for factor in (1 / 16, 1 / 4, 1, 4, 16)]
+    grid: Grid = {"C": [1.0, 10.0, 100.0], "gamma": gammas}
+    if (
+        measure == "auc"
+    ):  # Without weights, a machine may give up on a rare class and rank by noise.
+        grid["class_weight"] = [None, "balanced"]
+    return grid
 
 
 def _rbf_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> Any:
@@ -175,7 +182,7 @@ def _rbf_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> A
     return (SVC if rows.num_classes else SVR)(kernel=kernel, max_iter=iterations, **settings)
 
 
-def _forest_grid(rows: TrainingRows) -> dict[str, list[float]]:
+def _forest_grid(rows: TrainingRows, measure: str) -> Grid:
     features = rows.versions[0].shape[1]
     few = round(math.sqrt(features))
     many = max(min(features, _MOST_SPLIT_FEATURES), few)

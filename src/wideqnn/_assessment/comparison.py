@@ -51,7 +51,7 @@ class Comparison:
             self._measure = "balanced_accuracy"
         elif self._rare_class is not None:
             self._measure = "auc"
-        self._pairs = []
+        self._pairs: list[_Pair] = []
         with task("Tuning the baselines") as report:
             for (train, test), estimator in zip(holdout.pairs, estimators, strict=True):
                 report(len(self._pairs) / len(estimators))

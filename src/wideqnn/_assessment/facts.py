@@ -57,6 +57,7 @@ def answer_facts(answers: Sequence[Answer], metric: str) -> Facts:
         f"ensemble_{metric}": mean([answer.ensemble_score for answer in answers]),
         "trained_seeds": min(len(answer.trained_scores) for answer in answers),
         "trained_rows": min(answer.trained_rows for answer in answers),
+        "forecast_loss": "squared" if any(answer.forecast_trial for answer in answers) else None,
         "trusted": judged.verdict.trusted,
         "verdict": str(judged.verdict),
         "checks": [check._asdict() for check in judged.verdict.checks],

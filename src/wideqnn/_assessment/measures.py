@@ -46,8 +46,10 @@ class Measured(NamedTuple):
             return math.inf
         by_cluster = np.square(sums).sum() * len(sums) / (len(sums) - 1)
         by_row = np.square(self.influences).sum()  # A few clusters may agree by luck.
-        unit_size = len(self.influences) / len(np.unique(splitter.units))
-        return math.sqrt(max(by_cluster, by_row) + (self.next_row * unit_size) ** 2)
+        # Where a unit's rows go right or wrong together, one more unit changes more than a row.
+        together = by_cluster / by_row if by_row > 0 else len(self.influences)
+        next_unit = min(self.next_row * together, 1 / len(np.unique(splitter.units)))
+        return math.sqrt(max(by_cluster, by_row) + max(self.next_row, next_unit) ** 2)
 
     def interval(self, splitter: Splitter, confidence: float = CONFIDENCE) -> tuple[float, float]:
         """Student's, with one degree of freedom fewer than there are clusters."""

@@ -102,7 +102,6 @@ class Assessment:
             "has_all_rows": all(
                 run.answer.trained_rows in (0, len(run.fit.recipe.problem.X)) for run in runs
             ),
-            "forecast_loss": None if final.recipe.for_forecast is final.recipe else "squared",
             "changes": self.changes,
             "is_as_written": is_as_written(final.estimator),
             "seed": final.estimator.random_state,

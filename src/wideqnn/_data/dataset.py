@@ -215,8 +215,11 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     others |= {column: kind for column, kind in kinds.items() if kind in ("identifier", "date")}
     whole = pd.concat([frame, _relating_cells(table, others, order, is_labelled)], axis=1)
     columns = fit_columns(frame, keep) + [Column(table.labels[c], others[c]) for c in others]
-    names = [None if column is None else table.labels[column] for column in (groups, order)]
-    splitting = Splitting(*names, layout.shuffle)
+    splitting = Splitting(
+        None if groups is None else table.labels[groups],
+        None if order is None else table.labels[order],
+        layout.shuffle,
+    )
     relations = find_relations(whole, columns, splitting, [table.labels[c] for c in kept])
     for column, found in zip(features, relations.columns, strict=False):
         _note_if_left_out(table, column, found.kind)

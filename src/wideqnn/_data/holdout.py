@@ -120,7 +120,8 @@ def _check_folds(folds: list[Fold], wanted: int | None, table: Labelled) -> None
     remedy = "" if splitter.kind == "random" else f" {_SHUFFLE}"
     if wanted is not None and len(folds) < wanted:
         raise InputError(f"There are too few {units} for {wanted} folds. Use fewer.{remedy}")
-    if not len(folds[0].held):
+    is_lone = splitter.kind != "random" and not np.ptp(splitter.units[folds[0].train])
+    if is_lone or not len(folds[0].held):  # One group would leave nothing to validate on.
         units = "rows" if splitter.kind == "random" else units
         raise InputError(
             f"There are too few {units} to hold any out. Give test rows of your own.{remedy}"

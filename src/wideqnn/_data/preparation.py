@@ -71,15 +71,20 @@ def prepare(
     if notes:
         splitting = splitting.take(has_label(y), len(y))
     y = labels
-    if isinstance(splitting, Relations):
-        columns = _columns_of_share(X, splitting.columns, circuit)
-    else:
+    is_share = isinstance(splitting, Relations)
+    if not isinstance(splitting, Relations):
         splitting = find_relations(X, fit_columns(X, keep), splitting, keep)
-        columns = splitting.columns
+    columns = splitting.columns
+    if is_share and is_frame(X):
+        pairs = zip(columns, X.items(), strict=True)
+        columns = [column.for_share(cells) for column, (_, cells) in pairs]
     features = Features.fit(X, rescale=rescale, columns=columns)
     target = target or fit_target(y, task)
     network = None if circuit is None else resolve_circuit(circuit, features.num_inputs)
     if network is not None:
+        if features.num_inputs != network.num_inputs == _num_inputs(splitting.columns):
+            # The circuit was built for all of the table's categories, and these rows lack one.
+            features = Features.fit(X, rescale=rescale, columns=splitting.columns)
         features = features.for_circuit(network.input_names)
     notes = features.notes_on_columns() + features.notes_on_running_numbers(X, keep) + notes
     train = _code(features, target, network, X, target(y), notes + features.notes_on_outliers(X))
@@ -125,13 +130,8 @@ def warn_of(notes: Iterable[str], stacklevel: int = 2) -> None:
         warnings.warn(note, DataWarning, stacklevel=stacklevel + 1)
 
 
-def _columns_of_share(X: Any, columns: list[Column], circuit: CircuitLike | None) -> list[Column]:
-    """With the share's own categories, unless the circuit was built for all of the table's."""
-    inputs = sum(len(column.input_names) for column in columns)
-    is_built = isinstance(circuit, Circuit | Network | Head)
-    if not is_frame(X) or (is_built and len(getattr(circuit, "input_names", ())) == inputs):
-        return columns
-    return [column.for_share(cells) for column, (_, cells) in zip(columns, X.items(), strict=True)]
+def _num_inputs(columns: list[Column]) -> int:
+    return sum(len(column.input_names) for column in columns)
 
 
 def _code(

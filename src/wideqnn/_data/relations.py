@@ -65,6 +65,8 @@ def find_relations(
     keep = as_names(keep)
     if not len(X):
         raise InputError("X has no rows.")
+    if not isinstance(shuffle, bool | np.bool_):
+        raise InputError(f"shuffle must be True or False, not {shuffle!r:.80}.")
     if shuffle and (groups is not None or order is not None):
         raise InputError(
             "shuffle says that the rows are independent, so it does not go with groups or order."
@@ -150,7 +152,7 @@ def _dates(frame: Any, columns: list[Column]) -> tuple[Ints | None, Label | None
         if column.kind == "date" and cells.nunique() >= _FEWEST_VALUES:
             found.append((time_ranks(cells, f"the column {column.name!r}"), column.name))
     in_order = [each for each in found if (np.diff(each[0]) >= 0).all()]
-    return (in_order or found or [(None, None)])[0]
+    return (in_order or found)[0] if found else (None, None)
 
 
 def _has_fractions(cells: Any) -> bool:

@@ -35,7 +35,7 @@ def write_page(
     text = environment.get_template("page.html").render(
         facts=facts,
         warnings=[text for _, text in summary.warning_lines(facts)],
-        headlines=[f"{heading} {text}" for heading, text in headlines],
+        headlines=[f"{heading} {text}".strip() for heading, text in headlines],
         uncertainty=uncertainty,
         as_written=[text for _, text in summary.as_written_lines(facts)],
         measures=[summary.MEASURE_NAMES[key] for key in summary.shown_measures(facts)],

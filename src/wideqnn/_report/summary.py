@@ -123,11 +123,14 @@ def _rare_class_lines(facts: Facts) -> Iterator[Line]:
     first, second = (
         f"{facts[key]:.3f} {_plus_or_minus(facts[f'{key}_standard_error'])}" for key in measures[:2]
     )
-    text = f"{first}; {MEASURE_NAMES[measures[1]]} {second}"
+    heading = "Test AUC" if measures[0] == "auc" else "Balanced acc."
+    yield heading, f"{first}; {MEASURE_NAMES[measures[1]]} {second}"
     if rare := facts["rare_class"]:
         label = facts["classes"][rare["index"]]
-        text += f". Class {label!r} has only {rare['share']:.1%} of the rows"
-    yield "Test AUC" if measures[0] == "auc" else "Balanced acc.", text
+        yield (
+            "",
+            f"Class {label!r} has only {rare['share']:.1%} of the rows, so accuracy says little",
+        )
 
 
 def shown_measures(facts: Facts) -> list[str]:
@@ -146,10 +149,8 @@ def as_written_lines(facts: Facts) -> Iterator[Line]:
     elif math.isnan(score):
         yield "As written", "With the circuit's output left as it is, this training diverges."
     else:
-        yield (
-            "As written",
-            f"{score:.3f} with the circuit's output left as it is; see Changes below",
-        )
+        text = f"{score:.3f} {metric_of(facts)[1]} with the circuit's output left as it is"
+        yield "As written", f"{text}; see Changes below"
 
 
 def _source_text(facts: Facts) -> str:
@@ -247,7 +248,7 @@ def forecast_text(facts: Facts) -> str:
         text += f" on the {facts['forecast_loss']} loss"
     if facts["kernel_error"]:
         text += f" (approximate kernels: outputs ± {facts['kernel_error']:.2g})"
-    text += f". {facts['verdict']}"
+    text += f". {'On one fold: ' * bool(facts['folds'])}{facts['verdict']}"
     if not facts["trusted"] and facts["trained_seeds"]:
         text += " The score above comes from real training, and does not rely on the forecast."
     return text
@@ -351,11 +352,12 @@ def expert_lines(facts: Facts) -> Iterator[Line]:
             "Ensemble",
             f"{facts[f'ensemble_{key}']:.3f} for the averaged output of {count} networks",
         )
-    settings = [
-        f"{_BASELINE_NAMES[name]}: {', '.join(f'{key} = {value:.3g}' for key, value in own.items())}"
-        for name, own in facts["baseline_settings"].items()
-    ]
-    yield "Tuned", "; ".join(settings)
+    for index, (name, settings) in enumerate(facts["baseline_settings"].items()):
+        values = [
+            f"{key} = {value:.3g}" if isinstance(value, float) else f"{key} = {value}"
+            for key, value in settings.items()
+        ]
+        yield "" if index else "Tuned", f"{_BASELINE_NAMES[name]}: {', '.join(values)}"
     if cones := facts["cones"]:
         yield (
             "Light cones",
