@@ -99,12 +99,14 @@ class NetworkFunction(Function):
             device or self.device,
             tolerance or self.tolerance,
         )
-        return NetworkFunction(
+        function = NetworkFunction(
             computation,
             self.norm,
             is_centered=self.is_centered,
             has_default_observable=self.has_default_observable,
         )
+        function.source = self.source
+        return function
 
     def by_term(self) -> "NetworkFunction":
         """The uncentred function with one output for each term."""
