@@ -1,8 +1,9 @@
 """Does a tolerance hold, and does `net.error` cover the true error?
 
-python benchmarks/tolerance.py coverage [CIRCUITS [FIRST]]   against exact values and gradients
-python benchmarks/tolerance.py drift                         training a 16-qubit energy
-python benchmarks/tolerance.py train [STEPS]                 training a 127-qubit energy
+python benchmarks/tolerance.py coverage [CIRCUITS [FIRST]]     against exact values and gradients
+python benchmarks/tolerance.py structured [CIRCUITS [FIRST]]   the same, where paths add up in step
+python benchmarks/tolerance.py drift                           training a 16-qubit energy
+python benchmarks/tolerance.py train [STEPS]                   training a 127-qubit energy
 """
 
 import sys
@@ -12,6 +13,7 @@ from collections import defaultdict
 import numpy as np
 from families import efficient, grid_matchings, heavy_hex, hex_ansatz, network
 from tolerance_cases import case, ising
+from tolerance_structured import FAMILIES, structured_case
 
 import wideqnn as wq
 
@@ -20,11 +22,10 @@ TOLERANCES = (0.05, 0.02, 0.005)
 ROUNDING = 1e-12
 
 
-def compare(number):
+def compare(make_case, number, tolerance):
     """The family, and for each value: its error, the stated one, and its own and its gradient's
     error as shares of their bounds. The last is None if the network refuses."""
-    family, (circuit, observable, theta, X) = case(number)
-    tolerance = TOLERANCES[number % len(TOLERANCES)]
+    family, (circuit, observable, theta, X) = make_case(number)
     exact = wq.Network(circuit, observable, strategy=wq.Strategy(engine="dense"))
     net = wq.Network(circuit, observable, tolerance=tolerance, strategy=TRUNCATED)
     try:
@@ -40,24 +41,39 @@ def compare(number):
 
 
 def coverage(circuits=200, first=0):
+    numbers = range(first, first + circuits)
+    print_table(compare(case, number, TOLERANCES[number % 3]) for number in numbers)
+
+
+def structured(circuits=720, first=0):
+    """Every family meets every tolerance."""
+    print_table(
+        compare(structured_case, number, TOLERANCES[number // len(FAMILIES) % 3])
+        for number in range(first, first + circuits)
+    )
+
+
+def print_table(comparisons):
     results = defaultdict(list)
-    for number in range(first, first + circuits):
-        family, result = compare(number)
+    for family, result in comparisons:
         results[family].append(result)
     results["all"] = [result for each in results.values() for result in each]
     print(
         "| Family | Circuits | Refused | Values | Covered | Stated over true error, median ", end=""
     )
-    print("| RMS error over tolerance | Worst gradient error over its bound |\n" + "|---" * 8 + "|")
+    print("| RMS error over tolerance | Gradients within their bound |\n" + "|---" * 8 + "|")
     for family, each in results.items():
         answered = [result for result in each if result is not None]
+        if not answered:
+            print(f"| {family} | {len(each)} | {len(each)} |")
+            continue
         errors, stated, of_tolerance, of_bound = np.hstack(answered)
         is_off = errors > ROUNDING
         print(
             f"| {family} | {len(each)} | {len(each) - len(answered)} | {len(errors)} "
             f"| {np.mean(errors <= stated + ROUNDING):.1%} "
             f"| {np.median(stated[is_off] / errors[is_off]):.1f} "
-            f"| {np.sqrt(np.mean(of_tolerance**2)):.2f} | {of_bound.max():.2f} |"
+            f"| {np.sqrt(np.mean(of_tolerance**2)):.2f} | {np.mean(of_bound <= 1):.1%} |"
         )
 
 
@@ -92,7 +108,7 @@ def train(steps=100):
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (coverage, drift, train)}
+    commands = {command.__name__: command for command in (coverage, structured, drift, train)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*map(int, sys.argv[2:]))

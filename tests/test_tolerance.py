@@ -70,8 +70,8 @@ def check_within(circuit, observable, theta, X=None, tolerance=0.02):
 def cuts_alone(monkeypatch):
     """It has an entry for each time that a term is cut for one point."""
     calls = []
-    estimate_at = truncated.estimate_at
-    monkeypatch.setattr(truncated, "estimate_at", lambda *a: calls.append(1) or estimate_at(*a))
+    run_alone = truncated._Terms.run_alone
+    monkeypatch.setattr(truncated._Terms, "run_alone", lambda *a: calls.append(1) or run_alone(*a))
     return calls
 
 
@@ -132,6 +132,71 @@ def test_a_stabiliser_of_many_qubits_is_not_lost():
     assert abs(net(theta)[0] - np.cos(theta.sum())) <= net.error(theta)[0] <= 0.1
 
 
+def cat_state(qubits, angle=np.pi / 2, weights=1):
+    circuit = wq.Circuit(qubits, weights=weights)
+    circuit.ry(angle, 0)
+    for qubit in range(1, qubits):
+        circuit.cx(qubit - 1, qubit)
+    return circuit
+
+
+@pytest.mark.parametrize(("qubits", "rounds", "angle"), [(16, 20, 0.5), (30, 10, 1.5)])
+def test_many_small_phases_on_a_cat_state_add_up(qubits, rounds, angle):
+    """Each path is far below the tolerance, and no single qubit shows that it matters."""
+    circuit = cat_state(qubits, angle, qubits * rounds)
+    for weight in range(qubits * rounds):
+        circuit.rz(circuit.weights[weight], weight % qubits)
+    term = "Y0 " + " ".join(f"X{qubit}" for qubit in range(1, qubits))
+    net = wq.Network(circuit, term, tolerance=0.03, strategy=TRUNCATED)
+    theta = np.random.default_rng(0).uniform(0, 1 / (qubits * rounds), qubits * rounds)
+    value, jacobian = net.value_and_jacobian(theta)
+    assert abs(value[0] - np.sin(angle) * np.sin(theta.sum())) <= net.error(theta)[0]
+    assert np.linalg.norm(jacobian - np.sin(angle) * np.cos(theta.sum())) <= 10 * net.tolerance
+
+
+def test_a_string_of_a_thousand_letters_is_not_taken_for_worthless():
+    circuit = cat_state(1000)
+    circuit.rz(circuit.weights[0], 0)
+    parity = " ".join(f"X{qubit}" for qubit in range(1000))
+    net = wq.Network(circuit, parity, tolerance=0.05, strategy=TRUNCATED)
+    assert_close(net([0.5]), [np.cos(0.5)])
+
+
+def test_double_excitations_that_add_up_in_step():
+    rng = np.random.default_rng(3)
+    circuit = wq.Circuit(12, weights=40)
+    circuit.x(range(6))
+    strings = ["XXXY", "XXYX", "XYXX", "YXXX", "YYYX", "YYXY", "YXYY", "XYYY"]
+    for weight in circuit.weights:
+        i, j = sorted(rng.choice(6, 2, replace=False))
+        a, b = sorted(6 + rng.choice(6, 2, replace=False))
+        between = [*range(i + 1, j), *range(a + 1, b)]
+        for string, sign in zip(strings, [1, 1, -1, -1, -1, -1, 1, 1], strict=True):
+            letters = string + "Z" * len(between)
+            circuit.pauli_rotation(sign * weight / 4, letters, [i, j, a, b, *between])
+    check_within(circuit, ["Z1", "Z8"], draws(circuit, 0.1, 3), tolerance=0.01)
+
+
+def test_cuts_for_one_point_have_no_bias():
+    """Copies of a term are cut with different seeds, so their mean is far closer than each is."""
+    circuit = kicked(10, 5)
+    theta = np.array([0.3, 0.4])
+    net = wq.Network(circuit, ["Y3"] * 100, tolerance=0.1, strategy=TRUNCATED)
+    found = np.column_stack([part[0] for part in net.value_and_jacobian(theta)])
+    exact = wq.Network(circuit, "Y3", strategy=DENSE).value_and_jacobian(theta)
+    standard_errors = found.std(axis=0) / 10
+    assert standard_errors.min() > 1e-5
+    assert (np.abs(found.mean(axis=0) - np.append(*exact)) < 4 * standard_errors).all()
+
+
+def test_a_draw_that_fails_on_shared_tapes_is_cut_for_its_own_angles(cuts_alone, monkeypatch):
+    monkeypatch.setattr(regions, "cut_tapes", lambda *_: [])
+    monkeypatch.setattr(truncated, "estimate_at", None)
+    circuit = ring(10, 7)
+    assert check_within(circuit, "X4", draws(circuit, 0.25, 6), tolerance=0.01).min() > 0
+    assert len(cuts_alone) >= 12
+
+
 def test_a_point_unlike_a_draw_has_no_region(cuts_alone, monkeypatch):
     monkeypatch.setattr(regions, "cut_tapes", None)
     circuit = ring(8, 6)
@@ -180,15 +245,21 @@ def test_the_error_is_in_the_networks_units():
     assert_close(scaled(theta), 0.5 - 1.5 * plain(theta))
 
 
-def test_the_errors_of_like_terms_add_in_full():
+def test_the_errors_of_unbiased_terms_add_in_squares():
     theta = np.array([0.4, 0.5])
     net = wq.Network(kicked(12, 6), tolerance=0.05, strategy=TRUNCATED)
     exact = wq.Network(kicked(12, 6), strategy=DENSE)
-    assert 0 < abs(net(theta) - exact(theta)) <= net.error(theta)
-    each = wq.Network(
-        kicked(12, 6), [f"Z{q}" for q in range(12)], tolerance=0.05, strategy=TRUNCATED
-    )
-    assert net.error(theta) > 0.7 * each.error(theta).sum()
+    assert 0 < abs(net(theta) - exact(theta)) <= net.error(theta) <= 0.1 * np.sqrt(12)
+
+
+def test_the_errors_of_terms_on_shared_tapes_add_at_least_in_squares():
+    circuit = ring(10, 7)
+    theta = draws(circuit, 0.25, 1)[0]
+    options = {"tolerance": 0.03, "strategy": TRUNCATED}
+    both = wq.Network(circuit, {"Z0": 1.0, "Z0 Z1": 1.0}, **options)
+    each = wq.Network(circuit, ["Z0", "Z0 Z1"], **options).error(theta)
+    assert each.min() > 0
+    assert np.linalg.norm(each) - 1e-12 <= both.error(theta) <= each.sum() + 1e-12
 
 
 def test_a_cheap_circuit_stays_exact():
@@ -199,14 +270,24 @@ def test_a_cheap_circuit_stays_exact():
     assert not net.error(theta, [[0.3]]).any()
 
 
-def test_what_does_not_settle_is_exact_if_it_can_be(monkeypatch):
-    monkeypatch.setattr("wideqnn._evaluate.truncated._CHEAP_OPERATIONS", 1000)
-    circuit = ring(12, 10)
+def test_what_costs_more_to_cut_is_exact():
+    circuit = ring(16, 10)
     net = wq.Network(circuit, "Z0", tolerance=0.001)
     assert net.plan().engine == "truncated"
     theta = draws(circuit, 2.0, 1)[0]
     assert_close(net(theta), wq.Network(circuit, "Z0", strategy=DENSE)(theta))
     assert not net.error(theta).any()
+
+
+def test_a_term_is_exact_though_another_is_out_of_exact_reach():
+    hard = ring(16, 10)
+    wide = wq.circuits.lattice(10, 10, 24, 0)
+    circuit = wq.Circuit(116).compose(hard).compose(wide, range(16, 116), weights="new")
+    theta = np.append(draws(hard, 2.0, 1), draws(wide, 0.02, 1))
+    net = wq.Network(circuit, ["Z0", "Z71"], tolerance=0.02)
+    exact = wq.Network(hard, "Z0", strategy=DENSE)(theta[: hard.num_weights])
+    assert_close(net(theta)[0, 0], exact[0])
+    assert net.error(theta)[0, 0] == 0 < net.error(theta)[0, 1]
 
 
 def test_what_does_not_settle_is_refused():

@@ -4,6 +4,7 @@ A *case* is one tile at one point. It runs on its region's tapes, which are grap
 own executor. A case that has no region, or fails the check there, is cut for itself on the CPU.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -96,8 +97,8 @@ class _Cases:
         self.sin = sin
         self.points = points
         count = len(cos)
-        self.is_draw = np.zeros(count, bool)  # whether a case's angles look independent
-        shapes = [(count,), (count, differentiated), (count,), (count, 2)]
+        self.margins = np.zeros(count)  # that of each case's region, if it has one
+        shapes = [(count,), (count, differentiated), (count,), (count,)]
         self.results = Estimate(*(np.zeros(shape) for shape in shapes))
 
     def rows_of(self, case: int) -> Floats:
@@ -118,6 +119,9 @@ class _Terms:
     ) -> None:
         recipe: Truncated = placement.recipe
         self._recipe = recipe
+        self._first_seed = (
+            placement.value_row
+        )  # Each term has its own, so that errors add in squares.
         self._tiles = placement.factors
         self._sources = recipe.slots["source"]
         self._tapes = tapes
@@ -169,20 +173,19 @@ class _Terms:
         for tiles, finder in self._kinds:
             chosen = (tiles[:, None] * cases.points + np.arange(cases.points)).ravel()
             found = finder.find(cases.cos[chosen], cases.sin[chosen])
-            cases.is_draw[chosen] = (found != regions.NO_REGION) & (finder.margin == 1)
+            cases.margins[chosen[found != regions.NO_REGION]] = finder.margin
             for region in sorted(set(found.tolist())):
                 members = chosen[found == region]
                 if region != regions.NO_REGION:
-                    members = self._run_region(cases, members, int(tiles[0]), region, finder.margin)
+                    members = self._run_region(cases, members, int(tiles[0]), region)
                 left += members.tolist()
         return left
 
-    def _run_region(
-        self, cases: _Cases, members: Ints, tile: int, region: int, margin: float
-    ) -> Ints:
+    def _run_region(self, cases: _Cases, members: Ints, tile: int, region: int) -> Ints:
         """Try ever finer tapes on the members, and return those that none settles."""
         recipe = self._recipe
         chain = self._chains[tile]
+        margin = cases.margins[members[0]]
         tolerance = self._tolerance / margin
 
         def cut(levels: int) -> "_TapeRunner":
@@ -206,26 +209,27 @@ class _Terms:
             if len(tapes) == 1:
                 cases.store(members, Estimate(results[0, :, 0], results[0, :, 1:], _ZERO, _ZERO))
                 return members[:0]
-            found, is_sound = regions.check(tapes, results, chain, tolerance)
+            coarse, fine = tapes
+            between = fine.kept - coarse.kept
+            found, is_sound = regions.check(results, between, fine.lost, chain, tolerance)
             # The results of those that are not sound are overwritten later.
             cases.store(members, found._replace(error=margin * found.error))
             members = members[~is_sound]
-            if not len(members) or tapes[1].graph.operations > regions.LONGEST_REFINED:
+            if not len(members) or fine.graph.operations > regions.LONGEST_REFINED:
                 break
         return members
 
     def run_alone(self, cases: _Cases, case: int) -> None:
         recipe = self._recipe
-        chain = self._chains[case // cases.points]
-        found = estimate_at(
-            recipe.steps,
-            cases.rows_of(case),
-            chain,
-            self._tolerance,
-            recipe.allows,
-            cases.is_draw[case],
-        )
+        tile = int(case // cases.points)
+        point = (recipe.steps, cases.rows_of(case), self._chains[tile])
+        found = None
+        if margin := cases.margins[case]:
+            found = regions.estimate_draw(*point, self._tolerance, margin, recipe.allows)
         if found is None:
+            found = estimate_at(*point, self._tolerance, self._first_seed + tile, recipe.allows)
+        if found is None:
+            recipe.compare_with_exact(math.inf)
             raise UnsettledError(
                 f"A term with a light cone of {recipe.steps.num_wires:,} qubits cannot be computed "
                 f"to the tolerance {recipe.tolerance:g} at these weights and inputs: the estimates "
@@ -242,12 +246,12 @@ class _Terms:
         shape = (len(self._tiles), cases.points)
         coefficients = cases.cos[:, -1].reshape(shape) if recipe.has_coefficient else np.ones(shape)
         scale = coefficients / self._strings
-        value, slopes, error, leanings = cases.results
+        value, slopes, error, leaning = cases.results
         return Estimate(
             scale * value.reshape(shape),
             scale[..., None] * slopes.reshape(*shape, recipe.differentiated),
             np.abs(scale) * error.reshape(shape),
-            scale[..., None] * leanings.reshape(*shape, 2),
+            scale * leaning.reshape(shape),
         )
 
 

@@ -16,14 +16,15 @@ _BY_DERIVATIVE = 0.01  # A derivative can turn a letter even where every angle i
 
 
 @compiled
-def mean_field(steps: Steps, rows: Floats) -> Floats:
-    """For each letter, its guessed mean and mean square, (pieces + wires, 4, 2).
+def letter_worths(steps: Steps, rows: Floats) -> Floats:
+    """For each letter, the guessed mean square of its expectation, (pieces + wires, 4).
 
     There is an entry for each piece's wire just before its step, and then for each wire at the end.
     The mean square is zero only for an X or Y on a wire that nothing has moved from |0⟩.
     """
     pieces = len(steps.wires)
-    guesses = np.ones((pieces + steps.num_wires, 4, 2))
+    worths = np.ones((pieces + steps.num_wires, 4))
+    before = np.ones((pieces, 4))  # the Bloch vector of each piece's wire
     bloch = np.zeros((steps.num_wires, 4))
     has_moved = np.zeros(steps.num_wires, np.bool_)
     for wire in range(steps.num_wires):
@@ -33,7 +34,9 @@ def mean_field(steps: Steps, rows: Floats) -> Floats:
         last = steps.starts[step + 1]
         for piece in range(first, last):
             wire = steps.wires[piece]
-            _write(bloch[wire], has_moved[wire], guesses[piece])
+            _write(bloch[wire], has_moved[wire], worths[piece])
+            for letter in range(1, 4):
+                before[piece, letter] = bloch[wire, letter]
         kind = steps.kinds[step]
         cos = rows[steps.rows[step]]
         sin = rows[steps.rows[step] + 1]
@@ -52,22 +55,21 @@ def mean_field(steps: Steps, rows: Floats) -> Floats:
             field = sin
             for other in range(first, last):
                 if other != piece:
-                    field *= guesses[other, steps.paulis[other], 0]
+                    field *= before[other, steps.paulis[other]]
             for letter in range(1, 4):
                 if letter != axis:
                     sign = quarter_phases(axis, letter) - 2
-                    turned = sign * field * guesses[piece, axis ^ letter, 0]
-                    bloch[wire, letter] = cos * guesses[piece, letter, 0] + turned
+                    turned = sign * field * before[piece, axis ^ letter]
+                    bloch[wire, letter] = cos * before[piece, letter] + turned
             has_moved[wire] |= (axis & X) != 0
     for wire in range(steps.num_wires):
-        _write(bloch[wire], has_moved[wire], guesses[pieces + wire])
-    return guesses
+        _write(bloch[wire], has_moved[wire], worths[pieces + wire])
+    return worths
 
 
 @compiled
-def _write(bloch: Floats, has_moved: bool, guess: Floats) -> None:
+def _write(bloch: Floats, has_moved: bool, worth: Floats) -> None:
     lost = max(1.0 - bloch[1] ** 2 - bloch[2] ** 2 - bloch[3] ** 2, 0.0)
     for letter in range(1, 4):
         square = bloch[letter] ** 2 + _SHARE_OF_LOST_PURITY * lost + _BY_DERIVATIVE
-        guess[letter, 0] = bloch[letter]
-        guess[letter, 1] = min(square, 1.0) if has_moved or letter == Z else 0.0
+        worth[letter] = min(square, 1.0) if has_moved or letter == Z else 0.0

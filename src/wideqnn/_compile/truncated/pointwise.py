@@ -1,37 +1,35 @@
-"""A term's value and slopes at one point, cut for that point until the estimates settle."""
+"""A term's value and slopes at one point, as the mean of a few cuts that round at random.
+
+Each such cut is unbiased, whatever the circuit's structure, so their spread gives a confidence
+interval. The threshold falls until that interval is within the tolerance.
+"""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import fdtri
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
-from wideqnn._compile.truncated.ghosts import follow_ghosts
-from wideqnn._compile.truncated.ladder import (
-    GRADIENT_ALLOWANCE,
-    NEGLIGIBLE_SIZE,
-    Allowance,
-    rungs,
-)
-from wideqnn._compile.truncated.mean_field import mean_field
-from wideqnn._compile.truncated.propagation import Angles, Cut
+from wideqnn._compile.truncated.mean_field import letter_worths
+from wideqnn._compile.truncated.propagation import GRADIENT_ALLOWANCE, Angles, Cut, Rule, cut
 from wideqnn._compile.truncated.steps import Steps
 from wideqnn._jit import hot
 
 # The tolerance is a root mean square, and a stated error covers 95%: about twice as much.
 STATED_PER_TOLERANCE = 2.0
 
-# Smaller cuts drop too few strings for their sums to say much, and larger ones take no longer.
-_FEWEST_NODES = 4000
-# The margins on each sign of error. benchmarks/tolerance.py measures what they cover.
-_ON_GUESSED_SUM = 1.3
-_ON_MASS = 2.0
-_ON_GUESSED_MASS = 0.3
-_ON_SLOPE_MASS = 2.5
-_ON_GRADIENT_CHANGE = 3.0
-_ON_GRADIENT_CHANGE_OF_DRAW = 1.5  # Its paths add in squares, so the ghosts see them all.
-_ON_EARLIER_CHANGE = 0.3
+_RUNS = 12  # Fewer, finer cuts are more exact for the same work, but tell less about their spread.
+_CONFIDENCE = 0.99  # above the promised 95%, because a spread that is small by luck ends the search
+# An event that none of n runs has seen comes at most 3/n times a run, at 95% confidence.
+_RULE_OF_THREE = 3.0
+# These set only the speed. The amplitude that is rounded is that of a string of worth 1.
+_FIRST_AMPLITUDE = 0.05  # of the tolerance
+_FINER = 3.0  # by which it falls from one set of runs to the next
 
 
 class Chain(NamedTuple):
@@ -48,6 +46,9 @@ class Chain(NamedTuple):
         weights[first : first + len(self.rates)] = sharing * (self.rates / GRADIENT_ALLOWANCE) ** 2
         return weights
 
+    def gradient(self, slopes: Floats) -> Floats:
+        return np.bincount(self.columns, slopes * self.rates).astype(float)
+
 
 class Estimate(NamedTuple):
     """One case or, with a first axis on each field, several."""
@@ -55,63 +56,100 @@ class Estimate(NamedTuple):
     value: Floats
     slopes: Floats  # by each differentiated slot
     error: Floats  # It should cover 95% of values.
-    leanings: Floats  # two signed signs of the error, which tell whether terms err in step
+    leaning: Floats  # which way a shared tape errs, to tell if terms err in step; 0 if unbiased
 
 
-class _Rung(NamedTuple):
+class _Run(NamedTuple):
     value: float
     slopes: Floats
     gradient: Floats
-    corrected: float  # the value, with the mean field's guess for what was dropped
+    rounded: float
 
 
 def estimate_at(
-    steps: Steps, rows: Floats, chain: Chain, tolerance: float, allows: Allowance, is_draw: bool
+    steps: Steps,
+    rows: Floats,
+    chain: Chain,
+    tolerance: float,
+    seed: int,
+    allows: Callable[[float, float], bool],
 ) -> Estimate | None:
     """The sum of the term's strings. None if it does not settle within the allowance.
 
-    `is_draw` says that the angles look independent.
+    `allows` is told the nodes that one cut needs, and those of all the cuts together.
     """
-    on_change = _ON_GRADIENT_CHANGE_OF_DRAW if is_draw else _ON_GRADIENT_CHANGE
-    angles = Angles(rows, chain.slope_weights(len(rows)), mean_field(steps, rows), True)
-    ladder: list[_Rung] = []
-    for cut in rungs(steps, angles, tolerance, allows):
-        rung = _evaluate(cut, rows, chain)
-        ladder.append(rung)
-        if cut.dropped.size < NEGLIGIBLE_SIZE:
-            return Estimate(np.array(rung.value), rung.slopes, np.zeros(()), np.zeros(2))
-        if len(ladder) < 3 or len(cut.nodes) < _FEWEST_NODES:
-            continue
-        # The ghosts take longest, so they are followed only when all else has settled.
-        if _stated_error(ladder, cut, 0.0, 0.0, tolerance, on_change) is None:
-            continue
-        error = _stated_error(
-            ladder, cut, *follow_ghosts(steps, angles, cut.dropped), tolerance, on_change
-        )
-        if error is not None:
-            leanings = np.array([cut.dropped.guessed_sum, rung.value - ladder[-2].value])
-            return Estimate(np.array(rung.value), rung.slopes, np.array(error), leanings)
-    return None
+    angles = Angles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
+    seeds = count(seed << 32)
+    spent = 0
+
+    def allows_runs(runs_left: int, nodes: float) -> bool:
+        return allows(nodes, spent + runs_left * nodes)
+
+    # Whatever its worth, no string is rounded up beyond this amplitude. No expectation exceeds 1, so
+    # it is also the most that one rounding can add to a value. It starts where the roundings that no
+    # run happens to see could together be worth one tolerance.
+    largest_amplitude = tolerance * _RUNS / _RULE_OF_THREE
+    amplitude = tolerance * _FIRST_AMPLITUDE
+    runs: list[_Run] = []
+    while len(runs) < _RUNS:
+        rule = Rule(amplitude**2, (amplitude / largest_amplitude) ** 2, next(seeds))
+        found = cut(steps, angles, rule, partial(allows_runs, _RUNS - len(runs)))
+        if found is None:
+            return None
+        spent += len(found.nodes)
+        value, slopes = evaluate(found, rows, chain)
+        if not found.rounded and not runs:
+            return Estimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
+        runs.append(_Run(value, slopes, chain.gradient(slopes), found.rounded))
+        unseen = min(_RULE_OF_THREE * largest_amplitude / _RUNS, max(run.rounded for run in runs))
+        error = math.hypot(_radius(np.array([[run.value] for run in runs])), unseen)
+        gradient_error = _radius(np.array([run.gradient for run in runs]))
+        # More runs would only add to the squares behind these, so a failure shows early.
+        if max(error / STATED_PER_TOLERANCE, gradient_error / GRADIENT_ALLOWANCE) > tolerance:
+            runs.clear()
+            amplitude /= _FINER
+            largest_amplitude /= math.sqrt(_FINER)
+    mean_value = np.mean([run.value for run in runs])
+    mean_slopes = np.mean([run.slopes for run in runs], axis=0)
+    return Estimate(np.array(mean_value), mean_slopes, np.array(error), np.zeros(()))
 
 
-def _evaluate(cut: Cut, rows: Floats, chain: Chain) -> _Rung:
-    value = float((cut.signs * cut.values[cut.ends]).sum())
-    adjoints = np.zeros(len(cut.nodes))
-    np.add.at(adjoints, cut.ends, cut.signs.astype(float))
+def _radius(samples: Floats) -> float:
+    """How far the mean of all the runs may be from the truth, given the vectors of the first few.
+
+    For one number this is Student's interval. An error that is spread over many directions varies
+    less in its length, so it has more degrees of freedom (Satterthwaite, 1946).
+    """
+    deviations = samples - samples.mean(axis=0)
+    products = np.einsum("ik,jk->ij", deviations, deviations)
+    squares = products.trace()
+    if not squares:
+        return 0.0
+    directions = 1 / np.square(products / squares).sum()
+    quantile = fdtri(directions, directions * (_RUNS - 1), _CONFIDENCE)
+    return math.sqrt(quantile * squares / (_RUNS * (_RUNS - 1)))
+
+
+def evaluate(found: Cut, rows: Floats, chain: Chain) -> tuple[float, Floats]:
+    """The value of a cut for one point, and its slopes."""
+    value = float((found.signs * found.values[found.ends]).sum())
+    adjoints = np.zeros(len(found.nodes))
+    np.add.at(adjoints, found.ends, found.signs.astype(float))
     by_pair = np.zeros(len(rows) // 2)
-    _add_slopes(cut.nodes, cut.values, rows, adjoints, by_pair)
-    slopes = by_pair[FIRST_SLOT_ROW // 2 :][: len(chain.rates)]
-    gradient = np.bincount(chain.columns, slopes * chain.rates).astype(float)
-    return _Rung(value, slopes, gradient, value + cut.dropped.guessed_sum)
+    _add_slopes(found.nodes, found.values, found.gains, rows, adjoints, by_pair)
+    return value, by_pair[FIRST_SLOT_ROW // 2 :][: len(chain.rates)]
 
 
 @hot
 def _add_slopes(
-    nodes: Array, values: Floats, rows: Floats, adjoints: Floats, slopes: Floats
+    nodes: Array, values: Floats, gains: Floats, rows: Floats, adjoints: Floats, slopes: Floats
 ) -> None:
-    """Add the derivative by each pair of rows to `slopes`. `adjoints` starts as the ends' signs."""
+    """Add the derivative by each pair of rows to `slopes`. `adjoints` starts as the ends' signs.
+
+    The gains count as constants, which is what leaves the derivatives unbiased.
+    """
     for index in range(len(nodes) - 1, 0, -1):
-        adjoint = adjoints[index]
+        adjoint = adjoints[index] * gains[index]
         if adjoint:
             node = nodes[index]
             adjoints[node.i] += adjoint * rows[node.a]
@@ -120,42 +158,3 @@ def _add_slopes(
                 adjoints[node.j] += adjoint * node.sign * rows[node.b]
                 slope += node.sign * rows[node.b ^ 1] * values[node.j]
             slopes[node.a >> 1] += adjoint * slope
-
-
-def _stated_error(
-    ladder: list[_Rung],
-    cut: Cut,
-    value_mass: float,
-    slope_mass: float,
-    tolerance: float,
-    on_change: float,
-) -> float | None:
-    """The last rung's error, or None if its value or gradient may be beyond the tolerance.
-
-    Each sign of error is blind to something that another sees. The ghosts' mass misses paths that
-    add up in step, the mean field misses entanglement, and cuts can agree by missing the same.
-    """
-    earliest, earlier, last = ladder[-3:]
-    dropped = cut.dropped
-    spread = math.sqrt(max(value_mass, _ON_GUESSED_MASS * dropped.guessed_mass))
-    change = max(
-        abs(last.corrected - earlier.corrected),
-        _ON_EARLIER_CHANGE * abs(earlier.corrected - earliest.corrected),
-    )
-    error = _ON_GUESSED_SUM * abs(dropped.guessed_sum) + math.hypot(_ON_MASS * spread, change)
-
-    slope_spread = math.sqrt(max(slope_mass, _ON_GUESSED_MASS * dropped.guessed_slope_mass))
-    gradient_change = max(
-        _length(last.gradient - earlier.gradient),
-        _ON_EARLIER_CHANGE * _length(earlier.gradient - earliest.gradient),
-    )
-    is_settled = (
-        error <= STATED_PER_TOLERANCE * tolerance
-        and _ON_SLOPE_MASS * slope_spread <= tolerance
-        and on_change * gradient_change <= GRADIENT_ALLOWANCE * tolerance
-    )
-    return error if is_settled else None
-
-
-def _length(vector: Floats) -> float:
-    return math.sqrt(np.square(vector).sum())

@@ -1,41 +1,62 @@
 """Pauli strings carried backward through a cone, with those that matter least dropped.
 
 Each string has an amplitude, and a *slope mass*: the weighted sum of the squares of that amplitude's
-derivatives, taken path by path. Its *size* is the amplitude's square plus the slope mass. It is kept
-while its size, times the guessed mean square of its expectation, exceeds the threshold.
+derivatives, taken path by path. Its *size* is the amplitude's square plus the slope mass. Its *worth*
+is a guess at the mean square of its expectation. It is kept while its size times its worth exceeds
+the threshold. Below that, there are two rules:
+
+- Where the angles are independent draws it is dropped, and a sample of the dropped strings is kept.
+- Otherwise it is *rounded*: it is kept with a probability p, and then divided by p. That leaves
+  the mean of the value and of every derivative as it was.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._circuit.gates import Kind
-from wideqnn._compile.bits import lowest_bit
+from wideqnn._compile.bits import random_bits
 from wideqnn._compile.pauli.graph import NODE
 from wideqnn._compile.pauli.tensors import ONE, ZERO
 from wideqnn._compile.truncated.steps import Steps, X, Z, quarter_phases, sine_of_turn
+from wideqnn._compile.truncated.strings import (
+    X_BITS,
+    find_hits,
+    find_partners,
+    label_at,
+    times_worth,
+    worth_elsewhere,
+)
 from wideqnn._jit import compiled, hot, inlined, int64
+
+# A gradient may be this many times as far off as a value, so its mass counts for the square less.
+GRADIENT_ALLOWANCE = 10.0
+NEGLIGIBLE_SIZE = 1e-26  # Floating point leaves about this much where an amplitude should be zero.
 
 # A string's amplitude is `sign` times the value of `node`. A free place has the node -1.
 _STATE = np.dtype([("node", np.int32), ("sign", np.int32), ("slope_mass", np.float64)])
-# A sample of the dropped strings. Each stands for this much size, of which a share is the value's.
-GHOST = np.dtype([("step", np.int64), ("size", np.float64), ("value_share", np.float64)])
+# One of the sampled strings stands for this much dropped size, of which a share is the value's.
+_SAMPLE = np.dtype([("step", np.int64), ("size", np.float64), ("value_share", np.float64)])
 _TALLY = np.dtype(
-    [(name, np.int64) for name in ("strings", "free", "nodes", "ghosts")]
+    [(name, np.int64) for name in ("step", "strings", "free", "nodes", "samples")]
+    + [("random_state", np.uint64, 1), ("is_rounding", np.bool_)]
     + [
         (name, np.float64)
         for name in (
-            *("threshold", "least_worth", "ghost_size", "unsampled"),
-            *("size", "value_mass", "guessed_sum", "guessed_mass", "guessed_slope_mass"),
-            "next_threshold",
+            *("threshold", "least_worth", "sample_size", "unsampled", "rounded"),
+            *("size", "value_mass", "guessed_mass", "guessed_slope_mass", "largest"),
         )
-    ]
+    ],
+    align=True,
 )
-_X_BITS = np.uint64(0x5555555555555555)
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-_LEAST_WORTH = 3.0  # times the threshold's root
 _NODES_PER_STRING = 4  # A cut has room for fewer strings at a time than for nodes.
+_LEAST_ROOM = 1 << 13
+_NODES_BETWEEN_PAUSES = 1 << 22  # A cut that pauses for more room can be interrupted.
+
+# Whether a cut may have this many nodes.
+Allowance = Callable[[float], bool]
 
 
 class Angles(NamedTuple):
@@ -43,193 +64,170 @@ class Angles(NamedTuple):
 
     rows: Floats  # the coefficient rows of `Graph`
     slope_weights: Floats  # for each pair of rows, what the square of its derivative counts for
-    guesses: Floats  # from `mean_field`
+    worths: Floats  # from `letter_worths`
     # Whether the rows are those of one point. Otherwise they are root mean squares over independent
     # angles of either sign, so that paths add in squares.
     is_point: bool
 
 
+class Rule(NamedTuple):
+    """Which strings a cut keeps."""
+
+    threshold: float
+    least_worth: float  # The guesses miss stabilisers, so none counts as less, unless it is zero.
+    seed: int | None = None  # With one, strings are rounded. Without, they are dropped.
+    samples: int = 0  # the most dropped strings to keep
+
+
 class Dropped(NamedTuple):
-    """Sums over the dropped strings, of which the guessed ones come from the mean field."""
+    """Sums over the strings that a cut dropped, and a sample of them."""
 
     size: float
     value_mass: float  # of the amplitude's square
-    guessed_sum: float  # of the amplitude times the guessed expectation
-    guessed_mass: float  # of the amplitude's square times the guessed mean square
+    guessed_mass: float  # of the amplitude's square times the worth
     guessed_slope_mass: float
-    next_threshold: float  # Any threshold above this gives the same cut.
-    ghosts: Array
-    ghost_strings: Array  # (words, ghosts)
-    ghost_size: float  # the least that a ghost stands for
+    largest: float  # size times worth
+    sample_size: float  # the least that a sampled string stands for
+    samples: Array
+    sampled_strings: Array  # (words, samples)
 
 
 class Cut(NamedTuple):
-    """The term's strings add up to the values of the nodes `ends` times `signs`, and what was dropped."""
+    """The kept strings add up to the values of the nodes `ends` times `signs`."""
 
     nodes: Array
     values: Floats
+    gains: Floats  # 1/p for a node that was rounded up, and otherwise 1
     ends: Ints
     signs: Ints
     dropped: Dropped
+    rounded: float  # the sum of the root sizes of the strings that were rounded, up or down
+
+
+class _Store(NamedTuple):
+    strings: Array
+    states: Array
+    free: Ints  # the free places
+    nodes: Array
+    values: Floats
+    gains: Floats
+    samples: Array
+    sampled_strings: Array
+    tallies: Array
 
 
 def bytes_per_node(steps: Steps) -> float:
-    """The memory that `cut` takes for each node of its room, with a pass over the result."""
+    """The memory that `cut` takes for each node, with a pass over the result."""
     for_string = 8 * len(steps.strings) + _STATE.itemsize + 40
-    return NODE.itemsize + 16 + for_string / _NODES_PER_STRING
+    return NODE.itemsize + 24 + for_string / _NODES_PER_STRING
 
 
-def cut(steps: Steps, angles: Angles, threshold: float, ghosts: int, room: int) -> Cut | None:
-    """None if it takes more than `room` nodes."""
-    words, count = steps.strings.shape
-    places = room // _NODES_PER_STRING + count
-    strings = np.empty((words, places), np.uint64)
-    strings[:, :count] = steps.strings
-    states = np.empty(places, _STATE)
-    states[:count] = 0
-    states["sign"][:count] = steps.signs
-    nodes = np.empty(room, NODE)
-    nodes[0] = (ONE, -1, ZERO, -1, 1, False)
-    values = np.empty(room)
-    values[0] = 1.0
-    tallies = np.zeros(1, _TALLY)
-    tallies["strings"] = count
-    tallies["nodes"] = 1
-    tallies["threshold"] = tallies["ghost_size"] = threshold
-    tallies["unsampled"] = threshold / 2
-    # The mean field misses stabilisers, so no guess counts as less than this, unless it is zero.
-    tallies["least_worth"] = min(_LEAST_WORTH * threshold**0.5, 1.0)
-    samples = np.empty(ghosts, GHOST)
-    sampled_strings = np.empty((words, ghosts), np.uint64)
-    if not _propagate(
-        steps, angles, strings, states, nodes, values, samples, sampled_strings, tallies
-    ):
-        return None
-    tally = tallies[0]
-    states = states[: tally["strings"]]
-    is_diagonal = ~(strings[:, : len(states)] & _X_BITS).any(axis=0)
+def cut(steps: Steps, angles: Angles, rule: Rule, allows: Allowance) -> Cut | None:
+    """None if it takes more nodes than are allowed."""
+    store = _first_store(steps, rule)
+    tally = store.tallies[0]
+    while True:
+        needed = int(max(tally["nodes"], 2 * _NODES_PER_STRING * tally["strings"]))
+        if needed > _LEAST_ROOM and not allows(needed):
+            return None
+        spare = min(needed, max(_NODES_BETWEEN_PAUSES, needed // _NODES_PER_STRING + 1))
+        store = _with_room(store, max(needed + spare, _LEAST_ROOM))
+        if _propagate(steps, angles, store):
+            break
+    states = store.states[: tally["strings"]]
+    is_diagonal = ~(store.strings[:, : len(states)] & X_BITS).any(axis=0)
     ends = states[is_diagonal & (states["node"] >= 0)]
     dropped = Dropped(
         **{name: float(tally[name]) for name in Dropped._fields[:6]},
-        ghosts=samples[: tally["ghosts"]],
-        ghost_strings=sampled_strings,
-        ghost_size=float(tally["ghost_size"]),
+        samples=store.samples[: tally["samples"]],
+        sampled_strings=store.sampled_strings,
     )
     made = tally["nodes"]
-    return Cut(nodes[:made], values[:made], ends["node"].copy(), ends["sign"].copy(), dropped)
+    return Cut(
+        store.nodes[:made],
+        store.values[:made],
+        store.gains[:made],
+        ends["node"].copy(),
+        ends["sign"].copy(),
+        dropped,
+        float(tally["rounded"]),
+    )
 
 
-@inlined
-def _label(strings: Array, place: int, wire: int) -> int:
-    return int64(strings[wire >> 5, place] >> np.uint64(2 * (wire & 31))) & 3
+def _first_store(steps: Steps, rule: Rule) -> _Store:
+    """The term's strings, whose amplitudes are all the first node's value of 1."""
+    words, count = steps.strings.shape
+    states = np.zeros(count, _STATE)
+    states["sign"] = steps.signs
+    tallies = np.zeros(1, _TALLY)
+    tallies["strings"] = count
+    tallies["nodes"] = 1
+    tallies["threshold"] = tallies["sample_size"] = rule.threshold
+    tallies["unsampled"] = rule.threshold / 2
+    tallies["least_worth"] = rule.least_worth
+    tallies["is_rounding"] = rule.seed is not None
+    tallies["random_state"] = rule.seed or 0
+    return _Store(
+        strings=steps.strings,
+        states=states,
+        free=np.empty(0, np.int32),
+        nodes=np.array([(ONE, -1, ZERO, -1, 1, False)], NODE),
+        values=np.ones(1),
+        gains=np.ones(1),
+        samples=np.empty(rule.samples, _SAMPLE),
+        sampled_strings=np.empty((words, rule.samples), np.uint64),
+        tallies=tallies,
+    )
 
 
-@inlined
-def _find_hits(strings: Array, count: int, generator: Array, marks: Array, hits: Ints) -> int:
-    """List the strings that anticommute with the generator. Free places hold the identity."""
-    for place in range(count):
-        marks[place] = 0
-    one = np.uint64(1)
-    for word in range(len(generator)):
-        swapped = (generator[word] & _X_BITS) << one | (generator[word] >> one) & _X_BITS
-        line = strings[word]
-        while swapped:
-            shift = np.uint64(lowest_bit(int64(swapped)))
-            swapped &= swapped - one
-            for place in range(count):
-                marks[place] ^= np.uint8(line[place] >> shift)
-    found = 0
-    for place in range(count):
-        hits[np.uint64(found)] = place
-        found += marks[place] & 1
-    return found
+def _with_room(store: _Store, nodes: int) -> _Store:
+    """A copy with room for so many nodes. Room that is never touched takes no memory."""
+    tally = store.tallies[0]
+    places = nodes // _NODES_PER_STRING
 
+    def grown(array: Array, used: int, size: int) -> Array:
+        larger = np.empty((*array.shape[:-1], size), array.dtype)
+        larger[..., :used].view(np.uint8)[...] = array[..., :used].view(np.uint8)
+        return larger
 
-@inlined
-def _find_partners(
-    strings: Array, hits: Ints, generator: Array, pivot: int, table: Ints, partners: Ints
-) -> None:
-    """Pair the hits that differ by the generator. A pair's first hit gets the second's place as its
-    partner, and the second gets -2. A hit without a partner gets -1."""
-    size = 4
-    while size < 2 * len(hits):
-        size *= 2
-    for slot in range(size):
-        table[slot] = -1
-    pivot_bit = generator[pivot] & (~generator[pivot] + np.uint64(1))
-    for hit in range(len(hits)):
-        place = np.uint64(hits[hit])
-        # Both strings of a pair hash as the one that lacks the generator's lowest bit.
-        mask = ~np.uint64(0) if strings[pivot, place] & pivot_bit else np.uint64(0)
-        key = np.uint64(0)
-        for word in range(len(generator)):
-            key = (key ^ strings[word, place] ^ (generator[word] & mask)) * _MULTIPLIER
-            key ^= key >> np.uint64(32)
-        slot = int64((key * _MULTIPLIER) >> np.uint64(33)) & (size - 1)
-        partners[hit] = -1
-        while table[slot] >= 0:
-            other = np.uint64(hits[table[slot]])
-            difference = np.uint64(0)
-            for word in range(len(generator)):
-                difference |= strings[word, place] ^ strings[word, other] ^ generator[word]
-            if not difference:
-                partners[table[slot]] = place
-                partners[hit] = -2
-                break
-            slot = (slot + 1) & (size - 1)
-        else:
-            table[slot] = hit
-
-
-@inlined
-def _guess_elsewhere(
-    strings: Array, place: int, generator: Array, guesses: Floats
-) -> tuple[float, float]:
-    """The guessed mean and mean square of a string's letters off the generator's wires."""
-    mean = 1.0
-    square = 1.0
-    one = np.uint64(1)
-    for word in range(len(generator)):
-        bits = strings[word, place]
-        present = (bits | bits >> one) & ~(generator[word] | generator[word] >> one) & _X_BITS
-        while present:
-            shift = np.uint64(lowest_bit(int64(present)))
-            present &= present - one
-            wire = np.uint64(32 * word) + (shift >> one)
-            letter = (bits >> shift) & np.uint64(3)
-            mean *= guesses[wire, letter, 0]
-            square *= guesses[wire, letter, 1]
-    return mean, square
+    return store._replace(
+        strings=grown(store.strings, tally["strings"], places),
+        states=grown(store.states, tally["strings"], places),
+        free=grown(store.free, tally["free"], places),
+        nodes=grown(store.nodes, tally["nodes"], nodes),
+        values=grown(store.values, tally["nodes"], nodes),
+        gains=grown(store.gains, tally["nodes"], nodes),
+    )
 
 
 @inlined
 def _sample(tally: Any, size: float) -> float:
-    """Systematic sampling: the size that this string stands for as a ghost, which is mostly none."""
+    """Systematic sampling: the size that this string stands for in the sample, which is mostly none."""
     tally.unsampled += size
-    if tally.unsampled < tally.ghost_size:
+    if tally.unsampled < tally.sample_size:
         return 0.0
-    taken = np.floor(tally.unsampled / tally.ghost_size) * tally.ghost_size
+    taken = np.floor(tally.unsampled / tally.sample_size) * tally.sample_size
     tally.unsampled -= taken
     return taken
 
 
 @hot
-def _thin_ghosts(ghosts: Array, ghost_strings: Array, tallies: Array) -> None:
-    """Make room for more ghosts, by letting each stand for more."""
+def _thin_samples(samples: Array, sampled_strings: Array, tallies: Array) -> None:
+    """Make room for more samples, by letting each stand for more."""
     tally = tallies[0]
-    while tally.ghosts > len(ghosts) * 3 // 4:
-        tally.ghost_size *= 2
-        tally.unsampled = tally.ghost_size * 0.6180339887  # Any start will do that is not a tie.
-        count = tally.ghosts
-        tally.ghosts = 0
+    while tally.samples > len(samples) * 3 // 4:
+        tally.sample_size *= 2
+        tally.unsampled = tally.sample_size * 0.6180339887  # Any start will do that is not a tie.
+        count = tally.samples
+        tally.samples = 0
         for index in range(count):
-            size = _sample(tally, ghosts[index].size)
+            size = _sample(tally, samples[index].size)
             if size:
-                ghosts[tally.ghosts] = ghosts[index]
-                ghosts[tally.ghosts].size = size
-                for word in range(len(ghost_strings)):
-                    ghost_strings[word, tally.ghosts] = ghost_strings[word, index]
-                tally.ghosts += 1
+                samples[tally.samples] = samples[index]
+                samples[tally.samples].size = size
+                for word in range(len(sampled_strings)):
+                    sampled_strings[word, tally.samples] = sampled_strings[word, index]
+                tally.samples += 1
 
 
 @inlined
@@ -276,22 +274,56 @@ def _close_gaps(strings: Array, states: Array, tallies: Array) -> None:
     tally.free = 0
 
 
+@inlined
+def _drop(
+    store: _Store, step: int, mass: float, slope_mass: float, guess: float, worth: float
+) -> int:
+    """Count a dropped string. Return its place in the sample, or -1 if it is not sampled."""
+    tally = store.tallies[0]
+    size = mass + slope_mass
+    tally.largest = max(tally.largest, size * worth)
+    tally.size += size
+    tally.value_mass += mass
+    tally.guessed_mass += mass * guess
+    tally.guessed_slope_mass += slope_mass * guess
+    sample_size = _sample(tally, size)
+    if not sample_size:
+        return -1
+    sample = store.samples[tally.samples]
+    sample.step = step
+    sample.size = sample_size
+    sample.value_share = mass / size
+    tally.samples += 1
+    return tally.samples - 1
+
+
+@inlined
+def _round(tally: Any, size: float, worth: float) -> float:
+    """The factor on a string below the threshold: one that takes it there, or else 0. Its mean is 1."""
+    if size < NEGLIGIBLE_SIZE:
+        return 0.0
+    tally.rounded += np.sqrt(size)
+    probability = np.sqrt(size * worth / tally.threshold)
+    uniform = int64(random_bits(tally.random_state) >> np.uint64(11)) * 2.0**-53
+    return 1 / probability if uniform < probability else 0.0
+
+
 @hot
 def _branch(
     steps: Steps,
     step: int,
     angles: Angles,
-    store: tuple[Array, ...],
+    store: _Store,
     hits: Ints,
     partners: Ints,
     generator: Array,
-    guesses: Floats,
+    worths: Floats,
 ) -> None:
     """Mix each hit P with its partner Q = ±iGP, by a rotation or by damping, and keep or drop both.
 
     A rotation gives cos·P ∓ sin·Q and cos·Q ± sin·P. Damping gives cos·Z and I + sin·Z.
     """
-    strings, states, nodes, values, free, ghosts, ghost_strings, tallies = store
+    strings, states, free, nodes, values, gains, samples, sampled_strings, tallies = store
     tally = tallies[0]
     is_rotation = steps.kinds[step] == Kind.ROTATION
     row = steps.rows[step]
@@ -303,21 +335,18 @@ def _branch(
         there = int64(partners[hit])
         if there == -2:
             continue
-        mean_here, square_here = _guess_elsewhere(strings, here, generator, guesses)
-        mean_there = mean_here
-        square_there = square_here
+        guess_here = worth_elsewhere(strings, here, generator, worths)
+        guess_there = guess_here
         phases = 1
         for piece in range(steps.starts[step], steps.starts[step + 1]):
             wire = steps.wires[piece]
-            label = _label(strings, here, wire)
+            label = label_at(strings, here, wire)
             axis = steps.paulis[piece]
             phases += quarter_phases(axis, label)
-            mean_here *= guesses[wire, label, 0]
-            square_here *= guesses[wire, label, 1]
-            mean_there *= guesses[wire, label ^ axis, 0]
-            square_there *= guesses[wire, label ^ axis, 1]
+            guess_here = times_worth(guess_here, worths[wire, label])
+            guess_there = times_worth(guess_there, worths[wire, label ^ axis])
         sign = 1 - (phases & 2) if is_rotation else 1
-        is_z = is_rotation or _label(strings, here, steps.wires[steps.starts[step]]) == Z
+        is_z = is_rotation or label_at(strings, here, steps.wires[steps.starts[step]]) == Z
         if not is_z and there < 0:
             continue
 
@@ -347,46 +376,43 @@ def _branch(
             slope_mass = first**2 * slope_mass_i + sin**2 * slope_mass_j
             slope_mass += weight * ((sin * u) ** 2 + (cos * v) ** 2)
             size = mass + slope_mass
-            square = square_here if is_here else square_there
+            guess = guess_here if is_here else guess_there
+            worth = max(guess, tally.least_worth)
             place = here if is_here else there
-            if square > 0 and size * max(square, tally.least_worth) > tally.threshold:
-                if place < 0:
-                    if tally.free:
-                        tally.free -= 1
-                        place = int64(free[tally.free])
-                    else:
-                        place = tally.strings
-                        tally.strings += 1
-                    for word in range(len(generator)):
-                        strings[word, place] = strings[word, here] ^ generator[word]
-                state = states[place]
-                state.node = tally.nodes
-                state.sign = _add_node(nodes, tally, a, i, row + 1, j, sign_i, sign_j)
-                state.slope_mass = slope_mass
-                values[state.node] = state.sign * amplitude if angles.is_point else np.sqrt(mass)
-                continue
-            if square > 0 and size > 0:
-                kept_below = max(size * square, (_LEAST_WORTH * size) ** 2)
-                tally.next_threshold = max(tally.next_threshold, kept_below)
-                tally.size += size
-                tally.value_mass += mass
-                tally.guessed_sum += amplitude * (mean_here if is_here else mean_there)
-                tally.guessed_mass += mass * square
-                tally.guessed_slope_mass += slope_mass * square
-                ghost_size = _sample(tally, size)
-                if ghost_size:
-                    ghost = ghosts[tally.ghosts]
-                    ghost.step = step
-                    ghost.size = ghost_size
-                    ghost.value_share = mass / size
+            if guess == 0 or size == 0:
+                gain = 0.0
+            elif size * worth > tally.threshold:
+                gain = 1.0
+            elif tally.is_rounding:
+                gain = _round(tally, size, worth)
+            else:
+                gain = 0.0
+                sample = _drop(store, step, mass, slope_mass, guess, worth)
+                if sample >= 0:
                     for word in range(len(generator)):
                         change = np.uint64(0) if is_here else generator[word]
-                        ghost_strings[word, tally.ghosts] = strings[word, here] ^ change
-                    tally.ghosts += 1
-                    if tally.ghosts == len(ghosts):
-                        _thin_ghosts(ghosts, ghost_strings, tallies)
-            if place >= 0:
-                _release(strings, states, free, tally, place)
+                        sampled_strings[word, sample] = strings[word, here] ^ change
+                    if tally.samples == len(samples):
+                        _thin_samples(samples, sampled_strings, tallies)
+            if not gain:
+                if place >= 0:
+                    _release(strings, states, free, tally, place)
+                continue
+            if place < 0:
+                if tally.free:
+                    tally.free -= 1
+                    place = int64(free[tally.free])
+                else:
+                    place = tally.strings
+                    tally.strings += 1
+                for word in range(len(generator)):
+                    strings[word, place] = strings[word, here] ^ generator[word]
+            state = states[place]
+            state.node = tally.nodes
+            state.sign = _add_node(nodes, tally, a, i, row + 1, j, sign_i, sign_j)
+            state.slope_mass = gain**2 * slope_mass
+            gains[state.node] = gain
+            values[state.node] = gain * state.sign * amplitude if angles.is_point else np.sqrt(mass)
 
 
 @hot
@@ -400,7 +426,7 @@ def _turn(
             continue
         phases = 1
         for piece in range(steps.starts[step], steps.starts[step + 1]):
-            label = _label(strings, int64(place), steps.wires[piece])
+            label = label_at(strings, int64(place), steps.wires[piece])
             phases += quarter_phases(steps.paulis[piece], label)
         states[place].sign *= sine * (1 - (phases & 2))
         for word in range(len(generator)):
@@ -408,51 +434,51 @@ def _turn(
 
 
 @hot
-def _shrink(steps: Steps, step: int, angles: Angles, store: tuple[Array, ...]) -> None:
-    strings, states, nodes, values, _, _, _, tallies = store
+def _shrink(steps: Steps, step: int, angles: Angles, store: _Store) -> None:
+    strings, states, _, nodes, values, gains, _, _, tallies = store
     tally = tallies[0]
     piece = steps.starts[step]
     row = steps.rows[step]
     factor = angles.rows[row]
     for place in range(tally.strings):
-        label = _label(strings, place, steps.wires[piece])
+        label = label_at(strings, place, steps.wires[piece])
         if label == steps.paulis[piece] or (label and steps.kinds[step] == Kind.DEPOLARIZE):
             state = states[place]
             old = int64(state.node)
             values[tally.nodes] = factor * values[old]
+            gains[tally.nodes] = 1.0
             state.node = tally.nodes
             state.slope_mass *= factor**2
             _add_node(nodes, tally, row, old, int64(ZERO), int64(-1), int64(1), int64(1))
 
 
+@inlined
+def _copy_worths(by_piece: Floats, piece: int, by_wire: Floats, wire: int) -> None:
+    for letter in range(1, 4):
+        by_wire[wire, letter] = by_piece[piece, letter]
+
+
 @compiled
-def _propagate(
-    steps: Steps,
-    angles: Angles,
-    strings: Array,
-    states: Array,
-    nodes: Array,
-    values: Floats,
-    ghosts: Array,
-    ghost_strings: Array,
-    tallies: Array,
-) -> bool:
-    """Take the strings through every step. Return whether there was room."""
-    tally = tallies[0]
+def _propagate(steps: Steps, angles: Angles, store: _Store) -> bool:
+    """Take the strings through the steps that are left. Return False if they need more room."""
+    strings = store.strings
+    states = store.states
+    tally = store.tallies[0]
     words, places = strings.shape
     marks = np.empty(places, np.uint8)
     hits = np.empty(places + 1, np.int32)
     partners = np.empty(places, np.int32)
-    free = np.empty(places, np.int32)
     table = np.empty(4 * places + 4, np.int32)
     generator = np.zeros(words, np.uint64)
-    guesses = angles.guesses[len(steps.wires) :].copy()
-    store = (strings, states, nodes, values, free, ghosts, ghost_strings, tallies)
-    for step in range(len(steps.kinds)):
+    worths = angles.worths[len(steps.wires) :].copy()
+    for piece in range(steps.starts[tally.step]):
+        _copy_worths(angles.worths, piece, worths, steps.wires[piece])
+    for step in range(tally.step, len(steps.kinds)):
         kind = steps.kinds[step]
         if 2 * tally.free > tally.strings:
-            _close_gaps(strings, states, tallies)
-        if 2 * tally.strings > places or tally.nodes + 2 * tally.strings > len(nodes):
+            _close_gaps(strings, states, store.tallies)
+        if 2 * tally.strings > places or tally.nodes + 2 * tally.strings > len(store.nodes):
+            tally.step = step
             return False
         for word in range(words):
             generator[word] = 0
@@ -460,25 +486,23 @@ def _propagate(
         for piece in range(steps.starts[step], steps.starts[step + 1]):
             wire = steps.wires[piece]
             generator[wire >> 5] |= np.uint64(steps.paulis[piece]) << np.uint64(2 * (wire & 31))
-            for letter in range(1, 4):
-                guesses[wire, letter, 0] = angles.guesses[piece, letter, 0]
-                guesses[wire, letter, 1] = angles.guesses[piece, letter, 1]
+            _copy_worths(angles.worths, piece, worths, wire)
         if kind == Kind.DEPOLARIZE or kind == Kind.SHRINK:
             _shrink(steps, step, angles, store)
             continue
         if kind == Kind.DAMP:
             count = 0
             for place in range(tally.strings):
-                if states[place].node >= 0 and not _label(strings, place, wire) & X:
+                if states[place].node >= 0 and not label_at(strings, place, wire) & X:
                     hits[count] = place
                     count += 1
         else:
-            count = _find_hits(strings, tally.strings, generator, marks, hits)
+            count = find_hits(strings, tally.strings, generator, marks, hits)
         if count == 0:
             continue
         if kind == Kind.ROTATION or kind == Kind.DAMP:
-            _find_partners(strings, hits[:count], generator, wire >> 5, table, partners)
-            _branch(steps, step, angles, store, hits[:count], partners, generator, guesses)
+            find_partners(strings, hits[:count], generator, wire >> 5, table, partners)
+            _branch(steps, step, angles, store, hits[:count], partners, generator, worths)
         else:
             _turn(steps, step, strings, states, hits[:count], generator)
     return True

@@ -5,7 +5,7 @@ from the point alone, so a value depends neither on the other points of a call n
 A region has a few ever finer tapes, and two of them at a point tell how far the finer may be off there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,18 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
-from wideqnn._compile.truncated.ghosts import follow_ghosts
-from wideqnn._compile.truncated.ladder import GRADIENT_ALLOWANCE, NEGLIGIBLE_SIZE, Allowance, rungs
-from wideqnn._compile.truncated.mean_field import mean_field
-from wideqnn._compile.truncated.pointwise import STATED_PER_TOLERANCE, Chain, Estimate
-from wideqnn._compile.truncated.propagation import Angles
+from wideqnn._compile.truncated.mean_field import letter_worths
+from wideqnn._compile.truncated.pointwise import STATED_PER_TOLERANCE, Chain, Estimate, evaluate
+from wideqnn._compile.truncated.propagation import (
+    GRADIENT_ALLOWANCE,
+    NEGLIGIBLE_SIZE,
+    Allowance,
+    Angles,
+)
 from wideqnn._compile.truncated.pruning import prune, to_graph
+from wideqnn._compile.truncated.refinement import finer_cuts
 from wideqnn._compile.truncated.steps import Steps
+from wideqnn._compile.truncated.walks import follow_dropped
 
 NO_REGION = -1
 LEVELS = 3
@@ -119,7 +124,7 @@ def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, regio
     roots[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.sqrt([1 - square, square]).T
     means = rows.copy()  # as normal angles have them
     means[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.outer((1 - 2 * square) ** 0.25, [1, 0])
-    return Angles(roots, chain.slope_weights(len(rows)), mean_field(steps, means), False)
+    return Angles(roots, chain.slope_weights(len(rows)), letter_worths(steps, means), False)
 
 
 def cut_tapes(
@@ -135,13 +140,13 @@ def cut_tapes(
     # Of the value mass and the slope mass that may be lost.
     target = (_FINER * tolerance * _SHARES_OF_TOLERANCE) ** 2
     finest = tolerance / 2 / _FINER ** (levels - 2)
-    for cut in rungs(steps, angles, finest, allows):
+    for cut in finer_cuts(steps, angles, finest, allows):
         dropped = cut.dropped
         is_whole = dropped.size < NEGLIGIBLE_SIZE
         guessed = np.array([dropped.guessed_mass, dropped.guessed_slope_mass])
         if not is_whole and (len(cut.nodes) < _FEWEST_NODES or (guessed > 4 * target).any()):
             continue
-        lost = np.zeros(2) if is_whole else np.array(follow_ghosts(steps, angles, dropped))
+        lost = np.zeros(2) if is_whole else np.array(follow_dropped(steps, angles, dropped))
         if (lost > 0.8 * target).any():
             continue
         pruned = prune(cut, angles, np.minimum(target - lost, lost))
@@ -154,18 +159,53 @@ def cut_tapes(
     return tapes
 
 
-def check(
-    tapes: Sequence[Tape], results: Array, chain: Chain, tolerance: float
-) -> tuple[Estimate, Bools]:
-    """The results of the finer of two tapes, and where they are within the tolerance.
+def estimate_draw(
+    steps: Steps,
+    rows: Floats,
+    chain: Chain,
+    tolerance: float,
+    margin: float,
+    allows: Callable[[float, float], bool],
+) -> Estimate | None:
+    """A draw that failed on its region's tapes, from ever finer cuts for its own angles.
 
-    `results[tape, case]` is a value and then its slopes. The region's error is scaled by how much the
-    tapes differ at each point, beside how much they do over the region.
+    Most such draws have a few large angles where they matter most. Their paths still add in squares,
+    so the same check applies. None if no two cuts within the allowance pass it.
     """
-    coarse, fine = tapes
+    tolerance = tolerance / margin
+    angles = Angles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
+    coarse: tuple[Floats, Floats] | None = None  # an earlier cut's results, and the masses it lost
+    for cut in finer_cuts(steps, angles, tolerance / 2, lambda nodes: allows(nodes, nodes)):
+        value, slopes = evaluate(cut, rows, chain)
+        if cut.dropped.size < NEGLIGIBLE_SIZE:
+            return Estimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
+        if len(cut.nodes) < _FEWEST_NODES:
+            continue
+        results = np.append(value, slopes)[None]
+        lost = np.array(follow_dropped(steps, angles, cut.dropped))
+        if coarse is not None:
+            if (coarse[1] < _FINER * lost).any():
+                continue
+            both = np.stack([coarse[0], results])
+            found, is_sound = check(both, coarse[1] - lost, lost, chain, tolerance)
+            if is_sound[0]:
+                return Estimate(np.array(value), slopes, margin * found.error[0], found.leaning[0])
+        coarse = (results, lost)
+    return None
+
+
+def check(
+    results: Array, mass_between: Floats, lost_mass: Floats, chain: Chain, tolerance: float
+) -> tuple[Estimate, Bools]:
+    """The results of the finer of two cuts, and where they are within the tolerance.
+
+    `results[cut, case]` is a value and then its slopes. The masses, of the value and of the slopes,
+    are those of the paths that only the finer has, and that neither has. The error that follows from
+    them is scaled by how much the cuts differ at each point, beside how much they should.
+    """
     change = results[1] - results[0]
-    between = np.sqrt(np.maximum(fine.kept - coarse.kept, 1e-300))
-    lost = np.sqrt(fine.lost)
+    between = np.sqrt(np.maximum(mass_between, 1e-300))
+    lost = np.sqrt(lost_mass)
     slope_change = np.sqrt(np.square(change[:, 1:] * chain.rates).sum(axis=1))
     slope_ratio = slope_change / (GRADIENT_ALLOWANCE * between[1])
     value_ratio = np.abs(change[:, 0]) / between[0]
@@ -176,5 +216,4 @@ def check(
         & (error <= STATED_PER_TOLERANCE * tolerance)
         & (2 * np.maximum(slope_ratio, 1) * lost[1] <= tolerance)
     )
-    leanings = change[:, :1] * [0.0, 1.0]
-    return Estimate(results[1, :, 0], results[1, :, 1:], error, leanings), is_sound
+    return Estimate(results[1, :, 0], results[1, :, 1:], error, change[:, 0]), is_sound

@@ -1,8 +1,8 @@
-"""Ghosts: dropped strings, followed to the start as random walks to see how much of them arrives.
+"""Dropped strings, followed to the start as random walks to see how much of them arrives.
 
 At each rotation that it anticommutes with, a walker turns with probability sin². So the mass that
 arrives on strings of I and Z is the sum of the squares of the dropped paths, without bias. A word's
-64 bits are 64 walkers that start from one ghost.
+64 bits are 64 walkers that start from one sampled string.
 """
 
 from typing import NamedTuple
@@ -11,16 +11,16 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.gates import Kind
+from wideqnn._compile.bits import random_bits
 from wideqnn._compile.truncated.propagation import Angles, Dropped
 from wideqnn._compile.truncated.steps import Steps, X, Z, is_channel
 from wideqnn._jit import compiled, inlined
 
 _WALKERS = 64
-_UNSEEN = (
-    1 / 8
-)  # of a ghost, which is taken to arrive unseen, since few strings may hold most of it
-_FEWEST_GHOSTS = 512
-_MOST_GHOSTS = 1 << 18
+# A few strings may hold most of what arrives, so this share of one sample is taken to arrive unseen.
+_UNSEEN = 1 / 8
+_FEWEST_SAMPLES = 512
+_MOST_SAMPLES = 1 << 18
 _ALL = np.uint64(2**64 - 1)
 _NONE = np.uint64(0)
 
@@ -32,23 +32,23 @@ class Arrival(NamedTuple):
     slope_mass: float
 
 
-def ghosts_for(size: float, error: float, nodes: int) -> int:
-    """How many ghosts resolve an error well, if this much size is dropped by a cut of so many nodes."""
-    return int(min(max(2 * size / error**2, nodes / 32, _FEWEST_GHOSTS), _MOST_GHOSTS))
+def samples_for(size: float, error: float, nodes: int) -> int:
+    """How many samples resolve an error well, if this much size is dropped by a cut of so many nodes."""
+    return int(min(max(2 * size / error**2, nodes / 32, _FEWEST_SAMPLES), _MOST_SAMPLES))
 
 
-def follow_ghosts(steps: Steps, angles: Angles, dropped: Dropped) -> Arrival:
+def follow_dropped(steps: Steps, angles: Angles, dropped: Dropped) -> Arrival:
     if not dropped.size:
         return Arrival(0.0, 0.0)
     squares = angles.rows**2
     shrinks = steps.rows[steps.kinds == Kind.SHRINK]
     if (squares[shrinks] > 1).any():  # These undo parts of others, so none is counted on.
         squares[shrinks] = 1.0
-    ghosts = dropped.ghosts
-    is_closed = angles.guesses[:, X, 1] == 0
-    arrived = ghosts["size"] * _walk(steps, squares, is_closed, ghosts, dropped.ghost_strings)
-    unseen = min(dropped.size, dropped.ghost_size * _UNSEEN)
-    value_mass = arrived @ ghosts["value_share"] + unseen * dropped.value_mass / dropped.size
+    samples = dropped.samples
+    is_closed = angles.worths[:, X] == 0
+    arrived = samples["size"] * _walk(steps, squares, is_closed, samples, dropped.sampled_strings)
+    unseen = min(dropped.size, dropped.sample_size * _UNSEEN)
+    value_mass = arrived @ samples["value_share"] + unseen * dropped.value_mass / dropped.size
     return Arrival(float(value_mass), max(float(arrived.sum() + unseen - value_mass), 0.0))
 
 
@@ -59,11 +59,7 @@ def _choose(walkers: np.uint64, probability: float, state: Array) -> np.uint64:
     if probability >= 1:
         return walkers
     while walkers and probability > 0:
-        # SplitMix64 (Steele, Lea and Flood, 2014)
-        state[0] += np.uint64(0x9E3779B97F4A7C15)
-        bits = (state[0] ^ state[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        bits ^= bits >> np.uint64(31)
+        bits = random_bits(state)
         probability *= 2
         if probability >= 1:
             probability -= 1
@@ -73,19 +69,21 @@ def _choose(walkers: np.uint64, probability: float, state: Array) -> np.uint64:
 
 
 @compiled
-def _walk(steps: Steps, squares: Floats, is_closed: Array, ghosts: Array, strings: Array) -> Floats:
-    """The share of each ghost's walkers that arrive."""
-    shares = np.zeros(len(ghosts))
+def _walk(
+    steps: Steps, squares: Floats, is_closed: Array, samples: Array, strings: Array
+) -> Floats:
+    """The share of each sample's walkers that arrive."""
+    shares = np.zeros(len(samples))
     x = np.empty(steps.num_wires, np.uint64)
     z = np.empty(steps.num_wires, np.uint64)
     state = np.zeros(1, np.uint64)
-    for ghost in range(len(ghosts)):
+    for sample in range(len(samples)):
         for wire in range(steps.num_wires):
-            label = strings[wire >> 5, ghost] >> np.uint64(2 * (wire & 31))
+            label = strings[wire >> 5, sample] >> np.uint64(2 * (wire & 31))
             x[wire] = _ALL if label & np.uint64(X) else _NONE
             z[wire] = _ALL if label & np.uint64(Z) else _NONE
         alive = _ALL
-        for step in range(ghosts[ghost].step + 1, len(steps.kinds)):
+        for step in range(samples[sample].step + 1, len(steps.kinds)):
             kind = steps.kinds[step]
             row = steps.rows[step]
             first = steps.starts[step]
@@ -124,5 +122,5 @@ def _walk(steps: Steps, squares: Floats, is_closed: Array, ghosts: Array, string
             alive &= ~x[wire]
         while alive:
             alive &= alive - np.uint64(1)
-            shares[ghost] += 1 / _WALKERS
+            shares[sample] += 1 / _WALKERS
     return shares
