@@ -247,3 +247,13 @@ def test_the_summary_names_an_unread_feature_by_its_column():
     text = " ".join(str(answer).split())
     assert "never reach the output: age" in text
     assert "1 of 3 weights have no gradient" in text
+
+
+def test_the_forecast_is_still_checked_where_cross_entropy_is_chosen():
+    rows = np.random.default_rng(0).normal(size=(160, 3))
+    answer = wq.assess(ring(64), rows, rows.sum(axis=1) > 0, input_scale=0.2, time_budget=3)
+    assert answer.score == answer.trained_score > 0.9
+    facts = answer.to_dict()
+    assert (facts["loss"], facts["forecast_loss"]) == ("logistic", "squared")
+    assert answer.forecast_score > 0.9
+    assert facts["trial_gap"] < 0.1

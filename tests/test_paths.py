@@ -182,6 +182,7 @@ def test_the_forecast_alone_answers_where_no_value_can_be_computed(deep):
     assert answer.score == answer.forecast_score > 0.8
     assert answer.trained_score is None
     assert "nothing confirms" in answer.verdict.reasons[0]
+    assert f"As written     {answer.as_written:.3f}" in str(answer)
     assert answer.diagnosis["cost"].value == np.inf
     with pytest.raises(wq.TooCostlyError):
         wq.assess(wq.Network(deep.circuit, "Z0", **LIMITED), X, y)

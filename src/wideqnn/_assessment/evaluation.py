@@ -10,7 +10,7 @@ from wideqnn._assessment.comparison import Comparison, check_test_targets
 from wideqnn._data.holdout import Holdout, Labelled
 from wideqnn._data.preparation import Rows, prepare, warn_of
 from wideqnn._data.targets import Classes
-from wideqnn._errors import DivergedError, InputError, UnfinishedWarning
+from wideqnn._errors import DivergedError, InputError, TooCostlyError, UnfinishedWarning
 from wideqnn._estimators.base import Fitting, begin_prepared_fit, calibrate, calibration_of
 from wideqnn._estimators.calibration import Calibration
 from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor, recipe_of
@@ -88,7 +88,7 @@ def of_test_rows(notes: list[str]) -> list[str]:
 
 
 def score_as_written(run: Run, time_budget: float) -> float:
-    """The score on the same inputs with the circuit's own output, or NaN if that diverges."""
+    """The score on the same inputs with the circuit's own output, or NaN if that fails."""
     recipe = run.fit.recipe
     if not recipe.changes_output:
         return run.answer.score
@@ -106,7 +106,7 @@ def score_as_written(run: Run, time_budget: float) -> float:
                 seeds,
                 time_budget,
             )
-    except DivergedError:
+    except (DivergedError, TooCostlyError):
         return np.nan
 
 

@@ -20,6 +20,7 @@ from wideqnn._assessment.facts import (
 )
 from wideqnn._diagnosis.diagnose import diagnose_recipe, recipe_findings
 from wideqnn._diagnosis.findings import Diagnosis
+from wideqnn._errors import TooCostlyError
 from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor, adopt
 from wideqnn._report.summary import baseline_names, summary_lines
 
@@ -133,7 +134,7 @@ class Assessment:
         """The score with the circuit's output left as it is, or `score` if that was not changed.
 
         The inputs stay as they were prepared. The first use of this property trains those networks.
-        It is NaN if their training diverges.
+        It is NaN if their training diverges, or is out of reach.
         """
         _, runs, _, _, time_budget = self._evaluation
         return float(np.mean([score_as_written(run, time_budget) for run in runs]))
@@ -165,7 +166,10 @@ class Assessment:
     @cached_property
     def _worst_findings(self) -> Diagnosis:
         final = self._evaluation.final
-        return recipe_findings(final.recipe, input_names(final))
+        try:
+            return recipe_findings(final.recipe, input_names(final))
+        except TooCostlyError:  # The answer stands without them.
+            return Diagnosis(())
 
     def to_dict(self) -> Facts:
         """Give every figure as a plain value.

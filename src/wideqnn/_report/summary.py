@@ -147,7 +147,7 @@ def as_written_lines(facts: Facts) -> Iterator[Line]:
     if facts["is_as_written"]:
         yield "As written", "This is the score of your circuit and optimiser as they are."
     elif math.isnan(score):
-        yield "As written", "With the circuit's output left as it is, this training diverges."
+        yield "As written", "With the output left as it is, training diverges or costs too much."
     else:
         text = f"{score:.3f} {metric_of(facts)[1]} with the circuit's output left as it is"
         yield "As written", f"{text}; see Changes below"
