@@ -17,6 +17,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold, train_test_sp
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+import wideqnn as wq
 from wideqnn.estimators import QNNClassifier
 
 SPLITS = 3
@@ -44,6 +45,11 @@ def rbf_score(X, X_test, y, y_test):
     return search.score(scaler.transform(X_test), y_test)
 
 
+def qnn_score(X, X_test, y, y_test):
+    with warnings.catch_warnings(action="ignore", category=wq.DataWarning):
+        return QNNClassifier().fit(X, y).score(X_test, y_test)
+
+
 def main(folder, most_rows=700):
     kept = Path(folder) / f"rbf-{most_rows}.json"
     rbf_scores = json.loads(kept.read_text()) if kept.exists() else {}
@@ -55,16 +61,11 @@ def main(folder, most_rows=700):
             rbf_scores[path.stem] = [rbf_score(*split) for split in splits]
             kept.write_text(json.dumps(rbf_scores))
         began = time.process_time()
-        scores = [QNNClassifier().fit(X, y).score(*test) for X, y, *test in map(paired, splits)]
+        scores = [qnn_score(*split) for split in splits]
         seconds = (time.process_time() - began) / SPLITS
         means.append([np.mean(scores), np.mean(rbf_scores[path.stem]), seconds])
         print("| {} | {:.3f} | {:.3f} | {:.1f} s |".format(path.stem, *means[-1]), flush=True)
     print("| mean | {:.3f} | {:.3f} | {:.1f} s |".format(*np.mean(means, axis=0)))
-
-
-def paired(split):
-    X, X_test, y, y_test = split
-    return X, y, X_test, y_test
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def compare(
     """Rank circuits on one data set by one trained network's validated error, best first.
 
     Each gets the recipe that `wq.assess` and the QNN estimators would give it. The error is the
-    forecast's where its limit holds, and that of short runs of real training elsewhere.
+    forecast's or that of real training, whichever judged.
 
     Parameters
     ----------

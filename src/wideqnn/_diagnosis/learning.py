@@ -91,7 +91,7 @@ def _trial(problem: LearningProblem, seed: int) -> Verdict:
         return Verdict((Check("forecast", False, math.nan, message),))
     problem = normalized(problem, exactly=True)
     train_rows, held = Splitter.of_copies(problem.X).test_split(seed=seed)
-    if len(held) < 3 or problem.has_only_averages or why_too_narrow(problem):
+    if len(held) < 3 or why_too_narrow(problem):
         return problem.forecast().verdict
     train = problem.take(train_rows)
     forecast = train.forecast()

@@ -394,7 +394,7 @@ def calibration_of(problem: LearningProblem, held_out: HeldOut) -> Calibration:
         held.classes,
         totals / totals.sum(),
         held.weights,
-        independent=held.splitter and len(np.unique(held.splitter.units)),
+        independent=None if held.splitter is None else len(np.unique(held.splitter.units)),
         shifts=not problem.keeps_output,
     )
 

@@ -48,8 +48,7 @@ class QNN(BrickworkEstimator):
     time_: float = field(init=False, default=math.nan)
 
     def _fit_targets(self, fitting: Fitting) -> HeldOut | None:
-        if fitting.problem.has_only_averages:
-            fitting.problem.body.plan()  # A circuit that cannot be trained says so before any search.
+        fitting.problem.check_trainable()
         recipe = recipe_of(self, fitting, needs_held_out=self.task == "classification")
         adopt(self, recipe, recipe.train(fitting.seed))
         return recipe.held_out

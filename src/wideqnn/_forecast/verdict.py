@@ -10,9 +10,9 @@ from wideqnn._arrays import Floats
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
 
-# All but the second come from benchmarks/promises.py; docs/forecast.md has the evidence.
+LARGEST_MEAN = 0.1  # standard deviations. A mean this small adds only 1% to the initial loss.
+# These come from benchmarks/promises.py; docs/forecast.md has the evidence.
 FEWEST_INDEPENDENT = 12
-LARGEST_MEAN = 0.1  # in standard deviations
 LARGEST_MOVE = 1.2  # in radians
 LARGEST_LATE_CHANGE = 0.03  # as a share of the targets' variance
 

@@ -10,7 +10,7 @@ from wideqnn._arrays import Floats
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 from wideqnn._recipe.inputs import InputMap, circuit_inputs, propose_maps
-from wideqnn._recipe.problem import LearningProblem, uncentered
+from wideqnn._recipe.problem import LearningProblem
 
 # At the least scale a circuit is linear in its inputs, and at the greatest one standard deviation is
 # half a turn. The first three tried are the usual best, and a factor 4 to each side of it.
@@ -83,16 +83,14 @@ def _is_even(problem: LearningProblem, scale: float) -> bool:
     Standardising would then put a feature's low values on top of its high ones.
     """
     inputs = problem.X.shape[1]
-    if not inputs or problem.has_only_averages:
-        return False
-    rng = np.random.default_rng(0)
-    function = uncentered(problem.network)
-    row = scale * rng.uniform(0.5, 1, inputs)
-    changed_signs = row * np.vstack([1 - 2 * np.eye(inputs), -np.ones(inputs)])
+    row = scale * np.random.default_rng(0).uniform(0.5, 1, inputs)
+    is_changed = np.vstack([np.eye(inputs, dtype=bool), np.ones(inputs, bool)])
+    rows = np.vstack([row, np.where(is_changed, -row, row), np.where(is_changed, row / 2, row)])
     try:
-        rows = np.vstack([row, changed_signs, (row + (row + changed_signs) / 2) / 2])
-        values = function.values(function.draw(rng, 1), rows)[0]
+        values = problem.drawn_values(rows)
     except InputError:  # The validation itself says why the circuit cannot read these.
+        return False
+    if values is None:
         return False
     changes: Floats = np.abs(values[1:] - values[0]).max(axis=1)
     by_sign, by_halving = changes.reshape(2, -1)

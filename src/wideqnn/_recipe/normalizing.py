@@ -9,7 +9,7 @@ from wideqnn._errors import InputError, Remedy, TooCostlyError, UnsupportedError
 from wideqnn._models.head import Head
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
-from wideqnn._recipe.problem import LearningProblem, uncentered
+from wideqnn._recipe.problem import LearningProblem
 
 _KEEP_INPUTS = Remedy(
     "rescale",
@@ -37,13 +37,10 @@ def normalized(problem: LearningProblem, exactly: bool) -> LearningProblem:
 def _check_domain(problem: LearningProblem) -> None:
     """A circuit that is undefined for the outermost rows says so now."""
     X = problem.X
-    if not X.size or problem.has_only_averages:
+    if not X.size:
         return
-    function = uncentered(problem.network)
-    outermost = X[[X.min(axis=1).argmin(), X.max(axis=1).argmax()]]
-    theta = function.draw(np.random.default_rng(0), 1)
     try:
-        function.values(theta, outermost)
+        problem.drawn_values(X[[X.min(axis=1).argmin(), X.max(axis=1).argmax()]])
     except (TooCostlyError, UnsupportedError):
         raise
     except InputError as error:

@@ -51,6 +51,18 @@ class LearningProblem:
         is_plain = isinstance(self.network, Network)
         return is_plain and function_of(self.body).computation.has_only_averages
 
+    def check_trainable(self) -> None:
+        """A network whose values are refused says so now, before any search."""
+        if self.has_only_averages:
+            self.body.plan()
+
+    def drawn_values(self, X: Floats) -> Floats | None:
+        """The values (n, outputs) of one drawn network before centring, if any can be computed."""
+        if not X.size or self.has_only_averages:
+            return None
+        function = _uncentered(self.network)
+        return function.values(function.draw(np.random.default_rng(0), 1), X)[0]
+
     @property
     def model(self) -> Network | Copies:
         """One model whose values have the targets' shape. It is for the forecast, so has no head."""
@@ -115,9 +127,9 @@ class LearningProblem:
         folds = [fold for fold in folds if len(fold.held)]
         if not folds and splitter.kind != "random":
             raise InputError(
-                f"No rows can be held out by their {splitter.kind}, as that needs a class or target "
-                "that occurs in two groups, or at two times. Add such rows, or leave out "
-                f"{splitter.kind}."
+                f"No rows can be held out by their {splitter.kind}: validation needs two groups or "
+                "times and, for classes, one that occurs in both. If the rows are independent, give "
+                "no groups or order, and drop any column of identifiers or dates."
             )
         everything = np.arange(len(self.X))
         return folds or [Fold(everything, everything)]
@@ -129,7 +141,7 @@ class LearningProblem:
 
     def stable_rate(self, theta: Floats) -> float:
         """1 / λmax of these networks' own kernels, (S, P), estimated from some of the rows."""
-        function = uncentered(self.network)
+        function = _uncentered(self.network)
         values = min(_KERNEL_VALUES, 2**24 // function.num_weights)  # The Jacobian stays in 128 MB.
         part = self.take(self.some_rows(max(values // function.num_outputs, 8)))
         roots = np.ones(len(part.X)) if part.weights is None else np.sqrt(part.weights)
@@ -147,7 +159,7 @@ def classes_of(targets: Floats) -> Ints:
     return targets.argmax(axis=1) if targets.shape[1] > 1 else (targets[:, 0] > 0).astype(int)
 
 
-def uncentered(model: Model) -> Function:
+def _uncentered(model: Model) -> Function:
     """It has the same gradients, and spares computing a mean."""
     if isinstance(model, Network):
         return function_of(model).changed(is_centered=False)

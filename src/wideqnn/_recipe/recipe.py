@@ -177,9 +177,9 @@ class Recipe:
     def _output_changes(self) -> list[str]:
         before, after = function_of(self.given.body), function_of(self.problem.body)
         X = self.problem.X[:2]
-        offsets = [function.added_constant(X) * function.norm for function in (before, after)]
+        own, changed = [function.added_constant(X) * function.norm for function in (before, after)]
         changes = []
-        if not np.allclose(*offsets, atol=1e-9 * after.norm):
+        if not np.allclose(own, changed, atol=1e-9 * after.norm):
             changes.append("The output's mean over the initial weights is subtracted from it.")
         if not math.isclose(factor := before.norm / after.norm, 1, rel_tol=0.005):
             changes.append(f"The output is multiplied by {factor:.3g}.")
@@ -268,7 +268,8 @@ def choose_recipe(
         recipe = _by_forecast(problem, method, choices)
         if method.is_default and _stands(recipe, training):
             return recipe
-        choices = choices.starting_from([trial.candidate for trial in _ranked(recipe.table)])
+        ranked = sorted(recipe.table, key=lambda trial: round(trial.error, 9))
+        choices = choices.starting_from([trial.candidate for trial in ranked])
     table = training.table(choices)
     recipe = _by_training(problem, method, table, best_trial(table), training, has_forecast)
     if not recipe.candidate.uses_cross_entropy:
@@ -278,17 +279,13 @@ def choose_recipe(
     return replace(recipe, squared_loss_recipe=other)
 
 
-def _ranked(table: Sequence[Trial]) -> list[Trial]:
-    return sorted(table, key=lambda trial: round(trial.error, 9))
-
-
 def _stands(recipe: Recipe, training: TrainingJudge) -> bool:
     """Whether the forecast's choice stands, or real training is to judge instead.
 
     Even where the verdict holds, real training may gain by what the forecast does not cover: a far
     longer time, or cross-entropy. That counts only if the budget allows a thorough trial.
     """
-    if recipe.problem.has_only_averages or not training.is_affordable:
+    if not training.is_affordable:
         return True
     if not recipe.verdict or not training.is_thorough:
         return bool(recipe.verdict)
@@ -296,7 +293,8 @@ def _stands(recipe: Recipe, training: TrainingJudge) -> bool:
     rivals = [trial for trial in recipe.table if trial.candidate.input_map is recipe.input_map]
     if chosen.error - min(trial.least_error for trial in rivals) > LARGEST_LATE_CHANGE:
         return False
-    if not (training.tries_both_losses and is_clearly_better(0.0, chosen.error)):
+    has_room = is_clearly_better(0.0, chosen.error)
+    if not (training.tries_both_losses and has_room):
         return True
     rival = training.trial(chosen.candidate._replace(uses_cross_entropy=True))
     return not is_clearly_better(rival.error, error_on(chosen, recipe.given, rival.held_out.rows))
