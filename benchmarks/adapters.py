@@ -5,10 +5,10 @@ import time
 
 import jax
 import torch
-from ours import strongly_entangling
-from workloads import data
 
 import wideqnn as wq
+from benchmarks.helpers.workloads import data
+from benchmarks.workloads.ours import strongly_entangling
 from wideqnn.jax import as_function
 from wideqnn.torch import QuantumLayer
 

@@ -6,9 +6,9 @@ import tracemalloc
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
-from timing import timed
 
 import wideqnn as wq
+from benchmarks.helpers.timing import timed
 
 USUAL = {"qubits": 1000, "rows": 100, "features": 10, "members": 10}
 

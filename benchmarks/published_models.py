@@ -20,10 +20,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from run import ONE_THREAD
-from timing import timed
 
 import wideqnn as wq
+from benchmarks.helpers.environments import ONE_THREAD
+from benchmarks.helpers.timing import timed
 
 AGREEMENT = 1e-8
 MUST_REACH = 10
@@ -86,7 +86,7 @@ def print_accuracies(folder, sets, models, adam, seeds):
 
 def difference(name, X, y, adam, **settings):
     """How far the peer's model is from ours."""
-    import published_models_peer as peer
+    from benchmarks import published_models_peer as peer
 
     model = getattr(peer, name)(X, **settings)
     score, fitted = train_ours(name, X, y, adam, **settings)
@@ -109,7 +109,8 @@ def time_ours(name, X, y, adam):
 def time_peer(name, X, y, adam, theta):
     """The whole time, and the part of it that is tracing and compiling."""
     import jax
-    import published_models_peer as peer
+
+    from benchmarks import published_models_peer as peer
 
     jax.numpy.zeros(1).block_until_ready()  # Starting JAX counts as an import.
     began = time.perf_counter()

@@ -13,10 +13,10 @@ from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorEstimator
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.neural_networks import EstimatorQNN
-from reference import assert_close, differentiate, random_case
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close, differentiate, random_case
 from wideqnn.jax import as_function
 from wideqnn.torch import QuantumLayer
 

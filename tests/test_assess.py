@@ -5,11 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from reference import assert_close
 from sklearn import metrics
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn._recipe.inputs import propose_maps
 from wideqnn._recipe.work import OPERATIONS_PER_SECOND
 from wideqnn.estimators import InfiniteWidthClassifier, QNNClassifier, QNNRegressor

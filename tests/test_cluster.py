@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from reference import assert_close
-from test_kernels import correlated_ring
 
 import wideqnn as wq
+from tests.helpers.circuits import correlated_ring
+from tests.helpers.reference import assert_close
 
 NET = wq.Network(wq.circuits.brickwork(6, 2, 2))
 X = np.random.default_rng(0).normal(size=(7, 2))

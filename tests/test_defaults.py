@@ -5,9 +5,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from reference import assert_close
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn._cli.options import Request
 from wideqnn._cli.request import open_request
 from wideqnn._data.dataset import Layout, read_tables

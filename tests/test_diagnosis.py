@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from reference import Case
 from sklearn.datasets import load_iris
-from test_kernels import correlated_ring
 
 import wideqnn as wq
+from tests.helpers.circuits import correlated_ring
+from tests.helpers.reference import Case
 from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._models.model import function_of
 

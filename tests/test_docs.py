@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from test_docstrings import OBJECTS
 from typer.main import get_command
 from typer.testing import CliRunner
 
 import wideqnn as wq
+from tests.helpers.folders import ROOT
+from tests.helpers.public_names import OBJECTS
 from wideqnn._cli.app import app
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(\S*)\n(.*?)```", re.DOTALL)
 

@@ -2,29 +2,15 @@
 
 import inspect
 from functools import cached_property
-from importlib import import_module
 
 import pytest
 from numpydoc.validate import validate
 
-import wideqnn as wq
+from tests.helpers.public_names import OBJECTS
 
 # There is a docstring with a summary and known sections in their order. It describes each
 # parameter, in order and with its type, and what is returned or yielded.
 CHECKS = set("GL06 GL07 GL08 SS01 PR01 PR02 PR03 PR04 PR07 PR10 RT01 RT03 YD01".split())
-MODULES = ("analysis", "circuits", "estimators", "plots", "torch", "jax")
-
-
-def public_objects():
-    """Each public function and class, by its dotted name."""
-    for name in wq.__all__:
-        if not inspect.ismodule(found := getattr(wq, name)):
-            yield f"wideqnn.{name}", found
-    for part in MODULES:
-        if part in ("torch", "jax") or part in wq.__all__:
-            module = import_module(f"wideqnn.{part}")
-            for name in module.__all__:
-                yield f"wideqnn.{part}.{name}", getattr(module, name)
 
 
 def members(cls):
@@ -40,9 +26,6 @@ def members(cls):
                 if is_public and is_code:
                     found[name] = member
     return found
-
-
-OBJECTS = dict(public_objects())
 
 
 @pytest.mark.parametrize("name", OBJECTS)

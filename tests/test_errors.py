@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
-from reference import assert_close
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 
 X, THETA = np.ones((3, 2)) * [[0.1], [0.5], [0.9]], np.zeros(8)
 

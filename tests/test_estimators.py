@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from reference import assert_close
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.decomposition import PCA
@@ -14,6 +13,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn.estimators import (
     InfiniteWidthClassifier,
     InfiniteWidthRegressor,

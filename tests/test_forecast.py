@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_close
 from scipy.linalg import expm
-from test_kernels import correlated_ring
 
 import wideqnn as wq
+from tests.helpers.circuits import correlated_ring
+from tests.helpers.reference import assert_close
 from wideqnn._forecast.verdict import Check
 
 RNG = np.random.default_rng(0)

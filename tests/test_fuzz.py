@@ -1,6 +1,6 @@
 """Mutated observables, OpenQASM, tables and model files must each give a result or an `InputError`.
 
-`python tests/test_fuzz.py qasm 0 10000` tries that range of seeds in a child process, within 2 GB
+`python -m tests.test_fuzz qasm 0 10000` tries that range of seeds in a child process, within 2 GB
 and 10 s an input. The other kinds are `observable`, `table`, `arff` and `model`, which is best
 run with NUMBA_BOUNDSCHECK=1. The suite tries the first few of each.
 """
@@ -26,6 +26,7 @@ import pandas as pd
 import pytest
 
 import wideqnn as wq
+from tests.helpers.folders import SAMPLES
 from wideqnn._data.dataset import Layout, read_tables
 from wideqnn._data.new_rows import load_rows
 from wideqnn._data.preparation import prepare
@@ -174,7 +175,7 @@ def model_files():
         wq.Network(own, listed, strategy=wq.Strategy(engine=engine))
         for own, engine in ((circuit, "dense"), (noisy, "dense"), (noisy, "pauli"))
     ]
-    stored = wq.load(Path(__file__).parent / "samples" / "version-1.wqnn")
+    stored = wq.load(SAMPLES / "version-1.wqnn")
     objects += [own for own in stored.values() if not isinstance(own, np.ndarray)]
     frame = pd.DataFrame({"size": np.linspace(0, 1, 12), "colour": list("rgb") * 4})
     small = wq.estimators.InfiniteWidthClassifier(qubits=4, layers=2, input_scale=0.3)
@@ -185,7 +186,7 @@ def model_files():
             wq.save(own, Path(folder, "model"))
             with zipfile.ZipFile(Path(folder, "model")) as archive:
                 files.append({name: archive.read(name) for name in archive.namelist()})
-    with zipfile.ZipFile(Path(__file__).parent / "samples" / "version-1.wqnn") as archive:
+    with zipfile.ZipFile(SAMPLES / "version-1.wqnn") as archive:
         files.append({name: archive.read(name) for name in archive.namelist()})
     return files
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from reference import assert_close
 from sklearn.datasets import load_wine, make_friedman1, make_moons
 from sklearn.model_selection import train_test_split
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn.estimators import QuantumKernelClassifier, QuantumKernelRegressor
 
 FIXED = {"input_scale": 0.4, "C": 10.0}

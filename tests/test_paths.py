@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import assert_close, equally_spaced, random_averaged_case
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close, equally_spaced, random_averaged_case
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.model import function_of
 

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import assert_close
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -15,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn._data.cells import is_named_like_identifier
 from wideqnn._data.features import Features
 from wideqnn._data.preparation import prepare

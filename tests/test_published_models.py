@@ -1,17 +1,13 @@
 """The example's seven models, against the same ones written with PennyLane's templates."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import wideqnn as wq
+from benchmarks import published_models
 
 pytest.importorskip("jax")
 pytest.importorskip("pennylane")
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-import published_models
 
 
 @pytest.mark.parametrize("features", [2, 5])

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import assert_close, random_case
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close, random_case
 from wideqnn._data.dataset import Layout
 from wideqnn._data.new_rows import load_rows
 from wideqnn._files import atomic_write

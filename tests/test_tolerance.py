@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import assert_close, random_case
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close, random_case
 from wideqnn._backends import truncated
 from wideqnn._compile.truncated import regions
 

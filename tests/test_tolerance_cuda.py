@@ -1,11 +1,11 @@
 """Truncated terms on the GPU, or on its emulator."""
 
 import numpy as np
-from reference import assert_close
-from test_cuda import gpu  # noqa: F401
-from test_tolerance import TRUNCATED, draws, ring
 
 import wideqnn as wq
+from tests.helpers.gpu import gpu  # noqa: F401
+from tests.helpers.reference import assert_close
+from tests.test_tolerance import TRUNCATED, draws, ring
 
 
 def test_the_gpu_runs_the_same_tapes():

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_close
 from sklearn.base import clone
 from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit
 
 import wideqnn as wq
+from tests.helpers.reference import assert_close
 from wideqnn._backends.cpu.backend import CpuBackend
 from wideqnn._data.split import Splitter
 from wideqnn._estimators.base import begin_fit

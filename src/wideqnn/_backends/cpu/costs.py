@@ -1,4 +1,4 @@
-"""What work costs on one core of a processor with AVX-512. benchmarks/planner.py checks these."""
+"""What work costs on one core of a processor with AVX-512. benchmarks/compile/planner.py checks these."""
 
 from wideqnn._backends.cpu.vector import REGISTER_LANES
 from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts

@@ -1,4 +1,4 @@
-"""What work costs on a whole GPU, as measured on an H100 by benchmarks/gpu.py."""
+"""What work costs on a whole GPU, as measured on an H100 by benchmarks/backends/gpu.py."""
 
 from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
 
