@@ -27,9 +27,9 @@ _RUNS = 12  # Fewer, finer cuts are more exact for the same work, but tell less 
 _CONFIDENCE = 0.99  # above the promised 95%, because a spread that is small by luck ends the search
 # An event that none of n runs has seen comes at most 3/n times a run, at 95% confidence.
 _RULE_OF_THREE = 3.0
-# These set only the speed. The amplitude that is rounded is that of a string of worth 1.
-_FIRST_AMPLITUDE = 0.05  # of the tolerance
-_FINER = 3.0  # by which it falls from one set of runs to the next
+# These two set only the speed.
+_LEAST_WORTH = 1 / 80**2  # A string of worth 1 is rounded to an 80th of the largest amplitude.
+_FINER = 3.0  # by which the amplitudes fall from one set of runs to the next
 
 
 class Chain(NamedTuple):
@@ -89,10 +89,9 @@ def estimate_at(
     # it is also the most that one rounding can add to a value. It starts where the roundings that no
     # run happens to see could together be worth one tolerance.
     largest_amplitude = tolerance * _RUNS / _RULE_OF_THREE
-    amplitude = tolerance * _FIRST_AMPLITUDE
     runs: list[_Run] = []
     while len(runs) < _RUNS:
-        rule = Rule(amplitude**2, (amplitude / largest_amplitude) ** 2, next(seeds))
+        rule = Rule(_LEAST_WORTH * largest_amplitude**2, _LEAST_WORTH, next(seeds))
         found = cut(steps, angles, rule, partial(allows_runs, _RUNS - len(runs)))
         if found is None:
             return None
@@ -107,8 +106,7 @@ def estimate_at(
         # More runs would only add to the squares behind these, so a failure shows early.
         if max(error / STATED_PER_TOLERANCE, gradient_error / GRADIENT_ALLOWANCE) > tolerance:
             runs.clear()
-            amplitude /= _FINER
-            largest_amplitude /= math.sqrt(_FINER)
+            largest_amplitude /= _FINER
     mean_value = np.mean([run.value for run in runs])
     mean_slopes = np.mean([run.slopes for run in runs], axis=0)
     return Estimate(np.array(mean_value), mean_slopes, np.array(error), np.zeros(()))
