@@ -1,12 +1,12 @@
 """What the PyTorch and JAX adapters add to W4's loss and gradient, on one thread."""
 
 import statistics
-import time
 
 import jax
 import torch
 
 import wideqnn as wq
+from benchmarks.helpers.timing import seconds_of
 from benchmarks.helpers.workloads import data
 from benchmarks.workloads.ours import strongly_entangling
 from wideqnn.jax import as_function
@@ -34,9 +34,7 @@ if __name__ == "__main__":
     timed = {name: (call, []) for name, call in calls().items()}
     for _ in range(ROUNDS):  # in turn, so that a drift in the machine's speed affects all alike
         for call, times in timed.values():
-            began = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - began)
+            times.append(seconds_of(call))
     medians = {name: statistics.median(times) for name, (_, times) in timed.items()}
     for name, seconds in medians.items():
         print(f"{name}: {seconds * 1e3:.3g} ms, {seconds / medians['library'] - 1:+.0%}")

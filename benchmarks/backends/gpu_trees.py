@@ -1,11 +1,10 @@
 """The tensor engine on a GPU beside the CPU: the time for a value and gradient, and their agreement."""
 
-import time
-
 import numpy as np
 
 import wideqnn as wq
 from benchmarks.families import grid_ansatz, hex_ansatz, network, qaoa
+from benchmarks.helpers.timing import result_and_seconds
 
 TREES = wq.Strategy(engine="tensor")
 
@@ -35,12 +34,11 @@ def cases():
     yield "qaoa(100, 4)", network(*gates, {f"Z{first} Z{second}": 1.0}), 1024
 
 
-def timed(model, theta, X):
+def seconds_a_point(model, theta, X):
     """The first call plans, and on the GPU it is checked against the CPU."""
     model.value_and_jacobian(theta, X)
-    start = time.perf_counter()
-    results = model.value_and_jacobian(theta, X)
-    return (time.perf_counter() - start) / len(theta), results
+    results, seconds = result_and_seconds(model.value_and_jacobian, theta, X)
+    return seconds / len(theta), results
 
 
 def compare_trees():
@@ -54,8 +52,8 @@ def compare_trees():
         theta = rng.uniform(0, 2 * np.pi, (points, net.num_weights))
         X = rng.normal(size=(1, net.num_inputs))
         on_gpu = net.on("cuda")
-        cpu_seconds, expected = timed(net, theta, X)
-        gpu_seconds, found = timed(on_gpu, theta, X)
+        cpu_seconds, expected = seconds_a_point(net, theta, X)
+        gpu_seconds, found = seconds_a_point(on_gpu, theta, X)
         gap = np.max([np.abs(a - b).max() for a, b in zip(found, expected, strict=True)])
         worst = np.maximum(worst, gap)
         plan = on_gpu.plan()

@@ -38,15 +38,8 @@ def measure(name, tool):
     # PyTorch is in this environment only.
     python = python_for("wideqnn" if tool in ("wideqnn", "pennylane_torch") else "peers")
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            python,
-            "-m",
-            __spec__.name,
-            "--here",
-            name,
-            tool,
-            path := Path(folder) / "result.npz",
-        ]
+        path = Path(folder) / "result.npz"
+        command = [python, "-m", __spec__.name, "--here", name, tool, path]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return dict(np.load(path))
 

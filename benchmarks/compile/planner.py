@@ -10,6 +10,7 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit.transpiler import CouplingMap
 
 import wideqnn as wq
+from benchmarks.helpers.timing import least_seconds
 from benchmarks.helpers.workloads import chain, grid
 from benchmarks.workloads.ours import efficient_su2, layered, strongly_entangling
 
@@ -82,16 +83,8 @@ def seconds(network, rows=ROWS):
     except wq.TooCostlyError:
         return np.inf
     rng = np.random.default_rng(0)
-    theta, X, times = (
-        rng.normal(size=network.num_weights),
-        rng.normal(size=(rows, network.num_inputs)),
-        [],
-    )
-    while len(times) < 2 or sum(times) < 0.05:
-        began = time.perf_counter()
-        network.value_and_jacobian(theta, X)
-        times.append(time.perf_counter() - began)
-    return min(times)
+    theta, X = rng.normal(size=network.num_weights), rng.normal(size=(rows, network.num_inputs))
+    return least_seconds(network.value_and_jacobian, theta, X, calls=2, seconds=0.05)
 
 
 def irregular():

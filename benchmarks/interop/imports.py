@@ -13,15 +13,11 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import CouplingMap
 
 import wideqnn as wq
+from benchmarks.helpers.timing import least_seconds
 
 
 def seconds(work, repeats=5):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+    return least_seconds(work, calls=repeats, clock=time.process_time)
 
 
 def openqasm():

@@ -7,13 +7,13 @@ sooner the forecast's stopping time is reached than by plain steps at their meas
 """
 
 import argparse
-import time
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 from sklearn.model_selection import train_test_split
 
 import wideqnn as wq
+from benchmarks.helpers.timing import result_and_seconds
 from wideqnn.estimators import InfiniteWidthRegressor
 
 QUBITS = 1000
@@ -29,9 +29,9 @@ def data_sets():
 
 
 def timed_training(net, X, y, optimizer):
-    start = time.perf_counter()
-    run = wq.train(net, X, y, net.init(seed=0), optimizer, progress=False)
-    return run, time.perf_counter() - start
+    return result_and_seconds(
+        lambda: wq.train(net, X, y, net.init(seed=0), optimizer, progress=False)
+    )
 
 
 def compare(name, X, labels, device):

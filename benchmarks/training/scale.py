@@ -9,14 +9,9 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 
 import wideqnn as wq
+from benchmarks.helpers.timing import least_seconds, seconds_of
 from benchmarks.helpers.workloads import chain
 from benchmarks.workloads.ours import layered
-
-
-def timed(call, *arguments):
-    began = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - began
 
 
 def peak_megabytes(call, *arguments):
@@ -31,8 +26,8 @@ def training(rng):
     X, y = rng.uniform(-1, 1, (16, 8)), rng.uniform(-1, 1, 16)
     net = wq.Network(layered(256, chain(256, 4))).centered().normalized(X)
     theta, rate = net.init(0, size=1000), wq.Forecast(net, X, y).max_learning_rate / 4
-    engine = 100 * np.median([timed(net.loss_and_gradient, theta, X, y) for _ in range(20)])
-    whole = timed(wq.train, net, X, y, theta, wq.GradientDescent(rate, 100))
+    engine = 100 * np.median([seconds_of(net.loss_and_gradient, theta, X, y) for _ in range(20)])
+    whole = seconds_of(wq.train, net, X, y, theta, wq.GradientDescent(rate, 100))
     print(
         f"1,000 networks of chain(256, 4), 100 steps on 16 points: {whole:.1f} s; the loop adds "
         f"{whole / engine - 1:.0%}"
@@ -44,7 +39,7 @@ def experts(rng):
     for count in (1000, 10_000, 100_000):
         mixture = wq.Mixture(wq.Network(wq.circuits.thesis(5), wq.Projector("00000")), count)
         call = (mixture.loss_and_gradient, mixture.init(0), X, y)
-        seconds = min(timed(*call) for _ in range(4))
+        seconds = least_seconds(*call, calls=4)
         print(
             f"{count:,} experts: {seconds / count * 1e6:.2f} µs and "
             f"{peak_megabytes(*call) / count * 1e3:.1f} kB each"
@@ -56,14 +51,16 @@ def qubits(rng):
     for count in (10_000, 100_000, 1_000_000):
         began = time.perf_counter()
         net = wq.Network(wq.circuits.brickwork(count, 4, 8))
-        call = (net.loss_and_gradient, net.init(0), X, y)
-        timed(*call)
-        first, later = time.perf_counter() - began, min(timed(*call) for _ in range(3))
+        theta = net.init(0)
+        net.loss_and_gradient(theta, X, y)
+        first = time.perf_counter() - began
+        later = least_seconds(net.loss_and_gradient, theta, X, y, calls=3)
         print(
             f"{count:,} qubits: first gradient after {first:.2g} s, then {later:.2g} s "
             f"({later / count * 1e6:.2f} µs a qubit)"
         )
-        cones, kernels = timed(lambda net: net.light_cones().degree, net), timed(net.kernels, X)
+        cones = seconds_of(lambda net: net.light_cones().degree, net)
+        kernels = seconds_of(net.kernels, X)
         print(f"  light cones in {cones:.2g} s, the first exact kernels in {kernels:.2g} s")
 
 
