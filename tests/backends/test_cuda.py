@@ -351,21 +351,28 @@ def test_clear_errors(monkeypatch):
         net.on("cuda")
 
 
+# A name that stands twice has one kernel for shared memory and one for global memory.
+KERNELS = (
+    "backward_pass collect collect_long forward_pass grid grid halve in_shared interpret interpret "
+    "large_end mirror printed pull_back transpose trigonometry"
+).split()
+
+
 @emulated_only
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="it needs the CUDA compiler")
 def test_the_cuda_compiler_accepts_every_kernel(tmp_path):
     kernels = {
-        value.source
+        value
         for name, module in list(sys.modules.items())
         if name.startswith("wideqnn.") and "cuda" in name
         for value in vars(module).values()
         if isinstance(value, runtime.Kernel)
     }
     graphs = [group.recipe for group in evaluator_of(brickwork(strategy=PAULI)).groups]
-    kernels.add(runtime.Kernel("printed", print_graphs(graphs, True)).source)
-    assert len(kernels) == 12
+    kernels.add(runtime.Kernel("printed", print_graphs(graphs, True)))
+    assert sorted(kernel.name for kernel in kernels) == sorted(KERNELS)
     # Each has its own macros, and one file saves most of the compiler's start-up.
-    sources = [source.replace('extern "C"', "") for source in kernels]
+    sources = {kernel.source.replace('extern "C"', "") for kernel in kernels}
     parts = (f"namespace n{index} {{{source}}}" for index, source in enumerate(sources))
     (tmp_path / "all.cu").write_text("\n".join(parts))
     subprocess.run(["nvcc", "-w", "-arch=sm_90", "-cubin", "all.cu"], cwd=tmp_path, check=True)
