@@ -1,8 +1,8 @@
 """Random circuits under a device's noise must each equal Aer's density matrix, or be refused.
 
-`python -m tests.circuit.test_random_noise devices 0 680` tries a range of seeds, and counts the refusals by
-their cause. With `devices`, ten seeds in a row share one of IBM's fake backends, and 680 seeds meet
-each of 68. With `models`, each seed has a random noise model.
+`python -m tests.circuit.test_random_noise devices 0 680` tries a range of seeds, and counts the
+refusals by their cause. With `devices`, ten seeds in a row share one of IBM's fake backends, and 680
+seeds meet each of 68. With `models`, each seed has a random noise model.
 
 Aer samples mid-circuit measurements. For exact numbers, it gives the channel of each stretch between
 them, and `branches` follows every result. One test compares that with Aer's own shots.

@@ -1,7 +1,7 @@
 """Random programs must each be imported with their source's value, or refused.
 
-`python -m tests.interop.test_random_imports qiskit 0 5000` tries a range of seeds, and counts the refusals
-by their cause. Even seeds have 3 wires and odd ones 14.
+`python -m tests.interop.test_random_imports qiskit 0 5000` tries a range of seeds, and counts the
+refusals by their cause. Even seeds have 3 wires and odd ones 14.
 """
 
 import inspect
