@@ -29,13 +29,18 @@ def results(net, theta, X):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_circuits_match_the_twin(seed, compiled, monkeypatch):
-    monkeypatch.setattr(native, "POINTS_TO_REPAY", 1)
+def test_random_circuits_match_the_twin_and_the_interpreters_bits(seed, compiled, monkeypatch):
     case = random_case(seed, noisy=seed % 3 == 0, most_qubits=4, most_gates=8, widest_unitary=1)
     rng = np.random.default_rng(seed)
     theta = rng.normal(size=case.weights)
     X = rng.normal(size=(3, case.inputs))
     net = case.network(strategy=wq.Strategy(engine="pauli"))
+    interpreted = net(theta, X), net.jacobian(theta, X)
+    assert not compiled
+
+    monkeypatch.setattr(native, "POINTS_TO_REPAY", 1)
+    net = case.network(strategy=wq.Strategy(engine="pauli"))
+    np.testing.assert_equal((net(theta, X), net.jacobian(theta, X)), interpreted)
     assert_close(net(theta, X), case.values(theta, X))
     assert_close(net.jacobian(theta, X), case.jacobian(theta, X))
     assert compiled or not net.plan().parts

@@ -5,10 +5,9 @@ coefficients that it reads again: to keep them all would overflow the registers 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from wideqnn._backends.cuda.tables import READ_TABLE
-from wideqnn._compile.pauli.graph import FIXED, Graph
+from wideqnn._compile.pauli.graph import FIXED, Graph, Product
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
 
 _STRETCH = 96  # nodes
@@ -28,15 +27,7 @@ extern "C" __global__ void printed(TABLE, const Int* tiles, Int count, const int
 """
 
 
-class _Product(NamedTuple):
-    """sign · coefficient row · node."""
-
-    sign: int
-    row: int
-    node: int
-
-
-_Statements = Iterator[tuple[list[_Product], str]]  # each with the products whose rows it reads
+_Statements = Iterator[tuple[list[Product], str]]  # each with the products whose rows it reads
 
 
 def print_graphs(graphs: Sequence[Graph], derivatives: bool) -> str:
@@ -49,9 +40,7 @@ def print_graphs(graphs: Sequence[Graph], derivatives: bool) -> str:
 
 
 def _lines(graph: Graph, derivatives: bool) -> Iterator[str]:
-    nodes: list[list[_Product]] = [[]]
-    for a, i, b, j, sign, _ in graph.nodes[1:].tolist():
-        nodes.append([_Product(1, a, i)] if j < 0 else [_Product(1, a, i), _Product(sign, b, j)])
+    nodes = [[], *map(graph.products, range(1, len(graph.nodes)))]
     yield "const double v0 = 1;"
     yield from _with_coefficients(graph, "c", _forward(nodes, range(1, len(nodes)), "c", "v"))
     yield f"*value = {graph.sign} * v{graph.result};"
@@ -59,14 +48,14 @@ def _lines(graph: Graph, derivatives: bool) -> Iterator[str]:
         yield from _with_coefficients(graph, "d", _reverse(graph, nodes))
 
 
-def _forward(nodes: list[list[_Product]], stretch: range, rows: str, name: str) -> _Statements:
+def _forward(nodes: list[list[Product]], stretch: range, rows: str, name: str) -> _Statements:
     for node in stretch:
         yield nodes[node], f"const double {name}{node} = {_sum(nodes[node], rows, name, stretch)};"
 
 
-def _reverse(graph: Graph, nodes: list[list[_Product]]) -> _Statements:
+def _reverse(graph: Graph, nodes: list[list[Product]]) -> _Statements:
     slots = graph.slots_of(graph.nodes).tolist()
-    users: list[list[_Product]] = [[] for _ in nodes]
+    users: list[list[Product]] = [[] for _ in nodes]
     first_of = {slot: node for node, slot in reversed(list(enumerate(slots)))}
     yield [], " ".join(f"double s{slot} = 0;" for slot in range(graph.differentiated))
     for stop in range(len(nodes), 1, -_STRETCH):
@@ -80,7 +69,7 @@ def _reverse(graph: Graph, nodes: list[list[_Product]]) -> _Statements:
                 users[product.node].append(product._replace(node=node))
             if (slot := slots[node]) != FIXED:
                 derivative = [
-                    _Product(sign if row & 1 else -sign, row ^ 1, operand)
+                    Product(sign if row & 1 else -sign, row ^ 1, operand)
                     for sign, row, operand in nodes[node]
                     if row >= FIRST_SLOT_ROW
                 ]
@@ -91,7 +80,7 @@ def _reverse(graph: Graph, nodes: list[list[_Product]]) -> _Statements:
         yield [], f"slopes[{slot} * points] = 0;"
 
 
-def _sum(products: list[_Product], rows: str, name: str, named: range) -> str:
+def _sum(products: list[Product], rows: str, name: str, named: range) -> str:
     """Nodes outside `named` are those of the forward pass."""
     parts = []
     for sign, row, node in products:

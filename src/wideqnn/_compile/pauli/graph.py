@@ -5,6 +5,7 @@ It knows nothing of registers or lanes. Each back end schedules it and allocates
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,14 @@ NODE = np.dtype(
     [*((name, np.int32) for name in "aibj"), ("sign", np.int8), ("is_twin", np.bool_)], align=True
 )
 FIXED = -1  # in place of a slot: neither coefficient has a derivative
+
+
+class Product(NamedTuple):
+    """sign · coefficient row · node."""
+
+    sign: int
+    row: int
+    node: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,11 @@ class Graph:
     @cached_property
     def twins(self) -> int:
         return int(self.nodes["is_twin"].sum())
+
+    def products(self, node: int) -> list[Product]:
+        """The one or two products whose sum is this node, for those who print the graph as code."""
+        a, i, b, j, sign, _ = self.nodes[node].tolist()
+        return [Product(1, a, i)] if j < 0 else [Product(1, a, i), Product(sign, b, j)]
 
     def slots_of(self, nodes: Array) -> Ints:
         """The slot by which each of these nodes has a derivative, or FIXED."""
