@@ -128,7 +128,7 @@ def test_states_and_samples_are_the_same_in_pieces(monkeypatch):
 
     whole = results()
     for module in (simulation, sweep):
-        monkeypatch.setattr(module, "SECONDS_PER_AMPLITUDE", 2e-3)
+        monkeypatch.setattr(module, "COST_PER_AMPLITUDE", 1.2e7)
     np.testing.assert_equal(results(), whole)
 
 

@@ -66,7 +66,7 @@ def test_both_kernels_match_pennylanes_states():
 
 @pytest.mark.parametrize("by_pairs", [False, True])
 def test_a_wide_fidelity_kernel_equals_that_of_its_states(by_pairs, monkeypatch):
-    monkeypatch.setattr("wideqnn._analysis.overlaps._SECONDS_PER_PRODUCT", float(by_pairs))
+    monkeypatch.setattr("wideqnn._analysis.overlaps._COST_PER_PRODUCT", 6e9 * by_pairs)
     net = wq.Network(chain(15))
     states = net.state(THETA, X[:3])
     expected = np.abs(states.conj() @ states.T) ** 2

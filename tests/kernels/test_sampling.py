@@ -279,7 +279,7 @@ def test_a_large_coefficient_does_not_hide_the_noise_of_small_ones(penalty, shot
 
 def test_true_outcomes_are_drawn_where_the_moments_would_take_longer(monkeypatch):
     """At zero weights the circuit leaves a cat state, whose qubits all agree."""
-    monkeypatch.setattr("wideqnn._models.shots._TRUE_OUTCOME_SECONDS", 0.0)
+    monkeypatch.setattr("wideqnn._models.shots._TRUE_OUTCOME_COST", 0.0)
     monkeypatch.setattr("wideqnn._models.shots._MOST_MEASURED_QUBITS", 0)
     circuit = wq.Circuit(10, weights=20)
     circuit.h(0)

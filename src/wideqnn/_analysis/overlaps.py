@@ -11,6 +11,7 @@ from wideqnn._analysis.gram import fidelities, own_fidelities, own_overlaps
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.combine import Sharing, composed, inverse_of
 from wideqnn._circuit.observables import Projector, read_observables
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._errors import TooCostlyError, UnsupportedError
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._evaluate.states import MOST_STATE_QUBITS, NO_STARTS
@@ -20,7 +21,7 @@ from wideqnn._states.simulation import Simulator
 
 _BLOCK_AMPLITUDES = 1 << 26
 _BLOCK_DOUBLES = 1 << 21  # of the pairs' inputs or weights
-_SECONDS_PER_PRODUCT = 1e-10  # of two amplitudes, within a matrix product
+_COST_PER_PRODUCT = 0.6  # operations, for two amplitudes within a matrix product
 
 
 class Overlaps:
@@ -61,8 +62,8 @@ class Overlaps:
         if self._qubits <= MOST_STATE_QUBITS:
             return None
         try:
-            products = _SECONDS_PER_PRODUCT * pairs * 2.0 ** min(self._qubits, 900)
-            dense_seconds = states * self._engine.seconds + products
+            products = _COST_PER_PRODUCT * pairs * 2.0 ** min(self._qubits, 900)
+            dense_seconds = (states * self._engine.cost + products) / OPERATIONS_PER_SECOND
         except TooCostlyError:
             return self._doubled(inputs, weights)
         try:

@@ -25,7 +25,7 @@ class Kind(IntEnum):
     """What a step does. The kinds after PREPARE arise only inside the engine."""
 
     ROTATION = 0  # exp(-i angle G / 2)
-    CONTROL = 1  # -1 where both Paulis are -1: ZZ is CZ, ZX is CX
+    CONTROL = 1  # -1 where both Paulis are -1. One of them is Z: ZZ is CZ, ZX is CX
     SWAP = 2
     DEPOLARIZE = 3  # X, Y and Z shrink by the value
     SHRINK = 4  # one Pauli shrinks by the value

@@ -1,11 +1,13 @@
 """From gates and observables to the primitive operations that the engines see."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from wideqnn._arrays import Bools, Ints, owners_of, starts_of, take_rows
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import LETTERS, Kind
+from wideqnn._circuit.gates import LETTERS, Kind, Step
 from wideqnn._circuit.observables import Observables
 from wideqnn._compile.formulas import ON_WEIGHTS, Dependence
 from wideqnn._compile.ops import Ops, join
@@ -24,7 +26,8 @@ def term_ops(observables: Observables) -> Ops:
 
 
 def lower(circuit: FrozenCircuit, observables: Observables, dependence: Dependence) -> Ops:
-    ops = join(_expand(circuit), term_ops(observables))
+    definitions = [gate.acting_steps for gate in circuit.definitions]
+    ops = join(expand(circuit, definitions), term_ops(observables))
     swaps = ops.kinds == Kind.SWAP
     if swaps.any():
         _follow_swaps(swaps, ops.starts, ops.wires, np.arange(circuit.num_qubits))
@@ -38,9 +41,8 @@ def _drop_idle_shrinks(ops: Ops) -> Ops:
     return ops.keep(~is_idle)
 
 
-def _expand(circuit: FrozenCircuit) -> Ops:
-    """Replace every gate by its steps."""
-    definitions = [gate.acting_steps for gate in circuit.definitions]
+def expand(circuit: FrozenCircuit, definitions: Sequence[Sequence[Step]]) -> Ops:
+    """Replace every gate by its steps, which are given for each of the circuit's definitions."""
     steps = [step for gate_steps in definitions for step in gate_steps]
     pieces = [
         [

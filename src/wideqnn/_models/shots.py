@@ -13,6 +13,7 @@ from wideqnn._circuit.circuit import freeze, thaw
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables, Term, TermSum, read_observables
 from wideqnn._compile.cones import Side, Tiles, Walker
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import TooCostlyError
@@ -21,13 +22,13 @@ from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._models.counts import Counts
 from wideqnn._states.simulation import Simulator
 from wideqnn._states.steps import has_noise
-from wideqnn._states.sweep import SECONDS_PER_STEP, Sweep
+from wideqnn._states.sweep import COST_PER_STEP, Sweep
 
 _MOST_MEASURED_QUBITS = 16
 _MOST_STATE_QUBITS = 30
-# True outcomes may take this long at one point, as they do on 16 qubits, or as long as the moments.
-_TRUE_OUTCOME_SECONDS = 5e-3
-_SECONDS_PER_LETTER = 1e-8  # of one term in one shot
+# True outcomes may take this many operations at one point, as on 16 qubits, or as many as the moments.
+_TRUE_OUTCOME_COST = 3e7
+_COST_PER_LETTER = 60  # of one term in one shot
 _MOST_LETTERS = 10**7  # in all the shots at one point
 _BASIS = str.maketrans("01", "ZZ")
 _EIGENVALUES = {"X": (1, -1), "Y": (1, -1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
@@ -138,26 +139,27 @@ class _Group:
                 [count @ values / shots for count in counts],
                 (len(theta), len(X), len(self.outputs)),
             )
-        draw_bits = self._bits_within(_TRUE_OUTCOME_SECONDS, shots) or self._bits_within(
-            sum(evaluator.seconds for evaluator in self._second_moments[:2]), shots
-        )
+        draw_bits = self._bits_within(_TRUE_OUTCOME_COST, shots)
+        if not draw_bits:
+            seconds = sum(evaluator.seconds for evaluator in self._second_moments[:2])
+            draw_bits = self._bits_within(seconds * OPERATIONS_PER_SECOND, shots)
         if draw_bits:
             return self._sample_from_bits(draw_bits, theta, X, shots, rng)
         means, covariance = self.moments(theta, X)
         sums = self._counts.draw(means, covariance, shots, rng)
         return sums.reshape(len(theta), len(X), len(self.outputs))
 
-    def _bits_within(self, seconds: float, shots: int) -> _DrawBits | None:
-        """A way to draw the true outcomes at one point in this time, if there is one."""
+    def _bits_within(self, cost: float, shots: int) -> _DrawBits | None:
+        """A way to draw the true outcomes at one point in this many operations, if there is one."""
         letters = shots * self._letters
-        seconds -= letters * _SECONDS_PER_LETTER
-        if letters > _MOST_LETTERS or seconds <= 0:
+        cost -= letters * _COST_PER_LETTER
+        if letters > _MOST_LETTERS or cost <= 0:
             return None
         # The first test is a lower bound on the second, and spares planning the sweep.
-        may_sweep = shots * len(self._circuit.gates) * SECONDS_PER_STEP < seconds
-        if may_sweep and self._sweep and shots * self._sweep.seconds < seconds:
+        may_sweep = shots * len(self._circuit.gates) * COST_PER_STEP < cost
+        if may_sweep and self._sweep and shots * self._sweep.cost < cost:
             return self._sweep.bits
-        if (simulator := self._simulator) and simulator.seconds < seconds:
+        if (simulator := self._simulator) and simulator.cost < cost:
             return lambda *point: simulator.bits(*point)[:, list(self._basis)]
         return None
 

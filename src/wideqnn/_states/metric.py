@@ -14,9 +14,11 @@ from wideqnn._arrays import Array, Floats, Ints, distinct, joined, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot
+from wideqnn._states.gates import COST_PER_AMPLITUDE, apply_generator, run
 from wideqnn._states.simulation import Simulator, check_states
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, combine, run, steps_of
+from wideqnn._states.steps import steps_of
 
 _MOST_DENSE_QUBITS = 10  # Up to here, whole states cost less than bookkeeping.
 _BYTES_PER_AMPLITUDE = 100  # of a sparse vector, while its indices are found
@@ -37,7 +39,7 @@ class Metric:
         budget.check_operations(4 * work, "The quantum metric")
         if self._simulator:
             return
-        self._seconds = SECONDS_PER_AMPLITUDE * work
+        self._seconds = COST_PER_AMPLITUDE * work / OPERATIONS_PER_SECOND
         self._mask_starts = starts_of([len(members) for members, _ in cones])
         self._masks = np.vstack([np.empty((0, 6), int), *(steps.masks(*cone) for cone in cones)])
         self._starts = starts_of([1 << len(qubits) for _, qubits in cones])
@@ -130,7 +132,7 @@ def _apply_generators(
         before = masks[mask_starts[index] : mask_starts[index + 1] - 1]
         rotation = masks[mask_starts[index + 1] - 1]
         run(vector, before, turns, False)
-        combine(vector, rotation[2] | rotation[4], rotation[3] | rotation[5], 0j, 1 + 0j)
+        apply_generator(vector, rotation, 1.0)
         run(vector, before, turns, True)
 
 

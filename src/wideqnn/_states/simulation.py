@@ -10,12 +10,14 @@ from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Projector, read_observables
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import make_program
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._jit import hot
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, combine, has_noise, run, steps_of
+from wideqnn._states.gates import COST_PER_AMPLITUDE, apply_generator, run
+from wideqnn._states.steps import has_noise, steps_of
 from wideqnn._states.sweep import Sweep
 
 _BATCH_AMPLITUDES = 1 << 21
@@ -47,7 +49,8 @@ class Simulator:
         count = len(self._steps.kinds)
         budget.check_operations(4.0 * count * self._size, "A state")
         self._masks = self._steps.all_masks
-        self.seconds = SECONDS_PER_AMPLITUDE * count * self._size
+        self.cost = COST_PER_AMPLITUDE * count * self._size
+        self._seconds = self.cost / OPERATIONS_PER_SECOND
 
     def states(self, theta: Floats, X: Floats) -> Array:
         """(S, n, 2^q)."""
@@ -65,14 +68,18 @@ class Simulator:
         def work(start: int, stop: int) -> None:
             self._run_from(0, states[start:stop], turns[start:stop])
 
-        threads.split(work, len(states), self.seconds * len(states))
+        threads.split(work, len(states), self._seconds * len(states))
 
     def _run_from(self, first_step: int, states: Array, turns: Array) -> None:
         """Run the remaining steps, few enough at a time that Ctrl-C need not wait."""
-        count = int(threads.LONGEST_TASK_SECONDS / (SECONDS_PER_AMPLITUDE * self._size)) + 1
+        count = self._count_at_a_time(len(self._masks))
         for first in range(first_step, len(self._masks), count):
             threads.stop_if_abandoned()
             _run_each(states, self._masks[first : first + count], turns)
+
+    def _count_at_a_time(self, total: int) -> int:
+        """How many make one task, of `total` like pieces of the work on one state."""
+        return total // int(1 + self._seconds / threads.LONGEST_TASK_SECONDS) + 1
 
     def derivatives(self, theta: Floats, X: Floats) -> Iterator[tuple[slice, Array, Array]]:
         """For each batch, its members, their states (S, n, 2^q) and i·∂ψ, (P, S, n, 2^q).
@@ -108,7 +115,7 @@ class Simulator:
         steps.write_starts(values, states)
         vectors = np.empty((len(steps.trained), *states.shape), complex)
         # A large state goes through a few trained rotations at a time, so that Ctrl-C need not wait.
-        count = len(steps.trained) // int(1 + self.seconds / threads.LONGEST_TASK_SECONDS) + 1
+        count = self._count_at_a_time(len(steps.trained))
         done = 0
         for first in range(0, len(steps.trained), count):
             trained = steps.trained[first : first + count]
@@ -120,7 +127,7 @@ class Simulator:
             for step, own in zip(steps.trained[start:stop], vectors[start:stop], strict=True):
                 self._run_from(step + 1, own, turns)
 
-        threads.split(work, len(vectors), self.seconds * len(vectors) * len(states) / 2)
+        threads.split(work, len(vectors), self._seconds * len(vectors) * len(states) / 2)
         return states, vectors
 
     def probabilities(self, theta: Floats, X: Floats) -> Iterator[Floats]:
@@ -156,8 +163,7 @@ def _branch(
             vector = vectors[index, point]
             for place in range(len(state)):
                 vector[place] = state[place]
-            row = masks[step]
-            combine(vector, row[2] | row[4], row[3] | row[5], 0j, 0.5 + 0j)
+            apply_generator(vector, masks[step], 0.5)
 
 
 def sample_bits(
@@ -173,9 +179,9 @@ def sample_bits(
     points = len(theta) * len(X)
     budget.check_memory((points + 16.0) * shots * qubits, "The samples", "Use fewer shots or rows")
     sweep = Sweep.of(circuit, list(range(qubits))) if qubits > _ALWAYS_DENSE_QUBITS else None
-    dense_seconds = SECONDS_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
+    dense_cost = COST_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
     fits = 2 * state_bytes(circuit) <= budget.bytes
-    if sweep and (not fits or shots * sweep.seconds < dense_seconds):
+    if sweep and (not fits or shots * sweep.cost < dense_cost):
         budget.check_operations(shots * sweep.operations, f"Drawing {shots:,} shots")
         swept = [sweep.bits(member, x, shots, rng) for member in theta for x in X]
         return np.array(swept, np.int8).reshape(len(theta), len(X), shots, qubits)
@@ -214,7 +220,10 @@ def _bits_of(basis_states: Ints, qubits: int) -> Array:
 
 @hot
 def _search(totals: Floats, levels: Floats, places: Ints) -> None:
-    """The first total above each level. All are bisected in step, which leaves no branch to guess."""
+    """As `np.searchsorted(totals, levels, "right")`, which takes six to seven times as long.
+
+    All levels are bisected in step, so the processor has no branch to predict.
+    """
     for index in range(len(levels)):
         places[index] = 0
     remaining = len(totals)

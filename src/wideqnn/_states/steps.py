@@ -1,7 +1,8 @@
-"""A circuit as a plain list of steps, and a simulator for it.
+"""A circuit as a plain list of steps, for the simulator of whole states.
 
-The engines drop global phases, and keep only what an observable needs. This simulator keeps the
-whole state with its phase, which is what states, samples and the quantum metric need.
+The engines keep only what an observable needs. They drop global phases, and never apply a controlled
+Pauli. These steps keep both, so a state is the true one after each of them. Samples measure qubits
+between steps, and the quantum metric branches off after each trained rotation.
 """
 
 from functools import cached_property, lru_cache
@@ -9,26 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
-from wideqnn._backends.cpu.dense_layout import lane_signs
-from wideqnn._backends.cpu.registers import filled, flipped, read, write
-from wideqnn._backends.cpu.vector import LANES
+from wideqnn._arrays import Array, Floats, Ints, owners_of, take_rows
 from wideqnn._checks import unit_vectors
 from wideqnn._circuit.blocks import Applied
-from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import LETTERS, Gate, Kind, fixed
+from wideqnn._circuit.gates import Gate, Kind, Step, fixed
 from wideqnn._circuit.matrices import evolve
-from wideqnn._compile.bits import parity
 from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
+from wideqnn._compile.lowering import expand
 from wideqnn._errors import UnsupportedError
-from wideqnn._jit import hot, inlined, int64
-
-ROTATION = int(Kind.ROTATION)
-CONTROL = int(Kind.CONTROL)
-SECONDS_PER_AMPLITUDE = 1.5e-9  # for one step
-
-_WIDTH = LANES // 4  # amplitudes in a register, each a real and then an imaginary part
 
 
 def has_noise(circuit: FrozenCircuit) -> bool:
@@ -38,66 +28,33 @@ def has_noise(circuit: FrozenCircuit) -> bool:
 
 class Preparation(NamedTuple):
     qubits: Ints
-    parameters: slice  # of its amplitudes, among the values of `Steps.evaluate`
+    parameters: slice  # of its amplitudes, among the values of `CircuitSteps.evaluate`
     normalize: bool
 
 
-class Steps:
+class CircuitSteps:
     """Step s is of `kinds[s]`, and has Pauli `letters` on `qubits` at `starts[s]:starts[s + 1]`."""
 
     def __init__(self, circuit: FrozenCircuit) -> None:
-        definitions = circuit.definitions
         self.num_qubits = circuit.num_qubits
         self.num_weights = circuit.num_weights
-        definitions = tuple(map(_with_its_phase, definitions))
-        table = [step for gate in definitions for step in gate.steps]
-        gate_starts, entries = take_rows(
-            starts_of([len(gate.steps) for gate in definitions]), circuit.gates
-        )
-        gates = owners_of(gate_starts)
-        kinds = np.array([step.kind for step in table], int)[entries]
-        is_start = kinds == Kind.PREPARE
-        start_gates = gates[is_start]
-        entries = entries[~is_start]
-        gates = gates[~is_start]
-        self.kinds = kinds[~is_start]
-
-        acting = [
-            [
-                (place, LETTERS.index(letter))
-                for place, letter in enumerate(step.paulis)
-                if letter != "I"
-            ]
-            for step in table
-        ]
-        self.starts, pieces = take_rows(starts_of(list(map(len, acting))), entries)
-        places, self.letters = (
-            np.array([p for step in acting for p in step], int).reshape(-1, 2)[pieces].T
-        )
-        qubit_starts = circuit.qubit_starts()
-        self.qubits = circuit.qubits[qubit_starts[gates[owners_of(self.starts)]] + places]
-
-        numbers = np.array([step[2:] for step in table], float).reshape(-1, 3)[entries]
-        parameter_starts = circuit.parameter_starts()
-        padded = np.concatenate([circuit.parameters, make_terms([CONSTANT], 0.0)])
-        chosen = np.where(
-            numbers[:, 0] < 0, -1, parameter_starts[gates] + numbers[:, 0].astype(int)
-        )
-        terms = [transformed(padded[chosen], numbers[:, 1], numbers[:, 2])]
+        ops = expand(circuit, [_steps_with_phase(gate) for gate in circuit.definitions])
+        is_start = ops.kinds == Kind.PREPARE
+        self.kinds, self.starts, self.qubits, self.letters, angles = ops.keep(~is_start)
+        terms = [angles]
         self.preparations: list[Preparation] = []
         first = len(self.kinds)
-        for gate in start_gates.tolist():
-            terms.append(circuit.parameters[parameter_starts[gate] : parameter_starts[gate + 1]])
-            qubits = circuit.qubits[qubit_starts[gate] : qubit_starts[gate + 1]]
-            normalize = definitions[circuit.gates[gate]].detail[1]
-            self.preparations.append(
-                Preparation(qubits, slice(first, first + len(terms[-1])), normalize)
-            )
-            first += len(terms[-1])
+        for op in np.flatnonzero(is_start):
+            qubits = ops.wires[ops.starts[op] : ops.starts[op + 1]]
+            count = 2 << len(qubits)
+            terms.append(circuit.parameters[int(ops.angles["scale"][op]) :][:count])
+            normalize = bool(ops.angles["offset"][op])
+            self.preparations.append(Preparation(qubits, slice(first, first + count), normalize))
+            first += count
         self._terms = np.concatenate(terms)
         needs = dependence(circuit)
         self._formula = Formula(circuit, self._terms["node"], needs.depth)
-        on_weights = needs.on[terms[0]["node"]] & ON_WEIGHTS > 0
+        on_weights = needs.on[angles["node"]] & ON_WEIGHTS > 0
         self.trained = np.flatnonzero(on_weights & (np.diff(self.starts) > 0))  # but for phases
 
     def evaluate(self, theta: Floats, X: Floats) -> Floats:
@@ -190,14 +147,14 @@ class Steps:
         states[:, indices] = amplitudes
 
 
-def steps_of(circuit: FrozenCircuit, purpose: str | None) -> Steps:
+def steps_of(circuit: FrozenCircuit, purpose: str | None) -> CircuitSteps:
     """A `purpose` is what the steps will be run for, which rules out noise."""
     if purpose and has_noise(circuit):
         raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
-    return _recent_steps(_Same(circuit))
+    return _recent_steps(_SameCircuit(circuit))
 
 
-class _Same:
+class _SameCircuit:
     """A key that equals only those of the very same circuit."""
 
     def __init__(self, circuit: FrozenCircuit) -> None:
@@ -207,131 +164,19 @@ class _Same:
         return id(self.circuit)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.circuit is self.circuit
+        return isinstance(other, _SameCircuit) and other.circuit is self.circuit
 
 
 @lru_cache(maxsize=2)
-def _recent_steps(key: _Same) -> Steps:
-    return Steps(key.circuit)
+def _recent_steps(key: _SameCircuit) -> CircuitSteps:
+    return CircuitSteps(key.circuit)
 
 
-def _with_its_phase(gate: Gate) -> Gate:
+def _steps_with_phase(gate: Gate) -> tuple[Step, ...]:
     """The steps of a `unitary` give its matrix only up to a phase."""
     if gate.name != "unitary":
-        return gate
+        return gate.steps
     qubits = range(gate.num_qubits)
     column = evolve([Applied(gate, [], qubits)], qubits, np.eye(len(gate.detail), 1))
     missing = float(np.angle(np.vdot(column, gate.detail[:, 0])))
-    return gate._replace(steps=(*gate.steps, *fixed("", -2 * missing)))
-
-
-@inlined
-def _phase_of(x: int, z: int) -> complex:
-    """The factor in P = phase · Xˣ Zᶻ, which is i for each Y."""
-    phase = 1.0 + 0.0j
-    both = x & z
-    while both:
-        phase *= 1j
-        both &= both - 1
-    return phase
-
-
-@hot
-def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, control: int) -> None:
-    """keep·state + add·XˣZᶻ·state, where the bit `control` is set, or everywhere if that is 0.
-
-    `add` is real or imaginary. To multiply by i is to exchange neighbouring lanes, with a sign.
-    """
-    numbers = state.view(np.float64)
-    is_imaginary = int(add.real == 0)
-    size = (add.real - add.imag) * (1 - 2 * parity(x & z))
-    low = _WIDTH - 1
-    flip = 2 * (x & low) + is_imaginary
-    idle = filled(numbers, 0.0)
-    if control & low:
-        idle = lane_signs(numbers, 2 * control) * 0.5 + 0.5
-    acting = -idle + 1.0
-    kept = idle + acting * keep
-    added = acting * size * lane_signs(numbers, 2 * (z & low) + is_imaginary)
-    x &= ~low
-    control &= ~low
-    if x == 0:
-        for first in range(0, len(state), _WIDTH):
-            if first & control == control:
-                u = read(numbers, 2 * first)
-                sign = 1.0 - 2.0 * parity(first & z)
-                write(numbers, 2 * first, kept * u + added * sign * flipped(u, flip))
-        return
-    below = (x & -x) - 1
-    back = added * (1.0 - 2.0 * parity(x & z))
-    for pair in range(0, len(state) >> 1, _WIDTH):
-        first = pair + (pair & ~below)
-        if first & control == control:
-            sign = 1.0 - 2.0 * parity(first & z)
-            u = read(numbers, 2 * first)
-            v = read(numbers, 2 * (first ^ x))
-            write(numbers, 2 * first, kept * u + added * sign * flipped(v, flip))
-            write(numbers, 2 * (first ^ x), kept * v + back * sign * flipped(u, flip))
-
-
-@hot
-def combine(state: Array, x: int, z: int, keep: complex, add: complex) -> None:
-    """Replace the state by keep·state + add·P·state, for the Pauli string with these masks."""
-    add *= _phase_of(x, z)
-    if len(state) >= _WIDTH and keep.imag == 0 and (add.real == 0 or add.imag == 0):
-        _combine_vectors(state, x, z, keep.real, add, int64(0))
-        return
-    if x == 0:
-        even = keep + add
-        odd = keep - add
-        for index in range(len(state)):
-            state[index] *= odd if parity(index & z) else even
-        return
-    low = (x & -x) - 1
-    back = -add if parity(x & z) else add
-    for pair in range(len(state) >> 1):
-        first = pair + (pair & ~low)
-        sign = 1.0 - 2.0 * parity(first & z)
-        u = state[first]
-        v = state[first ^ x]
-        state[first] = keep * u + back * v * sign
-        state[first ^ x] = keep * v + add * u * sign
-
-
-@hot
-def _control(state: Array, x1: int, z1: int, x2: int, z2: int) -> None:
-    """Apply −1 where both Paulis are −1."""
-    if x1 == 0 or x2 == 0:
-        control, x, z = (z1, x2, z2) if x1 == 0 else (z2, x1, z1)
-        phase = _phase_of(x, z)
-        if len(state) >= _WIDTH:
-            _combine_vectors(state, x, z, 0.0, phase, control)
-            return
-        for index in range(len(state)):
-            if index & control and index <= index ^ x:
-                u = state[index] * (-phase if parity(index & z) else phase)
-                state[index] = state[index ^ x] * (-phase if parity((index ^ x) & z) else phase)
-                state[index ^ x] = u
-        return
-    half = np.sqrt(0.5)  # It is exp(iπ(1 − P₁)(1 − P₂)/4).
-    combine(state, x1, z1, half + 0j, -1j * half)
-    combine(state, x2, z2, half + 0j, -1j * half)
-    combine(state, x1 | x2, z1 | z2, 0.5 + 0.5j, -0.5 + 0.5j)
-
-
-@hot
-def run(state: Array, masks: Ints, turns: Array, backward: bool) -> None:
-    """Apply the steps in turn or, backward, undo them."""
-    for position in range(len(masks)):
-        row = masks[len(masks) - 1 - position if backward else position]
-        if row[0] == ROTATION:
-            turn = turns[row[1]]
-            add = complex(0.0, turn.imag if backward else -turn.imag)
-            combine(state, row[2] | row[4], row[3] | row[5], complex(turn.real, 0.0), add)
-        elif row[0] == CONTROL:
-            _control(state, row[2], row[3], row[4], row[5])
-        else:
-            both = row[2] | row[4]
-            for index in range(len(state)):
-                if index & both == row[2]:
-                    state[index], state[index ^ both] = state[index ^ both], state[index]
+    return (*gate.steps, *fixed("", -2 * missing))

@@ -10,24 +10,26 @@ import numpy as np
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._circuit.frozen import FrozenCircuit
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot
-from wideqnn._states.steps import SECONDS_PER_AMPLITUDE, Steps, has_noise, run, steps_of
+from wideqnn._states.gates import COST_PER_AMPLITUDE, run
+from wideqnn._states.steps import CircuitSteps, has_noise, steps_of
 
 _MEASURE = -1  # the kind of a row that holds the result's column and the qubit's mask
 _MOST_LIVE_QUBITS = 20
-SECONDS_PER_STEP = 3e-8
+COST_PER_STEP = 180  # operations, whatever the state's size
 _BLOCK_DOUBLES = 1 << 21
 
 
 class Sweep:
-    def __init__(self, steps: Steps, rows: Ints, live_qubits: int, measured: int) -> None:
+    def __init__(self, steps: CircuitSteps, rows: Ints, live_qubits: int, measured: int) -> None:
         self._steps = steps
         self._rows = rows
         self._size = 1 << live_qubits
         self._measured = measured
         self._measurements = int(np.count_nonzero(rows[:, 0] == _MEASURE))
-        self.operations = 4.0 * len(rows) * self._size  # for one shot, as is the time
-        self.seconds = len(rows) * (SECONDS_PER_STEP + SECONDS_PER_AMPLITUDE * self._size)
+        self.operations = 4.0 * len(rows) * self._size  # for one shot, as is the cost
+        self.cost = len(rows) * (COST_PER_STEP + COST_PER_AMPLITUDE * self._size)
 
     @classmethod
     def of(cls, circuit: FrozenCircuit, measured: list[int]) -> "Sweep | None":
@@ -71,8 +73,9 @@ class Sweep:
         return bits
 
     def _fill(self, bits: Array, turns: Array, chances: Floats) -> None:
+        seconds = self.cost / OPERATIONS_PER_SECOND
         # One shot may be long too, and is then run in parts, so that Ctrl-C need not wait.
-        parts = np.array_split(self._rows, int(self.seconds / threads.LONGEST_TASK_SECONDS) + 1)
+        parts = np.array_split(self._rows, int(seconds / threads.LONGEST_TASK_SECONDS) + 1)
 
         def work(start: int, stop: int) -> None:
             state = np.empty(self._size, complex)
@@ -86,7 +89,7 @@ class Sweep:
                     threads.stop_if_abandoned()
                     measured += _advance(state, rows, turns, chances[shot, measured:], bits[shot])
 
-        threads.split(work, len(bits), self.seconds * len(bits))
+        threads.split(work, len(bits), seconds * len(bits))
 
 
 def _needed_steps(qubits_of: list[list[int]], measured: list[int]) -> list[int]:
