@@ -12,6 +12,7 @@ from wideqnn._circuit.expressions import Graph, unpack
 from wideqnn._circuit.observables import Term, TermSum
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
+from wideqnn._interop.arguments import Shapes
 from wideqnn._interop.deferral import Deferral, turned_qubits
 from wideqnn._interop.options import NetworkOptions
 from wideqnn._interop.pennylane.execution import Batch, Execution, affine_map
@@ -20,7 +21,7 @@ from wideqnn._interop.pennylane.measurements import Statistic, outputs_of
 from wideqnn._interop.pennylane.operations import Operations
 from wideqnn._interop.pennylane.symbols import as_symbols, is_symbolic
 from wideqnn._interop.pennylane.tapes import Domains, TapeReader
-from wideqnn._interop.pennylane.tracing import Shapes, Tracer, parameters_of
+from wideqnn._interop.pennylane.tracing import Tracer, parameters_of
 from wideqnn._interop.verify import (
     SINGLE_PRECISION_TOLERANCE,
     TOLERANCE,
@@ -57,9 +58,9 @@ def from_pennylane(
         It must return expectation values or probabilities. It may be wrapped in `jax.jit`, and in
         a `jax.vmap` over its rows.
     inputs : dict, optional
-        The shape of each argument that holds features, for one row, with () for a number. A nested
-        dict describes a dict argument. A row of X is these arrays flattened in C order, in the
-        dict's order.
+        The shape of each argument that holds features, for one row, with () for a number. A dict,
+        list or tuple of shapes describes such an argument. A row of X is these arrays flattened in
+        C order, in the dict's order.
     weights : dict, optional
         The same for the arguments that hold weights, which make up theta. A `TorchLayer` knows its
         own, and their values become the network's `imported_weights`.

@@ -1,13 +1,12 @@
 """Running a QNode's function: once on symbols, and again on numbers for the check."""
 
-import math
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.expressions import unpack
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
+from wideqnn._interop.arguments import Shapes, filled, names_in
 from wideqnn._interop.pennylane.jax_tracing import double_precision, traced_tape
 from wideqnn._interop.pennylane.symbols import DIALECT, Dialect, NoValueError, Symbols, mapped
 
-Shapes: TypeAlias = Mapping[str, "int | tuple[int, ...] | list[int] | Shapes"]
 _LIBRARIES = "wideqnn pennylane numpy autoray autograd torch jax scipy contextlib functools".split()
 
 
@@ -45,8 +44,8 @@ class Tracer:
         self._is_jax = False
         self.may_round = False  # whether it may compute in single precision, as PyTorch does
         self.unit_lengths: list[Array] = []  # of the states that PennyLane does not normalise
-        input_names = _names(inputs)
-        weight_names = _names(weights)
+        input_names = names_in(inputs)
+        weight_names = names_in(weights)
         self.symbols = Circuit(1, input_names, weight_names)
         if both := set(input_names) & set(weight_names):
             raise InputError(f"{min(both)} is among both the inputs and the weights.")
@@ -101,23 +100,15 @@ class Tracer:
         """
         theta, x = np.split(point.copy(), [self.symbols.num_weights])
 
-        def total(theta: Any, x: Any) -> Any:
-            tape = self._unbatched(self._build(theta, x))
-            values = parameters_of(tape)
-            parts = [(share, values[place]) for place, share in shares.items()]
-            return sum(share * (value.sum() if value.ndim else value) for share, value in parts)
+        def sums(theta: Any, x: Any) -> list[Any]:
+            values = parameters_of(self._unbatched(self._build(theta, x)))
+            return [_sum_of(values[place]) for place in shares]
 
         if self._is_jax:
             return None  # Its program, which the import follows, shows what has no derivative.
+        differentiate = _gradient_by_torch if self._is_torch else _gradient_by_autograd
         with suppress(Exception), _with_gradients(), _quiet():
-            if not self._is_torch:
-                value, gradient = require("autograd").value_and_grad(total)(theta, x)
-                # Plain NumPy hides Autograd's numbers in object arrays, and then they come back out.
-                return np.asarray(gradient) if isinstance(value, float) else None
-            torch = require("torch")
-            tensor = torch.tensor(theta, requires_grad=True)
-            (total(tensor, torch.tensor(x)) + 0 * tensor.sum()).backward(inputs=[tensor])
-            return np.asarray(tensor.grad)
+            return differentiate(sums, theta, x, list(shares.values()))
         return None
 
     def _traced(self) -> Any:
@@ -145,11 +136,11 @@ class Tracer:
         return self._traced()
 
     def _build(self, theta: Any, x: Any) -> Any:
-        arguments = dict(self._fixed)
-        _fill(arguments, self._weights, theta, ())
-        _fill(arguments, self._inputs, x, (1,) * self._is_batched)
+        arguments = filled(self._weights, theta, (), self._fixed)
+        arguments = filled(self._inputs, x, (1,) * self._is_batched, arguments)
         tape = self._qml.workflow.construct_tape(self._qnode, level=0)(**arguments)
-        return tape.copy(shots=None)
+        # Unless it is given the gates, `copy` copies each of them, which is slow.
+        return tape.copy(ops=tape.operations, shots=None, trainable_params=tape.trainable_params)
 
     def _unbatched(self, tape: Any) -> Any:
         if tape.batch_size is None:
@@ -165,6 +156,40 @@ class Tracer:
 
 def parameters_of(tape: Any) -> list[Any]:
     return [value for op in tape.operations for value in op.data]
+
+
+def _sum_of(value: Any) -> Any:
+    return value.sum() if value.ndim or isinstance(value, np.ndarray) else value
+
+
+def _gradient_by_autograd(
+    function: Callable[..., list[Any]], theta: Floats, x: Floats, shares: list[float]
+) -> Floats | None:
+    autograd = require("autograd")
+
+    # The sum is one step for Autograd, as a step for each parameter would take longer than the QNode.
+    @autograd.extend.primitive
+    def total(*values: Any) -> Any:
+        return np.dot(shares, values)
+
+    def pull_back(places: list[int], *_: Any) -> Any:
+        return lambda seed: [seed * shares[place] for place in places]
+
+    autograd.extend.defvjp_argnums(total, pull_back)
+    value, gradient = autograd.value_and_grad(lambda theta: total(*function(theta, x)))(theta)
+    # Plain NumPy hides Autograd's numbers in object arrays, and then they come back out.
+    return np.asarray(gradient) if isinstance(value, float) else None
+
+
+def _gradient_by_torch(
+    function: Callable[..., list[Any]], theta: Floats, x: Floats, shares: list[float]
+) -> Floats:
+    torch = require("torch")
+    tensor = torch.tensor(theta, requires_grad=True)
+    values = function(tensor, torch.tensor(x))
+    total = sum(share * value for share, value in zip(shares, values, strict=True))
+    (total + 0 * tensor.sum()).backward(inputs=[tensor])
+    return np.asarray(tensor.grad)
 
 
 def _array_kinds(is_torch: bool) -> list[tuple[Callable[[Floats], Any], Any]]:
@@ -210,42 +235,6 @@ def _quiet() -> Iterator[None]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         yield
-
-
-def _shape(name: str, given: Any) -> tuple[int, ...]:
-    shape = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if not all(isinstance(size, int | np.integer) and size >= 0 for size in shape):
-        raise InputError(
-            f"The shape of {name} must be a length, a tuple of them or a dict, not {given!r:.80}."
-        )
-    return shape
-
-
-def _names(shapes: Shapes, prefix: str = "") -> list[str]:
-    names = []
-    for key, given in shapes.items():
-        name = f"{prefix}{key}"
-        if isinstance(given, Mapping):
-            names += _names(given, name + ".")
-        else:
-            indices = np.ndindex(_shape(name, given))
-            names += [name + (str(list(index)) if index else "") for index in indices]
-    return names
-
-
-def _fill(arguments: dict[str, Any], shapes: Shapes, values: Any, batch: tuple[int, ...]) -> int:
-    """Cut flat values into the arguments, and say how many that took."""
-    taken = 0
-    for name, given in shapes.items():
-        if isinstance(given, Mapping):
-            arguments[name] = dict(arguments.get(name, {}))
-            taken += _fill(arguments[name], given, values[taken:], batch)
-            continue
-        shape = batch + _shape(name, given)
-        size = math.prod(shape)
-        arguments[name] = values[taken : taken + size].reshape(shape) if shape else values[taken]
-        taken += size
-    return taken
 
 
 def _frames(error: BaseException) -> list[tuple[str, traceback.FrameSummary]]:
