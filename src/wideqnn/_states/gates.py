@@ -25,11 +25,11 @@ def run(state: Array, masks: Ints, turns: Array, backward: bool) -> None:
         if row[0] == _ROTATION:
             turn = turns[row[1]]
             add = complex(0.0, turn.imag if backward else -turn.imag)
-            _combine(state, row[2] | row[4], row[3] | row[5], turn.real, add, int64(0))
+            _combine(state, row[2] | row[4], row[3] | row[5], turn.real, add)
         elif row[0] == _CONTROL:
             # One of the two Paulis is Z, and its qubit is the control.
             control, x, z = (row[3], row[4], row[5]) if row[2] == 0 else (row[5], row[2], row[3])
-            _combine(state, x, z, 0.0, 1 + 0j, control)
+            _combine_vectors(state, x, z, 0.0, _phase_of(x, z), control)
         else:
             both = row[2] | row[4]
             for index in range(len(state)):
@@ -42,7 +42,7 @@ def apply_generator(state: Array, rotation: Ints, factor: float) -> None:
     """Multiply the state by `factor` and by the Pauli string of a rotation's row of masks."""
     x = rotation[2] | rotation[4]
     z = rotation[3] | rotation[5]
-    _combine(state, x, z, 0.0, complex(factor), int64(0))
+    _combine(state, x, z, 0.0, complex(factor))
 
 
 @inlined
@@ -57,18 +57,23 @@ def _phase_of(x: int, z: int) -> complex:
 
 
 @hot
-def _combine(state: Array, x: int, z: int, keep: float, add: complex, control: int) -> None:
-    """Replace the state by keep·state + add·P·state, for the Pauli string with the masks x and z.
-
-    That is done where the bit `control` is set, or everywhere if it is 0. `add` is real or
-    imaginary. To multiply by i is to exchange neighbouring lanes, with a sign.
-    """
+def _combine(state: Array, x: int, z: int, keep: float, add: complex) -> None:
+    """Replace the state by keep·state + add·P·state, for the Pauli string with these masks."""
     add *= _phase_of(x, z)
-    if len(state) < _WIDTH:  # It is a single qubit.
-        images = (state[0], state[1] * (1.0 - 2.0 * z))
-        state[0] = keep * state[0] + add * images[x]
-        state[1] = keep * state[1] + add * images[1 - x]
+    if len(state) >= _WIDTH:
+        _combine_vectors(state, x, z, keep, add, int64(0))
         return
+    images = (state[0], state[1] * (1.0 - 2.0 * z))  # The state is that of a single qubit.
+    state[0] = keep * state[0] + add * images[x]
+    state[1] = keep * state[1] + add * images[1 - x]
+
+
+@hot
+def _combine_vectors(state: Array, x: int, z: int, keep: float, add: complex, control: int) -> None:
+    """keep·state + add·XˣZᶻ·state, where the bit `control` is set, or everywhere if that is 0.
+
+    `add` is real or imaginary. To multiply by i is to exchange neighbouring lanes, with a sign.
+    """
     numbers = state.view(np.float64)
     is_imaginary = int(add.real == 0)
     size = (add.real - add.imag) * (1 - 2 * parity(x & z))
