@@ -78,7 +78,7 @@ def limit_at(problem, test, scale):
     from wideqnn._recipe.normalizing import normalized
 
     problem = normalized(problem.with_inputs(scale * problem.X), exactly=True)
-    forecast = problem.forecast()
+    forecast = wq.Forecast(problem.model, problem.X, problem.targets)
 
     def score(outputs):
         if test.y.dtype.kind == "f":

@@ -23,7 +23,7 @@ from wideqnn.estimators import (
     QNNRegressor,
 )
 
-SMALL = {"qubits": 24, "layers": 2, "input_scale": 0.3}
+SMALL = {"qubits": 64, "layers": 2}
 SHORT = {"experts": 16, "optimizer": wq.Adam(0.1, 40)}
 
 

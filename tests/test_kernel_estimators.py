@@ -11,12 +11,8 @@ import wideqnn as wq
 from tests.helpers.reference import assert_close
 from wideqnn.estimators import QuantumKernelClassifier, QuantumKernelRegressor
 
-FIXED = {"input_scale": 0.4, "C": 10.0}
 
-
-@parametrize_with_checks(
-    [QuantumKernelClassifier(**FIXED), QuantumKernelRegressor(kernel="projected", **FIXED)]
-)
+@parametrize_with_checks([QuantumKernelClassifier(), QuantumKernelRegressor(kernel="projected")])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

@@ -94,7 +94,8 @@ class InfiniteWidthRegressor(Regressor, _InfiniteWidth):
 
     Examples
     --------
-    >>>     >>> from wideqnn.estimators import InfiniteWidthRegressor
+    >>> import numpy as np
+    >>> from wideqnn.estimators import InfiniteWidthRegressor
     >>> X = np.linspace(0, 3, 30)[:, None]
     >>> InfiniteWidthRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(2)
     array([0.84])
