@@ -26,7 +26,7 @@ Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
 
 
-class TrainingRows(NamedTuple):
+class BaselineRows(NamedTuple):
     """`truth` is each row's class (n,), or its quantities (n, targets)."""
 
     versions: list[Floats]  # The standardised features, in one or more ways to tune over.
@@ -35,8 +35,8 @@ class TrainingRows(NamedTuple):
     splitter: Splitter
     num_classes: int  # 0 for a regression
 
-    def take(self, rows: Ints) -> "TrainingRows":
-        return TrainingRows(
+    def take(self, rows: Ints) -> "BaselineRows":
+        return BaselineRows(
             [X[rows] for X in self.versions],
             self.truth[rows],
             None if self.weights is None else self.weights[rows],
@@ -44,7 +44,7 @@ class TrainingRows(NamedTuple):
             self.num_classes,
         )
 
-    def at_most(self, count: int) -> "TrainingRows":
+    def at_most(self, count: int) -> "BaselineRows":
         """A random choice in which each class keeps its share, and a rare one a row for each fold."""
         rows = np.random.default_rng(0).permutation(len(self.truth))
         if not self.num_classes:
@@ -59,7 +59,7 @@ class Baseline(NamedTuple):
     settings: Settings
 
 
-def constant_values(rows: TrainingRows, count: int) -> Floats:
+def constant_values(rows: BaselineRows, count: int) -> Floats:
     """The best guess that ignores the features, for `count` rows."""
     if rows.num_classes:
         return np.tile(np.bincount(rows.truth, minlength=rows.num_classes), (count, 1)).astype(
@@ -68,7 +68,7 @@ def constant_values(rows: TrainingRows, count: int) -> Floats:
     return np.tile(rows.truth.mean(axis=0), (count, 1))
 
 
-def tuned_baselines(rows: TrainingRows, test: list[Floats], measure: str) -> dict[str, Baseline]:
+def tuned_baselines(rows: BaselineRows, test: list[Floats], measure: str) -> dict[str, Baseline]:
     """Each family's predictions for the test rows, whose features come in the same versions."""
     from sklearn import config_context
     from sklearn.exceptions import ConvergenceWarning
@@ -91,11 +91,11 @@ def tuned_baselines(rows: TrainingRows, test: list[Floats], measure: str) -> dic
 
 
 class _Family(NamedTuple):
-    grid: Callable[[TrainingRows, str], Grid]  # Of equals, the first is taken.
-    model: Callable[[TrainingRows, Settings, bool], Any]  # The flag says that it is for tuning.
+    grid: Callable[[BaselineRows, str], Grid]  # Of equals, the first is taken.
+    model: Callable[[BaselineRows, Settings, bool], Any]  # The flag says that it is for tuning.
 
 
-def _best_settings(family: _Family, rows: TrainingRows, measure: str) -> tuple[int, Settings]:
+def _best_settings(family: _Family, rows: BaselineRows, measure: str) -> tuple[int, Settings]:
     """The version of the features and the settings that do best on the folds' held-out rows."""
     grid = family.grid(rows, measure)
     versions = range(1 if family is _FAMILIES["forest"] else len(rows.versions))  # Trees use ranks.
@@ -128,7 +128,7 @@ def _best_settings(family: _Family, rows: TrainingRows, measure: str) -> tuple[i
     return candidates[int(np.nan_to_num(scores, nan=-math.inf).argmax())]
 
 
-def _predictions(model: Any, rows: TrainingRows, X: Floats, X_new: Floats) -> Floats:
+def _predictions(model: Any, rows: BaselineRows, X: Floats, X_new: Floats) -> Floats:
     """Fit the model to the features X of these rows, and give its values (new rows, columns)."""
     if not rows.num_classes:
         mean = rows.truth.mean(axis=0)
@@ -149,13 +149,13 @@ def _predictions(model: Any, rows: TrainingRows, X: Floats, X_new: Floats) -> Fl
     return values
 
 
-def _linear_grid(rows: TrainingRows, measure: str) -> Grid:
+def _linear_grid(rows: BaselineRows, measure: str) -> Grid:
     if rows.num_classes:
         return {"C": [0.01, 0.1, 1.0, 10.0, 100.0]}
     return {"alpha": [1000.0, 100.0, 10.0, 1.0, 0.1, 0.001]}
 
 
-def _linear_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> Any:
+def _linear_model(rows: BaselineRows, settings: Settings, is_for_tuning: bool) -> Any:
     from sklearn.linear_model import LogisticRegression, Ridge
 
     if rows.num_classes:
@@ -163,7 +163,7 @@ def _linear_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -
     return Ridge(solver="svd", **settings)
 
 
-def _rbf_grid(rows: TrainingRows, measure: str) -> Grid:
+def _rbf_grid(rows: BaselineRows, measure: str) -> Grid:
     features = rows.versions[0].shape[1]
     gammas = [factor / features for factor in (1 / 16, 1 / 4, 1, 4, 16)]
     grid: Grid = {"C": [1.0, 10.0, 100.0], "gamma": gammas}
@@ -174,7 +174,7 @@ def _rbf_grid(rows: TrainingRows, measure: str) -> Grid:
     return grid
 
 
-def _rbf_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> Any:
+def _rbf_model(rows: BaselineRows, settings: Settings, is_for_tuning: bool) -> Any:
     from sklearn.svm import SVC, SVR
 
     kernel = "precomputed" if is_for_tuning else "rbf"
@@ -182,14 +182,14 @@ def _rbf_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> A
     return (SVC if rows.num_classes else SVR)(kernel=kernel, max_iter=iterations, **settings)
 
 
-def _forest_grid(rows: TrainingRows, measure: str) -> Grid:
+def _forest_grid(rows: BaselineRows, measure: str) -> Grid:
     features = rows.versions[0].shape[1]
     few = round(math.sqrt(features))
     many = max(min(features, _MOST_SPLIT_FEATURES), few)
     return {"min_samples_leaf": [1, 5], "max_features": sorted({few, many})}
 
 
-def _forest_model(rows: TrainingRows, settings: Settings, is_for_tuning: bool) -> Any:
+def _forest_model(rows: BaselineRows, settings: Settings, is_for_tuning: bool) -> Any:
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     return (RandomForestClassifier if rows.num_classes else RandomForestRegressor)(

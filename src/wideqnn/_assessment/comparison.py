@@ -10,7 +10,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._assessment.baselines import (
     MOST_ROWS,
-    TrainingRows,
+    BaselineRows,
     constant_values,
     tuned_baselines,
 )
@@ -163,7 +163,7 @@ class _Pair:
         scaling = features.scaling or Scaling.fit(numbers)
         count = 0 if classes is None else len(classes.labels)
         splitter = train.relations.splitter
-        rows = TrainingRows(_versions(numbers, scaling), truth, weights, splitter, count)
+        rows = BaselineRows(_versions(numbers, scaling), truth, weights, splitter, count)
         tuned = tuned_baselines(rows, _versions(test_numbers, scaling), measure)
         values = {"mean" if classes is None else "majority": constant_values(rows, len(test.y))}
         values |= {name: baseline.values for name, baseline in tuned.items()}

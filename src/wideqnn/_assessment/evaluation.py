@@ -31,7 +31,7 @@ class Fit(NamedTuple):
     recipe: Recipe
 
 
-class Run(NamedTuple):
+class ScoredFit(NamedTuple):
     """What a fit gives on its test rows."""
 
     fit: Fit
@@ -41,7 +41,7 @@ class Run(NamedTuple):
 
 class Evaluation(NamedTuple):
     holdout: Holdout
-    runs: list[Run]  # One for each pair of training and test rows.
+    runs: list[ScoredFit]  # One for each pair of training and test rows.
     final: Fit  # That of the model which the user gets.
     comparison: Comparison
     time_budget: float
@@ -87,7 +87,7 @@ def of_test_rows(notes: list[str]) -> list[str]:
     return [f"Test rows: {note}" for note in notes]
 
 
-def score_as_written(run: Run, time_budget: float) -> float:
+def score_as_written(run: ScoredFit, time_budget: float) -> float:
     """The score on the same inputs with the circuit's own output, or NaN if that fails."""
     recipe = run.fit.recipe
     if not recipe.changes_output:
@@ -138,7 +138,7 @@ def _with_recipe(estimator: QNNClassifier | QNNRegressor, fitting: Fitting) -> F
     return Fit(estimator, fitting, recipe)
 
 
-def _run(fit: Fit, test: Rows, time_budget: float) -> Run:
+def _run(fit: Fit, test: Rows, time_budget: float) -> ScoredFit:
     estimator, fitting, recipe = fit
     scorer = forecast_scorer = _scorer(test, getattr(estimator, "calibration_", None))
     covered = recipe.for_forecast
@@ -146,7 +146,7 @@ def _run(fit: Fit, test: Rows, time_budget: float) -> Run:
         assert covered.held_out is not None
         forecast_scorer = _scorer(test, calibration_of(covered.problem, covered.held_out))
     answer = find_answer(recipe, scorer, fitting.seed, time_budget, forecast_scorer)
-    return Run(fit, test, answer)
+    return ScoredFit(fit, test, answer)
 
 
 def _scorer(test: Rows, calibration: Calibration | None) -> Scorer:

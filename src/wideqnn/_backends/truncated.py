@@ -14,15 +14,16 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints, on_host, starts_of
 from wideqnn._backends.protocol import Backend, Batch, Placement, Table
 from wideqnn._compile.cache import ShapeCache
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._compile.factors import Factors, Source
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._compile.pauli.tensors import FIXED_ROWS
 from wideqnn._compile.truncated import regions
-from wideqnn._compile.truncated.pointwise import Chain, Estimate, estimate_at
+from wideqnn._compile.truncated.pointwise import Chain, TermEstimate, estimate_at
 from wideqnn._compile.truncated.recipe import Truncated
 from wideqnn._errors import RAISE_MEMORY, RAISE_TOLERANCE, UnsettledError
 
-_SECONDS_PER_CUT = 3e-3  # at least, for one case
+_COST_PER_CUT = 2e7  # operations at least, for one case
 _DOUBLES_PER_SLOT = 4  # of each case
 _MOST_TAPE_BYTES = 1 << 30  # kept for one network
 _ZERO = np.zeros(())
@@ -68,7 +69,7 @@ class TruncatedExecutor:
                 by_tile = found.slopes.transpose(0, 2, 1)
                 write(placement.derivative_row, by_tile.reshape(-1, batch.points))
 
-    def estimates(self, batch: Batch, table: Table) -> list[Estimate]:
+    def estimates(self, batch: Batch, table: Table) -> list[TermEstimate]:
         """For each placement. The first two axes of each field are its tiles and the points."""
         table = table._replace(pairs=on_host(table.pairs))
         cases = [terms.cases(batch, table) for terms in self._terms]
@@ -82,7 +83,7 @@ class TruncatedExecutor:
             for terms, each, case in alone[start:stop]:
                 terms.run_alone(each, case)
 
-        self._split(work, len(alone), len(alone) * _SECONDS_PER_CUT)
+        self._split(work, len(alone), len(alone) * _COST_PER_CUT / OPERATIONS_PER_SECOND)
         return [terms.finish(each) for terms, each in zip(self._terms, cases, strict=True)]
 
 
@@ -99,14 +100,14 @@ class _Cases:
         count = len(cos)
         self.margins = np.zeros(count)  # that of each case's region, if it has one
         shapes = [(count,), (count, differentiated), (count,), (count,)]
-        self.results = Estimate(*(np.zeros(shape) for shape in shapes))
+        self.results = TermEstimate(*(np.zeros(shape) for shape in shapes))
 
     def rows_of(self, case: int) -> Floats:
         """One case's coefficient rows, as `Graph` numbers them."""
         pairs = np.stack([self.cos[case], self.sin[case]], axis=1)
         return np.concatenate([FIXED_ROWS, pairs.ravel()])
 
-    def store(self, cases: Ints | int, found: Estimate) -> None:
+    def store(self, cases: Ints | int, found: TermEstimate) -> None:
         for field, numbers in zip(self.results, found, strict=True):
             field[cases] = numbers
 
@@ -119,9 +120,8 @@ class _Terms:
     ) -> None:
         recipe: Truncated = placement.recipe
         self._recipe = recipe
-        self._first_seed = (
-            placement.value_row
-        )  # Each term has its own, so that errors add in squares.
+        # Each term has its own seed, so that errors add in squares.
+        self._first_seed = placement.value_row
         self._tiles = placement.factors
         self._sources = recipe.slots["source"]
         self._tapes = tapes
@@ -207,7 +207,9 @@ class _Terms:
                 break
             results = runner.run(cases.cos[members], cases.sin[members], recipe.differentiated)
             if len(tapes) == 1:
-                cases.store(members, Estimate(results[0, :, 0], results[0, :, 1:], _ZERO, _ZERO))
+                cases.store(
+                    members, TermEstimate(results[0, :, 0], results[0, :, 1:], _ZERO, _ZERO)
+                )
                 return members[:0]
             coarse, fine = tapes
             between = fine.kept - coarse.kept
@@ -240,14 +242,14 @@ class _Terms:
             )
         cases.store(case, found)
 
-    def finish(self, cases: _Cases) -> Estimate:
+    def finish(self, cases: _Cases) -> TermEstimate:
         """The results times the terms' coefficients."""
         recipe = self._recipe
         shape = (len(self._tiles), cases.points)
         coefficients = cases.cos[:, -1].reshape(shape) if recipe.has_coefficient else np.ones(shape)
         scale = coefficients / self._strings
         value, slopes, error, leaning = cases.results
-        return Estimate(
+        return TermEstimate(
             scale * value.reshape(shape),
             scale[..., None] * slopes.reshape(*shape, recipe.differentiated),
             np.abs(scale) * error.reshape(shape),
@@ -258,7 +260,9 @@ class _Terms:
 class _TapeRunner:
     """Runs a region's tapes on the back end, with each case as one member of an ensemble."""
 
-    def __init__(self, tapes: Sequence[regions.Tape], factors: Factors, backend: Backend) -> None:
+    def __init__(
+        self, tapes: Sequence[regions.RegionTape], factors: Factors, backend: Backend
+    ) -> None:
         self.tapes = tapes
         self._backend = backend
         graphs = [tape.graph for tape in tapes]

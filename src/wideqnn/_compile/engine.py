@@ -10,7 +10,7 @@ from wideqnn._arrays import Array
 SLOT = np.dtype([(name, np.int32) for name in ("op", "part", "side", "source")])
 
 
-class Recipe(Protocol):
+class EngineRecipe(Protocol):
     """How to compute one shape. A back end runs it with the executor that it has for `engine`."""
 
     @property
@@ -43,7 +43,7 @@ class Recipe(Protocol):
 class Priced(NamedTuple):
     """A recipe, and its cost in operations on one back end."""
 
-    recipe: Recipe
+    recipe: EngineRecipe
     cost: float
 
 

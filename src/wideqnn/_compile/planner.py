@@ -13,7 +13,7 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._compile.cache import by_shape
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
 from wideqnn._compile.costs import Costs
-from wideqnn._compile.engine import Recipe
+from wideqnn._compile.engine import EngineRecipe
 from wideqnn._compile.program import Program
 from wideqnn._compile.recipes import Recipes
 from wideqnn._compile.strategy import Strategy
@@ -29,7 +29,7 @@ _LEAST_LIMIT_OF_WHOLE = 1e7  # operations
 class Group(NamedTuple):
     """Tiles of one shape."""
 
-    recipe: Recipe
+    recipe: EngineRecipe
     cost: float  # of one tile, in operations
     labels: Ints  # of each tile: what its value adds to
     ops: Ints  # (tiles, slots): the operation behind each slot

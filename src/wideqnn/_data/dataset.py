@@ -22,7 +22,7 @@ from wideqnn._data.conventions import Conventions
 from wideqnn._data.features import fit_columns
 from wideqnn._data.files.formats import Reading, open_table
 from wideqnn._data.files.grid import Expected
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._data.holdout import Labelled
 from wideqnn._data.labels import MOST_CLASSES, find_task, read_target
 from wideqnn._data.relations import Relations, Splitting, find_relations, relations_like
@@ -99,7 +99,7 @@ def read_tables(
 
 
 def later_frame(
-    table: Table,
+    table: DataTable,
     columns: Sequence[int],
     labels: list[Any],
     categories: Sequence[Collection[str] | None],
@@ -121,7 +121,7 @@ def later_frame(
     return _frame(cells, labels)
 
 
-def _follow(table: Table, numeric: dict[int, Any], conventions: Conventions | None) -> None:
+def _follow(table: DataTable, numeric: dict[int, Any], conventions: Conventions | None) -> None:
     """Settle how the columns of numbers are written. `numeric` gives each one's training label."""
     conventions = conventions or Conventions(".", None, {})
     trained = {
@@ -141,7 +141,7 @@ def _frame(cells: list[Any], labels: list[Any]) -> Any:
     return pd.DataFrame(dict(zip(labels, cells, strict=True)))
 
 
-def _categories(table: Table, column: int, known: Collection[str] | None = None) -> Any:
+def _categories(table: DataTable, column: int, known: Collection[str] | None = None) -> Any:
     """In a later file, a mark such as NA is a category if it is among the `known` ones."""
     texts = np.array(table.texts(column), object)
     distinct = set(texts)
@@ -152,7 +152,7 @@ def _categories(table: Table, column: int, known: Collection[str] | None = None)
     return pd.Categorical.from_codes(categories.get_indexer(texts), categories)
 
 
-def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
+def _read_training_file(table: DataTable, layout: Layout) -> tuple[int, Dataset]:
     kept = set(map(table.find, layout.keep))
     dropped = set(map(table.find, layout.drop))
     if both := kept & dropped:
@@ -242,7 +242,9 @@ def _read_training_file(table: Table, layout: Layout) -> tuple[int, Dataset]:
     )
 
 
-def _relating_cells(table: Table, columns: Iterable[int], order: int | None, rows: Bools) -> Any:
+def _relating_cells(
+    table: DataTable, columns: Iterable[int], order: int | None, rows: Bools
+) -> Any:
     """A frame of the identifiers and times in these columns, of which one may give the `order`."""
     cells = {}
     for column in columns:
@@ -256,14 +258,14 @@ def _relating_cells(table: Table, columns: Iterable[int], order: int | None, row
     return pd.DataFrame(cells, index=np.flatnonzero(rows))
 
 
-def _no_features(table: Table) -> InputError:
+def _no_features(table: DataTable) -> InputError:
     notes = "".join(f" {note}" for note in table.notes[:MOST_PLACES])
     return InputError(
         f"{table.source} has no feature columns: it needs at least one beside the target.{notes}"
     )
 
 
-def _kind(table: Table, column: int, is_kept: bool) -> Kind:
+def _kind(table: DataTable, column: int, is_kept: bool) -> Kind:
     label = table.labels[column]
     cells = table.columns[column]
     if table.holds_dates(column):
@@ -279,13 +281,13 @@ def _kind(table: Table, column: int, is_kept: bool) -> Kind:
     return "number" if kind == "text" and table.holds_numbers(column) else kind
 
 
-def _note_if_left_out(table: Table, column: int, kind: Kind) -> None:
+def _note_if_left_out(table: DataTable, column: int, kind: Kind) -> None:
     if kind in WHY_LEFT_OUT:
         remedy = " To use it, pass --keep." if kind in ("identifier", "text") else ""
         table.notes.append(f"Left out {table.describe(column)}, as {WHY_LEFT_OUT[kind]}.{remedy}")
 
 
-def _check_not_running(table: Table, column: int, values: Array) -> None:
+def _check_not_running(table: DataTable, column: int, values: Array) -> None:
     if is_running(values):
         raise InputError(
             f"In {table.source}, {table.describe(column)} is a running number. If it only counts "
@@ -294,7 +296,7 @@ def _check_not_running(table: Table, column: int, values: Array) -> None:
         )
 
 
-def _check_spellings(table: Table, column: int, categories: Collection[str]) -> None:
+def _check_spellings(table: DataTable, column: int, categories: Collection[str]) -> None:
     if twins := case_twins(categories):
         texts = table.texts(column)
         rarer, usual = sorted(twins, key=texts.count)
@@ -305,7 +307,7 @@ def _check_spellings(table: Table, column: int, categories: Collection[str]) -> 
         )
 
 
-def _read_test_file(table: Table, training: Table, target: int, train: Dataset) -> Dataset:
+def _read_test_file(table: DataTable, training: DataTable, target: int, train: Dataset) -> Dataset:
     columns = [*train.places[:-1], target]
     if table.is_sparse:
         table.add_zero_columns(training.header or ())

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from wideqnn._arrays import Array, Bools, Floats
 from wideqnn._data.cells import canonical, counted, loose_spelling, words_of
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._data.numbers import parse
 from wideqnn._data.targets import Classes, Task, has_label, holds_classes
 from wideqnn._errors import InputError
@@ -23,7 +23,7 @@ _WHOLE_FLOAT = re.compile(r"(0|-?[1-9][0-9]{0,14})\.0")
 _SCIENTIFIC = re.compile(r"-?[0-9]\.[0-9]{6,}e[-+][0-9]+")  # As `numpy.savetxt` writes labels.
 
 
-def find_task(table: Table, column: int) -> Task:
+def find_task(table: DataTable, column: int) -> Task:
     """Text, two values or a few whole numbers are classes. Doubt is an error."""
     if not table.holds_numbers(column):
         _check_spellings(table, column, loose_spelling, "only in case or punctuation")
@@ -43,7 +43,7 @@ def find_task(table: Table, column: int) -> Task:
 
 
 def read_target(
-    table: Table, column: int, task: Task, known: Array | None = None
+    table: DataTable, column: int, task: Task, known: Array | None = None
 ) -> tuple[Array, Bools]:
     """The targets of the rows that have one, and which those are.
 
@@ -117,7 +117,7 @@ def _as_typed(texts: Array) -> Array:
     return texts
 
 
-def _as_known(table: Table, column: int, rows: Array, known: Array) -> Array:
+def _as_known(table: DataTable, column: int, rows: Array, known: Array) -> Array:
     texts = table.texts(column)
     index_of: dict[str, int | None] = {}
     for row in rows:
@@ -131,7 +131,7 @@ def _as_known(table: Table, column: int, rows: Array, known: Array) -> Array:
     return known[np.array([index_of[texts[row]] for row in rows], int)]
 
 
-def _are_many_classes(table: Table, column: int, values: Floats) -> bool:
+def _are_many_classes(table: DataTable, column: int, values: Floats) -> bool:
     """Whether whole numbers, too many to be classes at first sight, are codes for classes."""
     codes, counts = np.unique(values, return_counts=True)
     if (codes % 1).any() or len(codes) > min(MOST_CLASSES, len(values) / 2):
@@ -153,7 +153,7 @@ def _are_many_classes(table: Table, column: int, values: Floats) -> bool:
 
 
 def _check_spellings(
-    table: Table, column: int, meaning: Callable[[str], Hashable], difference: str
+    table: DataTable, column: int, meaning: Callable[[str], Hashable], difference: str
 ) -> None:
     texts = table.texts(column)
     labelled = np.array(texts, object)[has_label(np.array(texts, object))]

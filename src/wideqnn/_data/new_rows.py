@@ -9,7 +9,7 @@ from wideqnn._data.dataset import Layout, later_frame
 from wideqnn._data.features import Features
 from wideqnn._data.files.formats import open_table
 from wideqnn._data.files.grid import Expected
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._data.frames import as_names
 from wideqnn._data.labels import known_label
 from wideqnn._data.numbers import is_number
@@ -59,11 +59,11 @@ def load_rows(data: str, model: Fitted, layout: Layout) -> tuple[Any, list[str]]
     return later_frame(table, columns, names, known, features.conventions), table.notes
 
 
-def _has_any(table: Table, names: list[str]) -> bool:
+def _has_any(table: DataTable, names: list[str]) -> bool:
     return not set(map(str.casefold, names)).isdisjoint(map(str.casefold, table.header or ()))
 
 
-def _by_position(table: Table, model: Fitted, layout: Layout) -> list[int]:
+def _by_position(table: DataTable, model: Fitted, layout: Layout) -> list[int]:
     """The table's column for each of the model's."""
     features = model.features_
     places = model.table_places_
@@ -126,7 +126,7 @@ def _ends_with_spare(trained_places: list[int] | None, width: int) -> bool:
     return places[-1] == trained_width - 2 and width != trained_width - 1
 
 
-def _check_empty_columns(table: Table, columns: list[int], trained_places: list[int]) -> None:
+def _check_empty_columns(table: DataTable, columns: list[int], trained_places: list[int]) -> None:
     """Without a header, a skipped empty column may be a feature that is missing in every row."""
     *places, width = trained_places
     if table.header or table.places is None or len(table.columns) >= width:
@@ -141,7 +141,7 @@ def _check_empty_columns(table: Table, columns: list[int], trained_places: list[
         )
 
 
-def _check_header(table: Table, columns: list[int], features: Features) -> None:
+def _check_header(table: DataTable, columns: list[int], features: Features) -> None:
     """A first row of new categories and missing numbers can look like a header."""
     names = [(table.header or [])[column] for column in columns]
     pairs = zip(names, features.columns, strict=True)
@@ -152,7 +152,7 @@ def _check_header(table: Table, columns: list[int], features: Features) -> None:
         )
 
 
-def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
+def _check_not_identifier(table: DataTable, column: int, has_spare: bool) -> None:
     """An identifier that training did not have would push every feature one place along."""
     name = table.header[column] if table.header else None
     is_named_so = name is not None and (not name or is_named_like_identifier(name))
@@ -163,7 +163,7 @@ def _check_not_identifier(table: Table, column: int, has_spare: bool) -> None:
         )
 
 
-def _may_be_one_column(table: Table) -> bool:
+def _may_be_one_column(table: DataTable) -> bool:
     return (
         (table.header, len(table.columns)) == (None, 2)
         and table.delimiter in (",", " ")
@@ -174,7 +174,7 @@ def _may_be_one_column(table: Table) -> bool:
     )
 
 
-def _may_be_target(table: Table, column: int, labels: Array) -> bool:
+def _may_be_target(table: DataTable, column: int, labels: Array) -> bool:
     """Whether most of the column's cells are missing or are classes."""
     texts = table.texts(column)[:200]
     fitting = [is_missing(text) or known_label(text, labels, ".") is not None for text in texts]

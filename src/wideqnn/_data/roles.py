@@ -14,7 +14,7 @@ from wideqnn._data.cells import (
     is_running,
     words_of,
 )
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._data.numbers import parse_all
 from wideqnn._data.targets import holds_classes
 from wideqnn._errors import InputError
@@ -32,7 +32,7 @@ _CLASS_WORDS = frozenset("label class status disposition diagnosis category outc
 _UNNAMED_INDEX = ("", "Unnamed: 0", "__index_level_0__")
 
 
-def find_target(table: Table, candidates: list[int]) -> int:
+def find_target(table: DataTable, candidates: list[int]) -> int:
     """The column that is named like a target, or else the last. Doubt is an error."""
     if table.target in candidates:
         return table.target
@@ -57,7 +57,7 @@ def find_target(table: Table, candidates: list[int]) -> int:
     return last
 
 
-def row_index(table: Table, kept: Collection[int | None]) -> list[int]:
+def row_index(table: DataTable, kept: Collection[int | None]) -> list[int]:
     """The unnamed first column that pandas and R write, which would leak the order of the rows."""
     if not table.header or table.header[0] not in _UNNAMED_INDEX or 0 in kept:
         return []
@@ -69,11 +69,11 @@ def row_index(table: Table, kept: Collection[int | None]) -> list[int]:
     return [0]
 
 
-def _name(table: Table, column: int) -> str:
+def _name(table: DataTable, column: int) -> str:
     return " ".join(words_of(table.header[column])) if table.header else ""
 
 
-def _is_named_as_target(table: Table, column: int) -> bool:
+def _is_named_as_target(table: DataTable, column: int) -> bool:
     name = _name(table, column)
     if name != "y":
         return _TARGET_NAME.fullmatch(name) is not None
@@ -83,7 +83,7 @@ def _is_named_as_target(table: Table, column: int) -> bool:
     return not is_coordinate and not any(map(_TARGET_NAME.fullmatch, others))
 
 
-def _named_like_last(table: Table, candidates: list[int]) -> list[int]:
+def _named_like_last(table: DataTable, candidates: list[int]) -> list[int]:
     """The columns just before the last that share a stem with it, as Y1 with Y2, if no others do."""
     words = [re.findall(r"[^\W\d]+", _name(table, column)) for column in candidates]
     for stem in words[-1][:1] + words[-1][-1:]:
@@ -93,7 +93,7 @@ def _named_like_last(table: Table, candidates: list[int]) -> list[int]:
     return []
 
 
-def _rivals(table: Table, candidates: list[int]) -> list[int]:
+def _rivals(table: DataTable, candidates: list[int]) -> list[int]:
     """The columns that look more like a target than the last one does."""
     *others, last = candidates
     if _LIKELY_NAMES.intersection(_name(table, last).split()):
@@ -118,7 +118,7 @@ def _rivals(table: Table, candidates: list[int]) -> list[int]:
     return [first] * (is_alike and is_apart)
 
 
-def _has_likely_name(table: Table, column: int) -> bool:
+def _has_likely_name(table: DataTable, column: int) -> bool:
     """Whether a name is one such as "price" or "SalePrice", but not "sales id" or "sales date"."""
     name = _name(table, column)
     if (_LIKELY_NAMES - {"y"}).isdisjoint(name.split()):
@@ -126,7 +126,7 @@ def _has_likely_name(table: Table, column: int) -> bool:
     return name in _LIKELY_NAMES or not _is_identifier(table, column)
 
 
-def _rivals_of_a_quantity(table: Table, others: list[int]) -> list[int]:
+def _rivals_of_a_quantity(table: DataTable, others: list[int]) -> list[int]:
     """Classes that come first, are named like classes, or are the only words among measurements."""
     worded = [column for column in others if not table.holds_numbers(column)]
     suspects = [column for column in others if _CLASS_WORDS & set(_name(table, column).split())]
@@ -137,11 +137,11 @@ def _rivals_of_a_quantity(table: Table, others: list[int]) -> list[int]:
     return [column for column in suspects if _looks_like_classes(table, column)]
 
 
-def _values(table: Table, column: int) -> set[str]:
+def _values(table: DataTable, column: int) -> set[str]:
     return {text for text in set(table.texts(column)) if not is_missing(text)}
 
 
-def rough_numbers(table: Table, column: int) -> Floats:
+def rough_numbers(table: DataTable, column: int) -> Floats:
     """The column's numbers, well enough to judge it before the decimal mark is known."""
     cells = table.columns[column]
     if cells.dtype == object:
@@ -149,7 +149,7 @@ def rough_numbers(table: Table, column: int) -> Floats:
     return cells[np.isfinite(cells)].astype(float)
 
 
-def _is_identifier(table: Table, column: int) -> bool:
+def _is_identifier(table: DataTable, column: int) -> bool:
     """Whether the column names, counts or dates the rows, or is free text."""
     if table.holds_dates(column):
         return True
@@ -162,7 +162,7 @@ def _is_identifier(table: Table, column: int) -> bool:
     return is_running(values) or (is_distinct and is_named_like_identifier(table.header[column]))
 
 
-def _looks_like_classes(table: Table, column: int) -> bool:
+def _looks_like_classes(table: DataTable, column: int) -> bool:
     if not table.holds_numbers(column):
         return len(_values(table, column)) > 1
     values = rough_numbers(table, column)

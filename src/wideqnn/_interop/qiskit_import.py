@@ -15,7 +15,7 @@ from wideqnn._extras import require
 from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.options import NetworkOptions
 from wideqnn._interop.qiskit import neural_networks
-from wideqnn._interop.qiskit.angles import Angles
+from wideqnn._interop.qiskit.angles import AngleTranslator
 from wideqnn._interop.qiskit.circuits import CircuitReader
 from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
@@ -97,7 +97,7 @@ def from_qiskit(
     symbols = Circuit(1, input_names, weight_names)
     graph, _ = unpack(symbols.weights)
     names = [*weight_names, *input_names]
-    angles = Angles(dict(zip(names, [*symbols.weights, *symbols.inputs], strict=True)))
+    angles = AngleTranslator(dict(zip(names, [*symbols.weights, *symbols.inputs], strict=True)))
     program = Deferral(circuit.num_qubits)
     reader = CircuitReader(qiskit, graph, angles, program)
     try:
@@ -133,7 +133,7 @@ def _checked_parts(
     graph: Graph,
     points: list[Floats],
     trials: list[dict[str, float]],
-    angles: Angles,
+    angles: AngleTranslator,
     claims: list[Claim],
 ) -> Check:
     check = Check(graph, points)

@@ -12,6 +12,7 @@ from wideqnn._arrays import Array, Bools, Floats, moved_like, owners_of
 from wideqnn._circuit.combine import inverse_of
 from wideqnn._circuit.gates import MATRICES
 from wideqnn._circuit.observables import Observables
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
 from wideqnn._models.network_function import NetworkFunction
 
@@ -19,6 +20,7 @@ MOST_QUBITS = 12
 _MOST_DIAGONALISED = 8  # qubits; on more, the observable must be diagonal already
 _FACTORS = MATRICES | {"0": np.diag([1, 0]), "1": np.diag([0, 1])}
 _NEGLIGIBLE = 1e-14
+_COST_PER_PRODUCT = 1.2  # operations, for two amplitudes
 
 
 class Factorisation:
@@ -119,7 +121,8 @@ class FactoredExperts:
     def seconds(self, experts: int, rows: int) -> float:
         count, size = self._starts[1].shape
         products = size * min(experts * count * rows, (experts * count + rows) * size)
-        return experts * count * self._halves.undo.seconds + 2e-10 * products
+        multiplying = _COST_PER_PRODUCT * products / OPERATIONS_PER_SECOND
+        return experts * count * self._halves.undo.seconds + multiplying
 
     def forward(self, weights: Floats, coefficients: Floats, X: Floats) -> tuple[Floats, Array]:
         """Σ_j c_j φ_j (S, n), and the states χ (S, E·rank, 2^q) for `backward`."""

@@ -8,12 +8,15 @@ from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats, Ints, namespace
 from wideqnn._checks import whole_number
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._models.function import Function
 from wideqnn._models.model import Model, function_of
 from wideqnn._models.network import DeviceName
 from wideqnn._models.shapes import Shapes
+
+_COST_PER_ENTRY = 12  # operations, for one row and one entry of the matrix
 
 
 class HeadWeights(NamedTuple):
@@ -114,7 +117,7 @@ class HeadFunction(Function):
 
     def gradient_seconds(self, rows: int) -> float:
         size = rows * self.num_outputs * self.body.num_outputs
-        return self.body.gradient_seconds(rows) + 2e-9 * size
+        return self.body.gradient_seconds(rows) + _COST_PER_ENTRY * size / OPERATIONS_PER_SECOND
 
     def for_members(self, members: slice | Ints) -> "HeadFunction":
         return HeadFunction(self.body.for_members(members), self.shapes)

@@ -12,7 +12,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._models.network import Network
 from wideqnn._studies.figures import curves, panels
-from wideqnn._studies.runner import Rows, Unit, exponents_of
+from wideqnn._studies.runner import Rows, StudyUnit, exponents_of
 from wideqnn.circuits import lattice
 
 FAMILY = "deep lattice"
@@ -25,9 +25,11 @@ _VARIANCE = "variance per qubit"
 _INPUTS = ("fixed inputs", "shrinking inputs")
 
 
-def depth_units(quick: bool, seed: int) -> list[Unit]:
+def depth_units(quick: bool, seed: int) -> list[StudyUnit]:
     rtol = 0.05 if quick else 0.005
-    return [Unit(_depth, (layers, rtol, seed)) for layers in (_QUICK_DEPTHS if quick else _DEPTHS)]
+    return [
+        StudyUnit(_depth, (layers, rtol, seed)) for layers in (_QUICK_DEPTHS if quick else _DEPTHS)
+    ]
 
 
 def _depth(rng: np.random.Generator, layers: int, rtol: float, seed: int) -> Rows:

@@ -19,7 +19,7 @@ from wideqnn._studies.figures import curves, panels
 from wideqnn._studies.runner import (
     Rows,
     Study,
-    Unit,
+    StudyUnit,
     exponents_of,
     mean_and_error,
     run_units,
@@ -85,10 +85,12 @@ def study_gaussian(
     units = []
     for family, ensembles in _ENSEMBLES.items():
         for qubits, members in ensembles[: 3 if quick else None]:
-            units.append(Unit(_training, (family, qubits, 40 if quick else members, seed)))
+            units.append(StudyUnit(_training, (family, qubits, 40 if quick else members, seed)))
     for family in ("chain", "lattice", "log depth", "skewed chain"):
         for qubits, _ in _WIDE[: 3 if quick else None]:
-            units.append(Unit(_initialisation, (family, qubits, 2000 if quick else 20_000, seed)))
+            units.append(
+                StudyUnit(_initialisation, (family, qubits, 2000 if quick else 20_000, seed))
+            )
     settings = {"study": "gaussian", "quick": quick, "seed": whole_number(seed, "seed")}
     table = run_units(Path(folder), settings, units + depth_units(quick, seed), client)
     by_depth = table[table["family"] == FAMILY]

@@ -22,7 +22,7 @@ from wideqnn._studies.figures import add_legend, curves, panels
 from wideqnn._studies.runner import (
     Rows,
     Study,
-    Unit,
+    StudyUnit,
     exponents_of,
     mean_and_error,
     run_units,
@@ -76,19 +76,21 @@ def study_meanfield(
     Study
         The measurements and the fitted exponents.
     """
-    units = [Unit(_chapter_three, (width, 1, _THESIS_STEPS, seed)) for width in range(1, 11)]
+    units = [StudyUnit(_chapter_three, (width, 1, _THESIS_STEPS, seed)) for width in range(1, 11)]
     for width in (1, 2, 4) if quick else (1, 2, 3, 4, 6, 8, 10, 12, 16):
-        units.append(Unit(_chapter_three, (width, *((3, 600) if quick else (8, 4000)), seed)))
+        units.append(StudyUnit(_chapter_three, (width, *((3, 600) if quick else (8, 4000)), seed)))
     for qubits in (3,) if quick else (3, 4, 5):
         for power in range(1, 5 if quick else 7):
-            units.append(Unit(_scaling, (qubits, 4**power, 16 if quick else 32, _TIMES[-1], seed)))
+            units.append(
+                StudyUnit(_scaling, (qubits, 4**power, 16 if quick else 32, _TIMES[-1], seed))
+            )
         # By then the flow is stiff, and a run takes twenty times as many gradients.
         units += [
-            Unit(_scaling, (qubits, 4**power, 4, _LATE_TIME, seed))
+            StudyUnit(_scaling, (qubits, 4**power, 4, _LATE_TIME, seed))
             for power in range(1, 5)
             if not quick
         ]
-    units += [Unit(_regimes, (4**power, seed)) for power in range(2, 5 if quick else 7)]
+    units += [StudyUnit(_regimes, (4**power, seed)) for power in range(2, 5 if quick else 7)]
     settings = {"study": "meanfield", "quick": quick, "seed": whole_number(seed, "seed")}
     table = run_units(Path(folder), settings, units, client)
     return write_study(Path(folder), Study(table, _exponents(table)), _figures(table))

@@ -20,7 +20,7 @@ from wideqnn._theory.trends import fit_exponent
 Rows = list[dict[str, Any]]
 
 
-class Unit(NamedTuple):
+class StudyUnit(NamedTuple):
     """`work(rng, *arguments)` gives rows of the table. Its seed depends on its name, not on where
     or when it runs."""
 
@@ -54,7 +54,9 @@ class Study(NamedTuple):
     exponents: pd.DataFrame
 
 
-def run_units(folder: Path, settings: dict[str, Any], units: Sequence[Unit], client: Any) -> Any:
+def run_units(
+    folder: Path, settings: dict[str, Any], units: Sequence[StudyUnit], client: Any
+) -> Any:
     """The rows of all units. Those already in the folder are read, not run."""
     _claim(folder, settings | {"version": __version__})
     paths = {unit: folder / "parts" / f"{unit.name}.json" for unit in units}

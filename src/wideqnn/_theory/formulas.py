@@ -324,7 +324,7 @@ CONDITIONS: dict[str, tuple[_Side, _Side]] = {
 }
 
 
-class Formula(NamedTuple):
+class BoundFormula(NamedTuple):
     quantity: str
     unit: str  # "value", "weight", "loss" or "probability"
     value: _Side
@@ -333,8 +333,8 @@ class Formula(NamedTuple):
     proved: bool = True
 
 
-def _initial(value: _Side, needs: tuple[str, ...], proved: bool = True) -> Formula:
-    return Formula(
+def _initial(value: _Side, needs: tuple[str, ...], proved: bool = True) -> BoundFormula:
+    return BoundFormula(
         "W₁ at initialisation",
         "value",
         value,
@@ -344,14 +344,16 @@ def _initial(value: _Side, needs: tuple[str, ...], proved: bool = True) -> Formu
     )
 
 
-def _one_input(value: _Side) -> Formula:
-    return Formula(
+def _one_input(value: _Side) -> BoundFormula:
+    return BoundFormula(
         "W₁ at initialisation, any one input", "value", value, lambda v: sqrt(2), ("local",)
     )
 
 
-def _truncated(quantity: str, value: _Side, needs: tuple[str, ...], proved: bool = True) -> Formula:
-    return Formula(
+def _truncated(
+    quantity: str, value: _Side, needs: tuple[str, ...], proved: bool = True
+) -> BoundFormula:
+    return BoundFormula(
         f"W₁ˢ({quantity}), at all times",
         "value",
         value,
@@ -378,34 +380,34 @@ FORMULAS = {
     "several outputs": _initial(_several, ("local", "K₀ invertible", "B ≤ τ")),
     "Ross": _one_input(_ross),
     "BKR": _one_input(lambda v: 2 * v.T * (v.spread / v.N) ** 3 / v.variance_min),
-    "7.1 loss": Formula(
+    "7.1 loss": BoundFormula(
         "the loss at time 1/λ",
         "loss",
         lambda v: _radius(v, v.delta) ** 2 / 2 * exp(-2 * training_rate(v) / v.ntk_min),
         lambda v: _radius(v, v.delta) ** 2 / 2,
         (*_LAZY, "H"),
     ),
-    "7.1 move printed": Formula(
+    "7.1 move printed": BoundFormula(
         *_MOVE,
         lambda v: 2 * sqrt(v.n * _radius(v, v.delta)) * v.M / v.N * 3 / v.ntk_min,
         lambda v: pi / 2,
         _LAZY,
         False,
     ),
-    "7.1 move": Formula(
+    "7.1 move": BoundFormula(
         *_MOVE, lambda v: _a_b(v, v.delta)[1] / training_rate(v), lambda v: pi / 2, (*_LAZY, "H")
     ),
-    "7.1 gap printed": Formula(
+    "7.1 gap printed": BoundFormula(
         *_GAP, lambda v: _linear_gap(v, v.ntk_min / 3, log(v.N)), lambda v: mpf(1), _LAZY, False
     ),
-    "7.1 gap": Formula(
+    "7.1 gap": BoundFormula(
         *_GAP,
         lambda v: _linear_gap(v, training_rate(v), 1 + log(v.N)),
         lambda v: mpf(1),
         (*_LAZY, "H"),
     ),
-    "7.2 printed": Formula(*_TAIL, _tail, lambda v: mpf(1), ("A1", "one scale"), False),
-    "7.2 tail": Formula(
+    "7.2 printed": BoundFormula(*_TAIL, _tail, lambda v: mpf(1), ("A1", "one scale"), False),
+    "7.2 tail": BoundFormula(
         *_TAIL, lambda v: min(mpf(1), 2 * _tail(v) ** 2), lambda v: mpf(1), ("A1", "one scale")
     ),
     "Lemma 7.1 printed": _truncated("f, f_lin", _lemma_7_1, _A4, proved=False),

@@ -19,7 +19,7 @@ _MOST_BYTES = 1 << 31  # of runs side by side; that is enough to keep a GPU busy
 Step = tuple[Action, int, int]
 
 
-class Steps:
+class UploadedSteps:
     def __init__(self, listed: list[Step]) -> None:
         self.listed = listed
         self.uploaded = upload(np.array(listed, STEP))
@@ -54,7 +54,7 @@ class CudaDense:
             )
         self._most_runs = max(min(_MOST_BYTES, free_bytes() // 2) // self.scratch_bytes, 1)
         values = [*self.evolution(), (Action.OBSERVE, 0, 0)]
-        self._steps = [Steps(values), Steps([*values, *self.return_pass()])]
+        self._steps = [UploadedSteps(values), UploadedSteps([*values, *self.return_pass()])]
 
     def evolution(self, start: Action = Action.PREPARE, stop: int | None = None) -> list[Step]:
         return [
@@ -73,7 +73,7 @@ class CudaDense:
         self.take(self._steps[derivatives], batch, table, batch.buffer, batch.buffer)
 
     def take(
-        self, steps: Steps, batch: Batch, table: Table, starts: Array, exchanged: Array
+        self, steps: UploadedSteps, batch: Batch, table: Table, starts: Array, exchanged: Array
     ) -> None:
         """Run these steps for every tile at every point."""
         xp = cupy()
@@ -89,7 +89,7 @@ class CudaDense:
             else:
                 self._store(self._in_passes(steps, work, runs), batch, first)
 
-    def _in_shared(self, steps: Steps, work: tuple[Any, ...], runs: int) -> None:
+    def _in_shared(self, steps: UploadedSteps, work: tuple[Any, ...], runs: int) -> None:
         block = max(self._threads, BLOCK)
         dense_steps.IN_SHARED(
             runs * self._threads,
@@ -98,7 +98,7 @@ class CudaDense:
             shared_bytes=self._block_bytes * block // self._threads,
         )
 
-    def _in_passes(self, steps: Steps, work: tuple[Any, ...], runs: int) -> Array:
+    def _in_passes(self, steps: UploadedSteps, work: tuple[Any, ...], runs: int) -> Array:
         """Each run's value and derivatives."""
         xp = cupy()
         block = self._threads

@@ -18,7 +18,7 @@ from wideqnn._backends.cuda.runtime import (
     struct,
     upload,
 )
-from wideqnn._backends.cuda.schedule import Schedule, instruction_type, schedule_of
+from wideqnn._backends.cuda.schedule import WorkerSchedule, instruction_type, schedule_of
 from wideqnn._backends.cuda.tables import READ_TABLE, table_arguments
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, FIXED_ROWS
@@ -179,7 +179,7 @@ class Interpreter:
 
 
 def _plan(
-    placements: Sequence[Placement], schedules: Sequence[Schedule], record: np.dtype[np.void]
+    placements: Sequence[Placement], schedules: Sequence[WorkerSchedule], record: np.dtype[np.void]
 ) -> tuple[np.ndarray, ...]:
     """The kernel's arguments from `groups` to `group_of`."""
     graphs = [placement.recipe for placement in placements]

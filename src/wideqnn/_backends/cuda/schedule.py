@@ -30,7 +30,7 @@ _MOST_WORKERS = 512
 _WINDOW = 6  # steps that an instruction may go back to fill a gap; more would hold more registers
 
 
-class Schedule(NamedTuple):
+class WorkerSchedule(NamedTuple):
     instructions: Array  # (steps, workers), with `instruction_type(np.uint32)`
     forward_steps: int
     registers: int
@@ -43,10 +43,10 @@ def instruction_type(index: type[np.unsignedinteger]) -> np.dtype[np.void]:
     )
 
 
-_schedules: WeakKeyDictionary[Graph, Schedule] = WeakKeyDictionary()
+_schedules: WeakKeyDictionary[Graph, WorkerSchedule] = WeakKeyDictionary()
 
 
-def schedule_of(graph: Graph) -> Schedule:
+def schedule_of(graph: Graph) -> WorkerSchedule:
     """The graph's schedule, which is kept for as long as the graph is."""
     if graph not in _schedules:
         _schedules[graph] = _make_schedule(graph)
@@ -59,12 +59,14 @@ def _workers_for(graph: Graph) -> int:
     return min(1 << max(int(width).bit_length() - 1, 0), _MOST_WORKERS)
 
 
-def _make_schedule(graph: Graph) -> Schedule:
+def _make_schedule(graph: Graph) -> WorkerSchedule:
     workers = _workers_for(graph)
     slots = graph.slots_of(graph.nodes).astype(np.int64)
-    drafts, forward_steps = _draft(
-        graph.nodes, slots, graph.differentiated, graph.result, graph.sign, workers
+    drafts = np.zeros(5 * len(graph.nodes) + graph.differentiated + 2, _DRAFT)
+    made, forward_steps = _draft(
+        graph.nodes, slots, graph.differentiated, graph.result, graph.sign, workers, drafts
     )
+    drafts = drafts[:made]
     order = np.argsort(drafts["step"], kind="stable")
     number = np.full(len(order) + 1, -1)
     number[order] = np.arange(len(order))
@@ -86,7 +88,7 @@ def _make_schedule(graph: Graph) -> Schedule:
     instructions["i"][places] = registers[first[1:]]
     instructions["j"][places] = registers[second[1:]]
     saved = int((slots != FIXED).sum())
-    return Schedule(instructions, forward_steps, graph.num_rows - 1 + count, saved)
+    return WorkerSchedule(instructions, forward_steps, graph.num_rows - 1 + count, saved)
 
 
 @inlined
@@ -128,10 +130,15 @@ def _close_old_steps(drafts: Array, state: Ints, value: int) -> None:
 
 @compiled
 def _draft(
-    nodes: Array, slots: Ints, differentiated: int, result: int, sign: int, workers: int
-) -> tuple[Array, int]:
-    """Every instruction with its step, and the number of steps in the forward pass."""
-    drafts = np.zeros(5 * len(nodes) + differentiated + 2, _DRAFT)
+    nodes: Array,
+    slots: Ints,
+    differentiated: int,
+    result: int,
+    sign: int,
+    workers: int,
+    drafts: Array,
+) -> tuple[int, int]:
+    """Write each instruction with its step. Return their number, and the forward pass's steps."""
     drafts[0].step = drafts[0].i = drafts[0].j = -1
     room = np.full(len(drafts) + 2 * CHUNK, workers, np.int32)
     state = np.array([1, 0])
@@ -215,4 +222,4 @@ def _draft(
                 sums[1] if width > 1 else zero,
                 slot + 1,
             )
-    return drafts[: state[0]], forward_steps
+    return state[0], forward_steps

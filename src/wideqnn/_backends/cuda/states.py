@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Array
-from wideqnn._backends.cuda.dense import CudaDense, Steps
+from wideqnn._backends.cuda.dense import CudaDense, UploadedSteps
 from wideqnn._backends.cuda.dense_steps import Action
 from wideqnn._backends.cuda.runtime import upload
 from wideqnn._backends.protocol import Batch, Placement, Table
@@ -23,7 +23,7 @@ class CudaStates:
             True: [(Action.READ_ADJOINT, 0, 0), *self._dense.return_pass()],
         }
         self._steps = {
-            (has_starts, derivatives): Steps([*self._dense.evolution(start), *end])
+            (has_starts, derivatives): UploadedSteps([*self._dense.evolution(start), *end])
             for has_starts, start in ((False, Action.PREPARE), (True, Action.READ_START))
             for derivatives, end in ends.items()
         }

@@ -14,12 +14,10 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.orders import Order, Sequencer
+from wideqnn._compile.paulis import X, Y, Z
 
 QUARTER_TURN = -2  # in place of an operation: a fixed angle of π/2
 UNIT = -1  # in place of an operation: the number 1
-_X = 1
-_Z = 2
-_Y = 3
 
 
 class Pauli(NamedTuple):
@@ -78,16 +76,16 @@ class Frame:
     def image(self, pieces: list[tuple[int, int]]) -> Pauli:
         result = Pauli()
         for wire, pauli in pieces:
-            result = result.times(self.x[wire]) if pauli & _X else result
-            result = result.times(self.z[wire]) if pauli & _Z else result
-            result = result.times(Pauli(phase=1)) if pauli == _Y else result
+            result = result.times(self.x[wire]) if pauli & X else result
+            result = result.times(self.z[wire]) if pauli & Z else result
+            result = result.times(Pauli(phase=1)) if pauli == Y else result
         return result
 
     def attach(self, wire: int, pauli: int, partner: Pauli) -> None:
         """Multiply those of a wire's generators that anticommute with `pauli` by `partner`."""
-        if pauli != _X:
+        if pauli != X:
             self.x[wire] = self.x[wire].times(partner)
-        if pauli != _Z:
+        if pauli != Z:
             self.z[wire] = self.z[wire].times(partner)
 
 

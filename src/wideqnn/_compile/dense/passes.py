@@ -30,7 +30,7 @@ class GateRecord(NamedTuple):
     varies: bool
 
 
-class Unit(NamedTuple):
+class GateUnit(NamedTuple):
     """Records that stay together, and the (x, z) Paulis that another unit must commute with to pass."""
 
     records: list[GateRecord]
@@ -47,7 +47,7 @@ class Pass(NamedTuple):
 
 
 def lay_out_passes(
-    units: list[Unit], support: int, bits: int, costs: DenseCosts
+    units: list[GateUnit], support: int, bits: int, costs: DenseCosts
 ) -> tuple[Array, list[Pass], float]:
     """The gates, the passes and their cost. The start state lies within the bits `support`."""
     generators = np.zeros((len(units), 4, 2), np.int64)

@@ -18,7 +18,7 @@ from wideqnn._compile.dense.frame import (
     Rotation,
     frame_circuit,
 )
-from wideqnn._compile.dense.passes import GateRecord, Pass, Unit, lay_out_passes
+from wideqnn._compile.dense.passes import GateRecord, GateUnit, Pass, lay_out_passes
 from wideqnn._compile.dense.records import (
     CHANNEL,
     DIAGONAL,
@@ -164,7 +164,7 @@ def _units(
     bra: int,
     slot_of: dict[int, int],
     differentiated: int,
-) -> list[Unit]:
+) -> list[GateUnit]:
     """A gate as units to schedule. `bra` is the shift to the bra's bits, or 0 for a state vector."""
     if isinstance(gate, Channel):
         x = move(gate.x.x)
@@ -177,7 +177,7 @@ def _units(
             for mask, op in zip(masks, gate.ops, strict=True)
         ]
         generators = [(x, phase_mask), (0, z), (x << bra, phase_mask << bra), (0, z << bra)]
-        return [Unit(records, generators)]
+        return [GateUnit(records, generators)]
     x = move(gate.axis.x)
     z = move(gate.axis.z)
     slot = slot_of[gate.op]
@@ -185,12 +185,12 @@ def _units(
     kind = ROTATION if x else DIAGONAL
     on_ket = GateRecord(kind, x, z, imaginary, sign, slot, 0 <= slot < differentiated)
     if not bra:
-        return [Unit([on_ket], [(x, z)])]
+        return [GateUnit([on_ket], [(x, z)])]
     # The bra takes the conjugate. Its derivative equals the ket's, which is counted twice.
     on_bra = on_ket._replace(
         x=x << bra, z=z << bra, sign=-sign if imaginary else sign, varies=False
     )
-    return [Unit([record], [(record.x, record.z)]) for record in (on_ket, on_bra)]
+    return [GateUnit([record], [(record.x, record.z)]) for record in (on_ket, on_bra)]
 
 
 def _real_form(pauli: Pauli) -> tuple[int, float]:

@@ -36,7 +36,7 @@ class Overflow(NamedTuple):
     outlook: float  # the edges that are still to draw, if the frontier keeps its size
 
 
-class Layout(NamedTuple):
+class KeyLayout(NamedTuple):
     """Where each open leg's label sits in a frontier's keys."""
 
     closing: Ints  # (tensors, 4): a bit position, or -1
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
     bound: float  # on the number of edges: the sum over steps of the open domains' product
 
 
-def lay_out(network: TensorNetwork) -> Layout:
+def lay_out(network: TensorNetwork) -> KeyLayout:
     bits = 2 if network.domains.max() < 1 << 4 else 4 if network.domains.max() < 1 << 16 else 8
     labels = np.bitwise_count(network.domains)
     has_field = (np.bincount(network.legs.ravel(), minlength=len(labels)) == 2) & (labels > 1)
@@ -57,10 +57,10 @@ def lay_out(network: TensorNetwork) -> Layout:
     entropy = np.log2(np.maximum(labels, 1), dtype=float)[network.legs]
     widths = np.cumsum((entropy * ((opening >= 0) * 1 - (closing >= 0))).sum(axis=1))
     bound = float(np.exp2(np.minimum(widths, 1000)).sum())
-    return Layout(closing, opening, bits, fields * bits // 64 + 1, bound)
+    return KeyLayout(closing, opening, bits, fields * bits // 64 + 1, bound)
 
 
-def contract(network: TensorNetwork, layout: Layout, most_work: int) -> Contraction | Overflow:
+def contract(network: TensorNetwork, layout: KeyLayout, most_work: int) -> Contraction | Overflow:
     """The nodes that compute the network, unless finding them takes over `most_work` edges."""
     if not network.domains[0]:
         return Contraction(np.zeros(1, DRAFT_NODE), 0, 0)

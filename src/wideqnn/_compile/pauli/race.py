@@ -8,7 +8,7 @@ from wideqnn._compile.cache import by_shape
 from wideqnn._compile.pauli.contraction import (
     DEAD,
     Contraction,
-    Layout,
+    KeyLayout,
     Overflow,
     contract,
     lay_out,
@@ -28,7 +28,7 @@ _TWIN_SHARE = 0.4  # of a node's cost, when orders are compared
 class _Candidate(NamedTuple):
     order: Order
     network: TensorNetwork
-    layout: Layout
+    layout: KeyLayout
 
     @property
     def least_work(self) -> float:

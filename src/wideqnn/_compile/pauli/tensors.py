@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Ints
-from wideqnn._circuit.gates import LETTERS, MATRICES, Kind
+from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.cones import Side
+from wideqnn._compile.paulis import POWERS_OF_I, Z
 
 # Coefficients. Those from FIRST_SLOT_ROW on are the numbers of the operation's own factors, two a factor.
 ONE = 0
@@ -35,12 +36,6 @@ MONOMIALS = ((0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2), (0, 3))
 MOST_JOINT_ROTATIONS = 3
 _CHOICES = {ONE: 0, COS: 1, SIN: 2}  # as indices into MONOMIALS
 
-_PAULIS = [MATRICES[letter] for letter in LETTERS]
-# _PAULIS[a] @ _PAULIS[b] = _PHASE[a][b] * _PAULIS[a ^ b]
-_PHASE = [
-    [np.trace(_PAULIS[a ^ b] @ _PAULIS[a] @ _PAULIS[b]) / 2 for b in range(4)] for a in range(4)
-]
-_Z = LETTERS.index("Z")
 _TURNS = {
     Kind.QUARTER_TURN: {ONE: 1, COS: 0, SIN: 1},
     Kind.HALF_TURN: {ONE: 1, COS: -1, SIN: 0},
@@ -69,12 +64,12 @@ class Role(NamedTuple):
 
 
 def _anticommutes(a: int, b: int) -> int:
-    return int(_PHASE[a][b].imag != 0)
+    return int(POWERS_OF_I[a, b] & 1)
 
 
 def _sign(a: int, b: int) -> int:
     """The sign of the product ab, leaving out a factor i."""
-    return int(_PHASE[a][b].real + _PHASE[a][b].imag)
+    return int(1 - (POWERS_OF_I[a, b] & 2))
 
 
 def _rotation(axis: int, first: int, last: int) -> Iterator[Entry]:
@@ -137,7 +132,7 @@ def _term(role: Role) -> Iterator[Entry]:
         placed = [(1, 1)]
         coefficient = (SIN if both else COS) if role.has_factor else ONE
     elif role.pauli >= PROJECTOR:
-        placed = [(0, 1), (_Z, (-1) ** (role.pauli - PROJECTOR))]
+        placed = [(0, 1), (Z, (-1) ** (role.pauli - PROJECTOR))]
         coefficient = QUARTER if both else HALF
     else:
         placed = [(role.pauli, 1)]

@@ -18,13 +18,11 @@ from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.dense.frame import in_time_order
 from wideqnn._compile.engine import SLOT
 from wideqnn._compile.factors import Source
+from wideqnn._compile.paulis import X, Y, Z
 from wideqnn._compile.tensor import leaves
 from wideqnn._compile.tensor.leaves import Entries
 
 NO_SLOT = -1
-_X = 1
-_Z = 2
-_Y = 3
 _CHANNELS = (Kind.DEPOLARIZE, Kind.SHRINK, Kind.DAMP)
 _MOST_DIRECT = 2  # a rotation on more qubits is written as a sum of two products
 
@@ -112,7 +110,7 @@ class _Builder:
     def __init__(self, wires: int) -> None:
         self._new_indices = count(0, 2)
         self._index = [next(self._new_indices) for _ in range(wires)]
-        self._images: list[Images] = [(0, _X, _Z, _Y)] * wires
+        self._images: list[Images] = [(0, X, Z, Y)] * wires
         self._known = dict.fromkeys(self._index, 0)  # the indices that can have only one value
         self._after_channel: set[int] = set()
         self._mirrored: list[Leaf] = []
@@ -166,7 +164,7 @@ class _Builder:
 
     def _measure(self, pieces: Pieces, slot: int) -> None:
         for wire, pauli in pieces:
-            (index,), (flip,) = self._diagonalize([(wire, _Z if pauli >= PROJECTOR else pauli)])
+            (index,), (flip,) = self._diagonalize([(wire, Z if pauli >= PROJECTOR else pauli)])
             if pauli >= PROJECTOR:
                 value = (pauli - PROJECTOR) ^ flip
                 self._known.setdefault(index, value)
@@ -201,8 +199,8 @@ class _Builder:
             old = self._index[wire]
             image = abs(self._images[wire][pauli])
             # A channel's new indices must stay distinct, so they cannot be the wire's last.
-            if image != _Z or old in self._after_channel:
-                axis = image ^ _Z
+            if image != Z or old in self._after_channel:
+                axis = image ^ Z
                 new = self._index[wire] = next(self._new_indices)
                 self._mirrored.append(Leaf((new, old), leaves.link(axis)))
                 if axis:

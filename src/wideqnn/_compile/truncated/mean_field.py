@@ -8,7 +8,8 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._circuit.gates import Kind
-from wideqnn._compile.truncated.steps import Steps, X, Z, is_channel, quarter_phases, sine_of_turn
+from wideqnn._compile.paulis import POWERS_OF_I, X, Z, is_channel, sine_of_turn, turned_sign
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._jit import compiled
 
 _SHARE_OF_LOST_PURITY = 0.4  # for each letter; a third would be right for a random pure state
@@ -16,7 +17,7 @@ _BY_DERIVATIVE = 0.01  # A derivative can turn a letter even where every angle i
 
 
 @compiled
-def letter_worths(steps: Steps, rows: Floats) -> Floats:
+def letter_worths(steps: TermSteps, rows: Floats) -> Floats:
     """For each letter, the guessed mean square of its expectation, (pieces + wires, 4).
 
     There is an entry for each piece's wire just before its step, and then for each wire at the end.
@@ -58,7 +59,7 @@ def letter_worths(steps: Steps, rows: Floats) -> Floats:
                     field *= before[other, steps.paulis[other]]
             for letter in range(1, 4):
                 if letter != axis:
-                    sign = quarter_phases(axis, letter) - 2
+                    sign = turned_sign(POWERS_OF_I[axis, letter])
                     turned = sign * field * before[piece, axis ^ letter]
                     bloch[wire, letter] = cos * before[piece, letter] + turned
             has_moved[wire] |= (axis & X) != 0

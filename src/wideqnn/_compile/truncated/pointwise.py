@@ -16,8 +16,8 @@ from scipy.special import fdtri
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._compile.truncated.mean_field import letter_worths
-from wideqnn._compile.truncated.propagation import GRADIENT_ALLOWANCE, Angles, Cut, Rule, cut
-from wideqnn._compile.truncated.steps import Steps
+from wideqnn._compile.truncated.propagation import GRADIENT_ALLOWANCE, Cut, CutAngles, Rule, cut
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._jit import hot
 
 # The tolerance is a root mean square, and a stated error covers 95%: about twice as much.
@@ -39,7 +39,7 @@ class Chain(NamedTuple):
     rates: Floats  # the derivative of its angle by that weight
 
     def slope_weights(self, num_rows: int) -> Floats:
-        """For `Angles`. Derivatives by a shared weight tend to add up in step, so they count for more."""
+        """For `CutAngles`. Derivatives by a shared weight tend to add up in step, so they count for more."""
         weights = np.zeros(num_rows // 2)
         sharing = np.sqrt(np.bincount(self.columns)[self.columns])
         first = FIRST_SLOT_ROW // 2
@@ -50,7 +50,7 @@ class Chain(NamedTuple):
         return np.bincount(self.columns, slopes * self.rates).astype(float)
 
 
-class Estimate(NamedTuple):
+class TermEstimate(NamedTuple):
     """One case or, with a first axis on each field, several."""
 
     value: Floats
@@ -67,18 +67,18 @@ class _Run(NamedTuple):
 
 
 def estimate_at(
-    steps: Steps,
+    steps: TermSteps,
     rows: Floats,
     chain: Chain,
     tolerance: float,
     seed: int,
     allows: Callable[[float, float], bool],
-) -> Estimate | None:
+) -> TermEstimate | None:
     """The sum of the term's strings. None if it does not settle within the allowance.
 
     `allows` is told the nodes that one cut needs, and those of all the cuts together.
     """
-    angles = Angles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
+    angles = CutAngles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
     seeds = count(seed << 32)
     spent = 0
 
@@ -98,7 +98,7 @@ def estimate_at(
         spent += len(found.nodes)
         value, slopes = evaluate(found, rows, chain)
         if not found.rounded and not runs:
-            return Estimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
+            return TermEstimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
         runs.append(_Run(value, slopes, chain.gradient(slopes), found.rounded))
         unseen = min(_RULE_OF_THREE * largest_amplitude / _RUNS, max(run.rounded for run in runs))
         error = math.hypot(_radius(np.array([[run.value] for run in runs])), unseen)
@@ -109,7 +109,7 @@ def estimate_at(
             largest_amplitude /= _FINER
     mean_value = np.mean([run.value for run in runs])
     mean_slopes = np.mean([run.slopes for run in runs], axis=0)
-    return Estimate(np.array(mean_value), mean_slopes, np.array(error), np.zeros(()))
+    return TermEstimate(np.array(mean_value), mean_slopes, np.array(error), np.zeros(()))
 
 
 def _radius(samples: Floats) -> float:

@@ -20,7 +20,8 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._compile.bits import random_bits
 from wideqnn._compile.pauli.graph import NODE
 from wideqnn._compile.pauli.tensors import ONE, ZERO
-from wideqnn._compile.truncated.steps import Steps, X, Z, quarter_phases, sine_of_turn
+from wideqnn._compile.paulis import POWERS_OF_I, X, Z, sine_of_turn, turned_sign
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._compile.truncated.strings import (
     X_BITS,
     find_hits,
@@ -59,7 +60,7 @@ _NODES_BETWEEN_PAUSES = 1 << 22  # A cut that pauses for more room can be interr
 Allowance = Callable[[float], bool]
 
 
-class Angles(NamedTuple):
+class CutAngles(NamedTuple):
     """What a cone is cut for."""
 
     rows: Floats  # the coefficient rows of `Graph`
@@ -116,13 +117,13 @@ class _Store(NamedTuple):
     tallies: Array
 
 
-def bytes_per_node(steps: Steps) -> float:
+def bytes_per_node(steps: TermSteps) -> float:
     """The memory that `cut` takes for each node, with a pass over the result."""
     for_string = 8 * len(steps.strings) + _STATE.itemsize + 40
     return NODE.itemsize + 24 + for_string / _NODES_PER_STRING
 
 
-def cut(steps: Steps, angles: Angles, rule: Rule, allows: Allowance) -> Cut | None:
+def cut(steps: TermSteps, angles: CutAngles, rule: Rule, allows: Allowance) -> Cut | None:
     """None if it takes more nodes than are allowed."""
     store = _first_store(steps, rule)
     tally = store.tallies[0]
@@ -154,7 +155,7 @@ def cut(steps: Steps, angles: Angles, rule: Rule, allows: Allowance) -> Cut | No
     )
 
 
-def _first_store(steps: Steps, rule: Rule) -> _Store:
+def _first_store(steps: TermSteps, rule: Rule) -> _Store:
     """The term's strings, whose amplitudes are all the first node's value of 1."""
     words, count = steps.strings.shape
     states = np.zeros(count, _STATE)
@@ -310,9 +311,9 @@ def _round(tally: Any, size: float, worth: float) -> float:
 
 @hot
 def _branch(
-    steps: Steps,
+    steps: TermSteps,
     step: int,
-    angles: Angles,
+    angles: CutAngles,
     store: _Store,
     hits: Ints,
     partners: Ints,
@@ -337,15 +338,15 @@ def _branch(
             continue
         guess_here = worth_elsewhere(strings, here, generator, worths)
         guess_there = guess_here
-        phases = 1
+        powers = 0
         for piece in range(steps.starts[step], steps.starts[step + 1]):
             wire = steps.wires[piece]
             label = label_at(strings, here, wire)
             axis = steps.paulis[piece]
-            phases += quarter_phases(axis, label)
+            powers += POWERS_OF_I[axis, label]
             guess_here = times_worth(guess_here, worths[wire, label])
             guess_there = times_worth(guess_there, worths[wire, label ^ axis])
-        sign = 1 - (phases & 2) if is_rotation else 1
+        sign = turned_sign(powers) if is_rotation else 1
         is_z = is_rotation or label_at(strings, here, steps.wires[steps.starts[step]]) == Z
         if not is_z and there < 0:
             continue
@@ -417,24 +418,24 @@ def _branch(
 
 @hot
 def _turn(
-    steps: Steps, step: int, strings: Array, states: Array, hits: Ints, generator: Array
+    steps: TermSteps, step: int, strings: Array, states: Array, hits: Ints, generator: Array
 ) -> None:
     sine = sine_of_turn(steps.kinds[step])
     for place in hits:
         if sine == 0:
             states[place].sign *= -1
             continue
-        phases = 1
+        powers = 0
         for piece in range(steps.starts[step], steps.starts[step + 1]):
             label = label_at(strings, int64(place), steps.wires[piece])
-            phases += quarter_phases(steps.paulis[piece], label)
-        states[place].sign *= sine * (1 - (phases & 2))
+            powers += POWERS_OF_I[steps.paulis[piece], label]
+        states[place].sign *= sine * turned_sign(powers)
         for word in range(len(generator)):
             strings[word, place] ^= generator[word]
 
 
 @hot
-def _shrink(steps: Steps, step: int, angles: Angles, store: _Store) -> None:
+def _shrink(steps: TermSteps, step: int, angles: CutAngles, store: _Store) -> None:
     strings, states, _, nodes, values, gains, _, _, tallies = store
     tally = tallies[0]
     piece = steps.starts[step]
@@ -459,7 +460,7 @@ def _copy_worths(by_piece: Floats, piece: int, by_wire: Floats, wire: int) -> No
 
 
 @compiled
-def _propagate(steps: Steps, angles: Angles, store: _Store) -> bool:
+def _propagate(steps: TermSteps, angles: CutAngles, store: _Store) -> bool:
     """Take the strings through the steps that are left. Return False if they need more room."""
     strings = store.strings
     states = store.states

@@ -9,7 +9,7 @@ from wideqnn._compile.engine import SLOT
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.graph import NODE, Graph
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW, ONE, ZERO
-from wideqnn._compile.truncated.propagation import Angles, Cut
+from wideqnn._compile.truncated.propagation import Cut, CutAngles
 from wideqnn._jit import compiled
 
 
@@ -21,7 +21,7 @@ class Pruned(NamedTuple):
     lost: Floats  # those that pruning took
 
 
-def prune(cut: Cut, angles: Angles, affordable: Floats) -> Pruned:
+def prune(cut: Cut, angles: CutAngles, affordable: Floats) -> Pruned:
     """Drop as many nodes as leaves the lost value mass and slope mass affordable."""
     squares = angles.rows**2
     weights = angles.slope_weights

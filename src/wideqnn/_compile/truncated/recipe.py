@@ -7,7 +7,7 @@ import numpy as np
 
 from wideqnn._arrays import Array
 from wideqnn._compile.factors import Source
-from wideqnn._compile.truncated.steps import Steps
+from wideqnn._compile.truncated.steps import TermSteps
 
 _MOST_SHARED_NODES = 6e6  # about a second's work, after which each point is cut for itself
 _MOST_SHARED_NODES_WITH_DATA = 1e6  # Rows fall into many regions, and often fail the check there.
@@ -18,7 +18,7 @@ _POINTS_PER_TAPE = 16  # that are counted on to repay the cutting of a region's 
 class Truncated:
     """It has a slot for every factor in the cone, since any of them may matter at some point."""
 
-    steps: Steps
+    steps: TermSteps
     slots: Array
     differentiated: int
     has_coefficient: bool  # If so, that is the last slot's first number.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from wideqnn._compile.truncated.propagation import (
     NEGLIGIBLE_SIZE,
     Allowance,
-    Angles,
     Cut,
+    CutAngles,
     Rule,
     cut,
 )
-from wideqnn._compile.truncated.steps import Steps
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._compile.truncated.walks import samples_for
 
 _FIRST_THRESHOLD = 1 / 30  # of the square of the error that is aimed at
@@ -21,7 +21,9 @@ _LEAST_WORTH = 3.0  # times the threshold's root
 _LEAST_TO_EXTRAPOLATE = 200_000  # nodes
 
 
-def finer_cuts(steps: Steps, angles: Angles, error: float, allows: Allowance) -> Iterator[Cut]:
+def finer_cuts(
+    steps: TermSteps, angles: CutAngles, error: float, allows: Allowance
+) -> Iterator[Cut]:
     """Cuts that each add much to the one before, with enough samples to resolve this error.
 
     They end with one that drops nothing, or when the error is out of the allowance's reach.

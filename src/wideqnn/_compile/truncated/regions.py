@@ -16,16 +16,16 @@ from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._compile.truncated.mean_field import letter_worths
-from wideqnn._compile.truncated.pointwise import STATED_PER_TOLERANCE, Chain, Estimate, evaluate
+from wideqnn._compile.truncated.pointwise import STATED_PER_TOLERANCE, Chain, TermEstimate, evaluate
 from wideqnn._compile.truncated.propagation import (
     GRADIENT_ALLOWANCE,
     NEGLIGIBLE_SIZE,
     Allowance,
-    Angles,
+    CutAngles,
 )
 from wideqnn._compile.truncated.pruning import prune, to_graph
 from wideqnn._compile.truncated.refinement import finer_cuts
-from wideqnn._compile.truncated.steps import Steps
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._compile.truncated.walks import follow_dropped
 
 NO_REGION = -1
@@ -54,13 +54,13 @@ _LEAST_CHANGE = 0.02
 _MOST_CHANGE = 3.0
 
 
-class Tape(NamedTuple):
+class RegionTape(NamedTuple):
     graph: Graph
     kept: Floats  # its value mass and slope mass, over the region
     lost: Floats  # those of all other paths
 
 
-def rotation_slots(steps: Steps) -> Ints:
+def rotation_slots(steps: TermSteps) -> Ints:
     return (steps.rows[steps.kinds == Kind.ROTATION] - FIRST_SLOT_ROW) // 2
 
 
@@ -70,7 +70,7 @@ class Regions:
     `sharing` is the most rotations that one weight, input or fixed angle has in such a tile.
     """
 
-    def __init__(self, steps: Steps, sources: Ints, sharing: int) -> None:
+    def __init__(self, steps: TermSteps, sources: Ints, sharing: int) -> None:
         rotations = np.flatnonzero(steps.kinds == Kind.ROTATION)
         slots = rotation_slots(steps)
         gates = 4 * np.diff(steps.starts)[rotations] + steps.paulis[steps.starts[rotations]]
@@ -114,7 +114,9 @@ def _size_of(sines: Floats) -> tuple[Floats, Bools]:
     return halvings, is_even & (mean_square <= _LARGEST_MEAN_SQUARE)
 
 
-def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, region: int) -> Angles:
+def region_angles(
+    steps: TermSteps, sources: Ints, chain: Chain, rows: Floats, region: int
+) -> CutAngles:
     """`rows` supplies the fixed angles and the channels."""
     weight_steps, data_halvings = divmod(region, _MOST_HALVINGS + 1)
     halvings = np.where(sources == Source.WEIGHT, weight_steps / _WEIGHT_STEPS, data_halvings)
@@ -124,19 +126,19 @@ def region_angles(steps: Steps, sources: Ints, chain: Chain, rows: Floats, regio
     roots[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.sqrt([1 - square, square]).T
     means = rows.copy()  # as normal angles have them
     means[FIRST_SLOT_ROW:].reshape(-1, 2)[is_varying] = np.outer((1 - 2 * square) ** 0.25, [1, 0])
-    return Angles(roots, chain.slope_weights(len(rows)), letter_worths(steps, means), False)
+    return CutAngles(roots, chain.slope_weights(len(rows)), letter_worths(steps, means), False)
 
 
 def cut_tapes(
-    steps: Steps,
-    angles: Angles,
+    steps: TermSteps,
+    angles: CutAngles,
     differentiated: int,
     tolerance: float,
     levels: int,
     allows: Allowance,
-) -> list[Tape]:
+) -> list[RegionTape]:
     """Up to so many tapes. The second should meet the tolerance at most points."""
-    tapes: list[Tape] = []
+    tapes: list[RegionTape] = []
     # Of the value mass and the slope mass that may be lost.
     target = (_FINER * tolerance * _SHARES_OF_TOLERANCE) ** 2
     finest = tolerance / 2 / _FINER ** (levels - 2)
@@ -152,7 +154,7 @@ def cut_tapes(
         pruned = prune(cut, angles, np.minimum(target - lost, lost))
         if len(pruned.nodes) == 1:
             break
-        tapes.append(Tape(to_graph(pruned, differentiated), pruned.kept, lost + pruned.lost))
+        tapes.append(RegionTape(to_graph(pruned, differentiated), pruned.kept, lost + pruned.lost))
         if len(tapes) == levels:
             break
         target = np.minimum(target, 2 * tapes[-1].lost) / _FINER**2
@@ -160,25 +162,25 @@ def cut_tapes(
 
 
 def estimate_draw(
-    steps: Steps,
+    steps: TermSteps,
     rows: Floats,
     chain: Chain,
     tolerance: float,
     margin: float,
     allows: Callable[[float, float], bool],
-) -> Estimate | None:
+) -> TermEstimate | None:
     """A draw that failed on its region's tapes, from ever finer cuts for its own angles.
 
     Most such draws have a few large angles where they matter most. Their paths still add in squares,
     so the same check applies. None if no two cuts within the allowance pass it.
     """
     tolerance = tolerance / margin
-    angles = Angles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
+    angles = CutAngles(rows, chain.slope_weights(len(rows)), letter_worths(steps, rows), True)
     coarse: tuple[Floats, Floats] | None = None  # an earlier cut's results, and the masses it lost
     for cut in finer_cuts(steps, angles, tolerance / 2, lambda nodes: allows(nodes, nodes)):
         value, slopes = evaluate(cut, rows, chain)
         if cut.dropped.size < NEGLIGIBLE_SIZE:
-            return Estimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
+            return TermEstimate(np.array(value), slopes, np.zeros(()), np.zeros(()))
         if len(cut.nodes) < _FEWEST_NODES:
             continue
         results = np.append(value, slopes)[None]
@@ -189,14 +191,16 @@ def estimate_draw(
             both = np.stack([coarse[0], results])
             found, is_sound = check(both, coarse[1] - lost, lost, chain, tolerance)
             if is_sound[0]:
-                return Estimate(np.array(value), slopes, margin * found.error[0], found.leaning[0])
+                return TermEstimate(
+                    np.array(value), slopes, margin * found.error[0], found.leaning[0]
+                )
         coarse = (results, lost)
     return None
 
 
 def check(
     results: Array, mass_between: Floats, lost_mass: Floats, chain: Chain, tolerance: float
-) -> tuple[Estimate, Bools]:
+) -> tuple[TermEstimate, Bools]:
     """The results of the finer of two cuts, and where they are within the tolerance.
 
     `results[cut, case]` is a value and then its slopes. The masses, of the value and of the slopes,
@@ -216,4 +220,4 @@ def check(
         & (error <= STATED_PER_TOLERANCE * tolerance)
         & (2 * np.maximum(slope_ratio, 1) * lost[1] <= tolerance)
     )
-    return Estimate(results[1, :, 0], results[1, :, 1:], error, change[:, 0]), is_sound
+    return TermEstimate(results[1, :, 0], results[1, :, 1:], error, change[:, 0]), is_sound

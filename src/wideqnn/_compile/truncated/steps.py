@@ -5,20 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Ints, owners_of, starts_of
-from wideqnn._circuit.gates import LETTERS, Kind
+from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.engine import SLOT
 from wideqnn._compile.factors import Source
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
+from wideqnn._compile.paulis import Z
 from wideqnn._compile.program import Program
-from wideqnn._jit import inlined
 
-X = LETTERS.index("X")
-Z = LETTERS.index("Z")
 MOST_PROJECTORS = 12  # in one term, which starts as two strings for each
 
 
-class Steps(NamedTuple):
+class TermSteps(NamedTuple):
     """Step k acts with the Paulis starts[k]:starts[k + 1] on as many wires.
 
     A string is stored as bits: two for each wire, which hold its label, and 32 wires to a word.
@@ -41,7 +39,7 @@ def can_truncate(shape: Array) -> bool:
     return not (shape["kind"] == Kind.PREPARE).any() and is_projector.sum() <= MOST_PROJECTORS
 
 
-def find_steps(program: Program, cone: Ints) -> tuple[Steps, Array]:
+def find_steps(program: Program, cone: Ints) -> tuple[TermSteps, Array]:
     """The steps of a cone, given as its operations in its shape's numbering, and their slots.
 
     The slots with derivatives come first. The last slot is the term's coefficient, unless that is 1.
@@ -76,7 +74,7 @@ def find_steps(program: Program, cone: Ints) -> tuple[Steps, Array]:
     pieces = pieces[np.argsort(step_of_piece, kind="stable")][term.stop :]
     kinds = np.repeat(np.where(is_control, Kind.QUARTER_TURN, ops.kinds), 1 + 2 * is_control)
     kinds[first_step[:-1][is_control]] = Kind.THREE_QUARTER_TURN
-    steps = Steps(
+    steps = TermSteps(
         kinds[1:].astype(np.int64),
         np.repeat(rows, 1 + 2 * is_control)[1:],
         starts_of(np.bincount(step_of_piece)[1:]),
@@ -102,21 +100,3 @@ def _term_strings(wires: Ints, letters: Ints, num_wires: int) -> tuple[Array, In
             strings = np.hstack([strings, placed])
             signs = np.concatenate([signs, signs * (-1) ** (letter - PROJECTOR)])
     return strings, signs
-
-
-@inlined
-def quarter_phases(first: int, second: int) -> int:
-    """The power of i in the product of two Paulis. In the order X, Z, Y each step on brings -i."""
-    if first == 0 or second == 0 or first == second:
-        return 0
-    return 3 if (second - first + 3) % 3 == 1 else 1
-
-
-@inlined
-def is_channel(kind: int) -> bool:
-    return kind == Kind.DEPOLARIZE or kind == Kind.SHRINK or kind == Kind.DAMP
-
-
-@inlined
-def sine_of_turn(kind: int) -> int:
-    return 1 if kind == Kind.QUARTER_TURN else 0 if kind == Kind.HALF_TURN else -1

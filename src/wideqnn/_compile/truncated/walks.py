@@ -12,8 +12,9 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.bits import random_bits
-from wideqnn._compile.truncated.propagation import Angles, Dropped
-from wideqnn._compile.truncated.steps import Steps, X, Z, is_channel
+from wideqnn._compile.paulis import X, Z, is_channel
+from wideqnn._compile.truncated.propagation import CutAngles, Dropped
+from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._jit import compiled, inlined
 
 _WALKERS = 64
@@ -37,7 +38,7 @@ def samples_for(size: float, error: float, nodes: int) -> int:
     return int(min(max(2 * size / error**2, nodes / 32, _FEWEST_SAMPLES), _MOST_SAMPLES))
 
 
-def follow_dropped(steps: Steps, angles: Angles, dropped: Dropped) -> Arrival:
+def follow_dropped(steps: TermSteps, angles: CutAngles, dropped: Dropped) -> Arrival:
     if not dropped.size:
         return Arrival(0.0, 0.0)
     squares = angles.rows**2
@@ -70,7 +71,7 @@ def _choose(walkers: np.uint64, probability: float, state: Array) -> np.uint64:
 
 @compiled
 def _walk(
-    steps: Steps, squares: Floats, is_closed: Array, samples: Array, strings: Array
+    steps: TermSteps, squares: Floats, is_closed: Array, samples: Array, strings: Array
 ) -> Floats:
     """The share of each sample's walkers that arrive."""
     shares = np.zeros(len(samples))

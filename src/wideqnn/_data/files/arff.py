@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from wideqnn._data.cells import as_declared, counted
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._errors import InputError
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -23,7 +23,7 @@ def is_arff(text: str) -> bool:
     return _START.match(text) is not None
 
 
-def read_arff(source: str, text: str) -> Table:
+def read_arff(source: str, text: str) -> DataTable:
     """Nominal attributes are categories even if their values are numerals."""
     lines = [(number, _without_comment(line)) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line]
@@ -62,7 +62,7 @@ def read_arff(source: str, text: str) -> Table:
     cells = np.empty((len(body), len(names)), object)
     for row, (number, line) in enumerate(body):
         cells[row] = _row(f"{source}, line {number}", line, zeros)
-    table = Table(
+    table = DataTable(
         source,
         names,
         list(cells.T),
@@ -155,7 +155,7 @@ def _unquoted(value: str) -> str:
     return value
 
 
-def _check_declared(table: Table, column: int, values: list[str]) -> None:
+def _check_declared(table: DataTable, column: int, values: list[str]) -> None:
     allowed = {*values, *_MISSING}
     for row, cell in enumerate(table.columns[column]):
         if cell not in allowed:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array
-from wideqnn._data.files.table import Table, typed_table
+from wideqnn._data.files.table import DataTable, typed_table
 from wideqnn._errors import InputError
 
 
-def read_arrays(source: str, path: Path, share: str) -> Table:
+def read_arrays(source: str, path: Path, share: str) -> DataTable:
     """X and y, which may come in a training and a test share, or one array that holds both."""
     loaded = _matlab_arrays(source, path) if path.suffix.lower() == ".mat" else _numpy_arrays(path)
     arrays = {name.lower(): array for name, array in loaded.items()}

@@ -17,7 +17,7 @@ from wideqnn._data.files.arrays import read_arrays
 from wideqnn._data.files.grid import Expected, table_of_rows
 from wideqnn._data.files.records import read_json
 from wideqnn._data.files.sheets import is_workbook, sheet_rows
-from wideqnn._data.files.table import Table, typed_table
+from wideqnn._data.files.table import DataTable, typed_table
 from wideqnn._data.files.text import decode, split_rows
 from wideqnn._errors import InputError
 
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     encoding: str | None = None
 
 
-def open_table(name: str, reading: Reading, expected: Expected | None = None) -> Table:
+def open_table(name: str, reading: Reading, expected: Expected | None = None) -> DataTable:
     """The table in a file, or one of scikit-learn's bundled sets.
 
     A file that is read to test or to predict comes with what is `expected` of it.
@@ -72,7 +72,7 @@ def open_table(name: str, reading: Reading, expected: Expected | None = None) ->
     return table
 
 
-def _read(source: str, path: Path, reading: Reading, expected: Expected | None) -> Table:
+def _read(source: str, path: Path, reading: Reading, expected: Expected | None) -> DataTable:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return _parquet(source, path)
@@ -99,7 +99,7 @@ def _read(source: str, path: Path, reading: Reading, expected: Expected | None) 
     return table
 
 
-def _bundled(name: str) -> Table:
+def _bundled(name: str) -> DataTable:
     from sklearn import datasets
 
     bundle = getattr(datasets, f"load_{name}")()
@@ -107,7 +107,7 @@ def _bundled(name: str) -> Table:
     return typed_table(name, header, [*bundle.data.T, bundle.target], target=len(header) - 1)
 
 
-def _parquet(source: str, path: Path) -> Table:
+def _parquet(source: str, path: Path) -> DataTable:
     from pyarrow import parquet, types
 
     stored = parquet.read_table(path)
@@ -130,7 +130,7 @@ def _parquet(source: str, path: Path) -> Table:
     )
 
 
-def _libsvm(source: str, text: str) -> Table:
+def _libsvm(source: str, text: str) -> DataTable:
     from sklearn.datasets import load_svmlight_file
 
     # Counting from 0 in every file keeps a test file's columns in step with the training file's.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._data.cells import canonical, counted, holds_numbers, is_missing
-from wideqnn._data.files.table import Table
+from wideqnn._data.files.table import DataTable
 from wideqnn._data.numbers import is_number, parse, without_unit
 from wideqnn._errors import InputError
 
@@ -34,7 +34,7 @@ class Expected(NamedTuple):
 
 def table_of_rows(
     source: str, all_rows: list[Row], header: bool | None, expected: Expected
-) -> Table:
+) -> DataTable:
     """Unless `header` says so, the rows tell whether the first is one. Doubt is an error."""
     rows = [row for row in all_rows if _filled(row)]
     if not rows:
@@ -61,7 +61,7 @@ def table_of_rows(
     cells = np.empty((len(rows), len(first)), object)
     cells[:] = [row.cells for row in rows]
     lines = [row.line for row in rows]
-    return Table(source, first if header else None, list(cells.T), lines, notes, places=places)
+    return DataTable(source, first if header else None, list(cells.T), lines, notes, places=places)
 
 
 def _check_skipped(source: str, all_rows: list[Row], kept: list[Row], has_header: bool) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from wideqnn._data.cells import canonical
-from wideqnn._data.files.table import Table, typed_table
+from wideqnn._data.files.table import DataTable, typed_table
 from wideqnn._errors import InputError
 
 
-def read_json(source: str, text: str, expected_names: Collection[str]) -> Table:
+def read_json(source: str, text: str, expected_names: Collection[str]) -> DataTable:
     """`expected_names` are those of the training columns, if the file is to test or to predict."""
     if re.search(r"^\s*\{.*\}\s*\n\s*\{", text):
         content = [json.loads(line) for line in text.split("\n") if line.strip()]

@@ -32,7 +32,7 @@ _BELOW_A_THOUSAND = re.compile(r"[-+]?[1-9][0-9]{0,2}")
 
 
 @dataclass
-class Table:
+class DataTable:
     """Each column is an array of numbers, or of objects that are text, numbers or dates.
 
     Only text is ever parsed. An empty cell is NaN among numbers, and "" among objects.
@@ -274,14 +274,14 @@ def typed_table(
     *,
     has_nulls: bool = False,
     **known: Any,
-) -> Table:
+) -> DataTable:
     """A table from a format that has no lines, and in which no header needs finding.
 
     In a format that `has_nulls`, a word such as NA among other words is a value.
     """
     count = len(columns[0]) if columns else 0
     columns = [column if column.dtype.kind in "biuf" else _objects(column) for column in columns]
-    table = Table(source, header, columns, range(1, count + 1), line_word="row", **known)
+    table = DataTable(source, header, columns, range(1, count + 1), line_word="row", **known)
     for index, column in enumerate(columns if has_nulls else ()):
         if column.dtype == object and not (table.holds_numbers(index) or table.holds_dates(index)):
             column[:] = list(map(as_declared, column))

@@ -36,7 +36,7 @@ class _Definition(NamedTuple):
     depth: int
 
 
-class Gates:
+class KnownGates:
     """`known` holds every gate that can be called, by name."""
 
     def __init__(self, work: Work, version: int) -> None:

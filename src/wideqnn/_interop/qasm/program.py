@@ -15,8 +15,8 @@ from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.outcomes import Outcome, bit_of, constant
 from wideqnn._interop.qasm import braket
-from wideqnn._interop.qasm.gates import Gates, size_of
-from wideqnn._interop.qasm.syntax import Operand, Parser, Span, Statement
+from wideqnn._interop.qasm.gates import KnownGates, size_of
+from wideqnn._interop.qasm.syntax import IndexRange, Operand, Parser, Statement
 from wideqnn._interop.qasm.tokens import Cursor
 from wideqnn._interop.qasm.values import (
     Bits,
@@ -37,7 +37,7 @@ _UNMEASURED_RESULTS = ("state_vector", "density_matrix", "amplitude", "sample")
 _OPERAND = re.compile(r"((\$?\w++)(?:\[[^]\[]*+\])?)(?! ?\()")
 
 
-class Program:
+class QasmProgram:
     """`line` is that of the statement being run, for messages."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Program:
         self._num_qubits = num_qubits
         self._registers = registers
         self._work = work
-        self._gates = Gates(work, version)
+        self._gates = KnownGates(work, version)
         self._results: list[Statement] = []
         self._used_qubits: set[int] = set()
 
@@ -149,7 +149,7 @@ class Program:
         given = statement.arguments
         values = (
             indices(given, None, scope)
-            if isinstance(given, Span)
+            if isinstance(given, IndexRange)
             else [evaluate(item, scope) for item in given]
         )
         for value in self._work.turns(values):

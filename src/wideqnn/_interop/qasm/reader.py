@@ -15,7 +15,7 @@ from wideqnn._circuit.observables import Observable, Term, TermSum
 from wideqnn._errors import InputError, prefixed
 from wideqnn._interop.options import NetworkOptions
 from wideqnn._interop.qasm.number_types import typed_input
-from wideqnn._interop.qasm.program import Program
+from wideqnn._interop.qasm.program import QasmProgram
 from wideqnn._interop.qasm.syntax import Parser, Statement
 from wideqnn._interop.qasm.tokens import Cursor
 from wideqnn._interop.qasm.values import CONSTANTS, evaluate, reads_only, whole
@@ -64,11 +64,11 @@ def from_qasm(
     statements = Parser(cursor).parse()
     budget = options.get("budget")  # Network refuses one of the wrong type
     work = Work(budget if isinstance(budget, Budget) else Budget(), len(text))
-    running: _Declarations | Program = (declarations := _Declarations(work))
+    running: _Declarations | QasmProgram = (declarations := _Declarations(work))
 
-    def run(parameters: dict[str, Any]) -> tuple[Program, list[list[Term]]]:
+    def run(parameters: dict[str, Any]) -> tuple[QasmProgram, list[list[Term]]]:
         nonlocal running
-        running = program = Program(
+        running = program = QasmProgram(
             declarations.num_qubits, declarations.registers, copy(work), cursor.version
         )
         scope = dict(parameters)

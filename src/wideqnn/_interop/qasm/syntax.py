@@ -20,7 +20,7 @@ _REFUSED = {
 _KEYWORDS_OF_VERSION_2 = "include qreg creg gate opaque measure reset barrier if".split()
 
 
-class Span(NamedTuple):
+class IndexRange(NamedTuple):
     start: Any
     step: Any
     stop: Any  # inclusive
@@ -288,7 +288,7 @@ class Parser:
             ]
         else:
             cursor.expect("[")
-            if not isinstance(values := self._index(), Span) or not kind.endswith("int"):
+            if not isinstance(values := self._index(), IndexRange) or not kind.endswith("int"):
                 raise cursor.error("a loop runs over a set, or an int over a range such as [0:9]")
         return [Statement("for", line, name, values, body=self._block())]
 
@@ -349,6 +349,6 @@ class Parser:
             if parts == [None]:
                 raise cursor.error("an index is missing")
             step = parts[1] if len(parts) == 3 else None
-            index = parts[0] if len(parts) == 1 else Span(parts[0], step, parts[-1])
+            index = parts[0] if len(parts) == 1 else IndexRange(parts[0], step, parts[-1])
         cursor.expect("]")
         return index

@@ -11,7 +11,7 @@ from wideqnn._circuit.expressions import Expression
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.outcomes import Outcome, as_integer, combined, constant
 from wideqnn._interop.qasm.number_types import as_angle, typed_result, untyped
-from wideqnn._interop.qasm.syntax import Operand, Span
+from wideqnn._interop.qasm.syntax import IndexRange, Operand
 from wideqnn._interop.qasm.tokens import LARGEST_WHOLE
 
 CONSTANTS = {
@@ -194,7 +194,7 @@ def selected(operand: Operand, register: range, scope: Scope) -> Sequence[int]:
     """The members of a register that an operand names."""
     if operand.index is None:
         return register
-    if not isinstance(operand.index, Span):
+    if not isinstance(operand.index, IndexRange):
         listed = operand.index if isinstance(operand.index, list) else [operand.index]
         return [item(operand.name, register, whole(index, scope)) for index in listed]
     chosen = indices(operand.index, len(register), scope)
@@ -203,7 +203,7 @@ def selected(operand: Operand, register: range, scope: Scope) -> Sequence[int]:
     return range(register.start + chosen.start, register.start + chosen.stop, chosen.step)
 
 
-def indices(span: Span, size: int | None, scope: Scope) -> range:
+def indices(span: IndexRange, size: int | None, scope: Scope) -> range:
     """A loop's values or, given a register's size, a slice of it."""
     step = 1 if span.step is None else whole(span.step, scope)
     if not step or (size is None and None in (span.start, span.stop)):

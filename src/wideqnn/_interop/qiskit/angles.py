@@ -25,7 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-class Angles:
+class AngleTranslator:
     """`translated` pairs each distinct expression so far with ours, for the check."""
 
     def __init__(self, symbols: Mapping[str, Expression]) -> None:

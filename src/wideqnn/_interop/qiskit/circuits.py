@@ -12,8 +12,8 @@ from wideqnn._circuit.states import state_block
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.outcomes import Outcome, as_integer, bit_of, combined, constant
-from wideqnn._interop.qiskit.angles import Angles
-from wideqnn._interop.qiskit.gates import Gates, label_note
+from wideqnn._interop.qiskit.angles import AngleTranslator
+from wideqnn._interop.qiskit.gates import GateTranslator, label_note
 
 # By the name of the member of `expr.Binary.Op`.
 _BINARY = {
@@ -41,12 +41,14 @@ _Bits = Mapping[Any, Any]  # from a block's classical bits to those of the outer
 class CircuitReader:
     """Adds a circuit's instructions to a program, and keeps what each classical bit holds."""
 
-    def __init__(self, qiskit: Any, graph: Graph, angles: Angles, program: Deferral) -> None:
+    def __init__(
+        self, qiskit: Any, graph: Graph, angles: AngleTranslator, program: Deferral
+    ) -> None:
         self._qiskit = qiskit
         self._graph = graph
         self._angles = angles
         self._program = program
-        self.gates = Gates(qiskit, angles)
+        self.gates = GateTranslator(qiskit, angles)
         self.is_dynamic = False  # whether it has more than final measurements
         self._stored: dict[Any, Outcome] = {}  # by bit or variable
 

@@ -13,7 +13,7 @@ from wideqnn._circuit.notes import Note, without_notes
 from wideqnn._circuit.synthesis import MAX_QUBITS, spectral_block, unitary_block
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.pauli_sums import evolution_block
-from wideqnn._interop.qiskit.angles import Angles
+from wideqnn._interop.qiskit.angles import AngleTranslator
 from wideqnn._interop.qiskit.observables import terms_of_operator
 from wideqnn._interop.verify import MOST_CHECKED_QUBITS
 
@@ -34,10 +34,10 @@ class Claim(NamedTuple):
     with_phase: bool
 
 
-class Gates:
+class GateTranslator:
     """Qiskit takes an operation's matrix where it has one, and else its definition. So does this."""
 
-    def __init__(self, qiskit: Any, angles: Angles) -> None:
+    def __init__(self, qiskit: Any, angles: AngleTranslator) -> None:
         self._qiskit = qiskit
         self._angles = angles
         self.claims: list[Claim] = []

@@ -6,10 +6,11 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu.threads import split
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._jit import compiled, hot
 from wideqnn._kernels.paths.coefficients import MISS, MOVES, Coefficients
 from wideqnn._kernels.paths.propagation import Paths
-from wideqnn._kernels.paths.steps import Steps
+from wideqnn._kernels.paths.steps import PairSteps
 
 # A node holds a value and a slope. The target gains the source times `value + ε slope`, and times
 # the rows `left` and `right` of the two copies' tables of waves. Row 0 of such a table is 1, and
@@ -21,10 +22,10 @@ LINK = np.dtype(
     align=True,
 )
 _LANES = 32
-_SECONDS_PER_LINK = 1e-9  # for one entry
+_COST_PER_LINK = 6  # operations, for one entry
 
 
-def make_links(paths: Paths, steps: Steps, coefficients: Coefficients, sums: Ints) -> Array:
+def make_links(paths: Paths, steps: PairSteps, coefficients: Coefficients, sums: Ints) -> Array:
     """The graph of some paths. Each of their ends adds to one of `sums`."""
     edges = paths.edges
     links = np.zeros(len(edges) + len(paths.ends), LINK)
@@ -45,7 +46,7 @@ def make_links(paths: Paths, steps: Steps, coefficients: Coefficients, sums: Int
     return links
 
 
-class Graph:
+class PathGraph:
     """A weighted sum of graphs, with their nodes in as few registers as will do."""
 
     def __init__(self, parts: Sequence[Array], weights: Sequence[float]) -> None:
@@ -80,7 +81,8 @@ class Graph:
             graph = (self._links, self._is_first)
             _evaluate(*graph, *tables, rows, rows2, start, stop, registers, lanes, results)
 
-        split(work, -(-len(rows) // _LANES), len(self) * len(rows) * _SECONDS_PER_LINK)
+        cost = _COST_PER_LINK * len(self) * len(rows)
+        split(work, -(-len(rows) // _LANES), cost / OPERATIONS_PER_SECOND)
         return results
 
 

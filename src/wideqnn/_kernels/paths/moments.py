@@ -16,7 +16,7 @@ from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._backends.tables import TableFiller
 from wideqnn._compile.factors import Source
-from wideqnn._kernels.paths.graph import Graph, slopes_by_place
+from wideqnn._kernels.paths.graph import PathGraph, slopes_by_place
 from wideqnn._kernels.paths.repeats import FIRST_EFFORT, REPEATS, PathSampler, Repeats
 from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import MOST_OWN_ERROR, PARTS, Sampling
@@ -176,7 +176,7 @@ class PathMoments:
     def _mean_of(self, repeats: Repeats, waves: Floats) -> _Scatter:
         rows = np.arange(waves.shape[1])
 
-        def mean_of(graph: Graph) -> Floats:
+        def mean_of(graph: PathGraph) -> Floats:
             mean = np.zeros((len(rows), self._outputs))
             mean[:, graph.sums // (2 * self._outputs)] = graph.evaluate(waves, waves, rows, rows)[
                 :, 0
@@ -192,7 +192,7 @@ class PathMoments:
         error = _with_unseen(scatter.error)
         return _Attempt(Average(value, error, "paths"), error, value, repeats)
 
-    def _diagonals(self, graph: Graph, waves: Floats, scale: float) -> Floats:
+    def _diagonals(self, graph: PathGraph, waves: Floats, scale: float) -> Floats:
         """Those of the NTK and the covariance, (2, n, outputs)."""
         rows = np.arange(waves.shape[1])
         diagonals = np.zeros((2, len(rows), self._outputs))
@@ -202,7 +202,7 @@ class PathMoments:
         return diagonals
 
     def _entries(
-        self, graph: Graph, waves: Floats, waves2: Floats, rows: Ints, rows2: Ints
+        self, graph: PathGraph, waves: Floats, waves2: Floats, rows: Ints, rows2: Ints
     ) -> Iterator[tuple[int, int, Floats]]:
         """Two outputs, and what adds to their NTK and covariance at these pairs of rows, (2, pairs)."""
         results = graph.evaluate(waves, waves2, rows, rows2)
@@ -211,7 +211,7 @@ class PathMoments:
             left, right = divmod(outputs, self._outputs)
             yield left, right, np.stack([slopes, varies * values])
 
-    def _kernels_of(self, graph: Graph, waves: Floats, waves2: Floats | None) -> Floats:
+    def _kernels_of(self, graph: PathGraph, waves: Floats, waves2: Floats | None) -> Floats:
         """One repeat's NTK and covariance, (2, n, C, n2, C). Without `waves2`, half is computed."""
         other = waves if waves2 is None else waves2
         kernels = np.zeros((2, waves.shape[1], self._outputs, other.shape[1], self._outputs))

@@ -14,8 +14,9 @@ import numpy as np
 
 from wideqnn._arrays import Array, Ints
 from wideqnn._circuit.gates import Kind
+from wideqnn._compile.paulis import Z, control_changes
 from wideqnn._jit import compiled, hot, inlined, int64
-from wideqnn._kernels.paths.strings import Strings, Z, anticommuting_with, control_changes
+from wideqnn._kernels.paths.strings import Strings, anticommuting_with
 
 
 class Effect(IntEnum):

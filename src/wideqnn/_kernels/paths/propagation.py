@@ -8,6 +8,13 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu.threads import stop_if_abandoned
 from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
+from wideqnn._compile.paulis import (
+    CONTROL_SIGNS,
+    POWERS_OF_I,
+    control_changes,
+    sine_of_turn,
+    turned_sign,
+)
 from wideqnn._jit import compiled, hot, inlined, int64
 from wideqnn._kernels.paths.coefficients import FLIP, GUIDES, MISS, MOVES, STAY, Transition
 from wideqnn._kernels.paths.population import (
@@ -18,14 +25,8 @@ from wideqnn._kernels.paths.population import (
     number_of,
     remove_pairs,
 )
-from wideqnn._kernels.paths.steps import Steps
-from wideqnn._kernels.paths.strings import (
-    CONTROL_SIGNS,
-    POWERS_OF_I,
-    Strings,
-    anticommuting_with,
-    control_changes,
-)
+from wideqnn._kernels.paths.steps import PairSteps
+from wideqnn._kernels.paths.strings import Strings, anticommuting_with
 from wideqnn._kernels.paths.thinning import MOST_EXTRA_PAIRS, thin
 
 # The target node gains the source node's value, times `scale` and the step's coefficient `entry`.
@@ -82,7 +83,7 @@ class Propagation:
     """One cone's pairs, to be propagated any number of times."""
 
     def __init__(
-        self, steps: Steps, start: Start, guides: Floats, discounts: Floats, budget: Budget
+        self, steps: PairSteps, start: Start, guides: Floats, discounts: Floats, budget: Budget
     ) -> None:
         self._steps = steps
         self._start = start
@@ -162,7 +163,7 @@ class Propagation:
 
 @compiled
 def _advance(
-    steps: Steps,
+    steps: PairSteps,
     guides: Floats,
     discounts: Floats,
     label_keys: Ints,
@@ -258,7 +259,7 @@ def _flip_signs(labels: Array, row: int, gates: Strings, step: int) -> tuple[int
         both = int64(labels[row, gates.wires[piece]])
         left += POWERS_OF_I[gates.paulis[piece], both & 3]
         right += POWERS_OF_I[gates.paulis[piece], both >> 2]
-    return (left & 2) - 1, (right & 2) - 1
+    return turned_sign(left), turned_sign(right)
 
 
 @hot
@@ -308,9 +309,8 @@ def _turn(
         if kind == Kind.HALF_TURN:
             left = right = -1
         else:
-            if kind == Kind.THREE_QUARTER_TURN:
-                left = -left
-                right = -right
+            left *= sine_of_turn(kind)
+            right *= sine_of_turn(kind)
             for piece in range(gates.starts[step], gates.starts[step + 1]):
                 wire = gates.wires[piece]
                 _relabel(population, row, wire, sides * gates.paulis[piece], label_keys)
@@ -320,7 +320,7 @@ def _turn(
 
 
 @inlined
-def _hit_sides(steps: Steps, step: int, kind: int, population: Population, row: int) -> int:
+def _hit_sides(steps: PairSteps, step: int, kind: int, population: Population, row: int) -> int:
     if kind == Kind.ROTATION or kind >= Kind.AVERAGE:
         return anticommuting_with(population.labels, row, steps.gates, step)
     if kind == Kind.TERM:
@@ -336,7 +336,7 @@ def _hit_sides(steps: Steps, step: int, kind: int, population: Population, row: 
 
 
 @inlined
-def _fails_check(steps: Steps, step: int, labels: Array, row: int, flipped: int) -> bool:
+def _fails_check(steps: PairSteps, step: int, labels: Array, row: int, flipped: int) -> bool:
     """Whether the parity checks rule the pair out, if these sides are multiplied by the generator."""
     strings = steps.string_checks
     pairs = steps.pair_checks
@@ -351,7 +351,7 @@ def _fails_check(steps: Steps, step: int, labels: Array, row: int, flipped: int)
 
 @hot
 def _branch(
-    steps: Steps,
+    steps: PairSteps,
     step: int,
     guides: Floats,
     label_keys: Ints,

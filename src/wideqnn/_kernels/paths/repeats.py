@@ -12,7 +12,7 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import RAISE_OPERATIONS, TooCostlyError, UnsupportedError
 from wideqnn._kernels.averaging import Averaged
 from wideqnn._kernels.paths.coefficients import find_coefficients
-from wideqnn._kernels.paths.graph import Graph
+from wideqnn._kernels.paths.graph import PathGraph
 from wideqnn._kernels.paths.units import Unit, UnitFinder
 from wideqnn._progress import task
 
@@ -23,7 +23,6 @@ _SMALL_BYTES = 1 << 26
 _MOST_GROWTH = 8  # of the effort, between two attempts
 _OPERATIONS_PER_VISIT = 10  # of one step to one pair
 _OPERATIONS_PER_EDGE = 300
-_SECONDS_PER_OPERATION = 2e-10
 # Errors often fall faster than as 1 / √effort, so a refusal waits until that rule is this far over.
 _PATIENCE = 10
 
@@ -47,9 +46,9 @@ class Repeats:
         self.is_broken = False
 
     @cached_property
-    def graphs(self) -> list[Graph]:
+    def graphs(self) -> list[PathGraph]:
         return [
-            Graph([choice.links for choice in choices], weights)
+            PathGraph([choice.links for choice in choices], weights)
             for choices, weights in zip(self.choices, self.weights, strict=True)
         ]
 
@@ -132,8 +131,8 @@ class PathSampler:
             for index in np.flatnonzero(is_chosen.any(axis=0)):
                 chosen = np.flatnonzero(is_chosen[:, index])
                 seeds = [(seed, int(index), int(repeat)) for repeat in chosen]
-                seconds = _SECONDS_PER_OPERATION * _OPERATIONS_PER_VISIT * visits[index]
-                samples = units[index].samples(int(limits[index]), seeds, seconds)
+                cost = _OPERATIONS_PER_VISIT * visits[index]
+                samples = units[index].samples(int(limits[index]), seeds, cost)
                 for repeat, sample in zip(chosen, samples, strict=True):
                     repeats.choices[repeat].append(Choice(units[index], sample.links))
                     repeats.weights[repeat].append(len(units[index].cones) / chances[index])

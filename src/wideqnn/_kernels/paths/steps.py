@@ -9,6 +9,7 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.factors import Source
 from wideqnn._compile.ops import Ops
+from wideqnn._compile.paulis import Z
 from wideqnn._compile.program import Program
 from wideqnn._jit import compiled
 from wideqnn._kernels.paths.coefficients import (
@@ -20,12 +21,12 @@ from wideqnn._kernels.paths.coefficients import (
     Transition,
 )
 from wideqnn._kernels.paths.parity_checks import Effect, find_parity_checks
-from wideqnn._kernels.paths.strings import Strings, Z
+from wideqnn._kernels.paths.strings import Strings
 
 _CLIFFORDS = (Kind.CONTROL, Kind.QUARTER_TURN, Kind.THREE_QUARTER_TURN)
 
 
-class Steps(NamedTuple):
+class PairSteps(NamedTuple):
     """A projector of a term is a step of the kind TERM, which turns I into (I ± Z) / 2."""
 
     kinds: Ints
@@ -39,7 +40,7 @@ class Steps(NamedTuple):
     pair_checks: Strings  # likewise, for the product of a pair's two strings
 
 
-def make_steps(program: Program, coefficients: Coefficients, cone: Ints) -> tuple[Steps, Ops]:
+def make_steps(program: Program, coefficients: Coefficients, cone: Ints) -> tuple[PairSteps, Ops]:
     """The steps of a cone's operations, and those operations on wires numbered from 0."""
     ops = program.ops.take(cone)
     used, wires = np.unique(ops.wires, return_inverse=True)
@@ -68,7 +69,7 @@ def make_steps(program: Program, coefficients: Coefficients, cone: Ints) -> tupl
     last_steps = np.full(len(used), -1)
     np.maximum.at(last_steps, gates.wires, owners_of(gates.starts))
     string_effects, pair_effects = _effects(kinds, coefficients.guides[tables, ..., 0] > 0)
-    steps = Steps(
+    steps = PairSteps(
         kinds,
         gates,
         tables,

@@ -12,13 +12,14 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
+from wideqnn._compile.counting import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import Program
 from wideqnn._errors import RAISE_MEMORY, TooCostlyError
 from wideqnn._kernels.overlaps import BYTES_PER_INCIDENCE, overlaps
 from wideqnn._kernels.paths.coefficients import FLIP, MISS, STAY, Coefficients, Transition
 from wideqnn._kernels.paths.graph import make_links
 from wideqnn._kernels.paths.propagation import Propagation, Start
-from wideqnn._kernels.paths.steps import Steps, make_steps
+from wideqnn._kernels.paths.steps import PairSteps, make_steps
 
 # With uniform weights, each further Pauli lowers a string's prospect by about this factor. The
 # choice affects the error alone, and never the average.
@@ -76,10 +77,10 @@ class Unit:
         """With fewer, thinning would begin with the terms themselves."""
         return max(_FEWEST_PAIRS, 0 if self._pairs is None else 4 * self._pairs.shape[1])
 
-    def samples(self, limit: int, seeds: Sequence[tuple[int, ...]], seconds: float) -> list[Sample]:
+    def samples(self, limit: int, seeds: Sequence[tuple[int, ...]], cost: float) -> list[Sample]:
         """For each seed an unbiased choice of one unit's paths, from `limit` pairs at a time.
 
-        Each takes about `seconds`.
+        Each takes about `cost` operations.
         """
         samples = [self._sample(limit, seeds[0])] * len(seeds)
 
@@ -88,7 +89,7 @@ class Unit:
                 samples[index] = self._sample(limit, seeds[index])
 
         if samples[0].is_thinned:  # Otherwise nothing was left to chance.
-            split(work, len(seeds) - 1, seconds * len(seeds))
+            split(work, len(seeds) - 1, cost * len(seeds) / OPERATIONS_PER_SECOND)
         return samples
 
     def _sample(self, limit: int, seed: tuple[int, ...]) -> Sample:
@@ -101,7 +102,7 @@ class Unit:
         return Sample(links, paths.is_thinned, paths.is_broken, paths.drawn_edges)
 
     @cached_property
-    def _prepared(self) -> tuple[Steps, Propagation]:
+    def _prepared(self) -> tuple[PairSteps, Propagation]:
         wires = len(np.unique(self._program.ops.take(self.cones[0]).wires))
         self._budget.check_memory(
             _BYTES_PER_SQUARED_WIRE * wires**2,
@@ -130,7 +131,7 @@ class Unit:
         return steps, Propagation(steps, start, self._coefficients.guides, discounts, self._budget)
 
 
-def _discounts(steps: Steps, coefficients: Coefficients) -> Floats:
+def _discounts(steps: PairSteps, coefficients: Coefficients) -> Floats:
     """For each pair of labels on a wire, the factor by which it lowers the prospect of a value.
 
     Where gates seldom flip a string, a Z costs nothing, but an X or Y needs one of the rare flips.
