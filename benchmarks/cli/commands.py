@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import make_classification, make_friedman1
 
-from benchmarks import pairs
+from benchmarks.helpers import pairs
 
 # The command line loads a circuit file by its path, so the file holds a copy of pairs.py.
 CIRCUITS = f"""{inspect.getsource(pairs)}

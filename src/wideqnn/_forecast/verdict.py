@@ -11,7 +11,7 @@ from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
 
 LARGEST_MEAN = 0.1  # standard deviations. A mean this small adds only 1% to the initial loss.
-# These come from benchmarks/promises.py; docs/forecast.md has the evidence.
+# These come from benchmarks/assessment/promises.py; docs/forecast.md has the evidence.
 FEWEST_INDEPENDENT = 12
 LARGEST_MOVE = 1.2  # in radians
 LARGEST_LATE_CHANGE = 0.03  # as a share of the targets' variance

@@ -1,4 +1,6 @@
-"""The default QNNClassifier beside a tuned RBF machine: public_tables.py FOLDER [MOST_ROWS]
+"""The default QNNClassifier beside a tuned RBF machine.
+
+    python -m benchmarks.estimators.public_tables FOLDER [MOST_ROWS]
 
 Each CSV file in FOLDER has a header, and its classes in the last column. Up to MOST_ROWS of its rows
 (by default 700) are split in half, three times. Both models get the same coded and standardised

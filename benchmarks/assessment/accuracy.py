@@ -1,4 +1,6 @@
-"""Accuracy and time of `wideqnn forecast`: accuracy.py [FOLDER]
+"""Accuracy and time of `wideqnn forecast`.
+
+    python -m benchmarks.assessment.accuracy [FOLDER]
 
 It runs the bundled sets over five seeds, and each NAME_train.csv with NAME_test.csv in FOLDER.
 """

@@ -1,9 +1,11 @@
 """Whether training delivers what `assess` answers, on the pairs of circuit and data in pairs.py.
 
-    promises.py run FOLDER [WORD ...]      assess each pair, and train it with ten other seeds
-    promises.py limit FOLDER [WORD ...]    compare Forecast.verdict with real training
-    promises.py earlier FOLDER [WORD ...]  train each pair with the version that is on the path
-    promises.py report FOLDER              print the table and the counts
+Run `python -m benchmarks.assessment.promises` with one of these:
+
+    run FOLDER [WORD ...]      assess each pair, and train it with ten other seeds
+    limit FOLDER [WORD ...]    compare Forecast.verdict with real training
+    earlier FOLDER [WORD ...]  train each pair with the version that is on the path
+    report FOLDER              print the table and the counts
 
 Results are kept in FOLDER, one file a pair, so a run resumes. Words pick pairs by their names.
 For `earlier`, put the release to compare with on PYTHONPATH.
@@ -15,9 +17,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from pairs import PAIRS
 
 import wideqnn as wq
+from benchmarks.helpers.pairs import PAIRS
 from wideqnn.estimators import QNNClassifier, QNNRegressor
 
 SEEDS = 10
