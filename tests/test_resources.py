@@ -7,9 +7,11 @@ import sys
 import threading
 import tracemalloc
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import wideqnn as wq
 from wideqnn._backends.cpu import native, threads
@@ -200,3 +202,18 @@ for _ in range(30):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_calls_that_overlap_restore_the_threads_of_blas():
+    def blas_threads():
+        return {each["num_threads"] for each in threads._blas().info()}
+
+    # The first call ends before the second, as it can on two threads, and the second one fails.
+    first, second = threads.serial_blas(), threads.serial_blas()
+    with threadpool_limits(2, "blas"):
+        first.__enter__()
+        with suppress(KeyboardInterrupt), second:
+            first.__exit__(None, None, None)
+            assert blas_threads() == {1}
+            raise KeyboardInterrupt
+        assert blas_threads() == {2}

@@ -1,4 +1,4 @@
-"""Overlaps of many states, with three real products where a complex one would take four.
+"""The overlaps of some states with one another, in three quarters of the work of BLAS's `zherk`.
 
 For states A + iB, the overlaps' imaginary part is M − Mᵀ with M = BAᵀ. Their real part is
 (A + B)(A + B)ᵀ − M − Mᵀ, and that first product is symmetric, so it costs half of one.
@@ -13,22 +13,8 @@ _CHUNK = 512  # amplitudes of each state, whose parts are set apart at a time
 _TILE = 32  # A matrix and its transpose are read in squares, which stay in the cache.
 
 
-def fidelities(left: Array, right: Array) -> Floats:
-    """|⟨left|right⟩|² for each pair of rows."""
-    from scipy.linalg.blas import dgemm
-
-    sums = [np.zeros((len(right), len(left)), order="F") for _ in range(3)]
-    for start in range(0, left.shape[1], _CHUNK):
-        chunk = slice(start, start + _CHUNK)
-        parts = zip(_parts(left[:, chunk], 1.0), _parts(right[:, chunk], -1.0), strict=True)
-        for total, (own, other) in zip(sums, parts, strict=True):
-            dgemm(1.0, other.T, own.T, 1.0, total, trans_a=True, overwrite_c=True)
-    reals, imaginaries, mixed = (total.T for total in sums)
-    return np.minimum((reals + imaginaries) ** 2 + (mixed - reals + imaginaries) ** 2, 1)
-
-
 def own_fidelities(states: Array) -> Floats:
-    """`fidelities(states, states)`, exactly symmetric and with ones on the diagonal."""
+    """|⟨ψ′|ψ⟩|² for each pair of rows, exactly symmetric and with ones on the diagonal."""
     squares, mixed = _own_products(states)
     _square(squares, mixed)
     return squares
@@ -49,19 +35,12 @@ def _own_products(states: Array) -> tuple[Floats, Floats]:
 
     squares, mixed = (np.zeros((len(states), len(states)), order="F") for _ in range(2))
     for start in range(0, states.shape[1], _CHUNK):
-        real, imaginary, both = _parts(states[:, start : start + _CHUNK], 1.0)
-        dsyrk(1.0, both.T, 1.0, squares, trans=True, lower=True, overwrite_c=True)
+        chunk = states[:, start : start + _CHUNK]
+        real = np.ascontiguousarray(chunk.real)
+        imaginary = np.ascontiguousarray(chunk.imag)
+        dsyrk(1.0, (real + imaginary).T, 1.0, squares, trans=True, lower=True, overwrite_c=True)
         dgemm(1.0, real.T, imaginary.T, 1.0, mixed, trans_a=True, overwrite_c=True)
     return squares.T, mixed.T
-
-
-def _parts(states: Array, sign: float) -> Floats:
-    """A, B and A ± B."""
-    parts = np.empty((3, *states.shape))
-    parts[0] = states.real
-    parts[1] = states.imag
-    (np.add if sign > 0 else np.subtract)(parts[0], parts[1], out=parts[2])
-    return parts
 
 
 @hot

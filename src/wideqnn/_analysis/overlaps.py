@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._analysis.arguments import planned, refuse_noise
-from wideqnn._analysis.gram import fidelities, own_fidelities, own_overlaps
+from wideqnn._analysis.gram import own_fidelities, own_overlaps
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.combine import Sharing, composed, inverse_of
 from wideqnn._circuit.observables import Projector, read_observables
@@ -105,7 +105,8 @@ class Overlaps:
                 kernel[rows, rows] = own_fidelities(left)
             for j in range(i + step if X2 is None else 0, len(other), step):
                 columns = slice(j, j + step)
-                kernel[rows, columns] = fidelities(left, self._states(theta, other[columns]))
+                overlaps = left @ self._states(theta, other[columns]).conj().T
+                kernel[rows, columns] = np.minimum(overlaps.real**2 + overlaps.imag**2, 1)
                 if X2 is None:
                     kernel[columns, rows] = kernel[rows, columns].T
         return kernel
