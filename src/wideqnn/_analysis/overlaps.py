@@ -11,7 +11,7 @@ from wideqnn._analysis.gram import own_fidelities, own_overlaps
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.combine import Sharing, composed, inverse_of
 from wideqnn._circuit.observables import Projector, read_observables
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._errors import TooCostlyError, UnsupportedError
 from wideqnn._evaluate.cotangent import fixed
 from wideqnn._evaluate.states import MOST_STATE_QUBITS, NO_STARTS

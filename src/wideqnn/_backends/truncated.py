@@ -14,7 +14,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints, on_host, starts_of
 from wideqnn._backends.protocol import Backend, Batch, Placement, Table
 from wideqnn._compile.cache import ShapeCache
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.factors import Factors, Source
 from wideqnn._compile.pauli.graph import Graph
 from wideqnn._compile.pauli.tensors import FIXED_ROWS

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# About what one core does. It turns counts of operations into seconds, and is never measured.
+OPERATIONS_PER_SECOND = 6e9
+
 
 @dataclass(frozen=True, kw_only=True)
 class TapeCosts:

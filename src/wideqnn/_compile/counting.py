@@ -8,14 +8,11 @@ import numpy as np
 
 from wideqnn._budget import Budget
 from wideqnn._compile.cones import Side, Tiles
-from wideqnn._compile.costs import Costs, DenseCosts, TapeCosts, TensorCosts
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND, Costs, DenseCosts, TapeCosts, TensorCosts
 from wideqnn._compile.dense.engine import estimate_dense
 from wideqnn._compile.planner import Planner
 from wideqnn._compile.program import Program
 from wideqnn._compile.strategy import Strategy
-
-# About what one core does. It turns a user's seconds into operations, and is never measured.
-OPERATIONS_PER_SECOND = 6e9
 
 # The planner finds the cheapest engine by this table, which defines the count and is never tuned.
 # A node of a tape is one operation, a complex amplitude two, and a complex multiply-add four.

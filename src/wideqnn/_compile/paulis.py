@@ -1,4 +1,4 @@
-"""The algebra of Paulis, which Pauli contraction, truncation and Pauli paths share.
+"""The algebra of Paulis, which the engines and Pauli paths share.
 
 A Pauli is its label, its index in LETTERS. Labels multiply by XOR, up to a power of i.
 """

@@ -9,9 +9,8 @@ from wideqnn._arrays import Bools, Ints, starts_of
 from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.ops import Ops, join, link_wires
+from wideqnn._compile.paulis import CONTROL_SIGNS, X, Z
 
-_X = 1
-_Z = 2
 _MOST_ROUNDS = 64
 _WIDEST_BLOCK = 1024
 
@@ -81,15 +80,14 @@ def _absorb_controls(ops: Ops, num_wires: int) -> Ops:
 
 
 def _conjugated(string: dict[int, int], control: dict[int, int]) -> tuple[dict[int, int], float]:
-    """C·P·C as a Pauli string and a sign. Each side picks up its pieces Pauli if the other anticommutes."""
+    """C·P·C as a Pauli string and a sign. A wire gains C's Pauli if the other wire anticommutes."""
     (a, p), (b, q) = control.items()
     left = string.get(a, 0)
     right = string.get(b, 0)
     left_moves = left not in (0, p)
     right_moves = right not in (0, q)
     result = string | {a: left ^ p * right_moves, b: right ^ q * left_moves}
-    # (left·p)(q·right) is ±1 times Paulis; in the order X, Z, Y each step on brings a factor -i.
-    sign = 1.0 if not (left_moves and right_moves) or (p - left) % 3 != (right - q) % 3 else -1.0
+    sign = float(CONTROL_SIGNS[p, q, left, right])
     return {wire: pauli for wire, pauli in result.items() if pauli}, sign
 
 
@@ -97,10 +95,10 @@ def _resynthesise_cx_blocks(ops: Ops) -> Ops:
     """Replace each run of CX gates by a shorter one with the same linear map, where one is found."""
     controls = np.flatnonzero(ops.kinds == Kind.CONTROL)
     pieces = ops.starts[controls, None] + [0, 1]
-    is_cx = ops.paulis[pieces[:, 0]] * ops.paulis[pieces[:, 1]] == _X * _Z
+    is_cx = ops.paulis[pieces[:, 0]] * ops.paulis[pieces[:, 1]] == X * Z
     gates = controls[is_cx]
     pieces = pieces[is_cx]
-    pairs = ops.wires[np.where(ops.paulis[pieces[:, :1]] == _Z, pieces, pieces[:, ::-1])]
+    pairs = ops.wires[np.where(ops.paulis[pieces[:, :1]] == Z, pieces, pieces[:, ::-1])]
     bounds = np.flatnonzero(np.diff(gates, prepend=-2, append=-2) != 1).tolist()
     keep = np.ones(len(ops.kinds), bool)
     new_pairs = []
@@ -122,7 +120,7 @@ def _resynthesise_cx_blocks(ops: Ops) -> Ops:
         np.full(count, Kind.CONTROL),
         2 * np.arange(count + 1),
         np.concatenate(new_pairs).ravel(),
-        np.tile([_Z, _X], count),
+        np.tile([Z, X], count),
         make_terms(np.full(count, CONSTANT), 0.0),
     )
     return _spliced(ops, keep, block, np.concatenate(times))

@@ -29,7 +29,7 @@ class Projection(NamedTuple):
     error_source: Floats | None
 
 
-class Factors(ABC):
+class KernelFactors(ABC):
     """`residual` is y - E f, with a row for each value and a column for each copy.
 
     The folds list rows of it, and so values.
@@ -62,7 +62,7 @@ class Factors(ABC):
         """The error of the mean, where the kernel is not the exact one."""
 
 
-class FullFactors(Factors):
+class FullFactors(KernelFactors):
     def __init__(
         self,
         network: NetworkFunction,

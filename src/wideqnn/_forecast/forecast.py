@@ -16,7 +16,7 @@ from wideqnn._data.duplicates import originals
 from wideqnn._data.split import Fold
 from wideqnn._errors import InputError, SampledWarning, UnsupportedError, UntrainableError
 from wideqnn._evaluate.cotangent import fixed
-from wideqnn._forecast.factors import Factors, FullFactors, Projection
+from wideqnn._forecast.factors import FullFactors, KernelFactors, Projection
 from wideqnn._forecast.gaussian import Gaussian
 from wideqnn._forecast.low_rank import LowRankFactors
 from wideqnn._forecast.stopping import Validation, random_folds
@@ -530,10 +530,10 @@ class Forecast:
         return [Fold(values[train].ravel(), values[held].ravel()) for train, held in folds]
 
     @cached_property
-    def _factors(self) -> Factors:
+    def _factors(self) -> KernelFactors:
         residual = self._targets - self._mean
         training = (self._function, self.X, residual, self._root_weights, self._folds)
-        factors: Factors
+        factors: KernelFactors
         if self.rank == len(self._targets):
             factors = FullFactors(*training, self._method, self._sampling)
         else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints
 from wideqnn._data.split import Fold
-from wideqnn._forecast.factors import Factors, Projection
+from wideqnn._forecast.factors import KernelFactors, Projection
 from wideqnn._forecast.stopping import TIMES, Validation
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.network_function import NetworkFunction
@@ -22,7 +22,7 @@ from wideqnn._training.schedules import Schedule, Spectrum
 _BLOCK_VALUES = 4096  # enough for matrix products at full speed
 
 
-class LowRankFactors(Factors):
+class LowRankFactors(KernelFactors):
     """It needs exact kernels."""
 
     def __init__(

@@ -12,7 +12,7 @@ from wideqnn._arrays import Array, Bools, Floats, moved_like, owners_of
 from wideqnn._circuit.combine import inverse_of
 from wideqnn._circuit.gates import MATRICES
 from wideqnn._circuit.observables import Observables
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.formulas import ON_INPUTS, ON_WEIGHTS, dependence
 from wideqnn._models.network_function import NetworkFunction
 

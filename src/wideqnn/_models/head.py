@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats, Ints, namespace
 from wideqnn._checks import whole_number
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._models.function import Function

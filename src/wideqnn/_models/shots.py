@@ -13,7 +13,7 @@ from wideqnn._circuit.circuit import freeze, thaw
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables, Term, TermSum, read_observables
 from wideqnn._compile.cones import Side, Tiles, Walker
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import TooCostlyError

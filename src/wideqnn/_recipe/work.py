@@ -2,7 +2,7 @@
 
 import math
 
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._models.model import function_of
 from wideqnn._recipe.method import Method
 from wideqnn._recipe.problem import LearningProblem

@@ -14,7 +14,7 @@ from wideqnn._arrays import Array, Floats, Ints, distinct, joined, starts_of
 from wideqnn._backends.cpu import threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot
 from wideqnn._states.gates import COST_PER_AMPLITUDE, apply_generator, run
 from wideqnn._states.simulation import Simulator, check_states

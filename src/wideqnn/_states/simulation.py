@@ -10,7 +10,7 @@ from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Projector, read_observables
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import make_program
 from wideqnn._errors import TooCostlyError
 from wideqnn._evaluate.batches import spans

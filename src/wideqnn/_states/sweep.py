@@ -10,7 +10,7 @@ import numpy as np
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu import threads
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot
 from wideqnn._states.gates import COST_PER_AMPLITUDE, run
 from wideqnn._states.steps import CircuitSteps, has_noise, steps_of

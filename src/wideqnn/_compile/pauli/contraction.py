@@ -33,7 +33,7 @@ class Contraction(NamedTuple):
 
 
 class Overflow(NamedTuple):
-    outlook: float  # the edges that are still to draw, if the frontier keeps its size
+    work_left: float  # the edges that are still to draw, if the frontier keeps its size
 
 
 class KeyLayout(NamedTuple):

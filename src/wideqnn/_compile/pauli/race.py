@@ -19,9 +19,9 @@ from wideqnn._compile.pauli.orders import Order, Sequencer
 
 _GROWTH = 8  # of the cap, between rounds
 _LARGE_WORK = 300_000  # edges, about 10 ms: beyond it, only the likelier orders go on
-_VAST_WORK = 3_000_000  # beyond it, only the orders with the best outlook go on
+_VAST_WORK = 3_000_000  # beyond it, only the orders with the least work left go on
 _FINALISTS = 2
-_PESSIMISM = 3  # the factor by which an outlook has been seen to exceed the true work
+_PESSIMISM = 3  # the factor by which the guess of the work left has been seen to be too high
 _TWIN_SHARE = 0.4  # of a node's cost, when orders are compared
 
 
@@ -63,8 +63,8 @@ def race(
     bound = candidates[0].layout.bound
     cap = min(first_cap(shape), most_work)
     while candidates:
-        outlooks: dict[Order, float] = {}
-        if winner := _round(candidates, cap, outlooks):
+        work_left: dict[Order, float] = {}
+        if winner := _round(candidates, cap, work_left):
             return winner
         if cap >= most_work:
             break
@@ -72,21 +72,21 @@ def race(
         candidates = [c for c in candidates if last_resort or c.least_work <= most_work]
         if cap > _LARGE_WORK:
             candidates = _likeliest(candidates)
-            candidates = [c for c in candidates if outlooks[c.order] <= _PESSIMISM * most_work]
+            candidates = [c for c in candidates if work_left[c.order] <= _PESSIMISM * most_work]
         if cap > _VAST_WORK:
-            candidates = sorted(candidates, key=lambda c: outlooks[c.order])[:_FINALISTS]
+            candidates = sorted(candidates, key=lambda c: work_left[c.order])[:_FINALISTS]
     return TooLarge(bound)
 
 
-def _round(candidates: list[_Candidate], cap: int, outlooks: dict[Order, float]) -> Winner | None:
-    """If no order finishes, `outlooks` gets the work that each has left."""
+def _round(candidates: list[_Candidate], cap: int, work_left: dict[Order, float]) -> Winner | None:
+    """If no order finishes, `work_left` gets a guess for each."""
     finishers: list[tuple[_Candidate, Contraction]] = []
     for candidate in candidates:
         if finishers and candidate.least_work > cap:
             continue
         contraction = contract(candidate.network, candidate.layout, cap)
         if isinstance(contraction, Overflow):
-            outlooks[candidate.order] = contraction.outlook
+            work_left[candidate.order] = contraction.work_left
         else:
             finishers.append((candidate, contraction))
             # An order that draws somewhat more edges may still keep fewer of them.

@@ -18,7 +18,7 @@ from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.dense.frame import in_time_order
 from wideqnn._compile.engine import SLOT
 from wideqnn._compile.factors import Source
-from wideqnn._compile.paulis import X, Y, Z
+from wideqnn._compile.paulis import POWERS_OF_I, X, Y, Z, turned_sign
 from wideqnn._compile.tensor import leaves
 from wideqnn._compile.tensor.leaves import Entries
 
@@ -97,9 +97,8 @@ def _turned(images: Images, axis: int, quarters: int) -> Images:
     def turn(image: int) -> int:
         if abs(image) in (0, abs(axis)):
             return image
-        # In the order X, Z, Y, the product of a Pauli with the next is -i times the third.
-        is_next = (abs(image) - abs(axis)) % 3 == 1
-        return (abs(image) ^ abs(axis)) * (1 if is_next == (image * axis > 0) else -1)
+        sign = int(turned_sign.py_func(POWERS_OF_I[abs(axis), abs(image)]))
+        return (abs(image) ^ abs(axis)) * (sign if image * axis > 0 else -sign)
 
     return _turned(tuple(map(turn, images)), axis, quarters - 1) if quarters else images
 

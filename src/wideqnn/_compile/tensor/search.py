@@ -1,6 +1,6 @@
 """Finds a cheap tree for a network, and the indices to slice so that it fits in memory.
 
-Annealing improves a first tree. Where the result is still costly, cotengra gives a rival start, and
+Annealing improves a first tree. Where the result is still costly, cotengra gives a second start, and
 it chooses the slices. The outcome depends on the network and the costs alone: every bound is a count,
 every seed is fixed, indices are integers so that no hash seed shows, and cotengra is told not to use
 the accelerators that it may find.
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wideqnn._compile.costs import TensorCosts
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND, TensorCosts
 from wideqnn._compile.tensor.annealing import WARM, PackedTree
 from wideqnn._compile.tensor.elimination import least_degree_order
 from wideqnn._compile.tensor.tree import Indices, Tree
@@ -22,9 +22,9 @@ _FIRST_SWEEPS = 600
 _GROWTH = 5  # of the sweeps, from each round to the next
 _MOST_MOVES = 1.2e7  # in one round, which then takes about a third of a second
 _WORDS_PER_MOVE = 24  # of a set of indices, which take as long as the rest of a move
-_SECONDS_PER_MOVE = 2.5e-8
+_COST_PER_MOVE = 150  # operations
 _POINTS_TO_REPAY = 200  # a round must take less time than evaluating the tree at so many points
-_SECONDS_FOR_RIVAL = 2.0  # of those evaluations, from which a second start repays its time
+_COST_OF_SECOND_START = 1.2e10  # operations, which those evaluations must exceed
 # Later rounds have been seen to take up to this share off the logarithm of a tree's cost, counted
 # from the cost of a tree that the first round already gets right.
 _LIKELY_GAIN = 0.42
@@ -79,13 +79,15 @@ class TreeSearch:
         """Anneal for longer and longer, while that is worth its time and could meet `most_cost`."""
         sweeps = _FIRST_SWEEPS
         while sweeps < self._most_sweeps and may_reach(best.cost, most_cost):
-            worth = _POINTS_TO_REPAY * best.cost * seconds_per_operation
+            # The search runs on the CPU, whichever device evaluates the tree.
+            seconds = _POINTS_TO_REPAY * best.cost * seconds_per_operation
+            affordable = seconds * OPERATIONS_PER_SECOND
             is_second_round = sweeps == _FIRST_SWEEPS
             sweeps = min(sweeps * _GROWTH, self._most_sweeps)
-            if sweeps * self._moves_per_sweep * _SECONDS_PER_MOVE > worth:
+            if sweeps * self._moves_per_sweep * _COST_PER_MOVE > affordable:
                 break
             starts = [best]
-            if is_second_round and worth > _SECONDS_FOR_RIVAL:
+            if is_second_round and affordable > _COST_OF_SECOND_START:
                 starts.append(self._greedy())
             found = [self._priced(each.tree.annealed(self._costs, sweeps), ()) for each in starts]
             best = min([best, *found], key=lambda choice: choice.cost)

@@ -6,7 +6,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.cpu.threads import split
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import compiled, hot
 from wideqnn._kernels.paths.coefficients import MISS, MOVES, Coefficients
 from wideqnn._kernels.paths.propagation import Paths

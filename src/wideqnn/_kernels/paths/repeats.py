@@ -23,8 +23,9 @@ _SMALL_BYTES = 1 << 26
 _MOST_GROWTH = 8  # of the effort, between two attempts
 _OPERATIONS_PER_VISIT = 10  # of one step to one pair
 _OPERATIONS_PER_EDGE = 300
-# Errors often fall faster than as 1 / √effort, so a refusal waits until that rule is this far over.
-_PATIENCE = 10
+# The effort still needed is predicted as if errors fell as 1 / √effort. They often fall faster, so a
+# call is refused only if the predicted work exceeds the budget by this factor.
+_REFUSAL_MARGIN = 10
 
 
 class Choice(NamedTuple):
@@ -94,8 +95,11 @@ class PathSampler:
         growth = min(2 ** math.ceil(math.log2(1.2 * shortfall)), _MOST_GROWTH)
         effort = repeats.effort
         operations = repeats.operations
-        is_hopeless = effort > FIRST_EFFORT and shortfall > _PATIENCE * growth
-        if operations * (shortfall / _PATIENCE if is_hopeless else growth) > self.budget.operations:
+        is_hopeless = effort > FIRST_EFFORT and shortfall > _REFUSAL_MARGIN * growth
+        if (
+            operations * (shortfall / _REFUSAL_MARGIN if is_hopeless else growth)
+            > self.budget.operations
+        ):
             found = (
                 f"the relative error is still {error:.2g}"
                 if math.isfinite(error)

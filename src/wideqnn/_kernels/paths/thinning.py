@@ -124,10 +124,10 @@ def _scores(population: Population, count: int, discounts: Floats, open_wires: I
     scores = np.empty(count)
     totals = np.full(GUIDES, 1e-300)
     for pair in range(count):
-        prospect = 1.0
+        chance = 1.0
         for wire in open_wires:
-            prospect *= discounts[labels[pair, wire]]
-        scores[pair] = max(prospect, 1e-100)
+            chance *= discounts[labels[pair, wire]]
+        scores[pair] = max(chance, 1e-100)
         for guide in range(GUIDES):
             totals[guide] += scores[pair] * guides[pair, guide]
     for pair in range(count):

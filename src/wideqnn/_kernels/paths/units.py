@@ -12,7 +12,7 @@ from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR
 from wideqnn._compile.cones import Cones, Side, Tiles, Walker
-from wideqnn._compile.counting import OPERATIONS_PER_SECOND
+from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import Program
 from wideqnn._errors import RAISE_MEMORY, TooCostlyError
 from wideqnn._kernels.overlaps import BYTES_PER_INCIDENCE, overlaps
@@ -21,8 +21,8 @@ from wideqnn._kernels.paths.graph import make_links
 from wideqnn._kernels.paths.propagation import Propagation, Start
 from wideqnn._kernels.paths.steps import PairSteps, make_steps
 
-# With uniform weights, each further Pauli lowers a string's prospect by about this factor. The
-# choice affects the error alone, and never the average.
+# With uniform weights, each further Pauli lowers a string's chance to reach the result by about this
+# factor. The choice affects the error alone, and never the average.
 _DISCOUNT_PER_PAULI = 0.4
 _FEWEST_PAIRS = 128
 _BYTES_PER_SQUARED_WIRE = 4  # while parity checks are found
@@ -132,7 +132,7 @@ class Unit:
 
 
 def _discounts(steps: PairSteps, coefficients: Coefficients) -> Floats:
-    """For each pair of labels on a wire, the factor by which it lowers the prospect of a value.
+    """For each pair of labels on a wire, the factor by which it lowers the chance of a value.
 
     Where gates seldom flip a string, a Z costs nothing, but an X or Y needs one of the rare flips.
     """
