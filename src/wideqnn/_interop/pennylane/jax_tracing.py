@@ -4,7 +4,6 @@ JAX traces the QNode into a list of its primitives, and those are then applied t
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from wideqnn._circuit.expressions import Graph
 from wideqnn._interop.pennylane.functions import detached, matrix_exponential
 from wideqnn._interop.pennylane.symbols import NoValueError, Symbols, as_symbols
+from wideqnn._interop.xla.precision import double_precision
 
 # The primitives that only move entries, and how many of their first operands hold such entries.
 _MOVES = {
@@ -60,11 +60,6 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "reduce_min": np.min,
 }
 _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call")
-
-
-def double_precision(jax: Any) -> AbstractContextManager[None]:
-    """JAX rounds to single precision unless told not to."""
-    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
 def traced_tape(jax: Any, build: Callable[[Any, Any], Any], theta: Symbols, x: Symbols) -> Any:

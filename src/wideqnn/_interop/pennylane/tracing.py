@@ -16,8 +16,9 @@ from wideqnn._circuit.expressions import unpack
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
 from wideqnn._interop.arguments import Shapes, filled, names_in
-from wideqnn._interop.pennylane.jax_tracing import double_precision, traced_tape
+from wideqnn._interop.pennylane.jax_tracing import traced_tape
 from wideqnn._interop.pennylane.symbols import DIALECT, Dialect, NoValueError, Symbols, mapped
+from wideqnn._interop.xla.precision import double_precision
 
 _LIBRARIES = "wideqnn pennylane numpy autoray autograd torch jax scipy contextlib functools".split()
 

@@ -1,0 +1,1 @@
+"""A model as an operation of JAX and of its compiler, XLA."""
