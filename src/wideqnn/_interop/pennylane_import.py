@@ -15,7 +15,7 @@ from wideqnn._extras import require
 from wideqnn._interop.arguments import Shapes
 from wideqnn._interop.deferral import Deferral, turned_qubits
 from wideqnn._interop.options import NetworkOptions
-from wideqnn._interop.pennylane.execution import Batch, Execution, affine_map
+from wideqnn._interop.pennylane.execution import Execution, TapeBatch, affine_map
 from wideqnn._interop.pennylane.formula_check import check_formulas
 from wideqnn._interop.pennylane.measurements import Statistic, outputs_of
 from wideqnn._interop.pennylane.operations import Operations
@@ -25,7 +25,7 @@ from wideqnn._interop.pennylane.tracing import Tracer, parameters_of
 from wideqnn._interop.verify import (
     SINGLE_PRECISION_TOLERANCE,
     TOLERANCE,
-    Check,
+    ImportCheck,
     differs,
     is_small,
     trial_points,
@@ -106,7 +106,9 @@ def from_pennylane(
             graph, _angles_of(tape, graph), Domains(qml, graph, tape, tracer.unit_lengths)
         )
         twin_tapes = [tracer.numeric_tape(point) for point in points]
-        check = Check(graph, points, SINGLE_PRECISION_TOLERANCE if tracer.may_round else TOLERANCE)
+        check = ImportCheck(
+            graph, points, SINGLE_PRECISION_TOLERANCE if tracer.may_round else TOLERANCE
+        )
         # Some transforms reorder a tape in place.
         parameters = [parameters_of(item) for item in (tape, *twin_tapes)]
         batch = execution.batch_of(tape)
@@ -168,7 +170,12 @@ def _angles_of(tape: Any, graph: Graph) -> Any:
 
 
 def _translate(
-    qml: Any, graph: Graph, check: Check, execution: Execution, batch: Batch, twins: list[Batch]
+    qml: Any,
+    graph: Graph,
+    check: ImportCheck,
+    execution: Execution,
+    batch: TapeBatch,
+    twins: list[TapeBatch],
 ) -> tuple[Deferral, list[list[Term]]]:
     """The gates and the outputs. Tapes with different gates get qubits of their own."""
     if any(len(twin.tapes) != len(batch.tapes) for twin in twins) or not batch.tapes:

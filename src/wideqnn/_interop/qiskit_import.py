@@ -19,7 +19,7 @@ from wideqnn._interop.qiskit.angles import AngleTranslator
 from wideqnn._interop.qiskit.circuits import CircuitReader
 from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
-from wideqnn._interop.verify import Check, is_small, trial_points
+from wideqnn._interop.verify import ImportCheck, is_small, trial_points
 from wideqnn._models.function import Source
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
@@ -135,8 +135,8 @@ def _checked_parts(
     trials: list[dict[str, float]],
     angles: AngleTranslator,
     claims: list[Claim],
-) -> Check:
-    check = Check(graph, points)
+) -> ImportCheck:
+    check = ImportCheck(graph, points)
     for theirs, ours in angles.translated:
         numbers = [
             complex(theirs.bind_all({item: trial[item.name] for item in theirs.parameters}))
@@ -162,7 +162,7 @@ def _checked_parts(
 
 def _check_whole(
     qiskit: Any,
-    check: Check,
+    check: ImportCheck,
     imported: Circuit,
     source: Any,
     trial: dict[str, float],

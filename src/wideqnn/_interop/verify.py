@@ -113,7 +113,7 @@ def points_across_steps(graph: Graph, start: Floats) -> Iterator[Floats]:
             yield point
 
 
-class Check:
+class ImportCheck:
     """Compares what was translated with what the source gives at each of the trial points."""
 
     def __init__(self, graph: Graph, points: list[Floats], tolerance: float = TOLERANCE) -> None:

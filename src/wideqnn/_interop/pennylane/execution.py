@@ -17,7 +17,7 @@ _MEASURING = "defer_measurements dynamic_one_shot split_non_commuting split_to_s
 _BATCHING = ("batch_input", "batch_params", "broadcast_expand")
 
 
-class Batch(NamedTuple):
+class TapeBatch(NamedTuple):
     """The tapes that a device would run, and the function that makes the results of theirs."""
 
     tapes: Sequence[Any]
@@ -53,7 +53,7 @@ class Execution:
                 )
         self._transforms = transforms
 
-    def batch_of(self, tape: Any) -> Batch:
+    def batch_of(self, tape: Any) -> TapeBatch:
         stages = [self._qml.CompilePipeline([item]) for item in self._transforms]
         if self._is_transformed:
             stages.append(self._device.preprocess(self._qml.devices.ExecutionConfig())[0])
@@ -75,7 +75,7 @@ class Execution:
                 results = function(results)
             return results
 
-        return Batch(tapes, postprocess)
+        return TapeBatch(tapes, postprocess)
 
     def all_wires(self, tape: Any) -> list[Any] | None:
         """The wires that `qml.probs()` means on this device, in order, if that is known."""
@@ -89,7 +89,7 @@ class Execution:
         place_of = dict(zip(bare.wires, bare.map_to_standard_wires().wires, strict=True))
         return sorted(place_of, key=place_of.__getitem__)
 
-    def simulated(self, batch: Batch, is_noisy: bool) -> Floats | None:
+    def simulated(self, batch: TapeBatch, is_noisy: bool) -> Floats | None:
         """The results of a small batch from PennyLane's own simulator, if it can run it."""
         qml = self._qml
         measures = any(isinstance(op, qml.ops.MidMeasure) for tape in batch.tapes for op in tape)
@@ -109,14 +109,14 @@ def flat(qml: Any, results: Any) -> Floats:
     return np.concatenate([np.empty(0), *(np.ravel(np.asarray(leaf, float)) for leaf in leaves)])
 
 
-def affine_map(qml: Any, batches: Sequence[Batch], shapes: list[list[tuple[int, ...]]]) -> Any:
+def affine_map(qml: Any, batches: Sequence[TapeBatch], shapes: list[list[tuple[int, ...]]]) -> Any:
     """The postprocessing as a matrix, with the constants last, or None if it changes nothing.
 
     `shapes` gives each result of each tape. All the batches must have the same map.
     """
     sizes = [int(np.prod(shape)) for tape in shapes for shape in tape]
 
-    def processed(batch: Batch, values: Floats) -> Floats:
+    def processed(batch: TapeBatch, values: Floats) -> Floats:
         pieces = iter(np.split(values, np.cumsum(sizes)[:-1]))
         results = [tuple(next(pieces).reshape(shape) for shape in tape) for tape in shapes]
         return flat(qml, batch.postprocess(tuple(r[0] if len(r) == 1 else r for r in results)))

@@ -32,7 +32,7 @@ from wideqnn._interop.pauli_sums import evolution_block
 from wideqnn._interop.pennylane.functions import matrix_exponential
 from wideqnn._interop.pennylane.measurements import terms_of
 from wideqnn._interop.pennylane.symbols import Symbols, as_symbols, is_symbolic
-from wideqnn._interop.verify import MOST_CHECKED_QUBITS, Check, differs
+from wideqnn._interop.verify import MOST_CHECKED_QUBITS, ImportCheck, differs
 
 _GATES = {
     "PauliX": "x",
@@ -63,7 +63,7 @@ class Operations:
         self,
         qml: Any,
         graph: Graph,
-        check: Check,
+        check: ImportCheck,
         qubit_of: Mapping[Any, int],
         takes_principal_roots: bool,
     ) -> None:
