@@ -191,10 +191,14 @@ def test_kernel_files_are_unmapped_before_they_are_renamed(tmp_path, monkeypatch
 def test_the_second_compiler_runs_the_very_loops_that_a_command_does():
     NET.jacobian(NET.init(0), X)
     NET.kernels(X)
-    loops = [pauli._run, sums._collect, grid._run, trigonometry.fill_trigonometry]
-    before = [len(loop.signatures) for loop in loops]
+    loops = [pauli._run, sums._collect, trigonometry._fill_trigonometry]
+
+    def versions():
+        return [len(grid._run.signatures), *(loop.address.cache_info().currsize for loop in loops)]
+
+    before = versions()
     angles = np.array([[0.3], [1.1]])
     values, moments = second_compiler.run_a_cosine(angles)
     assert np.allclose(values[0], np.cos(angles))
     assert np.allclose(moments[0, 0, 0, 0], np.cos(0.3))
-    assert [len(loop.signatures) for loop in loops] == before
+    assert versions() == before

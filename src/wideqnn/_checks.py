@@ -18,6 +18,8 @@ Seed = int | Sequence[int] | np.random.Generator | np.random.SeedSequence | None
 _MOST_SHOTS = 10**18  # Counts are 64-bit integers.
 _MOST_LISTED = 8  # names in a message
 
+UNIT_LENGTH_TOLERANCE = 1e-6
+
 
 def real_array(value: Any, name: str) -> Floats:
     """`value` as a float64 array of finite numbers."""
@@ -139,7 +141,7 @@ def unit_vectors(columns: Floats, normalize: bool) -> Floats:
         raise InputError("A state's amplitudes are all zero, so it cannot be normalised.")
     columns = columns / largest
     lengths = np.linalg.norm(columns, axis=0)
-    if not normalize and (wrong := np.abs(lengths * largest - 1) > 1e-6).any():
+    if not normalize and (wrong := np.abs(lengths * largest - 1) > UNIT_LENGTH_TOLERANCE).any():
         raise InputError(
             f"A state's amplitudes have length {float((lengths * largest)[wrong][0]):.7g}, not 1. "
             "Normalise them, or pass normalize=True."

@@ -6,6 +6,7 @@ that it is about to compile. So `_Cache` takes its place. pyproject.toml bounds 
 that reason, and tests/test_environment.py checks each of the three.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,9 +15,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from llvmlite.binding import get_host_cpu_name
 from numba import types
-from numba.core import caching, codegen, config
+from numba.core import caching, ccallback, cgutils, codegen, config
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
@@ -74,12 +76,29 @@ def _cached(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
         function
     )
-    try:
-        store = _Cache(function)
-    except RuntimeError:  # there is no writable folder
-        store = _NoCache()
-    dispatcher._cache = store  # noqa: SLF001
+    dispatcher._cache = _cache_of(function)  # noqa: SLF001
     return dispatcher
+
+
+def _cache_of(function: Callable[..., Any]) -> Any:
+    try:
+        return _Cache(function)
+    except RuntimeError:  # there is no writable folder
+        return _NoCache()
+
+
+@cache
+def _c_callback(function: Callable[..., Any], signature: Any, fuses: bool) -> Any:
+    options = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"} if fuses else False}
+    callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    callback._cache = _cache_of(function)  # noqa: SLF001
+    callback.compile()
+    return callback
+
+
+def c_function(function: Callable[..., Any], signature: Any, fuses: bool = False) -> int:
+    """The address of a function that allocates nothing, compiled for C to call and cached on disk."""
+    return _c_callback(function, signature, fuses).address
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,3 +127,63 @@ def keep_loops_rolled(_: Any) -> Any:
         builder.function.attributes.add("noinline")
 
     return types.void(), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_words(_: Any, count: Any) -> Any:
+    """The address of a constant number of 64-bit words, which last until the caller returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = context.get_value_type(types.int64)
+        return builder.ptrtoint(cgutils.alloca_once(builder, word, count.literal_value), word)
+
+    return types.int64(count), generate
+
+
+@intrinsic(prefer_literal=True)
+def stack_array(_: Any, shape: Any) -> Any:
+    """An array of int64 that lasts until the caller returns. Its shape is a constant tuple."""
+    lengths = [length.literal_value for length in shape]
+    kind = types.Array(types.int64, len(lengths), "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = context.get_value_type(types.int64)
+        data = cgutils.alloca_once(builder, word, math.prod(lengths))
+        return array_at(context, builder, kind, data, list(map(word, lengths)))
+
+    return kind(shape), generate
+
+
+def array_at(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """For intrinsics: a contiguous array at this pointer, which does not own its memory."""
+    strides = [context.get_constant(types.intp, context.get_abi_sizeof(data.type.pointee))]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
+    )
+    return array._getvalue()  # noqa: SLF001
+
+
+@intrinsic
+def call_address(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at this address on a tuple of 64-bit words. It returns one."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        word = context.get_value_type(types.int64)
+        function = builder.inttoptr(given[0], ir.FunctionType(word, [word] * count).as_pointer())
+        return builder.call(function, cgutils.unpack_tuple(builder, given[1]))
+
+    count = len(arguments)
+    return types.int64(types.int64, types.UniTuple(types.int64, count)), generate
+
+
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    """A pointer to 64-bit words, which can be indexed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.int64)(types.int64), generate

@@ -1,8 +1,8 @@
 """What a back end provides, and the arrays that it exchanges with an evaluator.
 
-A *point* is one member of an ensemble at one row of inputs. For a batch of points, the evaluator has
-the back end fill a `Table` of factors, then has its executors fill the batch's buffer from that table,
-and then has its collectors add up the buffer's rows.
+A *point* is one member of an ensemble at one row of inputs. For a batch of points, a back end fills a
+`Table` of factors, its executors fill the batch's buffer from that table, and the buffer's rows are
+added up. The CPU does all three in one compiled call.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -196,8 +196,6 @@ class Backend(Protocol):
     def batch_doubles(self) -> int:
         """The best size for a batch's buffer and table together."""
 
-    def batch(self, members: int, inputs: int, height: int) -> Batch: ...
-
     def map_batches(
         self, work: Callable[[Any], Any], batches: Sequence[Any], scratch_bytes: int
     ) -> Iterator[Any]:
@@ -211,8 +209,6 @@ class Backend(Protocol):
     ) -> None:
         """As the function of that name in `_compile/formulas.py`."""
 
-    def collector(self, sums: RowSums) -> Collector: ...
-
     def state_executor(
         self, placement: Placement, factors: Factors, basis: StoredBasis
     ) -> StateExecutor: ...
@@ -221,3 +217,11 @@ class Backend(Protocol):
 
     def mirror(self, matrix: Floats) -> None:
         """Copy the upper triangle onto the lower."""
+
+
+class ArrayBackend(Backend, Protocol):
+    """A back end that takes a batch one operation on whole arrays at a time."""
+
+    def batch(self, members: int, inputs: int, height: int) -> Batch: ...
+
+    def collector(self, sums: RowSums) -> Collector: ...

@@ -10,14 +10,13 @@ from wideqnn._backends.protocol import Angles, Backend, Table
 from wideqnn._checks import unit_vectors
 from wideqnn._compile.factors import Factors, Source
 
-_IDLE = math.sqrt(0.5)  # Both numbers of a factor in an idle lane, which is a valid angle.
+IDLE = math.sqrt(0.5)  # Both numbers of a factor in an idle lane, which is a valid angle.
 
 
 @lru_cache(maxsize=256)
 def _layout(
     bounds: tuple[int, ...], constants: int, lanes: int, members: int, inputs: int
 ) -> tuple[int, Ints, Ints]:
-    """A table's `half`, `base` and `extent`."""
     extent = (members, members * inputs, inputs, 1)
     base = [0, 0, 0, -bounds[Source.CONSTANT]]
     half = constants
@@ -35,23 +34,23 @@ class TableFiller:
         place = backend.place
         self._backend = backend
         self._bounds = tuple(map(int, factors.bounds))
-        self._constants = place(factors.constants)
+        self.constants = place(factors.constants)
         rows = factors.rows.astype(np.int64)
         # Most often the inputs are angles themselves, which are then read straight from X.
-        self._reads_inputs_directly = not (factors.inputs.num_derived or factors.encodings)
-        if self._reads_inputs_directly:
+        self.reads_inputs_directly = not (factors.inputs.num_derived or factors.encodings)
+        if self.reads_inputs_directly:
             of_inputs = rows[factors.bounds[Source.INPUT] :]
             of_inputs[:] = factors.inputs.inputs[of_inputs]
         arrays = (place(rows), place(factors.scales), place(factors.offsets))
-        self._angles = [
+        self.angles = [
             Angles(*arrays, *factors.angles_of(source))
             for source in (Source.WEIGHT, Source.MIXED, Source.INPUT)
         ]
-        self._encodings = [
+        self.encodings = [
             (first, normalize, [place(terms[field]) for field in ("node", "scale", "offset")])
             for first, terms, normalize in factors.encodings
         ]
-        self._inputs = factors.inputs.moved(place, backend.carry_adjoints)
+        self.inputs = factors.inputs.moved(place, backend.carry_adjoints)
         self.mixed = factors.mixed.moved(place, backend.carry_adjoints)
 
     def fill(
@@ -65,34 +64,38 @@ class TableFiller:
         fill_angles = self._backend.fill_angles
         table = self._empty_table(len(theta), len(X), name)
         if bounds[1] > bounds[0]:
-            fill_angles(self._angles[0], table, Source.WEIGHT, theta.T)
+            fill_angles(self.angles[0], table, Source.WEIGHT, theta.T)
         if bounds[2] > bounds[1]:
             values = self.mixed.evaluate(theta, X, partials)
-            fill_angles(self._angles[1], table, Source.MIXED, values)
+            fill_angles(self.angles[1], table, Source.MIXED, values)
         if bounds[3] > bounds[2]:
-            values = X.T if self._reads_inputs_directly else self._inputs.evaluate(theta[:1], X)
-            fill_angles(self._angles[2], table, Source.INPUT, values)
-            if self._encodings:
-                self._fill_amplitudes(table, values)
+            values = X.T if self.reads_inputs_directly else self.inputs.evaluate(theta[:1], X)
+            fill_angles(self.angles[2], table, Source.INPUT, values)
+            if self.encodings:
+                self.fill_amplitudes(table, values)
         return table
+
+    def layout(self, members: int, inputs: int) -> tuple[int, Ints, Ints]:
+        """A table's `half`, `base` and `extent`."""
+        return _layout(self._bounds, self.constants.shape[1], self._backend.lanes, members, inputs)
 
     def _empty_table(self, members: int, inputs: int, name: str) -> Table:
         """It has only the constants, which come first."""
         lanes = self._backend.lanes
-        fixed = self._constants.shape[1]
-        half, base, extent = _layout(self._bounds, fixed, lanes, members, inputs)
+        fixed = self.constants.shape[1]
+        half, base, extent = self.layout(members, inputs)
         pairs = self._backend.scratch(name, 2 * half)
         both = pairs[: 2 * half].reshape(2, half)
         if fixed:
-            both[:, :fixed] = self._constants
+            both[:, :fixed] = self.constants
         if lanes > 1:
-            both[:, -lanes:] = _IDLE
+            both[:, -lanes:] = IDLE
         return Table(pairs, half, base, extent)
 
-    def _fill_amplitudes(self, table: Table, values: Floats) -> None:
+    def fill_amplitudes(self, table: Table, values: Floats) -> None:
         inputs = values.shape[1]
         both = table.pairs[: 2 * table.half].reshape(2, table.half)
-        for first, normalize, (nodes, scales, offsets) in self._encodings:
+        for first, normalize, (nodes, scales, offsets) in self.encodings:
             parts = values[nodes] * scales[..., None] + offsets[..., None]
             amplitudes = unit_vectors(parts.reshape(-1, inputs), normalize).reshape(2, -1)
             start = int(table.base[Source.INPUT]) + first * inputs

@@ -32,9 +32,14 @@ def _unary(function: Callable[..., Any], derivative: Callable[[Array, Array], An
     return Operation(function, lambda a, _, result: (derivative(a, result), 0.0), arity=1)
 
 
+def where(condition: Any, chosen: Any, other: Any) -> Any:
+    """`np.where`, under a name that compiled code can give a version for plain numbers."""
+    return np.where(condition, chosen, other)
+
+
 def masked(keep: Array, value: Array) -> Array:
     """The value where `keep` is not zero, and elsewhere zero, even if the value is undefined."""
-    return np.where(keep != 0, value, 0.0)
+    return where(keep != 0, value, 0.0)
 
 
 def stop_gradient(value: Array) -> Array:
@@ -43,7 +48,7 @@ def stop_gradient(value: Array) -> Array:
 
 
 def _power_partials(a: Array, b: Array, result: Array) -> tuple[Array, Array]:
-    return np.where(b == 0, 0, b * a ** (b - 1)), np.where(result == 0, 0, result * np.log(a))
+    return where(b == 0, 0.0, b * a ** (b - 1)), where(result == 0, 0.0, result * np.log(a))
 
 
 _ELEMENTARY = (

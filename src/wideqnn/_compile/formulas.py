@@ -15,6 +15,10 @@ from wideqnn._jit import compiled
 
 ON_WEIGHTS = 1
 ON_INPUTS = 2
+NO_FINITE_DERIVATIVE = (
+    "An angle has no finite derivative at these values, as sqrt has none at 0. "
+    "Move them, or change the expression."
+)
 _MANY = 1 << 20
 Carry = Callable[[Ints, Floats, Floats, int], None]
 
@@ -95,12 +99,12 @@ class Formula:
         row_of = np.empty(len(depth), np.int64)
         row_of[np.concatenate([self.leaves, derived[order], [CONSTANT]])] = np.arange(len(used) + 1)
         self.root_rows = row_of[roots]
-        self._operand_rows = row_of[_operands(nodes)]
-        self._scales, self._offsets = (
+        self.operand_rows = row_of[_operands(nodes)]
+        self.scales, self.offsets = (
             np.stack([nodes["left"][field], nodes["right"][field]])[..., None]
             for field in ("scale", "offset")
         )
-        self._levels = [
+        self.levels = [
             (OPERATIONS[nodes["operation"][start]], slice(start, stop))
             for start, stop in pairwise(starts)
         ]
@@ -123,13 +127,13 @@ class Formula:
             values[: len(self.weights)] = theta.T[self.weights, :, None]
         values[len(self.weights) : len(self.leaves)] = X.T.take(self.inputs, 0)[:, None]
         values = values.reshape(self.num_rows, -1)
-        if not self._levels:
+        if not self.levels:
             return values
         derived = values[len(self.leaves) :]
         with np.errstate(all="ignore"):
-            for operation, level in self._levels:
-                scales = self._scales[:, level]
-                operands = values[self._operand_rows[level].T] * scales + self._offsets[:, level]
+            for operation, level in self.levels:
+                scales = self.scales[:, level]
+                operands = values[self.operand_rows[level].T] * scales + self.offsets[:, level]
                 derived[level] = operation.function(*operands[: operation.arity])
                 if partials is not None:
                     for side, partial in enumerate(
@@ -138,10 +142,10 @@ class Formula:
                         partials[side, level] = partial * scales[side]
         # As in NumPy, a node may be undefined if no angle is, as in where(x > 0, sqrt(x), 0).
         if not np.isfinite(derived).all():
-            self._refuse_undefined_roots(on_host(values))
+            self.refuse_undefined_roots(on_host(values))
         return values
 
-    def _refuse_undefined_roots(self, values: Floats) -> None:
+    def refuse_undefined_roots(self, values: Floats) -> None:
         """If an angle is not finite, name the operation below it that first gave such a result."""
         roots = on_host(self.root_rows)
         roots = roots[roots >= len(self.leaves)]
@@ -151,12 +155,12 @@ class Formula:
         root, point = undefined[0]
         column = values[:, point]
         is_cause = ~np.isfinite(column) & (np.arange(self.num_rows) >= len(self.leaves))
-        operand_rows = on_host(self._operand_rows)
+        operand_rows = on_host(self.operand_rows)
         node = roots[root] - len(self.leaves)
         while len(causes := operand_rows[node][is_cause[operand_rows[node]]]):
             node = causes[0] - len(self.leaves)
-        operation = next(operation for operation, level in self._levels if node < level.stop)
-        scales, offsets = (on_host(array)[:, node, 0] for array in (self._scales, self._offsets))
+        operation = next(operation for operation, level in self.levels if node < level.stop)
+        scales, offsets = (on_host(array)[:, node, 0] for array in (self.scales, self.offsets))
         arguments = (column[operand_rows[node]] * scales + offsets)[: operation.arity]
         raise InputError(
             f"An angle is not finite: it computes {operation.function.__name__}"
@@ -168,13 +172,10 @@ class Formula:
         self, partials: Floats, adjoints: Floats, by_inputs: bool = False
     ) -> tuple[Floats, Floats]:
         """Carry `adjoints[point, output, row]` down to the rows of `weights` and of `inputs`."""
-        self._carry(self._operand_rows, partials, adjoints, len(self.leaves))
+        self._carry(self.operand_rows, partials, adjoints, len(self.leaves))
         wanted = adjoints[..., : len(self.leaves if by_inputs else self.weights)]
         if not np.isfinite(wanted).all():
-            raise InputError(
-                "An angle has no finite derivative at these values, as sqrt has none at 0. "
-                "Move them, or change the expression."
-            )
+            raise InputError(NO_FINITE_DERIVATIVE)
         return wanted[..., : len(self.weights)], wanted[..., len(self.weights) :]
 
 

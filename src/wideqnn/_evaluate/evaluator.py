@@ -3,24 +3,37 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
-from wideqnn._backends.cpu.backend import CPU_BACKEND
-from wideqnn._backends.protocol import Backend, Batch, Collector, Table
+from wideqnn._backends.cpu.backend import CPU_BACKEND, CpuBackend
+from wideqnn._backends.protocol import ArrayBackend, Backend, Batch, Table
 from wideqnn._budget import Budget
 from wideqnn._compile.planner import Group, cost_of, plan_program
 from wideqnn._compile.program import Program
 from wideqnn._compile.strategy import Strategy
-from wideqnn._evaluate.batches import BatchRunner, Execute, Span
+from wideqnn._evaluate.array_batches import ArrayBatches
+from wideqnn._evaluate.batches import (
+    BATCH_SECONDS,
+    EVERYTHING,
+    BatchRunner,
+    BatchSize,
+    Execute,
+    Kind,
+    Results,
+    Span,
+    spans,
+)
+from wideqnn._evaluate.compiled_batches import CompiledBatches
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._evaluate.cross_check import CrossCheck
 from wideqnn._evaluate.layout import BufferLayout
 from wideqnn._evaluate.memory import check_room
 
 _SMALL_BYTES = 1 << 20  # a back end is not asked whether it has this much free
-Results = tuple[Floats, Floats, Floats]
+_NO_DERIVATIVES = np.empty((0, 0))
 
 
 class Evaluator:
@@ -50,7 +63,21 @@ class Evaluator:
             for executor in backend.executors[engine](placements, program.factors)
         ]
         self._scratch_bytes = max((each.scratch_bytes for each in self._executors), default=0)
-        self._batches = BatchRunner(self._layout, backend, self.seconds, self._scratch_bytes)
+        self._batches: BatchRunner
+        self.compiled: CompiledBatches | None = None  # It is set if no stage needs Python.
+        if isinstance(backend, CpuBackend):
+            self._batches = CompiledBatches(self._layout, self._executors, num_outputs, backend)
+            self.compiled = None if self._batches.needs_python else self._batches
+        else:
+            self._batches = ArrayBatches(self._layout, cast(ArrayBackend, backend))
+        self._doubles_per_point = self._count_doubles_per_point()
+        doubles = backend.batch_doubles()
+        most_points = BATCH_SECONDS / (self.seconds + 1e-15)
+        most_members = max(doubles // (program.num_weights + 1), backend.lanes)
+        self.batch_sizes = {
+            kind: BatchSize(min(doubles / max(each, 1), most_points), most_members, backend.lanes)
+            for kind, each in self._doubles_per_point.items()
+        }
         on_cpu = partial(Evaluator, program, groups, num_outputs, budget)
         self._check = None if backend.name == "cpu" else CrossCheck(on_cpu)
 
@@ -72,7 +99,7 @@ class Evaluator:
 
     def values(self, theta: Floats, X: Floats, scale: float = 1.0) -> Floats:
         if self._check is None:
-            return self.values_by(self._execute, theta, X, scale)
+            return self.values_by(None, theta, X, scale)
         place = self.backend.place
         values = self.values_by(self._execute, place(theta), place(X), scale)
         if values.size:
@@ -85,8 +112,9 @@ class Evaluator:
     def jacobian(self, theta: Floats, X: Floats, scale: float = 1.0) -> Results:
         """The values, and their derivatives by weights (S, n, outputs, P) and by inputs, if any."""
         if self._check is None:
-            return self._jacobian(theta, X, scale)
-        results = self._jacobian(self.backend.place(theta), self.backend.place(X), scale)
+            return self._jacobian_by(None, theta, X, scale)
+        place = self.backend.place
+        results = self._jacobian_by(self._execute, place(theta), place(X), scale)
 
         def pairs(cpu: Evaluator) -> Iterable[tuple[Floats, Floats]]:
             expected = cpu.jacobian(*_last_point(theta, X), scale)
@@ -101,7 +129,7 @@ class Evaluator:
     ) -> Results:
         """The values, and Σ cotangent · ∂value by weights (S, P) and by inputs (n, d), in one pass."""
         if self._check is None:
-            return self.gradient_by(self._execute, theta, X, cotangent, scale)
+            return self.gradient_by(None, theta, X, cotangent, scale)
         place = self.backend.place
 
         def placed_cotangent(values: Floats, members: slice, rows: slice) -> Floats:
@@ -122,101 +150,107 @@ class Evaluator:
             self._check.once("gradient", pairs)
         return _all_moved_like(theta, results)
 
-    def values_by(self, execute: Execute, theta: Floats, X: Floats, scale: float) -> Floats:
-        """As `values`, for arrays on the back end, with `execute` in place of the executors."""
+    def values_by(self, execute: Execute | None, theta: Floats, X: Floats, scale: float) -> Floats:
+        """As `values`, for arrays on the back end, with any `execute` in place of the executors."""
         values = self._allocate((len(theta), len(X), self.num_outputs), "The values")
-        for _ in self._batches.run(execute, lambda *_: None, theta, X, values, scale, False):
-            pass
+        results = (values, _NO_DERIVATIVES, _NO_DERIVATIVES)
+        self._run("values", theta, X, scale, results, None, execute)
         return values
 
     def gradient_by(
-        self, execute: Execute, theta: Floats, X: Floats, cotangent: Cotangent, scale: float
+        self, execute: Execute | None, theta: Floats, X: Floats, cotangent: Cotangent, scale: float
     ) -> Results:
-        """As `gradient`, for arrays on the back end, with `execute` in place of the executors."""
-        xp = self.backend.xp
-        direct, mixed = self._gradient_collectors
-        formula = self._batches.formula
-        values = xp.zeros((len(theta), len(X), self.num_outputs))
-        gradient = xp.zeros(theta.shape)
-        by_inputs = xp.zeros((len(X), X.shape[1] * self.program.by_inputs))
-
-        def finish(
-            span: Span, batch: Batch, partials: Floats
-        ) -> tuple[Span, Floats | None, Floats | None]:
-            members, rows = span
-            weights = cotangent(values[members, rows], members, rows).reshape(-1, self.num_outputs)
-            weights = weights.copy()  # contiguous and writable, as compiled loops expect
-            # Batches that share a member are added up afterwards, in their own order.
-            is_shared = batch.inputs < len(X)
-            part = xp.zeros((1, theta.shape[1])) if is_shared else gradient[members]
-            direct.collect(batch, part, scale, weights, per_member=True)
-            if not mixed.size:
-                return span, part if is_shared else None, None
-            adjoints = xp.zeros((batch.points, formula.num_rows))
-            mixed.collect(batch, adjoints, scale, weights)
-            of_weights, of_inputs = (
-                pulled.reshape(batch.members, batch.inputs, pulled.shape[2])
-                for pulled in formula.pull_back(partials, adjoints[:, None], self.program.by_inputs)
-            )
-            part[:, formula.weights] += of_weights.sum(axis=1)
-            pulled_inputs = of_inputs.sum(axis=0) if of_inputs.size else None
-            return span, part if is_shared else None, pulled_inputs
-
-        results = self._batches.run(
-            execute, finish, theta, X, values, scale, True, formula.num_rows
+        """As `gradient`, for arrays on the back end, with any `execute` in place of the executors."""
+        zeros = self.backend.xp.zeros
+        results = (
+            zeros((len(theta), len(X), self.num_outputs)),
+            zeros(theta.shape),
+            zeros((len(X), X.shape[1] * self.program.by_inputs)),
         )
-        for (members, rows), part, of_inputs in results:
-            if part is not None:
-                gradient[members] += part
-            if of_inputs is not None:
-                by_inputs[rows, formula.inputs] += of_inputs
-        return values, gradient, by_inputs
+        self._run("gradient", theta, X, scale, results, cotangent, execute)
+        return results
 
-    def _jacobian(self, theta: Floats, X: Floats, scale: float) -> Results:
-        direct, mixed = self._jacobian_collectors
-        formula = self._batches.formula
-        outputs = self.num_outputs
-        weights = self.program.num_weights
-        shape = (len(theta), len(X), outputs)
-        has_gaps = direct.size < outputs * weights
-        jacobian = self._allocate((*shape, weights), "The Jacobian", zeros=has_gaps)
+    def _jacobian_by(
+        self, execute: Execute | None, theta: Floats, X: Floats, scale: float
+    ) -> Results:
+        shape = (len(theta), len(X), self.num_outputs)
+        jacobian = self._allocate(
+            (*shape, self.program.num_weights), "The Jacobian", self._has_gaps
+        )
         by_inputs = self._allocate((*shape, X.shape[1] * self.program.by_inputs), "The Jacobian")
-        values = self.backend.xp.zeros(shape)
+        results = (self.backend.xp.zeros(shape), jacobian, by_inputs)
+        self._run("jacobian", theta, X, scale, results, None, execute)
+        return results
 
-        def finish(span: Span, batch: Batch, partials: Floats) -> None:
+    def _run(
+        self,
+        kind: Kind,
+        theta: Floats,
+        X: Floats,
+        scale: float,
+        results: Results,
+        cotangent: Cotangent | None,
+        execute: Execute | None,
+    ) -> None:
+        """Fill in the results, a batch at a time. Batches may run side by side."""
+        values, by_weights, by_inputs = results
+        size = self.batch_sizes[kind]
+        if not values.size:
+            return
+        if size.holds(len(theta), len(X)):
+            self._batches.run(kind, theta, X, scale, results, cotangent, execute, EVERYTHING)
+            return
+        zeros = self.backend.xp.zeros
+        points = size.even_points(len(theta) * len(X))
+        shares_members = kind == "gradient" and points < len(X)
+        shares_rows = kind == "gradient" and by_inputs.size > 0
+
+        def work(span: Span) -> Results:
             members, rows = span
-            points = batch.points
-            block = jacobian[members, rows].reshape(points, outputs, weights)
-            direct.collect(batch, block.reshape(points, outputs * weights), scale)
-            if mixed.size:
-                adjoints = self.backend.xp.zeros((points, outputs, formula.num_rows))
-                mixed.collect(batch, adjoints.reshape(points, -1), scale)
-                of_weights, of_inputs = formula.pull_back(
-                    partials, adjoints, self.program.by_inputs
+            own = (values[members, rows], by_weights, by_inputs)
+            if kind == "jacobian":
+                own = (values[members, rows], by_weights[members, rows], by_inputs[members, rows])
+            elif kind == "gradient":
+                own = (
+                    values[members, rows],
+                    zeros((1, theta.shape[1])) if shares_members else by_weights[members],
+                    zeros(by_inputs[rows].shape) if shares_rows else by_inputs,
                 )
-                block[..., formula.weights] += of_weights
-                if of_inputs.size:
-                    input_block = by_inputs[members, rows].reshape(points, outputs, -1)
-                    input_block[..., formula.inputs] = of_inputs
+            self._batches.run(kind, theta[members], X[rows], scale, own, cotangent, execute, span)
+            return own
 
-        extra = outputs * formula.num_rows
-        for _ in self._batches.run(self._execute, finish, theta, X, values, scale, True, extra):
-            pass
-        return values, jacobian, by_inputs
+        batches = list(spans(len(theta), len(X), points, size.members))
+        parts = self.backend.map_batches(work, batches, self.batch_bytes(kind, points))
+        # What batches share is added up here, in their own order.
+        for (members, rows), (_, of_weights, of_inputs) in zip(batches, parts, strict=True):
+            if shares_members:
+                by_weights[members] += of_weights
+            if shares_rows:
+                by_inputs[rows] += of_inputs
+
+    def batch_bytes(self, kind: Kind, points: int) -> int:
+        """The working memory for a batch of so many points."""
+        return self._scratch_bytes + 8 * points * self._doubles_per_point[kind]
+
+    def _count_doubles_per_point(self) -> dict[Kind, int]:
+        factors = self.program.factors
+        table = factors.doubles(1, 2) - factors.doubles(1, 1)
+        adjoints = factors.mixed.num_rows
+        return {
+            "values": table + self._layout.height(False),
+            "gradient": table + self._layout.height(True) + adjoints,
+            "jacobian": table + self._layout.height(True) + self.num_outputs * adjoints,
+        }
 
     def _execute(self, batch: Batch, table: Table, derivatives: bool, _: Span) -> None:
         for executor in self._executors:
             executor.run(batch, table, derivatives)
 
     @cached_property
-    def _gradient_collectors(self) -> list[Collector]:
-        return list(map(self.backend.collector, self._layout.derivative_sums(each_output=False)))
-
-    @cached_property
-    def _jacobian_collectors(self) -> list[Collector]:
-        if self.num_outputs == 1:
-            return self._gradient_collectors
-        return list(map(self.backend.collector, self._layout.derivative_sums(each_output=True)))
+    def _has_gaps(self) -> bool:
+        """Whether the sums leave some entry of the Jacobian unwritten."""
+        direct, _ = self._layout.derivative_sums(each_output=self.num_outputs > 1)
+        return len(direct.targets) < self.num_outputs * self.program.num_weights
 
     def _allocate(self, shape: tuple[int, ...], what: str, zeros: bool = True) -> Floats:
         if (size := 8.0 * math.prod(shape)) > min(self.budget.bytes, _SMALL_BYTES):

@@ -18,6 +18,7 @@ class BufferLayout:
         sizes = [len(group.labels) * group.recipe.differentiated for group in groups]
         self._derivative_rows = self._value_rows[-1] + starts_of(sizes)
         self._heights = (int(self._value_rows[-1]), int(self._derivative_rows[-1]))
+        self._derivative_sums: dict[bool, tuple[RowSums, RowSums]] = {}
 
     def height(self, derivatives: bool) -> int:
         return self._heights[derivatives]
@@ -44,6 +45,11 @@ class BufferLayout:
 
         With `each_output`, every output has targets of its own.
         """
+        if each_output not in self._derivative_sums:
+            self._derivative_sums[each_output] = self._find_derivative_sums(each_output)
+        return self._derivative_sums[each_output]
+
+    def _find_derivative_sums(self, each_output: bool) -> tuple[RowSums, RowSums]:
         program = self.program
         sized = [(group, group.recipe.differentiated) for group in self._groups]
         ops = joined([group.ops[:, :size].ravel() for group, size in sized])

@@ -8,7 +8,8 @@ from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.backend import CpuBackend
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import DenseExecutor
-from wideqnn._backends.protocol import Placement
+from wideqnn._backends.cpu.lanes import block_width
+from wideqnn._backends.protocol import Batch, Placement
 from wideqnn._backends.tables import TableFiller
 from wideqnn._compile.cones import Side, Tiles, Walker
 from wideqnn._compile.dense.engine import estimate_dense
@@ -26,7 +27,6 @@ class Outcomes:
     """
 
     def __init__(self, program: Program, shape: Ints, ops: Ints, backend: CpuBackend) -> None:
-        self._backend = backend
         recipe = compile_dense(shape, COSTS.dense, False)
         factors = program.factor[ops[None, recipe.slots["op"]]]
         self._tables = TableFiller(program.factors, backend)
@@ -52,6 +52,6 @@ class Outcomes:
             for start in range(0, len(X), _ROWS_AT_A_TIME):
                 rows = X[start : start + _ROWS_AT_A_TIME]
                 table = self._tables.fill(member[None], rows)
-                batch = self._backend.batch(1, len(rows), 0)
+                batch = Batch(np.empty(0), 1, len(rows), block_width(len(rows)), 0)
                 for point in range(len(rows)):
                     yield self._executor.probabilities(batch, table, point)

@@ -24,9 +24,9 @@ from wideqnn._compile.truncated.propagation import bytes_per_node
 from wideqnn._compile.truncated.recipe import Truncated
 from wideqnn._compile.truncated.steps import can_truncate, find_steps
 from wideqnn._errors import TooCostlyError
-from wideqnn._evaluate.batches import Span
+from wideqnn._evaluate.batches import Results, Span
 from wideqnn._evaluate.cotangent import Cotangent
-from wideqnn._evaluate.evaluator import Evaluator, Results
+from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.memory import check_room
 
 _CHEAP_OPERATIONS = 1e7  # Even the smallest cuts for one point take about this many.

@@ -18,8 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
+from wideqnn._backends.cpu.executable import Executable
 from wideqnn._budget import Budget
 from wideqnn._errors import UnsupportedError
+from wideqnn._evaluate.batches import Kind
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.shapes import Shapes
@@ -77,6 +79,15 @@ class Function(ABC):
         if by_inputs:
             raise UnsupportedError(f"A {self.kind} has no derivatives by its inputs.")
         return self.gradient(theta, X, fixed(cotangent))[1], np.empty((len(X), 0))
+
+    def executable(
+        self, kind: Kind, members: int, rows: int, by_inputs: bool = False
+    ) -> Executable | None:
+        """One that compiled code can run on arrays of this size, or None if the call needs Python.
+
+        Its values leave out a network's `added_constant`.
+        """
+        return None
 
     def measured_values(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator

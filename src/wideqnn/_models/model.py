@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from wideqnn._arrays import Floats
 from wideqnn._backends.cpu.products import sum_of_squares
 from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
-from wideqnn._evaluate.cotangent import fixed
+from wideqnn._evaluate.cotangent import SQUARED, RowLoss, fixed
 from wideqnn._gpu_arrays import first_on_gpu
 from wideqnn._models.empirical import empirical_ntk, push_forward
 from wideqnn._models.function import Function
@@ -211,9 +211,7 @@ class Model:
         weights, single = shapes.read_weights(theta)
         rows = shapes.read_inputs(X)
         targets = shapes.read_targets(y, len(rows), "y", None if single else len(weights))
-        values, gradient = self._function.gradient(
-            weights, rows, lambda f, members, part: f - targets[members, part]
-        )
+        values, gradient = self._function.gradient(weights, rows, RowLoss(SQUARED, targets))
         residuals = values - targets
         if single and shapes is self._shapes:
             return np.float64(0.5 * sum_of_squares(residuals.ravel())), gradient[0]

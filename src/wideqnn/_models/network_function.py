@@ -6,11 +6,14 @@ from operator import methodcaller
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
+from wideqnn._backends.cpu.executable import Executable
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables
 from wideqnn._errors import InputError, Remedy, UnsupportedError
-from wideqnn._evaluate.cotangent import Cotangent, fixed
+from wideqnn._evaluate.batches import Kind
+from wideqnn._evaluate.compiled_batches import BatchShape
+from wideqnn._evaluate.cotangent import Cotangent, fixed, shifted
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import Sampling
@@ -162,11 +165,9 @@ class NetworkFunction(Function):
         if not (self.is_centered or self._has_identity):
             return evaluator.gradient(theta, X, cotangent, 1 / self.norm)[:2]
         constant = self.added_constant(X)
-
-        def shifted(values: Floats, members: slice, rows: slice) -> Floats:
-            return cotangent(values + constant[rows], members, rows)
-
-        values, gradient, _ = evaluator.gradient(theta, X, shifted, 1 / self.norm)
+        values, gradient, _ = evaluator.gradient(
+            theta, X, shifted(cotangent, constant), 1 / self.norm
+        )
         return values + constant, gradient
 
     def pull_back(
@@ -174,6 +175,26 @@ class NetworkFunction(Function):
     ) -> tuple[Floats, Floats]:
         evaluator = self._input_evaluator() if by_inputs else self.computation.summing_evaluator
         return evaluator.gradient(theta, X, fixed(cotangent), 1 / self.norm)[1:]
+
+    def executable(
+        self, kind: Kind, members: int, rows: int, by_inputs: bool = False
+    ) -> Executable | None:
+        if self.is_centered:
+            return None
+        if by_inputs:
+            evaluator = self.computation.input_evaluator
+        elif kind == "jacobian":
+            evaluator = self.computation.evaluator
+        elif isinstance(summing := self.computation.summing_evaluator, Evaluator):
+            evaluator = summing
+        else:
+            return None
+        is_one_batch = members * rows and evaluator.batch_sizes[kind].holds(members, rows)
+        if not (evaluator.compiled and is_one_batch):
+            return None
+        shapes = ((members, self.num_weights), (rows, self.num_inputs))
+        cotangent = (members, rows, self.num_outputs) if kind == "gradient" else None
+        return evaluator.compiled.executable(BatchShape(kind, *shapes, 1 / self.norm, cotangent))
 
     def measured_values(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator

@@ -8,24 +8,20 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.costs import COSTS, SECONDS_PER_ANGLE
-from wideqnn._backends.cpu.dense import DenseExecutor
+from wideqnn._backends.cpu.costs import COSTS
+from wideqnn._backends.cpu.dense import dense_executor
 from wideqnn._backends.cpu.grid import CpuGrid, mirror
 from wideqnn._backends.cpu.pauli import TapeExecutor
 from wideqnn._backends.cpu.states import CpuStates
-from wideqnn._backends.cpu.sums import CpuCollector
 from wideqnn._backends.cpu.tensor import CPU_TENSOR_TOOLS
-from wideqnn._backends.cpu.trigonometry import fill_trigonometry
+from wideqnn._backends.cpu.trigonometry import trigonometry_stage
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import (
     Angles,
-    Batch,
-    Collector,
     Executors,
     GridExecutor,
     Placement,
-    RowSums,
     StateExecutor,
     Table,
 )
@@ -70,7 +66,7 @@ class CpuBackend:
             ],
             "pauli": lambda placements, _: [TapeExecutor(placements, self.workspace)],
             "dense": lambda placements, factors: [
-                DenseExecutor(each, factors, self.workspace, self._dtype) for each in placements
+                dense_executor(each, factors, self.workspace, self._dtype) for each in placements
             ],
             "tensor": lambda placements, _: [
                 TensorExecutor(each, self, CPU_TENSOR_TOOLS) for each in placements
@@ -81,9 +77,6 @@ class CpuBackend:
     map_batches = staticmethod(threads.map_batches)
     carry_adjoints = staticmethod(carry_adjoints)
     mirror = staticmethod(mirror)
-
-    def collector(self, sums: RowSums) -> Collector:
-        return CpuCollector(sums, self.workspace)
 
     def state_executor(
         self, placement: Placement, factors: Factors, basis: StoredBasis
@@ -102,31 +95,10 @@ class CpuBackend:
     def batch_doubles(self) -> int:
         return _BATCH_DOUBLES
 
-    def batch(self, members: int, inputs: int, height: int) -> Batch:
-        """With few points a block is narrow, and several tiles share a vector's lanes."""
-        points = members * inputs
-        width = points if points <= LANES // 2 else LANES
-        size = -(-points // width) * width * height
-        buffer = self.scratch("buffer", size + LANES)
-        # Idle lanes, and the lanes past a narrow row, are read and weighted by zero.
-        if points % LANES:
-            buffer[size - (width * height if points % width else 0) : size + LANES] = 0.0
-        return Batch(buffer, members, inputs, width, height)
-
     def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
-        rows, scales, offsets, first, count = angles
-        height, extent = values.shape
-        layout = (extent, 1, height) if values.flags.f_contiguous else (extent, extent, 1)
-        flat = values.ravel("A")
-        if not flat.flags.carray:  # Compiled loops expect it aligned and writable.
-            flat = flat.copy()
-        base = table.base.item(source)
-        given = ((rows, scales, offsets), flat, layout, table.pairs, base, table.half)
-
-        def work(start: int, stop: int) -> None:
-            fill_trigonometry(*given, first + start, first + stop)
-
-        threads.split(work, count, count * extent * SECONDS_PER_ANGLE)
+        by_rows = values.flags.c_contiguous
+        matrix = values if by_rows else values.T
+        trigonometry_stage(angles, table, source, matrix, by_rows).run(self.workspace)
 
 
 CPU_BACKEND = CpuBackend()

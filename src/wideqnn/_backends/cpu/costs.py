@@ -47,6 +47,9 @@ MOST_BITS_SIDE_BY_SIDE = 7 if REGISTER_LANES == 8 else 11
 
 # These decide only how work is shared among threads.
 SECONDS_PER_ANGLE = 1.5e-9
+SECONDS_PER_FORMULA_NODE = 4e-9
+SECONDS_PER_LOSS_TERM = 4e-9
+SECONDS_PER_UPDATE = 3e-9  # of one weight, in a step of training
 SECONDS_PER_ROW = 6e-9  # of the buffer, to collect it for one block of points
 SECONDS_PER_MATRIX_PRODUCT = 3e-11  # for each multiply-add
 SHORTEST_TASK_SECONDS = 1.5e-4  # waking a thread for less does not pay

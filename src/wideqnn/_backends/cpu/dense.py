@@ -1,7 +1,5 @@
 """Runs the tiles of one dense recipe on a batch of points."""
 
-from functools import cache, partial
-
 import numpy as np
 
 from wideqnn._arrays import Floats
@@ -9,10 +7,10 @@ from wideqnn._backends.cpu import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
 from wideqnn._backends.cpu.dense_large import LargeRun
 from wideqnn._backends.cpu.dense_layout import row_of
-from wideqnn._backends.cpu.dense_small import SmallRuns, load_coefficients, run_small
+from wideqnn._backends.cpu.dense_small import SmallDenseExecutor, load_coefficients
 from wideqnn._backends.cpu.lanes import new_lanes
 from wideqnn._backends.cpu.workspace import Workspace
-from wideqnn._backends.protocol import Batch, Placement, Table
+from wideqnn._backends.protocol import Batch, Executor, Placement, Table
 from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
 from wideqnn._compile.dense.recomputation import backward_stretches
 from wideqnn._compile.factors import Factors
@@ -20,8 +18,20 @@ from wideqnn._compile.factors import Factors
 _SHARED_BITS = 20  # from here on, threads share one state instead of taking one each
 
 
-class DenseExecutor:
+def dense_executor(
+    placement: Placement, factors: Factors, workspace: Workspace, dtype: type[np.floating]
+) -> Executor:
     """A `dtype` of float32 is used where it pays: for states that are not tiny, and have no noise."""
+    recipe: DenseRecipe = placement.recipe
+    if recipe.is_density or recipe.bits <= COSTS.dense.small_bits:
+        dtype = np.float64
+    if recipe.is_one_block and not recipe.is_density:
+        return SmallDenseExecutor(placement, workspace, dtype)
+    return DenseExecutor(placement, factors, workspace, dtype)
+
+
+class DenseExecutor:
+    """Runs states of any size, one at a time and a pass at a time."""
 
     def __init__(
         self,
@@ -31,28 +41,18 @@ class DenseExecutor:
         dtype: type[np.floating] = np.float64,
     ) -> None:
         recipe: DenseRecipe = placement.recipe
-        is_double = recipe.is_density or recipe.bits <= COSTS.dense.small_bits
-        self._dtype = np.float64 if is_double else dtype
-        self._small_runs = cache(partial(SmallRuns, recipe, workspace, self._dtype))
+        self._dtype = dtype
         self._placement = placement
         self._recipe = recipe
         self._workspace = workspace
         self._factors = placement.factors.astype(np.int32)
         self._sources = recipe.slots["source"].copy()
         self._seconds = COSTS.seconds_per_operation * placement.cost * placement.tiles
-        self._is_small = recipe.is_one_block and not recipe.is_density
-        self._stretches = (
-            [] if self._is_small else backward_stretches(recipe, placement.factors, factors)
-        )
+        self._stretches = backward_stretches(recipe, placement.factors, factors)
         self.scratch_bytes = BYTES_PER_AMPLITUDE << max(recipe.bits, COSTS.dense.small_bits + 3)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
         seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
-        if self._is_small:
-            tiles = (self._factors, self._sources)
-            runs = self._small_runs(batch.width)
-            run_small(self._placement, tiles, runs, batch, table, derivatives, seconds)
-            return
         count = self._placement.tiles * batch.points
         is_shared = self._recipe.bits >= _SHARED_BITS or count == 1
         seconds_to_share = seconds / count if is_shared else 0.0

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.cpu.executable import Allocator
 from wideqnn._backends.cpu.registers import filled, lane_bits, read_for
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.cpu.workspace import Workspace
@@ -20,6 +21,7 @@ from wideqnn._jit import inlined
 # Doubles, of the scratch for the gates at hand. Two groups of diagonal ones take most.
 TABLE_SIZE = (3 << MOST_DIAGONALS) * LANES
 STEPS_EACH = 64
+STEPS_SHAPE = (3 * STEPS_EACH,)
 _SHIFT = 272
 
 _SIGNS = np.array(
@@ -33,7 +35,7 @@ Arrays = tuple[Array, Array, Array, Array]
 
 
 def adjoint_scratch(
-    workspace: Workspace, name: str, doubles: int, dtype: type[np.floating]
+    workspace: Workspace | Allocator, name: str, doubles: int, dtype: type[np.floating]
 ) -> Array:
     """It is shifted, since a load waits for any store to the same place in another page."""
     return workspace.array(name, doubles + _SHIFT, dtype)[_SHIFT:]
@@ -41,7 +43,7 @@ def adjoint_scratch(
 
 def new_steps() -> Ints:
     """Room for three lists of steps. In a loop over n, an index changes by steps[lowest_bit(n)]."""
-    return np.empty(3 * STEPS_EACH, np.int64)
+    return np.empty(STEPS_SHAPE, np.int64)
 
 
 @inlined

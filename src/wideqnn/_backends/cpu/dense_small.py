@@ -1,26 +1,30 @@
 """Dense states that fit in cache, run whole with no return to Python between points."""
 
+from typing import Any
+
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
-from wideqnn._backends.cpu.costs import COSTS, MOST_BITS_SIDE_BY_SIDE
+from wideqnn._backends.cpu.arguments import unpack
+from wideqnn._backends.cpu.costs import COSTS, MOST_BITS_SIDE_BY_SIDE, VALUE_SHARE_OF_DENSE
 from wideqnn._backends.cpu.dense_ends import STRIP, clear, halve_angles, observe, prepare
 from wideqnn._backends.cpu.dense_gates import apply_gates
 from wideqnn._backends.cpu.dense_layout import (
+    STEPS_SHAPE,
     TABLE_SIZE,
     Arrays,
     adjoint_scratch,
     new_steps,
     row_of,
 )
-from wideqnn._backends.cpu.lanes import gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.executable import Allocator, Loop, Slot, Stage
+from wideqnn._backends.cpu.lanes import LANES_SHAPE, gather, lane_indices, new_lanes
 from wideqnn._backends.cpu.registers import lane_bits, lane_bits_of, read
 from wideqnn._backends.cpu.vector import LANES, total
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
-from wideqnn._compile.dense.recipe import DenseRecipe
-from wideqnn._jit import hot, int64, keep_loops_rolled
+from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
+from wideqnn._jit import hot, int64, keep_loops_rolled, stack_array
 
 _KEPT_WEIGHTS = 1 << 18  # an observable's weights are kept between points up to this many
 
@@ -49,41 +53,58 @@ class SmallRuns:
         """The runs for one tile."""
         return -(-batch.points // (1 << self.pad))
 
+    def arrays_in(self, memory: Workspace | Allocator) -> tuple[Arrays, Floats]:
+        """The arrays, and the coefficient rows."""
+        arrays = (
+            memory.array("state", self._state_doubles, self._dtype),
+            adjoint_scratch(memory, "adjoint", self._state_doubles, self._dtype),
+            memory.array("slopes", self._slope_doubles, self._dtype),
+            memory.array("gate table", TABLE_SIZE, self._dtype),
+        )
+        return arrays, memory.array("rows", self._row_doubles)
+
     def scratch(self) -> tuple[Arrays, Floats, Ints, Ints]:
         """This thread's arrays, coefficient rows, lanes and steps."""
-        arrays = (
-            self.workspace.array("state", self._state_doubles, self._dtype),
-            adjoint_scratch(self.workspace, "adjoint", self._state_doubles, self._dtype),
-            self.workspace.array("slopes", self._slope_doubles, self._dtype),
-            self.workspace.array("gate table", TABLE_SIZE, self._dtype),
+        return *self.arrays_in(self.workspace), new_lanes(), new_steps()
+
+
+class SmallDenseExecutor:
+    """For a recipe of one block, with no noise."""
+
+    def __init__(
+        self, placement: Placement, workspace: Workspace, dtype: type[np.floating]
+    ) -> None:
+        recipe: DenseRecipe = placement.recipe
+        self._placement = placement
+        self._workspace = workspace
+        self._dtype = dtype
+        self._tiles = (placement.factors.astype(np.int32), recipe.slots["source"].copy())
+        side_by_side = lane_bits_of(dtype) if recipe.bits <= MOST_BITS_SIDE_BY_SIDE else 0
+        self.scratch_bytes = BYTES_PER_AMPLITUDE << (recipe.bits + side_by_side)
+
+    def stage(self, batch: Batch, table: Table, derivatives: bool) -> Stage:
+        placement = self._placement
+        recipe: DenseRecipe = placement.recipe
+        runs = SmallRuns(recipe, self._workspace, self._dtype, batch.width)
+        groups = len(recipe.term_groups)
+        kept = runs.amplitudes if runs.amplitudes * groups <= _KEPT_WEIGHTS else 0
+        circuit = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
+        rows = (recipe.differentiated * derivatives, placement.value_row, placement.derivative_row)
+        layout = (runs.pad, runs.vectors, kept, recipe.angles, *rows)
+        scratch = Allocator(Slot.SCRATCH)
+        arrays = runs.arrays_in(scratch)
+        weights = scratch.region(STRIP + max(kept * groups, runs.amplitudes))
+        operations = placement.cost * placement.tiles * batch.points
+        return Stage(
+            _run_small,
+            (circuit, self._tiles, table, batch, layout, arrays, weights),
+            placement.tiles * runs.count(batch),
+            COSTS.seconds_per_operation * operations * (1 if derivatives else VALUE_SHARE_OF_DENSE),
+            scratch.doubles,
         )
-        return arrays, self.workspace.array("rows", self._row_doubles), new_lanes(), new_steps()
 
-
-def run_small(
-    placement: Placement,
-    tiles: tuple[Ints, Ints],
-    runs: SmallRuns,
-    batch: Batch,
-    table: Table,
-    derivatives: bool,
-    seconds: float,
-) -> None:
-    """`tiles` has each tile's factors, and the sources of the slots."""
-    recipe: DenseRecipe = placement.recipe
-    groups = len(recipe.term_groups)
-    kept = runs.amplitudes if runs.amplitudes * groups <= _KEPT_WEIGHTS else 0
-    weight_doubles = STRIP + max(kept * groups, runs.amplitudes)
-    circuit = (recipe.gates, recipe.preparations, recipe.term_groups, recipe.term_factors)
-    rows = (recipe.differentiated * derivatives, placement.value_row, placement.derivative_row)
-    layout = (runs.pad, runs.vectors, kept, recipe.angles, *rows)
-    given = (circuit, tiles, tuple(table), tuple(batch), layout)
-
-    def work(start: int, stop: int) -> None:
-        weights = runs.workspace.array("weights", weight_doubles)
-        _run_small(*given, runs.scratch(), weights, start, stop)
-
-    threads.split(work, placement.tiles * runs.count(batch), seconds)
+    def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
+        self.stage(batch, table, derivatives).run(self._workspace)
 
 
 @hot
@@ -104,23 +125,15 @@ def load_coefficients(
     halve_angles(rows, angles)
 
 
-@hot
-def _run_small(
-    circuit: tuple[Array, Array, Array, Array],
-    tiles: tuple[Ints, Ints],
-    table: tuple[Floats, int, Ints, Ints],
-    batch: tuple[Floats, int, int, int, int],
-    layout: tuple[int, ...],
-    scratch: tuple[Arrays, Floats, Ints, Ints],
-    weights: Floats,
-    start: int,
-    stop: int,
-) -> None:
+@Loop
+def _run_small(packed: Any, addresses: int, start: int, stop: int) -> int:
     """Runs start:stop. A run is one tile at one point, or at several if they are the lanes."""
+    circuit, tiles, table, batch, layout, (arrays, rows), weights = unpack(packed, addresses)
+    lanes = stack_array(LANES_SHAPE)
+    steps = stack_array(STEPS_SHAPE)
     gates, preparations, groups, term_factors = circuit
     factors, sources = tiles
     pad, vectors, kept, angles, differentiated, value_row, derivative_row = layout
-    arrays, rows, lanes, steps = scratch
     state, adjoint, slopes, gate_table = arrays
     buffer, members, inputs, width, height = batch
     runs = (members * inputs + (1 << pad) - 1) >> pad
@@ -155,6 +168,7 @@ def _run_small(
                 place + (derivative_row + tile * differentiated) * width,
                 width,
             )
+    return 0
 
 
 @hot

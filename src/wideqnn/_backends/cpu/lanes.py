@@ -8,11 +8,17 @@ from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 _SAME, _CONSECUTIVE, _SCATTERED, _UNCHANGED = range(4)
+LANES_SHAPE = (4, LANES + 1)  # of what `lane_indices` fills for one block
 
 
-def new_lanes(*blocks: int) -> Ints:
-    """Room for `lane_indices`, for one block or for so many."""
-    return np.empty((*blocks, 4, LANES + 1), np.int64)
+def block_width(points: int) -> int:
+    """With few points a block is narrow, and several tiles share a vector's lanes."""
+    return points if points <= LANES // 2 else LANES
+
+
+def new_lanes() -> Ints:
+    """Room for `lane_indices`."""
+    return np.empty(LANES_SHAPE, np.int64)
 
 
 @hot

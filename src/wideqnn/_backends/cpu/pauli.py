@@ -2,21 +2,26 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, starts_of
-from wideqnn._backends.cpu import threads
+from wideqnn._arrays import Floats, starts_of
+from wideqnn._backends.cpu.arguments import Region, unpack
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_TAPE
+from wideqnn._backends.cpu.executable import Loop, Slot, Stage
 from wideqnn._backends.cpu.interpreter import run_tape, set_fixed_rows
-from wideqnn._backends.cpu.lanes import gather, lane_indices, mark_unchanged, new_lanes
+from wideqnn._backends.cpu.lanes import LANES_SHAPE, gather, lane_indices, mark_unchanged
 from wideqnn._backends.cpu.native import NativeTapes, call_native
 from wideqnn._backends.cpu.tape import tape_of
 from wideqnn._backends.cpu.vector import LANES, REGISTER_LANES
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
 from wideqnn._compile.pauli.graph import Graph
-from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
+from wideqnn._jit import inlined, int64, keep_loops_rolled, stack_array
+
+_MOST_BLOCKS_IN_RUN = 8
+_LANES_OF_RUN = (_MOST_BLOCKS_IN_RUN, *LANES_SHAPE)
 
 # The tiles that share one tape. Each tile has `slots` factors and `differentiated` derivative rows.
 # `native` is the address of the tape's machine code, or 0.
@@ -44,23 +49,23 @@ class TapeExecutor:
 
     @cached_property
     def _for_values(self) -> "_Tapes":
-        return _Tapes(self._placements, self._workspace, derivatives=False)
+        return _Tapes(self._placements, derivatives=False)
 
     @cached_property
     def _for_derivatives(self) -> "_Tapes":
-        return _Tapes(self._placements, self._workspace, derivatives=True)
+        return _Tapes(self._placements, derivatives=True)
+
+    def stage(self, batch: Batch, table: Table, derivatives: bool) -> Stage:
+        return (self._for_derivatives if derivatives else self._for_values).stage(batch, table)
 
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
-        (self._for_derivatives if derivatives else self._for_values).run(batch, table)
+        self.stage(batch, table, derivatives).run(self._workspace)
 
 
 class _Tapes:
     """One call of compiled code runs all the placements, however many shapes they have."""
 
-    def __init__(
-        self, placements: Sequence[Placement], workspace: Workspace, derivatives: bool
-    ) -> None:
-        self._workspace = workspace
+    def __init__(self, placements: Sequence[Placement], derivatives: bool) -> None:
         graphs: list[Graph] = [placement.recipe for placement in placements]
         tapes = [tape_of(graph, derivatives) for graph in graphs]
         groups = np.zeros(len(tapes), GROUP)
@@ -97,24 +102,25 @@ class _Tapes:
         )
         self._doubles = LANES * sum(self._vectors)
         # A tile takes several blocks in turn, if that leaves enough tasks for the threads.
-        self._blocks_in_run = min(max(self._tiles // 8, 1), 8)
+        self._blocks_in_run = min(max(self._tiles // 8, 1), _MOST_BLOCKS_IN_RUN)
         cost = sum(placement.cost * placement.tiles for placement in placements)
         share = 1 if derivatives else VALUE_SHARE_OF_TAPE
         self._seconds = COSTS.seconds_per_operation * cost * share
         self._natives = NativeTapes(graphs, groups["tiles"], derivatives, groups["native"])
 
-    def run(self, batch: Batch, table: Table) -> None:
-        blocks = batch.blocks
-        points = blocks * batch.width
-        self._natives.count(points)
-        given = (self._plan, tuple(table), tuple(batch), self._tiles, self._vectors)
-        in_run = self._blocks_in_run
-
-        def work(start: int, stop: int) -> None:
-            scratch = self._workspace.array("tape", self._doubles)
-            _run(*given, scratch, new_lanes(in_run), start, stop)
-
-        threads.split(work, -(-blocks // in_run) * self._tiles, self._seconds * points)
+    def stage(self, batch: Batch, table: Table) -> Stage:
+        points = batch.blocks * batch.width
+        scratch = Region(Slot.SCRATCH, (self._doubles,))
+        sizes = (self._tiles, self._blocks_in_run, self._vectors)
+        count_points = self._natives.count
+        return Stage(
+            _run,
+            (self._plan, table, batch, sizes, scratch),
+            -(-batch.blocks // self._blocks_in_run) * self._tiles,
+            self._seconds * points,
+            self._doubles,
+            count_runs=lambda runs: count_points(runs * points),
+        )
 
 
 @inlined
@@ -127,23 +133,15 @@ def _scatter(vectors: Floats, count: int, width: int, tiles: int, rows: Floats) 
                 rows[np.uint64((tile * count + row) * width + lane)] = value
 
 
-@hot
-def _run(
-    plan: tuple[Array, ...],
-    table: tuple[Floats, int, Ints, Ints],
-    batch: tuple[Floats, int, int, int, int],
-    num_tiles: int,
-    vectors: tuple[int, int, int],
-    scratch: Floats,
-    lanes: Ints,
-    start: int,
-    stop: int,
-) -> None:
-    """Take the (run, tile) pairs start:stop. A run is as many blocks as `lanes` has room for.
+@Loop
+def _run(packed: Any, addresses: int, start: int, stop: int) -> int:
+    """Take the (run, tile) pairs start:stop. A run is `blocks_in_run` blocks.
 
     With few points, several tiles share the lanes.
     """
     keep_loops_rolled()
+    plan, table, batch, (num_tiles, blocks_in_run, vectors), scratch = unpack(packed, addresses)
+    lanes = stack_array(_LANES_OF_RUN)
     groups, factors, sources, segments, instructions, backward = plan
     buffer, members, inputs, width, height = batch
     rows = scratch[: vectors[0] * LANES]
@@ -152,8 +150,8 @@ def _run(
     set_fixed_rows(rows)
     all_blocks = (members * inputs + width - 1) // width
     for run in range(start // num_tiles, (stop - 1) // num_tiles + 1):
-        first_block = run * len(lanes)
-        blocks = min(len(lanes), all_blocks - first_block)
+        first_block = run * blocks_in_run
+        blocks = min(blocks_in_run, all_blocks - first_block)
         for offset in range(blocks):
             lane_indices(members, inputs, first_block + offset, width, lanes[offset])
             if offset:
@@ -193,3 +191,4 @@ def _run(
                     if width < LANES:
                         _scatter(value, int64(1), width, tiles, value_rows)
                         _scatter(slopes, count, width, tiles, slope_rows)
+    return 0

@@ -1,11 +1,13 @@
 """Sums of a batch's rows."""
 
+from typing import Any
+
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends.cpu.arguments import Region, unpack
 from wideqnn._backends.cpu.costs import SECONDS_PER_ROW
-from wideqnn._backends.cpu.lanes import lane_indices, new_lanes
+from wideqnn._backends.cpu.executable import Loop, Slot, Stage
+from wideqnn._backends.cpu.lanes import LANES_SHAPE, lane_indices
 from wideqnn._backends.cpu.vector import (
     LANES,
     REGISTER_LANES,
@@ -15,53 +17,36 @@ from wideqnn._backends.cpu.vector import (
     store_transposed,
     total,
 )
-from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, RowSums
-from wideqnn._jit import hot, keep_loops_rolled
+from wideqnn._jit import keep_loops_rolled, stack_array
 
 _STRIP = 64  # targets that are summed at a time, and then written out lane by lane
 _NO_COTANGENT = np.empty((0, 0))
 
 
-class CpuCollector:
-    def __init__(self, sums: RowSums, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self.size = len(sums.targets)
-        self._sums = tuple(sums)
-        self._seconds = SECONDS_PER_ROW * len(sums.rows)
-
-    def collect(
-        self,
-        batch: Batch,
-        out: Floats,
-        scale: float,
-        cotangent: Floats | None = None,
-        per_member: bool = False,
-    ) -> None:
-        weights = _NO_COTANGENT if cotangent is None else cotangent
-        given = (self._sums, tuple(batch), weights, scale, per_member, out)
-
-        def work(start: int, stop: int) -> None:
-            strip = self._workspace.array("strip", (_STRIP + weights.shape[1]) * LANES)
-            _collect(*given, strip, new_lanes(), start, stop)
-
-        threads.split(work, self.size, self._seconds * batch.blocks)
-
-
-@hot
-def _collect(
-    sums: tuple[Ints, Ints, Ints, Floats, Ints],
-    batch: tuple[Floats, int, int, int, int],
-    cotangent: Floats,
+def sum_stages(
+    sums: RowSums,
+    batch: Batch,
+    out: Region,
     scale: float,
-    per_member: bool,
-    out: Floats,
-    strip: Floats,
-    lanes: Ints,
-    start: int,
-    stop: int,
-) -> None:
+    cotangent: Region | None = None,
+    per_member: bool = False,
+) -> list[Stage]:
+    """As `Collector.collect`. There is no stage if there are no sums."""
+    weights = cotangent or _NO_COTANGENT
+    doubles = (_STRIP + weights.shape[1]) * LANES
+    strip = Region(Slot.SCRATCH, (doubles,))
+    arguments = (sums, batch, weights, float(scale), per_member, out, strip)
+    seconds = SECONDS_PER_ROW * len(sums.rows) * batch.blocks
+    size = len(sums.targets)
+    return [Stage(_collect, arguments, size, seconds, doubles)] if size else []
+
+
+@Loop
+def _collect(packed: Any, addresses: int, start: int, stop: int) -> int:
     keep_loops_rolled()
+    sums, batch, cotangent, scale, per_member, out, strip = unpack(packed, addresses)
+    lanes = stack_array(LANES_SHAPE)
     targets, starts, rows, rates, outputs = sums
     buffer, members, inputs, width, height = batch
     weights = strip[_STRIP * LANES :]
@@ -101,3 +86,4 @@ def _collect(
                     target = np.uint64(own_targets[np.uint64(index)])
                     value = strip[np.uint64(index * LANES + lane)]
                     line[target] = line[target] + value if per_member else value
+    return 0

@@ -115,20 +115,28 @@ def run_interruptibly(work: Callable[[], Result]) -> Result:
     return future.result()
 
 
+def is_alone() -> bool:
+    """Whether this thread has no others to share its work with."""
+    return _count == 1 or _has_whole_batch.get()
+
+
+def is_worth_splitting(size: int, seconds: float) -> bool:
+    return size > 1 and seconds >= 2 * SHORTEST_TASK_SECONDS
+
+
 def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     """Cover range(size) with calls `work(start, stop)`, which together take about `seconds`."""
-    if seconds < 2 * SHORTEST_TASK_SECONDS or size < 2:
+    if not is_worth_splitting(size, seconds):
         work(0, size)
         return
-    is_alone = _count == 1 or _has_whole_batch.get()
     to_share = min(_count * _TASKS_PER_THREAD, seconds / SHORTEST_TASK_SECONDS)
-    tasks = int(min(max(1 if is_alone else to_share, seconds / LONGEST_TASK_SECONDS), size))
+    tasks = int(min(max(1 if is_alone() else to_share, seconds / LONGEST_TASK_SECONDS), size))
 
     def take(task: int) -> None:
         stop_if_abandoned()
         work(task * size // tasks, (task + 1) * size // tasks)
 
-    if is_alone:
+    if is_alone():
         for task in range(tasks):
             take(task)
     else:
@@ -144,7 +152,7 @@ def map_batches(
     """
     rounds = -(-len(batches) // _count)
     is_even = len(batches) >= _LEAST_BUSY * rounds * _count
-    if _count == 1 or not is_even or scratch_bytes > _MOST_BYTES_EACH or _has_whole_batch.get():
+    if is_alone() or not is_even or scratch_bytes > _MOST_BYTES_EACH:
         yield from map(work, batches)
         return
     results: dict[int, Result] = {}

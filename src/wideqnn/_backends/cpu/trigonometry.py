@@ -1,10 +1,16 @@
 """Sines and cosines in a loop that vectorises, which NumPy's float64 ones and libm's do not."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints
+from wideqnn._backends.cpu.arguments import unpack
+from wideqnn._backends.cpu.costs import SECONDS_PER_ANGLE
+from wideqnn._backends.cpu.executable import Loop, Stage
+from wideqnn._backends.protocol import Angles, Table
+from wideqnn._compile.factors import Source
 from wideqnn._jit import hot, inlined, int64, keep_loops_rolled
 
 # π/2 in three parts of 33 bits, whose products with quadrants below 2^20 are exact (Cody and Waite).
@@ -16,6 +22,18 @@ _ROUNDER = 1.5 * 2.0**52  # adding and subtracting it rounds to a whole number
 # Taylor series, highest power first; on [-π/4, π/4] the next terms are below 1e-17.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1))
+
+
+def trigonometry_stage(
+    angles: Angles, table: Table, source: Source, values: Any, by_rows: bool
+) -> Stage:
+    """The cosines and sines of angles that read the rows of a matrix, or else its columns."""
+    height, width = values.shape
+    layout = (width, width, 1) if by_rows else (height, 1, width)
+    target = (table.pairs, int(table.base[source]), table.half)
+    arguments = (angles[:3], angles.first, values.ravel(), layout, target)
+    seconds = angles.size * layout[0] * SECONDS_PER_ANGLE
+    return Stage(_fill_trigonometry, arguments, angles.size, seconds)
 
 
 @inlined
@@ -55,21 +73,12 @@ def _write_angles(
     return is_huge
 
 
-@hot
-def fill_trigonometry(
-    angles: tuple[Ints, Floats, Floats],
-    values: Floats,
-    layout: tuple[int, int, int],
-    pairs: Floats,
-    base: int,
-    half: int,
-    first: int,
-    last: int,
-) -> None:
-    """Write the cosines and sines of factors first:last, at every column of a matrix.
-
-    `values` is that matrix, flat. `layout` has its columns, and the steps between rows and columns.
-    """
+@Loop
+def _fill_trigonometry(packed: Any, addresses: int, start: int, stop: int) -> int:
+    """`layout` has the number of angles of each factor, and the steps between factors and angles."""
+    angles, first_factor, values, layout, (pairs, base, half) = unpack(packed, addresses)
+    first = first_factor + start
+    last = first_factor + stop
     extent = layout[0]
     cosines = pairs[base + first * extent : base + last * extent]
     sines = pairs[half + base + first * extent : half + base + last * extent]
@@ -77,7 +86,7 @@ def fill_trigonometry(
         for index in range(len(cosines)):
             sines[index] = math.sin(cosines[index])
             cosines[index] = math.cos(cosines[index])
-        return
+        return 0
     for index in range(len(cosines)):
         angle = cosines[index]
         quarters = _rounded(angle * (2 / math.pi))
@@ -90,3 +99,4 @@ def fill_trigonometry(
         turn_sine = quarters * (2 - abs(quarters))
         cosines[index] = turn_cosine * cosine - turn_sine * sine
         sines[index] = turn_cosine * sine + turn_sine * cosine
+    return 0

@@ -28,10 +28,15 @@ class Workspace(threading.local):
         """
         array = self._arrays.get(name)
         if array is None or len(array) < size:
-            spare = np.zeros(size + _ALIGNMENT // 8)
-            array = spare[-spare.ctypes.data % _ALIGNMENT // 8 :]
-            self._arrays.pop(name, None)
-            kept = sum(each.nbytes for each in self._arrays.values())
-            if kept + 8 * size <= self._most_bytes:
-                self._arrays[name] = array
+            array = self._new_array(name, size)
         return array if dtype is np.float64 else array.view(dtype)
+
+    def _new_array(self, name: str, size: int) -> Array:
+        self._arrays.pop(name, None)
+        room = (self._most_bytes - sum(each.nbytes for each in self._arrays.values())) / 8
+        # With a little to spare, the next call that needs slightly more allocates nothing.
+        spare = np.zeros(int(max(min(size + size // 8, room), size)) + _ALIGNMENT // 8)
+        array = spare[-spare.ctypes.data % _ALIGNMENT // 8 :]
+        if size <= room:
+            self._arrays[name] = array
+        return array
