@@ -7,14 +7,17 @@ import sys
 import threading
 import tracemalloc
 import weakref
+from concurrent.futures import CancelledError
 from contextlib import suppress
+from contextvars import copy_context
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import wideqnn as wq
-from wideqnn._backends.cpu import native, threads
+from wideqnn._backends import threads
+from wideqnn._backends.cpu import native
 from wideqnn._compile.cache import by_shape
 from wideqnn._states import simulation, sweep
 
@@ -217,3 +220,14 @@ def test_calls_that_overlap_restore_the_threads_of_blas():
             assert blas_threads() == {1}
             raise KeyboardInterrupt
         assert blas_threads() == {2}
+
+
+def test_a_truncated_term_on_a_helper_thread_ends_with_its_caller():
+    circuit = wq.circuits.brickwork(30, 14, 1)
+    net = wq.Network(circuit, "Z5", tolerance=1e-3, strategy=wq.Strategy(engine="truncated"))
+    theta = np.random.default_rng(0).normal(scale=0.2, size=net.num_weights)
+    net.plan()
+    helper = copy_context()
+    helper.run(threads._abandoned.set, [True])
+    with pytest.raises(CancelledError):
+        helper.run(net, theta, [[0.1]])

@@ -14,7 +14,7 @@ import numpy as np
 
 import wideqnn as wq
 from benchmarks.helpers.timing import timed
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 
 POINTS = 4096
 SECONDS = 3.0

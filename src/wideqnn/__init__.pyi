@@ -6,8 +6,8 @@ from ._analysis.kernels import fidelity_kernel as fidelity_kernel
 from ._analysis.kernels import projected_kernel as projected_kernel
 from ._assessment.assess import assess as assess
 from ._assessment.result import Assessment as Assessment
-from ._backends.cpu.threads import get_threads as get_threads
-from ._backends.cpu.threads import set_threads as set_threads
+from ._backends.threads import get_threads as get_threads
+from ._backends.threads import set_threads as set_threads
 from ._budget import Budget as Budget
 from ._circuit.circuit import Circuit as Circuit
 from ._circuit.expressions import Expression as Expression

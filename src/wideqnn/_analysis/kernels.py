@@ -14,7 +14,7 @@ from wideqnn._analysis.arguments import (
 )
 from wideqnn._analysis.overlaps import Overlaps
 from wideqnn._arrays import Array, Floats
-from wideqnn._backends.cpu.threads import run_interruptibly
+from wideqnn._backends.threads import run_interruptibly
 from wideqnn._checks import Seed, positive_number, random_generator, read_shots, real_array
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._errors import InputError

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from wideqnn._arrays import Floats, Ints, on_host, starts_of
+from wideqnn._backends import threads
 from wideqnn._backends.protocol import Backend, Batch, Placement, Table
 from wideqnn._compile.cache import ShapeCache
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
@@ -29,23 +30,8 @@ _MOST_TAPE_BYTES = 1 << 30  # kept for one network
 _ZERO = np.zeros(())
 
 
-# Covers a range with calls `work(start, stop)`, given its size and the seconds that they take.
-Split = Callable[[Callable[[int, int], None], int, float], None]
-
-
-def _in_turn(work: Callable[[int, int], None], size: int, _: float) -> None:
-    work(0, size)
-
-
 class TruncatedExecutor:
-    def __init__(
-        self,
-        placements: Sequence[Placement],
-        factors: Factors,
-        backend: Backend,
-        split: Split = _in_turn,
-    ) -> None:
-        self._split = split
+    def __init__(self, placements: Sequence[Placement], factors: Factors, backend: Backend) -> None:
         self._backend = backend
         self._placements = placements
         slots = sum(placement.factors.size for placement in placements)
@@ -83,8 +69,18 @@ class TruncatedExecutor:
             for terms, each, case in alone[start:stop]:
                 terms.run_alone(each, case)
 
-        self._split(work, len(alone), len(alone) * _COST_PER_CUT / OPERATIONS_PER_SECOND)
+        threads.split(work, len(alone), len(alone) * _COST_PER_CUT / OPERATIONS_PER_SECOND)
         return [terms.finish(each) for terms, each in zip(self._terms, cases, strict=True)]
+
+
+def _unless_abandoned(allows: Callable[..., bool]) -> Callable[..., bool]:
+    """A cut often asks whether it may go on, which lets Ctrl-C end it on a helper thread too."""
+
+    def asking(*nodes: float) -> bool:
+        threads.stop_if_abandoned()
+        return allows(*nodes)
+
+    return asking
 
 
 class _Cases:
@@ -192,8 +188,9 @@ class _Terms:
             steps = recipe.steps
             rows = cases.rows_of(members[0])
             angles = regions.region_angles(steps, self._sources, chain, rows, region)
+            allows = _unless_abandoned(recipe.allows_shared)
             tapes = regions.cut_tapes(
-                steps, angles, recipe.differentiated, tolerance, levels, recipe.allows_shared
+                steps, angles, recipe.differentiated, tolerance, levels, allows
             )
             if len(tapes) < 2:  # A refusal is likely, and should not wait for the other terms.
                 self.run_alone(cases, members[0])
@@ -225,11 +222,12 @@ class _Terms:
         recipe = self._recipe
         tile = int(case // cases.points)
         point = (recipe.steps, cases.rows_of(case), self._chains[tile])
+        allows = _unless_abandoned(recipe.allows)
         found = None
         if margin := cases.margins[case]:
-            found = regions.estimate_draw(*point, self._tolerance, margin, recipe.allows)
+            found = regions.estimate_draw(*point, self._tolerance, margin, allows)
         if found is None:
-            found = estimate_at(*point, self._tolerance, self._first_seed + tile, recipe.allows)
+            found = estimate_at(*point, self._tolerance, self._first_seed + tile, allows)
         if found is None:
             recipe.compare_with_exact(math.inf)
             raise UnsettledError(

@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from wideqnn._backends.cpu.backend import CPU_BACKEND
-from wideqnn._backends.cpu.threads import get_threads
+from wideqnn._backends.threads import get_threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import Circuit, freeze
 from wideqnn._circuit.observables import read_observables

@@ -22,7 +22,7 @@ from wideqnn._analysis.kernels import (
     read_kernel_name,
 )
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.threads import run_interruptibly
+from wideqnn._backends.threads import run_interruptibly
 from wideqnn._checks import positive_number
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._data.split import Fold

@@ -6,9 +6,9 @@ import numpy as np
 
 from wideqnn._arrays import Floats, on_host
 from wideqnn._backends.cpu.backend import CPU_BACKEND
-from wideqnn._backends.cpu.threads import get_threads
 from wideqnn._backends.protocol import Backend
 from wideqnn._backends.tables import TableFiller
+from wideqnn._backends.threads import get_threads
 from wideqnn._compile.factors import Factors
 from wideqnn._compile.grid import GridPlan
 from wideqnn._evaluate.cross_check import require_agreement

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._budget import Budget
 from wideqnn._checks import whole_number
 from wideqnn._models.copies import for_each_copy

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats, on_host
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._checks import Seed, whole_number
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._meanfield.factored import MOST_QUBITS, Factorisation

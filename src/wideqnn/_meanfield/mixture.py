@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._circuit.observables import Projector, read_observables
 from wideqnn._errors import InputError

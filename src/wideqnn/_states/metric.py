@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, distinct, joined, starts_of
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND

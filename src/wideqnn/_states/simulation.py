@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit

@@ -8,7 +8,7 @@ only a few qubits are ever in the state at once.
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.threads import run_interruptibly
+from wideqnn._backends.threads import run_interruptibly
 from wideqnn._budget import Budget
 from wideqnn._checks import Seed, positive_number, random_generator, real_array
 from wideqnn._errors import InputError, TooCostlyError

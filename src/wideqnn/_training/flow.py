@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._budget import Budget
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function

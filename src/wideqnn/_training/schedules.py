@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, on_host
-from wideqnn._backends.cpu.linear_algebra import decompose
+from wideqnn._backends.linear_algebra import decompose
 from wideqnn._checks import positive_number
 from wideqnn._errors import InputError
 

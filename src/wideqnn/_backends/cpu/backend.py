@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import dense_executor
 from wideqnn._backends.cpu.grid import CpuGrid, mirror
@@ -61,9 +61,7 @@ class CpuBackend:
     @property
     def executors(self) -> Executors:
         return {
-            "truncated": lambda placements, factors: [
-                TruncatedExecutor(placements, factors, self, threads.split)
-            ],
+            "truncated": lambda placements, factors: [TruncatedExecutor(placements, factors, self)],
             "pauli": lambda placements, _: [TapeExecutor(placements, self.workspace)],
             "dense": lambda placements, factors: [
                 dense_executor(each, factors, self.workspace, self._dtype) for each in placements

@@ -52,6 +52,5 @@ SECONDS_PER_LOSS_TERM = 4e-9
 SECONDS_PER_UPDATE = 3e-9  # of one weight, in a step of training
 SECONDS_PER_ROW = 6e-9  # of the buffer, to collect it for one block of points
 SECONDS_PER_MATRIX_PRODUCT = 3e-11  # for each multiply-add
-SHORTEST_TASK_SECONDS = 1.5e-4  # waking a thread for less does not pay
 VALUE_SHARE_OF_TAPE = 0.4  # of the time, when no derivatives are wanted
 VALUE_SHARE_OF_DENSE = 0.3

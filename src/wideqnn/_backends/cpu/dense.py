@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
 from wideqnn._backends.cpu.dense_large import LargeRun
 from wideqnn._backends.cpu.dense_layout import row_of

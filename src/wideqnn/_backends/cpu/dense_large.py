@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Array, Floats
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.dense_ends import STRIP, clear, observe, observe_density, prepare
 from wideqnn._backends.cpu.dense_gates import sweep
 from wideqnn._backends.cpu.dense_layout import TABLE_SIZE, Point, adjoint_scratch, new_steps

@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.arguments import Packed, Region, pack, unpack
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._errors import InputError

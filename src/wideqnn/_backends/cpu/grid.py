@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.vector import LANES, load, splat, store
 from wideqnn._backends.cpu.workspace import Workspace

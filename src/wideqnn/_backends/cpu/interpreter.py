@@ -1,7 +1,7 @@
 """Runs tapes on vectors of LANES points, forward and in reverse.
 
-`native.py` runs this same code on symbols, and so gets machine code with the same rounding. For that
-to hold, a product is added only through `multiply_add`.
+`printing.py` writes machine code with the same roundings in the same order. For that to hold, a
+product is added only through `multiply_add`.
 """
 
 import numpy as np

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wideqnn._arrays import Floats, on_host
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import SECONDS_PER_MATRIX_PRODUCT
 from wideqnn._backends.cpu.vector import LANES, load, splat, total
 from wideqnn._jit import hot

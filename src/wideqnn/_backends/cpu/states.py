@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
 from wideqnn._backends.cpu.dense_ends import amplitude_at, clear, prepare, set_amplitude
 from wideqnn._backends.cpu.dense_gates import apply_gates

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array, Ints
-from wideqnn._backends.cpu import threads
+from wideqnn._backends import threads
 from wideqnn._backends.tensor import TensorTools
 from wideqnn._compile.bits import lowest_bit
 from wideqnn._jit import compiled

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu.threads import split
+from wideqnn._backends.threads import split
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import compiled, hot
 from wideqnn._kernels.paths.coefficients import MISS, MOVES, Coefficients

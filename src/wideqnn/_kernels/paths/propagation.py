@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends.cpu.threads import stop_if_abandoned
+from wideqnn._backends.threads import stop_if_abandoned
 from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._compile.paulis import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, group_by, owners_of
-from wideqnn._backends.cpu.threads import split
+from wideqnn._backends.threads import split
 from wideqnn._budget import Budget
 from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import PROJECTOR

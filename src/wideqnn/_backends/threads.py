@@ -17,13 +17,13 @@ from typing import Any, TypeVar
 
 import numba
 
-from wideqnn._backends.cpu.costs import SHORTEST_TASK_SECONDS
 from wideqnn._checks import whole_number
 
 _TASKS_PER_THREAD = 4
 _BATCHES_PER_WAVE = 8  # for each thread; their results wait in memory until the wave ends
 _LEAST_BUSY = 0.7  # the share of the threads' time that whole batches must fill
 _MOST_BYTES_EACH = 1 << 26  # beyond this, threads share one batch and its memory
+SHORTEST_TASK_SECONDS = 1.5e-4  # waking a thread for less does not pay
 LONGEST_TASK_SECONDS = 0.25  # between chances to interrupt
 
 Item = TypeVar("Item")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._arrays import Array
-from wideqnn._backends.cpu.threads import run_interruptibly
+from wideqnn._backends.threads import run_interruptibly
 
 _MOST_QUICK_PRODUCTS = 1e9  # those of a matrix of 1,000 rows, which takes about 0.2 s
 
