@@ -16,7 +16,13 @@ from scipy.special import fdtri
 from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._compile.pauli.tensors import FIRST_SLOT_ROW
 from wideqnn._compile.truncated.mean_field import letter_worths
-from wideqnn._compile.truncated.propagation import GRADIENT_ALLOWANCE, Cut, CutAngles, Rule, cut
+from wideqnn._compile.truncated.propagation import (
+    GRADIENT_ALLOWANCE,
+    Cut,
+    CutAngles,
+    DroppingRule,
+    cut,
+)
 from wideqnn._compile.truncated.steps import TermSteps
 from wideqnn._jit import hot
 
@@ -91,7 +97,7 @@ def estimate_at(
     largest_amplitude = tolerance * _RUNS / _RULE_OF_THREE
     runs: list[_Run] = []
     while len(runs) < _RUNS:
-        rule = Rule(_LEAST_WORTH * largest_amplitude**2, _LEAST_WORTH, next(seeds))
+        rule = DroppingRule(_LEAST_WORTH * largest_amplitude**2, _LEAST_WORTH, next(seeds))
         found = cut(steps, angles, rule, partial(allows_runs, _RUNS - len(runs)))
         if found is None:
             return None

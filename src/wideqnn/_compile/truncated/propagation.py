@@ -71,7 +71,7 @@ class CutAngles(NamedTuple):
     is_point: bool
 
 
-class Rule(NamedTuple):
+class DroppingRule(NamedTuple):
     """Which strings a cut keeps."""
 
     threshold: float
@@ -123,7 +123,7 @@ def bytes_per_node(steps: TermSteps) -> float:
     return NODE.itemsize + 24 + for_string / _NODES_PER_STRING
 
 
-def cut(steps: TermSteps, angles: CutAngles, rule: Rule, allows: Allowance) -> Cut | None:
+def cut(steps: TermSteps, angles: CutAngles, rule: DroppingRule, allows: Allowance) -> Cut | None:
     """None if it takes more nodes than are allowed."""
     store = _first_store(steps, rule)
     tally = store.tallies[0]
@@ -155,7 +155,7 @@ def cut(steps: TermSteps, angles: CutAngles, rule: Rule, allows: Allowance) -> C
     )
 
 
-def _first_store(steps: TermSteps, rule: Rule) -> _Store:
+def _first_store(steps: TermSteps, rule: DroppingRule) -> _Store:
     """The term's strings, whose amplitudes are all the first node's value of 1."""
     words, count = steps.strings.shape
     states = np.zeros(count, _STATE)

@@ -7,7 +7,7 @@ from wideqnn._compile.truncated.propagation import (
     Allowance,
     Cut,
     CutAngles,
-    Rule,
+    DroppingRule,
     cut,
 )
 from wideqnn._compile.truncated.steps import TermSteps
@@ -35,7 +35,7 @@ def finer_cuts(
     size = 0.0
     while allows(drawn + nodes):
         least_worth = min(_LEAST_WORTH * threshold**0.5, 1.0)
-        rule = Rule(threshold, least_worth, samples=samples_for(size, error, nodes))
+        rule = DroppingRule(threshold, least_worth, samples=samples_for(size, error, nodes))
         found = cut(steps, angles, rule, allows)
         if found is None:
             return
