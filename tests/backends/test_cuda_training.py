@@ -20,7 +20,7 @@ def network(qubits):
 # These make a small problem take the way of a large one.
 BLOCKS = {"linearisation._MOST_KEPT_DOUBLES": 200}
 LARGE = {"linear_flow._LARGEST_INVERTED": 2}
-LANCZOS = {"linear_flow._SECONDS_PER_PRODUCT": 1.0}
+LANCZOS = {"linear_flow._KRYLOV_CALL": -1e12}
 CASES = {
     "by rows": (lambda: network(12), 10, "squared", LARGE),
     "by weights": (lambda: network(6).centered(), 20, "logistic", {}),

@@ -33,6 +33,7 @@ def value(circuit, numbers):
 @given(NAMES, NAMES)
 @example(["x", "t"], ["w"])
 @example(12, 11)
+@example(["x", "x_0", "x0"], ["x"])
 @example(["b[1, 2]", "b[1, 10]"], ["a", "c"])
 def test_parameters_sort_as_theta_and_x(inputs, weights):
     net = network(inputs, weights)

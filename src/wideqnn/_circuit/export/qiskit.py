@@ -96,6 +96,6 @@ def _parameters(names: list[str]) -> list[Any]:
 
 
 def _sort_key(parameter: Any) -> tuple[str, int]:
-    """The order of `QuantumCircuit.parameters`."""
+    """The order of `QuantumCircuit.parameters`. A loose x ties with x[0], in no fixed order."""
     vector = getattr(parameter, "vector", None)
-    return (parameter.name, -1) if vector is None else (vector.name, parameter.index)
+    return (parameter.name, 0) if vector is None else (vector.name, parameter.index)
