@@ -23,7 +23,8 @@ UNIT_LENGTH_TOLERANCE = 1e-6
 
 def real_array(value: Any, name: str) -> Floats:
     """`value` as a float64 array of finite numbers."""
-    if type(value) is np.ndarray and value.dtype == np.float64 and np.isfinite(value).all():
+    is_plain = type(value) is np.ndarray and value.dtype == np.float64
+    if is_plain and np.count_nonzero(np.isfinite(value)) == value.size:
         return value  # the usual case
     try:
         array = on_host(as_cupy(value)) if is_on_gpu(value) else np.asarray(value)

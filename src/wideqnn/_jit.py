@@ -18,7 +18,7 @@ import numpy as np
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_name
 from numba import types
-from numba.core import caching, ccallback, cgutils, codegen, config
+from numba.core import caching, ccallback, cgutils, codegen, config, sigutils
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
@@ -47,6 +47,9 @@ class _Cache(caching.FunctionCache):
         rtsys.initialize(context)  # cached code needs only the runtime, which saves 0.2 s
         try:
             loaded = self._load_overload(signature, context)
+            # Two processes that save at once may leave one's code under the other's signature.
+            if loaded and loaded.signature.args != sigutils.normalize_signature(signature)[0]:
+                loaded = None
         except Exception:  # whatever a damaged file makes pickle raise
             self._forget()
             loaded = None

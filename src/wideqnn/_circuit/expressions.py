@@ -60,7 +60,7 @@ _ELEMENTARY = (
     Operation(np.hypot, lambda a, b, r: (a / r, b / r)),
     Operation(np.maximum, lambda a, b, r: (a >= b, a < b)),
     Operation(np.minimum, lambda a, b, r: (a <= b, a > b)),
-    Operation(np.remainder, lambda a, b, r: (1.0, -np.floor_divide(a, b))),
+    Operation(np.remainder, lambda a, b, r: (1.0, np.rint((r - a) / b))),
     _unary(np.sin, lambda a, r: np.cos(a)),
     _unary(np.cos, lambda a, r: -np.sin(a)),
     _unary(np.tan, lambda a, r: 1 + r * r),

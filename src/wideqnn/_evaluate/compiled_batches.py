@@ -104,7 +104,7 @@ class CompiledBatches:
         of_loss: tuple[Floats, ...] = (UNUSED, UNUSED, UNUSED, UNUSED)
         if isinstance(cotangent, RowLoss):
             loss = cotangent if span is EVERYTHING else cotangent.part(*span)
-            layout, of_loss = loss_arguments(loss, np.empty(len(theta)))
+            layout, of_loss = _loss_arguments(loss, np.empty(len(theta)))
         elif isinstance(cotangent, Fixed):
             of_loss = (cotangent.array[span], UNUSED, UNUSED, UNUSED)
             layout = of_loss[0].shape
@@ -112,6 +112,18 @@ class CompiledBatches:
         executable = self.executable(shape)
         callbacks = None if executable.is_compiled else _Callbacks(cotangent, execute, span)
         executable.run(self.workspace, (theta, X, *results, *of_loss), callbacks)
+
+    def loss_and_gradient(
+        self, theta: Floats, X: Floats, loss: RowLoss, scale: float
+    ) -> tuple[Floats, Floats]:
+        """For a call of one batch, whose stages need no Python."""
+        losses = np.empty(len(theta))
+        values = np.zeros(len(theta) * len(X) * self._outputs)
+        gradient = np.zeros(theta.shape)
+        layout, of_loss = _loss_arguments(loss, losses)
+        executable = self.executable(BatchShape("gradient", theta.shape, X.shape, scale, layout))
+        executable.run(self.workspace, (theta, X, values, gradient, UNUSED, *of_loss))
+        return losses, gradient
 
     def executable(self, shape: BatchShape) -> Executable:
         return self._executables.get(shape) or self.kept(shape, lambda: self._link(shape))
@@ -205,12 +217,12 @@ class CompiledBatches:
         return cotangent, [ask]
 
 
-def loss_arguments(loss: RowLoss, losses: Floats) -> tuple[LossLayout, tuple[Floats, ...]]:
+def _loss_arguments(loss: RowLoss, losses: Floats) -> tuple[LossLayout, tuple[Floats, ...]]:
     """The loss's layout, and the arrays from `Slot.TARGETS` to `Slot.LOSSES`."""
     formula, y, offset, weights = loss
-    layout = LossLayout(formula, y.shape, offset is not None, weights is not None)
-    offset = UNUSED if offset is None else offset
-    return layout, (y, offset, UNUSED if weights is None else weights, losses)
+    offset, offset_shape = (UNUSED, None) if offset is None else (offset, offset.shape)
+    weights, weights_shape = (UNUSED, None) if weights is None else (weights, weights.shape)
+    return LossLayout(formula, y.shape, offset_shape, weights_shape), (y, offset, weights, losses)
 
 
 def _new_batch(

@@ -44,7 +44,7 @@ class LossFormula(NamedTuple):
         return self.slope(log_softmax(values) if self.takes_log_softmax else values, y)
 
 
-SQUARED = LossFormula(lambda f, y: 0.5 * np.square(f - y), lambda f, y: f - y)
+SQUARED = LossFormula(term=lambda f, y: 0.5 * np.square(f - y), slope=lambda f, y: f - y)
 
 
 def log_softmax(values: Floats) -> Floats:
@@ -66,6 +66,14 @@ class RowLoss(NamedTuple):
         derivative = self.formula.derivative(values if offset is None else values + offset, y)
         return derivative if weights is None else derivative * weights
 
+    def total(self, values: Floats) -> Floats:
+        """The loss of each member, (S,)."""
+        terms = self.formula.terms(values if self.offset is None else values + self.offset, self.y)
+        return (terms if self.weights is None else terms * self.weights).sum(axis=(1, 2))
+
+    def shifted(self, constant: Floats) -> "RowLoss":
+        return self._replace(offset=constant if self.offset is None else constant + self.offset)
+
     def part(self, members: slice, rows: slice) -> "RowLoss":
         return RowLoss(
             self.formula,
@@ -80,6 +88,5 @@ def shifted(cotangent: Cotangent, constant: Floats) -> Cotangent:
     if isinstance(cotangent, Fixed):
         return cotangent
     if isinstance(cotangent, RowLoss):
-        offset = cotangent.offset
-        return cotangent._replace(offset=constant if offset is None else constant + offset)
+        return cotangent.shifted(constant)
     return lambda values, members, rows: cotangent(values + constant[rows], members, rows)

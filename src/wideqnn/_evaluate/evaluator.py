@@ -64,10 +64,10 @@ class Evaluator:
         ]
         self._scratch_bytes = max((each.scratch_bytes for each in self._executors), default=0)
         self._batches: BatchRunner
-        self.compiled: CompiledBatches | None = None  # It is set if no stage needs Python.
+        self.is_compiled = False  # Whether a batch needs no Python.
         if isinstance(backend, CpuBackend):
-            self._batches = CompiledBatches(self._layout, self._executors, num_outputs, backend)
-            self.compiled = None if self._batches.needs_python else self._batches
+            self._batches = self.compiled
+            self.is_compiled = not self.compiled.needs_python
         else:
             self._batches = ArrayBatches(self._layout, cast(ArrayBackend, backend))
         self._doubles_per_point = self._count_doubles_per_point()
@@ -90,6 +90,12 @@ class Evaluator:
         remedy = "Use fewer qubits or layers"
         check_room(evaluator.working_bytes(), "This circuit", remedy, budget, backend)
         return evaluator
+
+    @cached_property
+    def compiled(self) -> CompiledBatches:
+        """The plan's executables. Only the CPU has them."""
+        assert isinstance(self.backend, CpuBackend)
+        return CompiledBatches(self._layout, self._executors, self.num_outputs, self.backend)
 
     def working_bytes(self) -> int:
         """The memory for one block of points."""

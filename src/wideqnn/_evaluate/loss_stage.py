@@ -18,25 +18,28 @@ class LossLayout(NamedTuple):
     """What an executable must know of a `RowLoss`."""
 
     formula: LossFormula
-    targets: tuple[int, ...]  # the shape of y
-    has_offset: bool
-    has_weights: bool
+    # The shapes of its arrays, or None for one that it lacks.
+    targets: tuple[int, ...]
+    offset: tuple[int, ...] | None
+    weights: tuple[int, ...] | None
     copies: int = 1  # So many members in a row are the outputs of one model.
 
 
 def loss_stage(layout: LossLayout, values: Region, cotangent: Region) -> Stage:
     """It fills `cotangent`, which is laid out as the values are, and the slot of the losses."""
-    formula, targets, has_offset, has_weights, copies = layout
+    formula, targets, offset, weights, copies = layout
     members, rows, outputs = values.shape
     models = members // copies
     steps = (outputs, 1) if copies == 1 else (1, rows)  # between rows, and between outputs
     outputs *= copies
     assert targets in ((1, rows, outputs), (models, rows, outputs), (1, rows, 0))
+    assert offset in (None, (rows, outputs))
+    assert weights in (None, (rows, 1))
     # An array that is missing stands as one number, with a step of zero.
     given = (
         (Region(Slot.TARGETS, (math.prod(targets),)), 1) if targets[2] else (_ZERO, 0),
-        (Region(Slot.OFFSETS, (rows * outputs,)), 1) if has_offset else (_ZERO, 0),
-        (Region(Slot.ROW_WEIGHTS, (rows,)), 1) if has_weights else (_ONE, 0),
+        (Region(Slot.OFFSETS, (rows * outputs,)), 1) if offset else (_ZERO, 0),
+        (Region(Slot.ROW_WEIGHTS, (rows,)), 1) if weights else (_ONE, 0),
     )
     rules = (Rule(formula.term), Rule(formula.slope), formula.takes_log_softmax)
     sizes = (rows, outputs, *steps, rows * outputs * (targets[0] > 1))

@@ -22,7 +22,7 @@ from wideqnn._backends.cpu.executable import Executable
 from wideqnn._budget import Budget
 from wideqnn._errors import UnsupportedError
 from wideqnn._evaluate.batches import Kind
-from wideqnn._evaluate.cotangent import Cotangent, fixed
+from wideqnn._evaluate.cotangent import Cotangent, RowLoss, fixed
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.shapes import Shapes
 
@@ -71,6 +71,11 @@ class Function(ABC):
     @abstractmethod
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         """The values, and the gradient (S, P) of Σ cotangent·values."""
+
+    def loss_and_gradient(self, theta: Floats, X: Floats, loss: RowLoss) -> tuple[Floats, Floats]:
+        """The loss (S,), and its gradient (S, P)."""
+        values, gradient = self.gradient(theta, X, loss)
+        return loss.total(values), gradient
 
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool

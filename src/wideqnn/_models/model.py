@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.products import sum_of_squares
 from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
 from wideqnn._evaluate.cotangent import SQUARED, RowLoss, fixed
 from wideqnn._gpu_arrays import first_on_gpu
@@ -211,13 +210,11 @@ class Model:
         weights, single = shapes.read_weights(theta)
         rows = shapes.read_inputs(X)
         targets = shapes.read_targets(y, len(rows), "y", None if single else len(weights))
-        values, gradient = self._function.gradient(weights, rows, RowLoss(SQUARED, targets))
-        residuals = values - targets
-        if single and shapes is self._shapes:
-            return np.float64(0.5 * sum_of_squares(residuals.ravel())), gradient[0]
-        squares = np.square(residuals).sum(axis=(1, 2))
+        losses, gradient = self._function.loss_and_gradient(
+            weights, rows, RowLoss(SQUARED, targets)
+        )
         chosen = 0 if single else slice(None)
-        return shapes.export(0.5 * squares[chosen]), shapes.export(gradient[chosen])
+        return shapes.export(losses[chosen]), shapes.export(gradient[chosen])
 
     def empirical_ntk(
         self, theta: ArrayLike, X: ArrayLike | None = None, X2: ArrayLike | None = None

@@ -13,7 +13,7 @@ from wideqnn._circuit.observables import Observables
 from wideqnn._errors import InputError, Remedy, UnsupportedError
 from wideqnn._evaluate.batches import Kind
 from wideqnn._evaluate.compiled_batches import BatchShape
-from wideqnn._evaluate.cotangent import Cotangent, fixed, shifted
+from wideqnn._evaluate.cotangent import Cotangent, RowLoss, fixed, shifted
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import Sampling
@@ -170,27 +170,39 @@ class NetworkFunction(Function):
         )
         return values + constant, gradient
 
+    def loss_and_gradient(self, theta: Floats, X: Floats, loss: RowLoss) -> tuple[Floats, Floats]:
+        if (evaluator := self.compiled_evaluator("gradient", len(theta), len(X))) is None:
+            return super().loss_and_gradient(theta, X, loss)
+        if self._has_identity:
+            loss = loss.shifted(self.added_constant(X))
+        return evaluator.compiled.loss_and_gradient(theta, X, loss, 1 / self.norm)
+
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
         evaluator = self._input_evaluator() if by_inputs else self.computation.summing_evaluator
         return evaluator.gradient(theta, X, fixed(cotangent), 1 / self.norm)[1:]
 
+    def compiled_evaluator(
+        self, kind: Kind, members: int, rows: int, by_inputs: bool = False
+    ) -> Evaluator | None:
+        """The one for this kind of call, if a call of this size is one batch that needs no Python."""
+        if self.is_centered or not members * rows:
+            return None
+        if by_inputs:
+            evaluator: object = self.computation.input_evaluator
+        elif kind == "jacobian":
+            evaluator = self.computation.evaluator
+        else:
+            evaluator = self.computation.summing_evaluator
+        if not (isinstance(evaluator, Evaluator) and evaluator.is_compiled):
+            return None
+        return evaluator if evaluator.batch_sizes[kind].holds(members, rows) else None
+
     def executable(
         self, kind: Kind, members: int, rows: int, by_inputs: bool = False
     ) -> Executable | None:
-        if self.is_centered:
-            return None
-        if by_inputs:
-            evaluator = self.computation.input_evaluator
-        elif kind == "jacobian":
-            evaluator = self.computation.evaluator
-        elif isinstance(summing := self.computation.summing_evaluator, Evaluator):
-            evaluator = summing
-        else:
-            return None
-        is_one_batch = members * rows and evaluator.batch_sizes[kind].holds(members, rows)
-        if not (evaluator.compiled and is_one_batch):
+        if (evaluator := self.compiled_evaluator(kind, members, rows, by_inputs)) is None:
             return None
         shapes = ((members, self.num_weights), (rows, self.num_inputs))
         cotangent = (members, rows, self.num_outputs) if kind == "gradient" else None

@@ -1,6 +1,5 @@
 """The step between the arrays that users give and get, and the fixed shapes used inside."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,18 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.products import sum_of_squares
 from wideqnn._checks import column_names, column_order, in_order, real_array, real_gpu_array
 from wideqnn._errors import InputError
 from wideqnn._gpu_arrays import converter_to
-
-
-def _real_array(value: Any, name: str) -> Floats:
-    """`real_array`, in a third of the time for a small array, as every step of a loop has."""
-    is_plain = type(value) is np.ndarray and value.dtype == np.float64
-    if is_plain and math.isfinite(sum_of_squares(value.ravel("K"))):
-        return value
-    return real_array(value, name)
 
 
 def _unchanged(array: Floats) -> Floats:
@@ -35,7 +25,7 @@ class Shapes(NamedTuple):
     num_outputs: int
     has_output_axis: bool  # whether users see an axis for the outputs, even if there is only one
     # They differ for a call whose arrays are on the GPU.
-    read_array: Callable[[Any, str], Floats] = _real_array
+    read_array: Callable[[Any, str], Floats] = real_array
     export: Callable[[Floats], Any] = _unchanged
 
     def on_gpu(self, example: object, place: Callable[[Floats], Floats]) -> "Shapes":

@@ -22,7 +22,7 @@ _MEMORY = "optimizer "
 class _Snapshot(NamedTuple):
     """What is needed to go on after a step, besides the record."""
 
-    steps: int
+    step: int
     rng_state: Any
     waiting: Ints
     memory: dict[str, Any]
@@ -53,19 +53,15 @@ class Checkpoint:
 
     def take_snapshot(self) -> None:
         """Note the state between two steps, and write it if that is due."""
-        self._snapshot = _Snapshot(
-            len(self._recorder.steps),
-            self._objective.rng.bit_generator.state,
-            self._objective.waiting,
-            dict(self._memory),
-        )
+        draws = self._objective.save_draws()
+        self._snapshot = _Snapshot(self._recorder.last.step, *draws, dict(self._memory))
         if time.monotonic() >= self._due:
             self.write()
 
     def write(self) -> None:
         """Write the last snapshot, since an interrupt may have left the next step half done."""
         snapshot = self._snapshot
-        if snapshot is None or snapshot.steps != len(self._recorder.steps):
+        if snapshot is None or snapshot.step != self._recorder.last.step:
             return
         header = {
             "version": _VERSION,
@@ -92,8 +88,7 @@ class Checkpoint:
         try:
             changed = self._identity.differences(header, arrays)
             if not changed:
-                self._objective.rng.bit_generator.state = header["rng"]
-                self._objective.waiting = arrays["waiting"]
+                self._objective.restore_draws(header["rng"], arrays["waiting"])
                 self._recorder.restore(arrays)
         except (LookupError, TypeError) as error:
             raise self._damaged(error) from None

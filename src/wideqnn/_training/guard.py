@@ -1,6 +1,6 @@
 """When a run has diverged. The same rules hold for every optimiser."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -15,8 +15,11 @@ from wideqnn._training.optimizers import (
     GradientDescent,
     Optimizer,
     State,
+    Stretch,
     require_finite_gradient,
 )
+from wideqnn._training.rates import LearningRates
+from wideqnn._training.record import Recorder
 from wideqnn._training.schedules import describe_rate
 
 _BLOW_UP = 1e8  # A loss this many times its start has diverged, at any step.
@@ -26,37 +29,55 @@ _RANDOM_DRAWS = 16
 
 
 class Guard:
-    """It raises `Diverged`. `steps` is the record of the run, which grows as the run goes on."""
+    """Its checks raise `Diverged`."""
 
     def __init__(
-        self, objective: Objective, optimizer: Optimizer, start: Floats, steps: Sequence[State]
+        self, objective: Objective, optimizer: Optimizer, start: Floats, recorder: Recorder
     ) -> None:
         self._objective = objective
         self._optimizer = optimizer
         self._start = start
-        self._steps = steps
+        self._recorder = recorder
 
-    def check_start(self, state: State) -> None:
-        if state.step == 0 and not np.isfinite(state.loss).all():
+    def check_start(self, stretch: Stretch) -> None:
+        if stretch.first == 0 and not np.isfinite(stretch.losses[0]).all():
             raise InputError(
                 "The loss is not finite at the initial weights. Check the scale of y, and any loss "
                 "function of your own."
             )
 
+    def accepts(self, stretch: Stretch) -> bool:
+        """Whether every step would pass `check_step`."""
+        first = stretch.losses[0] if stretch.first == 0 else self._recorder.first.loss
+        return not self._failures(stretch.first, stretch.losses, first).any()
+
     def check_step(self, state: State) -> None:
-        """A step fails if its loss is not finite, has blown up, or has risen at an unstable rate."""
         if state.step == 0:
             return
-        first = self._steps[0].loss
-        is_finite = np.isfinite(state.loss)
-        if (is_finite & (state.loss <= first)).all():
-            return
+        has_failed = self._failures(state.step, state.loss[None], self._recorder.first.loss)[0]
+        if has_failed.any():
+            if not np.isfinite(state.loss).all():
+                require_finite_gradient(state.theta, state.step - 1)
+            self._raise_if(has_failed, state)
+
+    def _failures(self, step: int, losses: Floats, first: Floats) -> Bools:
+        """Which of the losses (steps, S), from this step on, show the gravest kind of failure.
+
+        A step fails if its loss is not finite, has blown up, or has risen at an unstable rate.
+        """
+        is_finite = np.isfinite(losses)
+        has_risen = losses > first
         if not is_finite.all():
-            require_finite_gradient(state.theta, state.step - 1)
-            self._raise_if(~is_finite, state)
-        self._raise_if(state.loss > _BLOW_UP * np.maximum(np.abs(first), 1), state)
-        if rate := self._rate_before(state.step):
-            self._raise_if((state.loss > first) & (rate > self._stable_rates), state)
+            return ~is_finite
+        if not has_risen.any():
+            return has_risen
+        has_blown_up = losses > _BLOW_UP * np.maximum(np.abs(first), 1)
+        if has_blown_up.any() or not isinstance(self._optimizer, GradientDescent):
+            return has_blown_up
+        rate = self._optimizer.learning_rate
+        if isinstance(rate, LearningRates):  # No rate leads to step 0, which cannot have risen.
+            rate = rate.array[step - 1 + np.arange(len(losses)), None]
+        return has_risen & (rate > self._stable_rates)
 
     def check_end(self) -> None:
         """A run also fails if it began at good weights, and has lost them by its end.
@@ -64,8 +85,8 @@ class Guard:
         A network's values are bounded, so steps that are far too long make its loss wander near
         that of random weights rather than grow. Noise, as from shots or batches, raises it far less.
         """
-        first = self._steps[0].loss
-        last = self._steps[-1]
+        first = self._recorder.first.loss
+        last = self._recorder.last
         self.check_step(last)
         rise = last.loss - first
         if rise.sum() <= 0:
@@ -120,7 +141,7 @@ class Guard:
         loss = state.loss[member]
         event = (
             f"by step {state.step} the loss {'rose' if np.isfinite(loss) else 'went'} from "
-            f"{self._steps[0].loss[member]:.3g} to {loss:.3g}."
+            f"{self._recorder.first.loss[member]:.3g} to {loss:.3g}."
         )
         if not np.isfinite(loss):
             event += " It has overflowed, or the model's values have left its domain."

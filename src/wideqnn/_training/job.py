@@ -28,11 +28,13 @@ from wideqnn._training.objective import Objective
 from wideqnn._training.optimizers import (
     Diverged,
     Optimizer,
+    Pace,
     State,
+    Stretch,
     Unfinished,
     ending_at,
     last_step_of,
-    states_of,
+    stretches_of,
 )
 from wideqnn._training.record import Recorder, Recording, Run, Status
 
@@ -85,17 +87,25 @@ class Job:
         if checkpoint:
             identity = Identity(objective, self.optimizer, self.start, self.seed, recording)
             saved = Checkpoint(*checkpoint, identity, objective, recorder, memory)
-        guard = Guard(objective, self.optimizer, self.start, recorder.steps)
+        guard = Guard(objective, self.optimizer, self.start, recorder)
         last_step = last_step_of(self.optimizer)
         status: Status = "finished"
-        states = states_of(self.optimizer, objective, self.start, recorder.steps.copy(), memory)
+
+        def next_stop(step: int) -> int | None:
+            # A checkpoint is first written at the start, so that a bad path shows before any work.
+            return step if callback or (saved and step == 0) else recorder.next_record(step)
+
+        done = [] if recorder.is_empty else [recorder.first, recorder.last]
+        pace = Pace(next_stop, guard.accepts if self.guard else lambda _: True)
+        stretches = stretches_of(self.optimizer, objective, self.start, done, memory, pace)
         try:
             with task("Training") as report:
-                for state in _without_warnings(states):
-                    guard.check_start(state)
-                    if self.guard:
+                for stretch in _without_warnings(stretches):
+                    state = stretch.last
+                    guard.check_start(stretch)
+                    if self.guard and len(stretch.times) == 1:  # It has accepted any longer one.
                         guard.check_step(state)
-                    recorder.add(state)
+                    recorder.add(stretch)
                     if saved:
                         saved.take_snapshot()
                     report(state.step / (last_step or state.step + 10))
@@ -109,27 +119,26 @@ class Job:
             message, learning_rate = diverged.args
         except Unfinished as reason:
             status = "unfinished"
-            message = f"Training stopped short, at the time {recorder.steps[-1].time:.3g}. {reason}"
+            message = f"Training stopped short, at the time {recorder.last.time:.3g}. {reason}"
         except UnsettledError as error:
-            if not recorder.steps:
+            if recorder.is_empty:
                 raise
             status = "unfinished"
             message = (
-                f"Training stopped after step {recorder.steps[-1].step}, at the last weights whose "
+                f"Training stopped after step {recorder.last.step}, at the last weights whose "
                 f"error is within the tolerance. {error}"
             )
         except KeyboardInterrupt:
-            if not recorder.steps:
+            if recorder.is_empty:
                 raise
             status = "interrupted"
-            message = f"Training was interrupted after step {recorder.steps[-1].step}."
+            message = f"Training was interrupted after step {recorder.last.step}."
         if saved and status != "diverged":
             saved.write()
         if status != "finished" and not (objective.is_fixed and self._takes_all_rows):
             # The last loss was an estimate. It stays one only if the model refuses the other rows.
             with suppress(UnsettledError), np.errstate(all="ignore"):
-                last = recorder.steps[-1]
-                recorder.steps[-1] = last._replace(loss=objective.exact_loss(last.theta))
+                recorder.replace_last_loss(objective.exact_loss(recorder.last.theta))
         run = self._result(recorder, status)
         if status == "diverged" and self.guard:
             raise DivergedError(message, learning_rate, run)
@@ -170,14 +179,14 @@ class Job:
         return job
 
 
-def _without_warnings(states: Iterator[State]) -> Iterator[State]:
+def _without_warnings(stretches: Iterator[Stretch]) -> Iterator[Stretch]:
     """An optimiser may try weights at which the loss overflows or is NaN. `Guard` judges the result."""
     while True:
         with np.errstate(all="ignore"):
-            state = next(states, None)
-        if state is None:
+            stretch = next(stretches, None)
+        if stretch is None:
             return
-        yield state
+        yield stretch
 
 
 def _lost_function(*_: Any) -> None:

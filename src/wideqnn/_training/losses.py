@@ -11,6 +11,7 @@ import numpy as np
 from wideqnn._arrays import Floats
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
+from wideqnn._evaluate.cotangent import SQUARED, LossFormula, RowLoss, log_softmax
 from wideqnn._models.shapes import Shapes
 
 LossName = Literal["squared", "logistic", "softmax", "value"]
@@ -22,14 +23,9 @@ _MOST_SHORTENINGS = 100  # of that step, each by a factor of ten
 _SLOPES_AGREE = 1e-3  # A central difference is then good to about the square of this.
 
 
-# SciPy's expit and log_softmax take no arrays on the GPU.
 def _expit(f: Floats) -> Floats:
+    """SciPy's takes no arrays on the GPU."""
     return np.exp(-np.logaddexp(0, -f))
-
-
-def _log_softmax(f: Floats) -> Floats:
-    shifted = f - f.max(axis=2, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
 
 
 class HessianRoot(NamedTuple):
@@ -57,7 +53,8 @@ class HessianRoot(NamedTuple):
         return scaled - self.probabilities * scaled.sum(axis=2, keepdims=True)
 
 
-class Loss(ABC):
+class Loss:
+    formula: LossFormula  # Every loss that goes by row has one.
     by_row = True  # whether a row's derivative needs that row alone
     by_output = True  # whether a value's derivative needs that value alone
 
@@ -67,21 +64,16 @@ class Loss(ABC):
             raise InputError('y is missing. To minimise the values themselves, pass loss="value".')
         return shapes.read_targets(y, rows, "y", members)
 
-    @abstractmethod
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        """The terms that add up to the loss, (S, rows, C)."""
-
-    @abstractmethod
     def derivative(self, f: Floats, y: Floats) -> Floats:
         """The derivative by each value."""
+        return self.formula.derivative(f, y)
 
     def value(self, f: Floats, y: Floats, row_weights: Floats | None) -> Floats:
         """The loss of each member, (S,). The rows' weights are (rows, 1)."""
-        terms = self.terms(f, y)
-        return (terms if row_weights is None else terms * row_weights).sum(axis=(1, 2))
+        return RowLoss(self.formula, y, weights=row_weights).total(f)
 
 
-class ConvexLoss(Loss):
+class ConvexLoss(Loss, ABC):
     """A loss that has a Gauss-Newton matrix."""
 
     @abstractmethod
@@ -90,11 +82,7 @@ class ConvexLoss(Loss):
 
 
 class Squared(ConvexLoss):
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        return 0.5 * np.square(f - y)
-
-    def derivative(self, f: Floats, y: Floats) -> Floats:
-        return f - y
+    formula = SQUARED
 
     def hessian_root(self, f: Floats) -> HessianRoot:
         return HessianRoot(np.ones_like(f))
@@ -102,6 +90,11 @@ class Squared(ConvexLoss):
 
 class Logistic(ConvexLoss):
     """The values are logits. The labels are ±1, or 0 and 1."""
+
+    formula = LossFormula(
+        term=lambda f, y: np.logaddexp(0.0, -y * f),
+        slope=lambda f, y: -y * np.exp(-np.logaddexp(0.0, y * f)),
+    )
 
     def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         labels = super().read_targets(shapes, y, rows, members)
@@ -111,12 +104,6 @@ class Logistic(ConvexLoss):
             )
         return np.where(labels > 0, 1.0, -1.0)
 
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        return np.logaddexp(0, -y * f)
-
-    def derivative(self, f: Floats, y: Floats) -> Floats:
-        return -y * _expit(-y * f)
-
     def hessian_root(self, f: Floats) -> HessianRoot:
         return HessianRoot(np.sqrt(_expit(f) * _expit(-f) + _LEAST_CURVATURE))
 
@@ -124,6 +111,9 @@ class Logistic(ConvexLoss):
 class Softmax(ConvexLoss):
     """The cross-entropy. y holds class numbers (n,) or probabilities (n, C)."""
 
+    formula = LossFormula(
+        term=lambda f, y: -y * f, slope=lambda f, y: np.exp(f) - y, takes_log_softmax=True
+    )
     by_output = False
 
     def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
@@ -141,30 +131,20 @@ class Softmax(ConvexLoss):
             )
         return probabilities / probabilities.sum(axis=2, keepdims=True)
 
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        return -y * _log_softmax(f)
-
-    def derivative(self, f: Floats, y: Floats) -> Floats:
-        return np.exp(_log_softmax(f)) - y
-
     def hessian_root(self, f: Floats) -> HessianRoot:
-        probabilities = np.exp(_log_softmax(f))
+        probabilities = np.exp(log_softmax(f))
         return HessianRoot(np.sqrt(probabilities + _LEAST_CURVATURE), probabilities)
 
 
 class Value(Loss):
     """The sum of the values: an energy to minimise."""
 
+    formula = LossFormula(term=lambda f, y: f, slope=lambda f, y: f**0)  # 1, in the shape of f
+
     def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         if y is not None:
             raise InputError('loss="value" minimises the values themselves, so y must be None.')
         return np.empty((1, rows, 0))
-
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        return f
-
-    def derivative(self, f: Floats, y: Floats) -> Floats:
-        return np.ones_like(f)
 
 
 class Custom(Loss):
@@ -196,13 +176,10 @@ class Custom(Loss):
             )
         return np.asarray(value, float).item(), derivative
 
-    def terms(self, f: Floats, y: Floats) -> Floats:
-        """The whole loss is one term."""
-        return np.array([self._call(member, y)[0] for member in f]).reshape(-1, 1, 1)
-
     def value(self, f: Floats, y: Floats, row_weights: Floats | None) -> Floats:
         """Only a batch has weights here, and they are all equal."""
-        return super().value(f, y, None if row_weights is None else row_weights[:1])
+        losses = np.array([self._call(member, y)[0] for member in f])
+        return losses if row_weights is None else losses * row_weights[0]
 
     def derivative(self, f: Floats, y: Floats) -> Floats:
         return np.array([self._derivative_of_member(member, y) for member in f]).reshape(f.shape)

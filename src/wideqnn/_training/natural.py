@@ -57,9 +57,6 @@ class NaturalGradient(GradientStepping):
         if not isinstance(value, numbers.Real) or not 0 <= value < np.inf:
             raise InputError(f"regularization must be a number of at least 0, not {value!r:.80}.")
 
-    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
-        return rate * gradient
-
     def _descend(
         self,
         objective: Objective,
@@ -73,9 +70,7 @@ class NaturalGradient(GradientStepping):
         is_free = np.broadcast_to(~frozen, theta.shape)
         arrays = (on_host(theta), on_host(rows.X), on_host(gradient), is_free)
         direction = self._preconditioned(objective.function, *arrays)
-        return loss, theta - self._move(
-            moved_like(theta, direction), self._rate(step), step, memory
-        )
+        return loss, theta - float(self._rate(step)) * moved_like(theta, direction)
 
     def _preconditioned(
         self, function: Function, theta: Floats, X: Floats, gradient: Floats, is_free: Any

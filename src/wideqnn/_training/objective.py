@@ -1,14 +1,15 @@
 """A model, its data and a loss, as a function of the weights (S, P)."""
 
+import math
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Bools, Floats, Ints, moved_like, on_host
+from wideqnn._arrays import Bools, Floats, Ints, moved_like, namespace, on_host
 from wideqnn._errors import InputError
-from wideqnn._evaluate.cotangent import fixed
+from wideqnn._evaluate.cotangent import RowLoss, fixed
 from wideqnn._models.copies import CopiesFunction
 from wideqnn._models.function import Function
 from wideqnn._models.shapes import Shapes
@@ -32,6 +33,18 @@ class TrainingRows(NamedTuple):
     def weighted(self, array: Floats, rows: slice = slice(None)) -> Floats:
         """An array (S, rows, C) times the weights of these rows."""
         return array if self.weights is None else array * self.weights[rows]
+
+    def mini_batch(self, chosen: Ints) -> "TrainingRows":
+        """These rows, weighted so that their loss estimates the whole loss.
+
+        If `chosen` is (steps, size), each array has an axis for the steps before that of the rows.
+        """
+        factor = len(self.X) / chosen.shape[-1]
+        if self.weights is None:
+            weights = namespace(self.X).full((*chosen.shape, 1), factor)
+        else:
+            weights = factor * self.weights[chosen]
+        return TrainingRows(self.X[chosen], self.y[:, chosen], self.offset[chosen], weights)
 
 
 class Objective:
@@ -64,7 +77,6 @@ class Objective:
         self.epsilon = float(np.finfo(function.device.dtype).eps)  # of the model's arithmetic
         self._whole_function = function
         self._members = members
-        self._batch_weights: Floats | None = None
         self._draw_rows = X if callable(X) else None
         first_X, first_y = X(rng) if callable(X) else (X, y)
         self.shapes = shapes.named_like(first_X)
@@ -134,24 +146,34 @@ class Objective:
         )
 
     def batch(self, step: int, size: int | None) -> TrainingRows:
-        """Each epoch is shuffled anew. A last, short batch is filled up from the next epoch.
-
-        A batch is weighted so that its loss estimates the whole loss.
-        """
-        X, y, offset, weights = self.placed_rows
+        """The rows of this step."""
+        rows = self.placed_rows
         if self._draw_rows is not None and step:
             return self._place(self._read(*self._draw_rows(self.rng)))
-        if self._draw_rows is not None or size is None or size >= len(X):
-            return self.placed_rows
-        if len(self.waiting) < size:
-            self.waiting = np.concatenate([self.waiting, self.rng.permutation(len(X))])
-        chosen = moved_like(X, self.waiting[:size])
-        self.waiting = self.waiting[size:]
-        if weights is not None:
-            weights = len(X) / size * weights[chosen]
-        elif (weights := self._batch_weights) is None:
-            weights = self._batch_weights = moved_like(X, np.full((size, 1), len(X) / size))
-        return TrainingRows(X[chosen], y[:, chosen], offset[chosen], weights)
+        if self._draw_rows is not None or size is None or size >= len(rows.X):
+            return rows
+        return rows.mini_batch(moved_like(rows.X, self.choose_rows(1, size)[0]))
+
+    def choose_rows(self, steps: int, size: int) -> Ints:
+        """The rows of the next mini-batches, (steps, size).
+
+        Each epoch is shuffled anew. A last, short batch is filled up from the next epoch.
+        """
+        count = len(self.rows.X)
+        if (missing := steps * size - len(self.waiting)) > 0:
+            epochs = np.arange(count)[None].repeat(math.ceil(missing / count), axis=0)
+            self.waiting = np.append(self.waiting, self.rng.permuted(epochs, axis=1))
+        chosen = self.waiting[: steps * size]
+        self.waiting = self.waiting[steps * size :]
+        return chosen.reshape(steps, size)
+
+    def save_draws(self) -> tuple[Any, Ints]:
+        """What decides the batches and shots to come: the generator's state and the rows waiting."""
+        return self.rng.bit_generator.state, self.waiting
+
+    def restore_draws(self, rng_state: Any, waiting: Ints) -> None:
+        self.rng.bit_generator.state = rng_state
+        self.waiting = waiting
 
     def values(self, theta: Floats) -> Floats:
         """The model's exact values on all the rows, (S, rows, C)."""
@@ -186,16 +208,12 @@ class Objective:
         self, theta: Floats, rows: TrainingRows, exact: bool = False
     ) -> tuple[Floats, Floats]:
         """The model's values, and the gradient of the loss."""
-        X, y, offset, _ = rows
+        X, y, offset, weights = rows
         function = self.function
         shots = None if exact else self.shots
         if self.loss.by_row and not shots:
-
-            def cotangent(values: Floats, members: slice, part: slice) -> Floats:
-                targets = rows.targets_of(members)[:, part]
-                return rows.weighted(self.loss.derivative(values + offset[part], targets), part)
-
-            values, gradient = function.gradient(theta, X, cotangent)
+            loss = RowLoss(self.loss.formula, y, offset, weights)
+            values, gradient = function.gradient(theta, X, loss)
             return values + offset, self.without_frozen(gradient)
 
         if shots:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from wideqnn._arrays import Floats, on_host
+from wideqnn._arrays import Floats, Ints, on_host
 from wideqnn._checks import positive_number, whole_number
 from wideqnn._errors import InputError
+from wideqnn._training.compiled_steps import CompiledSteps, UpdateRule
 from wideqnn._training.objective import Objective, TrainingRows
 from wideqnn._training.rates import LearningRates, read_learning_rate
 
@@ -35,6 +36,33 @@ class State(NamedTuple):
     time: float
     theta: Floats
     loss: Floats
+
+
+class Stretch(NamedTuple):
+    """Steps in a row, from `first` on. Only the last keeps its weights."""
+
+    first: int
+    times: Floats  # (steps,)
+    losses: Floats  # (steps, S)
+    theta: Floats
+
+    @classmethod
+    def of(cls, state: State) -> "Stretch":
+        return cls(state.step, np.array([state.time]), state.loss[None], state.theta)
+
+    @property
+    def last(self) -> State:
+        step = self.first + len(self.times) - 1
+        return State(step, self.times.item(-1), self.theta, self.losses[-1])
+
+
+class Pace(NamedTuple):
+    """What `train` asks of an optimiser that can take many steps at a time."""
+
+    # Given a stretch's first step, the next step whose weights `train` needs, if any.
+    next_stop: Callable[[int], int | None]
+    # Whether no step of a stretch ends the run. If one does, it must come in a stretch of its own.
+    accepts: Callable[[Stretch], bool]
 
 
 class Diverged(Exception):
@@ -117,12 +145,23 @@ class Optimizer(ABC):
         done: Sequence[State],
         memory: dict[str, Any],
     ) -> Iterator[State]:
-        """Yield the start and then each step, leaving out those that are `done`.
+        """Yield the start and then each step. `done` has the start and the last step of a resumed run.
 
         At each yield, `memory` holds the arrays that a checkpoint needs besides the weights. They
         are replaced, never changed in place. An optimiser that cannot reach its end raises
         `Unfinished`.
         """
+
+    def _stretches(
+        self,
+        objective: Objective,
+        theta: Floats,
+        done: Sequence[State],
+        memory: dict[str, Any],
+        pace: Pace,
+    ) -> Iterator[Stretch]:
+        """As `_states`, but with several steps at a time where the optimiser and `pace` allow."""
+        return map(Stretch.of, self._states(objective, theta, done, memory))
 
 
 def last_step_of(optimizer: Optimizer) -> int | None:
@@ -135,15 +174,16 @@ def ending_at(optimizer: Optimizer, step: int, time: float) -> Optimizer:
     return optimizer._ending_at(step, time)  # noqa: SLF001
 
 
-def states_of(
+def stretches_of(
     optimizer: Optimizer,
     objective: Objective,
     theta: Floats,
     done: Sequence[State],
     memory: dict[str, Any],
-) -> Iterator[State]:
-    """See `Optimizer._states`."""
-    return optimizer._states(objective, theta, done, memory)  # noqa: SLF001
+    pace: Pace,
+) -> Iterator[Stretch]:
+    """See `Optimizer._stretches`."""
+    return optimizer._stretches(objective, theta, done, memory, pace)  # noqa: SLF001
 
 
 class Stepping(Optimizer):
@@ -172,8 +212,8 @@ class Stepping(Optimizer):
     ) -> tuple[Floats, Floats]:
         """The loss on these rows, and the next weights."""
 
-    def _time(self, step: int) -> float:
-        return float(step)
+    def _time(self, step: int | Ints) -> Any:
+        return step
 
     def _states(
         self,
@@ -190,7 +230,7 @@ class Stepping(Optimizer):
         memory.update(
             {name: objective.placed(array) for name, array in ({"next": theta} | memory).items()}
         )
-        for step in range(len(done), self.steps + 1):
+        for step in range(done[-1].step + 1 if done else 0, self.steps + 1):
             theta = memory["next"]
             rows = objective.batch(step, self.batch_size)
             is_estimate = rows is not objective.placed_rows or objective.shots
@@ -202,7 +242,7 @@ class Stepping(Optimizer):
             except InputError:  # The model may refuse weights that the last step has ruined.
                 require_finite_gradient(theta, step - 1)
                 raise
-            yield State(step, self._time(step), theta, loss)
+            yield State(step, float(self._time(step)), theta, loss)
 
 
 @dataclass(frozen=True)
@@ -220,17 +260,22 @@ class GradientStepping(Stepping):
             self, "learning_rate", read_learning_rate(self.learning_rate, self.steps)
         )
 
-    def _rate(self, step: int) -> float:
-        return self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
+    def _rate(self, step: int | Ints) -> Any:
+        rate = self.learning_rate
+        return rate.array[step] if isinstance(rate, LearningRates) else rate
 
-    def _time(self, step: int) -> float:
+    def _time(self, step: int | Ints) -> Any:
         if isinstance(self.learning_rate, LearningRates):
-            return float(self.learning_rate.times[step])
+            return self.learning_rate.times[step]
         return step * self._rate(step)
 
+
+class FirstOrder(GradientStepping):
+    """An optimiser that moves each weight by its own derivatives. Its steps can be compiled."""
+
+    @property
     @abstractmethod
-    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
-        """The move to subtract. It may overwrite the gradient."""
+    def _rule(self) -> UpdateRule: ...
 
     def _descend(
         self,
@@ -241,7 +286,63 @@ class GradientStepping(Stepping):
         memory: dict[str, Any],
     ) -> tuple[Floats, Floats]:
         loss, gradient = objective.gradient(theta, rows)
-        return loss, theta - self._move(gradient, self._rate(step), step, memory)
+        move, names, options = self._rule
+        kept = [memory.get(name, 0.0) for name in names]
+        theta = theta - move(gradient, kept, float(self._rate(step)), step, options)
+        memory.update(zip(names, kept, strict=True))
+        return loss, theta
+
+    def _stretches(
+        self,
+        objective: Objective,
+        theta: Floats,
+        done: Sequence[State],
+        memory: dict[str, Any],
+        pace: Pace,
+    ) -> Iterator[Stretch]:
+        step = done[-1].step + 1 if done else 0
+        compiled = CompiledSteps.if_possible(objective, self._rule, len(theta), self.batch_size)
+        most_steps = compiled.most_steps if compiled else 0
+        memory.setdefault("next", theta)
+        while compiled and step < self.steps:
+            stop = pace.next_stop(step)
+            last = min(step + most_steps, self.steps, self.steps if stop is None else stop + 1)
+            stretch = self._try_steps(compiled, objective, np.arange(step, last), memory, pace)
+            if stretch is None:  # Shorter tries close in on the step that ends the run.
+                most_steps = (last - step) // 2
+                continue
+            yield stretch
+            done = [stretch.last]
+            step = last
+        yield from super()._stretches(objective, theta, done, memory, pace)
+
+    def _try_steps(
+        self,
+        compiled: CompiledSteps,
+        objective: Objective,
+        steps: Ints,
+        memory: dict[str, Any],
+        pace: Pace,
+    ) -> Stretch | None:
+        """If these are several steps and one ends the run, nothing changes and there is no result."""
+        first = steps.item(0)
+        draws = objective.save_draws() if compiled.has_mini_batches else None
+        try:
+            taken = compiled.take(steps, self._rate(steps), memory)
+        except InputError:  # The model may refuse weights that the last step has ruined.
+            if len(steps) == 1:
+                require_finite_gradient(memory["next"], first - 1)
+                raise
+        else:
+            if first == 0 and compiled.has_mini_batches:
+                taken.losses[0] = objective.exact_loss(memory["next"])
+            stretch = Stretch(first, self._time(steps), taken.losses, taken.theta)
+            if len(steps) == 1 or pace.accepts(stretch):
+                memory.update(taken.memory)
+                return stretch
+        if draws:
+            objective.restore_draws(*draws)
+        return None
 
 
 def _fraction(value: float, name: str) -> None:
@@ -250,7 +351,7 @@ def _fraction(value: float, name: str) -> None:
 
 
 @dataclass(frozen=True)
-class GradientDescent(GradientStepping):
+class GradientDescent(FirstOrder):
     """Gradient descent: v ← momentum·v + learning_rate·∇loss, and then θ ← θ − v.
 
     Parameters
@@ -272,16 +373,21 @@ class GradientDescent(GradientStepping):
         super().__post_init__()
         _fraction(self.momentum, "momentum")
 
-    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
-        gradient *= rate
-        if self.momentum:
-            gradient += self.momentum * memory.get("velocity", 0)
-            memory["velocity"] = gradient
-        return gradient
+    @property
+    def _rule(self) -> UpdateRule:
+        return UpdateRule(_descent, ("velocity",) if self.momentum else (), (float(self.momentum),))
+
+
+def _descent(gradient: Any, memory: Any, rate: float, step: float, options: Any) -> Any:
+    (momentum,) = options
+    if not momentum:
+        return rate * gradient
+    memory[0] = rate * gradient + momentum * memory[0]
+    return memory[0]
 
 
 @dataclass(frozen=True)
-class Adam(GradientStepping):
+class Adam(FirstOrder):
     """Adam (Kingma and Ba, 2015, Algorithm 1).
 
     Parameters
@@ -310,8 +416,15 @@ class Adam(GradientStepping):
         _fraction(self.beta2, "beta2")
         positive_number(self.epsilon, "epsilon")
 
-    def _move(self, gradient: Floats, rate: float, step: int, memory: dict[str, Any]) -> Floats:
-        memory["mean"] = self.beta1 * memory.get("mean", 0) + (1 - self.beta1) * gradient
-        memory["square"] = self.beta2 * memory.get("square", 0) + (1 - self.beta2) * gradient**2
-        spread = np.sqrt(memory["square"] / (1 - self.beta2 ** (step + 1))) + self.epsilon
-        return rate / (1 - self.beta1 ** (step + 1)) * memory["mean"] / spread
+    @property
+    def _rule(self) -> UpdateRule:
+        options = (float(self.beta1), float(self.beta2), float(self.epsilon))
+        return UpdateRule(_adam, ("mean", "square"), options)
+
+
+def _adam(gradient: Any, memory: Any, rate: float, step: float, options: Any) -> Any:
+    beta1, beta2, epsilon = options
+    mean = memory[0] = beta1 * memory[0] + (1 - beta1) * gradient
+    square = memory[1] = beta2 * memory[1] + (1 - beta2) * gradient**2
+    spread = np.sqrt(square / (1 - beta2 ** (step + 1))) + epsilon
+    return rate / (1 - beta1 ** (step + 1)) * mean / spread

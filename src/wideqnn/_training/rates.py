@@ -34,6 +34,10 @@ class LearningRates:
         return self.rates[step]
 
     @cached_property
+    def array(self) -> Floats:
+        return np.array(self.rates)
+
+    @cached_property
     def times(self) -> Floats:
         """The sum of the rates before each step."""
         return np.concatenate([[0.0], np.cumsum(self.rates)])

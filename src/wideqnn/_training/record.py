@@ -8,9 +8,10 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints, on_host
 from wideqnn._models.function import Function
 from wideqnn._models.model import Model
-from wideqnn._training.optimizers import Optimizer, State
+from wideqnn._training.optimizers import Optimizer, State, Stretch
 
 Status = Literal["finished", "stopped", "unfinished", "interrupted", "diverged"]
+_NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,22 +92,51 @@ class Recording(NamedTuple):
 
 
 class Recorder:
-    """Each step is stored by one append, so an interrupt cannot leave the record inconsistent."""
+    """Each stretch is stored by one append, so an interrupt cannot leave the record inconsistent."""
 
     def __init__(self, function: Function, recording: Recording) -> None:
         self._function = function
         self._recording = recording
-        self.steps: list[State] = []
+        self._stretches: list[Stretch] = []
         self._records: dict[int, dict[str, Floats]] = {}  # by step
         wanted = {"predictions": recording.X is not None, "weights": recording.weights}
         self._names = [name for name, is_wanted in wanted.items() if is_wanted]
 
-    def add(self, state: State) -> None:
-        if state.step % self._recording.every == 0:
-            self._record(state)
-        self.steps.append(state)
-        if len(self.steps) > 1:  # Only the latest keeps its weights.
-            self.steps[-2] = self.steps[-2]._replace(theta=np.empty(0))
+    @property
+    def is_empty(self) -> bool:
+        return not self._stretches
+
+    @property
+    def first(self) -> State:
+        """The start, without its weights."""
+        stretch = self._stretches[0]
+        return State(0, stretch.times.item(0), _NO_WEIGHTS, stretch.losses[0])
+
+    @property
+    def last(self) -> State:
+        return self._stretches[-1].last
+
+    def next_record(self, step: int) -> int | None:
+        """The first step from this one on at which a record is made, if any are."""
+        return step + -step % self._recording.every if self._names else None
+
+    def add(self, stretch: Stretch) -> None:
+        if self._names and stretch.last.step % self._recording.every == 0:
+            self._record(stretch.last)
+        self._stretches.append(stretch)
+        if len(self._stretches) > 1:  # Only the latest keeps its weights.
+            self._stretches[-2] = self._stretches[-2]._replace(theta=_NO_WEIGHTS)
+
+    def replace_last_loss(self, loss: Floats) -> None:
+        last = self._stretches[-1]
+        self._stretches[-1] = last._replace(losses=np.vstack([last.losses[:-1], loss]))
+
+    def _times(self) -> Floats:
+        return np.concatenate([stretch.times for stretch in self._stretches], dtype=float)
+
+    def _losses(self) -> Floats:
+        """(steps, S)."""
+        return np.concatenate([stretch.losses for stretch in self._stretches])
 
     def _record(self, state: State) -> None:
         if not self._names:
@@ -124,24 +154,20 @@ class Recorder:
         """What `restore` needs."""
         records = self._records.values()
         return {name: np.array([record[name] for record in records]) for name in self._names} | {
-            "times": np.array([state.time for state in self.steps]),
-            "losses": np.array([state.loss for state in self.steps]),
-            "theta": on_host(self.steps[-1].theta),
+            "times": self._times(),
+            "losses": self._losses(),
+            "theta": on_host(self.last.theta),
             "recorded": np.array(list(self._records), int),
         }
 
     def restore(self, arrays: dict[str, Any]) -> None:
-        history = zip(arrays["times"].tolist(), arrays["losses"], strict=True)
-        self.steps = [
-            State(step, time, np.empty(0), loss) for step, (time, loss) in enumerate(history)
-        ]
-        self.steps[-1] = self.steps[-1]._replace(theta=arrays["theta"])
+        self._stretches = [Stretch(0, arrays["times"], arrays["losses"], arrays["theta"])]
         for index, step in enumerate(arrays["recorded"].tolist()):
             self._records[step] = {name: arrays[name][index] for name in self._names}
 
     def result(self, start: Floats, single: bool) -> dict[str, Any]:
         """The arrays of a `Run`."""
-        last = self.steps[-1]
+        last = self.last
         if last.step not in self._records:
             self._record(last)
         recorded = [step for step in self._records if step <= last.step]
@@ -151,10 +177,10 @@ class Recorder:
         } | {
             "theta": on_host(last.theta).copy(),
             "initial_theta": start,
-            "loss": np.stack([state.loss for state in self.steps], axis=1),
+            "loss": np.ascontiguousarray(self._losses().T),
         }
         return {
-            "times": np.array([state.time for state in self.steps]),
+            "times": self._times(),
             "recorded": np.array(recorded, int),
             "predictions": None,
             "weights": None,

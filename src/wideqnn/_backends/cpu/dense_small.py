@@ -79,8 +79,9 @@ class SmallDenseExecutor:
         self._workspace = workspace
         self._dtype = dtype
         self._tiles = (placement.factors.astype(np.int32), recipe.slots["source"].copy())
-        side_by_side = lane_bits_of(dtype) if recipe.bits <= MOST_BITS_SIDE_BY_SIDE else 0
-        self.scratch_bytes = BYTES_PER_AMPLITUDE << (recipe.bits + side_by_side)
+        side_by_side = lane_bits_of(np.float64) * (recipe.bits <= MOST_BITS_SIDE_BY_SIDE)
+        bits = max(recipe.bits + side_by_side, COSTS.dense.small_bits + 3)
+        self.scratch_bytes = BYTES_PER_AMPLITUDE << bits
 
     def stage(self, batch: Batch, table: Table, derivatives: bool) -> Stage:
         placement = self._placement

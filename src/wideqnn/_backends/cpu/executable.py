@@ -37,9 +37,8 @@ class Slot(IntEnum):
     LOSSES = 10
     # Only steps of training have the rest.
     SCHEDULE = 11
-    OPTIONS = 12
-    MEMORY = 13
-    FROZEN = 14
+    MEMORY = 12
+    FROZEN = 13
 
 
 UNUSED = np.empty(0)  # for a slot that no stage reads
@@ -148,7 +147,7 @@ class Executable:
         self.seconds = sum(stage.seconds + _SECONDS_PER_STAGE for stage in compiled.values())
         self.is_compiled = len(compiled) == len(stages)
         self._is_one_call = self.is_compiled and self.seconds < threads.LONGEST_TASK_SECONDS
-        self._is_worth_sharing = any(map(_is_worth_sharing, compiled.values()))
+        self.is_worth_sharing = any(map(_is_worth_sharing, compiled.values()))
 
     @property
     def address(self) -> int:
@@ -179,7 +178,7 @@ class Executable:
             *map(_flat, given),
         ]
         self.count_runs(repeats)
-        if self._is_one_call and (not self._is_worth_sharing or threads.is_alone()):
+        if self._is_one_call and (not self.is_worth_sharing or threads.is_alone()):
             if status := _run(self._table, self._first_repeated, repeats, self._strides, *arrays):
                 self._refuse(status - 1, arrays)
             return

@@ -5,23 +5,8 @@ import numpy as np
 from wideqnn._arrays import Floats, on_host
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import SECONDS_PER_MATRIX_PRODUCT
-from wideqnn._backends.cpu.vector import LANES, load, splat, total
-from wideqnn._jit import hot
 
 _SIDE = 256
-
-
-@hot
-def sum_of_squares(numbers: Floats) -> float:
-    """Of a flat, contiguous array. On a few numbers it takes a fifth of NumPy's time."""
-    whole = len(numbers) - len(numbers) % LANES
-    sums = splat(0.0)
-    for first in range(0, whole, LANES):
-        sums = sums + load(numbers, first) * load(numbers, first)
-    result = total(sums)
-    for index in range(whole, len(numbers)):
-        result += numbers[index] * numbers[index]
-    return result
 
 
 def inner_products(left: Floats, right: Floats) -> Floats:
