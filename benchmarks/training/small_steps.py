@@ -1,13 +1,15 @@
 """Adam steps and single gradients on small circuits, against PennyLane compiled by JAX.
 
 The circuit is AngleEmbedding and StronglyEntanglingLayers, measured by Z on the first qubit. Both sides
-run on one thread and take turns. Each time is the least CPU time, with compiling left out. Ours is a
-whole call of `wq.train`, with its checks and its record. Arguments choose among the sizes, from 0.
+run on one thread and take turns. Each time is the least CPU time, with compiling left out. Ours are a
+whole call of `wq.train`, with its checks and its record, and the peer's own loop around `as_function`.
+An argument such as 5,2,16 gives the qubits, layers and rows of another size.
 """
 
 import os
 import sys
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
@@ -18,6 +20,7 @@ import pennylane as qml
 
 import wideqnn as wq
 from benchmarks.helpers.timing import least_seconds
+from wideqnn.jax import as_function
 
 jax.config.update("jax_enable_x64", True)
 
@@ -82,13 +85,16 @@ def microseconds(calls, count):
 
 
 def adam_steps(size):
-    """The time of a step for the peer, and in `wq.train`."""
+    """The time of a step for the peer, in `wq.train`, and through `as_function`."""
     net, peer, theta, X, y = problem(size)
-    gradient = jax.grad(squared_loss(peer))
-    scan = scan_of_adam(lambda weights: gradient(weights, X, y), STEPS)
+    their_scan, our_scan = (
+        scan_of_adam(partial(jax.grad(squared_loss(function)), X=X, y=y), STEPS)
+        for function in (peer, as_function(net))
+    )
     calls = [
-        lambda: np.asarray(scan(theta)),
+        lambda: np.asarray(their_scan(theta)),
         lambda: wq.train(net, X, y, theta, wq.Adam(RATE, STEPS)).theta,
+        lambda: np.asarray(our_scan(theta)),
     ]
     for call in calls[1:]:
         np.testing.assert_allclose(call(), calls[0](), atol=1e-4)
@@ -96,13 +102,19 @@ def adam_steps(size):
 
 
 def single_gradients(size):
-    """The time of one call for the peer, whose arguments are JAX's arrays already, and for us."""
-    net, peer, *arrays = problem(size)
-    jitted = jax.jit(jax.value_and_grad(squared_loss(peer)))
-    placed = [jax.numpy.asarray(array) for array in arrays]
-    np.testing.assert_allclose(net.loss_and_gradient(*arrays)[1], jitted(*placed)[1], atol=1e-10)
+    """The time of one call for the peer, for us, and through `as_function`.
 
-    def theirs():
+    A jitted function's arguments are JAX's arrays already.
+    """
+    net, peer, *arrays = problem(size)
+    their_jit, our_jit = (
+        jax.jit(jax.value_and_grad(squared_loss(function))) for function in (peer, as_function(net))
+    )
+    placed = [jax.numpy.asarray(array) for array in arrays]
+    for _, gradient in (net.loss_and_gradient(*arrays), our_jit(*placed)):
+        np.testing.assert_allclose(gradient, their_jit(*placed)[1], atol=1e-10)
+
+    def repeat(jitted):
         for _ in range(CALLS):
             jitted(*placed)[1].block_until_ready()
 
@@ -110,7 +122,7 @@ def single_gradients(size):
         for _ in range(CALLS):
             net.loss_and_gradient(*arrays)
 
-    return microseconds([theirs, ours], CALLS)
+    return microseconds([partial(repeat, their_jit), ours, partial(repeat, our_jit)], CALLS)
 
 
 def print_row(label, size, times):
@@ -124,8 +136,9 @@ def print_row(label, size, times):
 
 if __name__ == "__main__":
     wq.set_threads(1)
-    print("| Qubits × layers, rows | PennyLane with JAX, µs | wideqnn, µs |\n|---|---|---|")
-    chosen = [SIZES[int(index)] for index in sys.argv[1:]] or SIZES
+    print("| Qubits × layers, rows | PennyLane with JAX, µs | wideqnn, µs | `as_function`, µs |")
+    print("|---|---|---|---|")
+    chosen = [tuple(map(int, size.split(","))) for size in sys.argv[1:]] or SIZES
     for size in chosen:
         print_row("Adam step", size, adam_steps(size))
     if SIZES[0] in chosen:

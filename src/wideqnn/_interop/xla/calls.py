@@ -1,0 +1,148 @@
+"""One place in a compiled JAX program that calls a model on the CPU."""
+
+import ctypes
+import math
+import uuid
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from numba import types
+
+from wideqnn._arrays import Floats, Ints
+from wideqnn._backends import threads
+from wideqnn._backends.cpu.executable import Executable, Slot, entry_point
+from wideqnn._errors import InputError
+from wideqnn._interop.xla.handler import ALIGNED_DOUBLES, MOST_SLOTS, NOT_RUN, Need, Record, handle
+from wideqnn._interop.xla.request import Request
+from wideqnn._jit import c_function
+
+_MOST_SECONDS_ON_ONE_THREAD = 5e-4
+_POINTS_PER_REPORT = 50_000
+_RESULT_SLOTS = {
+    "values": [Slot.VALUES],
+    "jacobian": [Slot.VALUES, Slot.BY_WEIGHTS, Slot.BY_INPUTS],
+    "gradient": [Slot.BY_WEIGHTS, Slot.BY_INPUTS],
+}
+_NEEDS = {
+    **dict.fromkeys([Slot.THETA, Slot.X], Need.CHECK_FINITE),
+    **dict.fromkeys(_RESULT_SLOTS["jacobian"], Need.ZERO),
+    **dict.fromkeys([Slot.WORKSPACE, Slot.SCRATCH], Need.ALIGN),
+    Slot.TARGETS: Need.NOTHING,
+}
+assert len(Slot) <= MOST_SLOTS
+_WORDS = ctypes.POINTER(ctypes.c_int64)
+
+
+class Call:
+    """It owns all that the handler reads, and must live as long as the compiled program does.
+
+    The handler runs the model's executable, if it has one, and otherwise calls this object.
+    """
+
+    def __init__(self, request: Request, members: int, rows: int) -> None:
+        function = request.function
+        values = (members, rows, function.num_outputs)
+        self._request = request
+        self._executable = _executable_for(request, members, rows)
+        self._messages: dict[str, Any] = {}
+        self._arguments: dict[Slot, tuple[int, ...]] = {
+            Slot.THETA: (members, function.num_weights),
+            Slot.X: (rows, function.num_inputs),
+        }
+        if request.kind == "gradient":
+            self._arguments[Slot.TARGETS] = values
+        shapes = request.result_shapes(members, rows)
+        self._results = dict(zip(_RESULT_SLOTS[request.kind], shapes, strict=True))
+        self._all_results = self._results | self._working_memory(values)
+        self._record = self._new_record(members * rows)
+
+    def _working_memory(self, values: tuple[int, ...]) -> dict[Slot, tuple[int, ...]]:
+        """XLA provides it as further results, so each run of the program has its own."""
+        if self._executable is None:
+            return {}
+        return {
+            Slot.VALUES: values,
+            Slot.WORKSPACE: (self._executable.workspace_doubles + ALIGNED_DOUBLES,),
+            Slot.SCRATCH: (self._executable.scratch_doubles + ALIGNED_DOUBLES,),
+        }
+
+    def _new_record(self, points: int) -> Ints:
+        record: Any = np.zeros(Record.ARRAYS, np.int64)
+        record[Record.CALLBACK] = ctypes.cast(_callback, ctypes.c_void_p).value
+        record[Record.OWNER] = id(self)
+        record[Record.INTERRUPTED] = self._c_string("The call of the model was interrupted.")
+        if self._executable is not None:
+            record[Record.ENTRY_POINT] = entry_point()
+            record[Record.EXECUTABLE] = self._executable.address
+            record[Record.RUNS_PER_REPORT] = math.ceil(_POINTS_PER_REPORT / points)
+        arrays = [
+            (slot, math.prod(shape), Need.NOTHING if self._executable is None else _NEEDS[slot])
+            for slot, shape in (self._arguments | self._all_results).items()
+        ]
+        return np.append(record, arrays)
+
+    def traced(self, *arguments: jax.Array) -> list[jax.Array]:
+        """The call as JAX's operations. It needs 64-bit mode, and keeps the arguments' type."""
+        kinds = [jax.ShapeDtypeStruct(shape, np.float64) for shape in self._all_results.values()]
+        results = jax.ffi.ffi_call(_registered_handler(), kinds)(
+            *(argument.astype(np.float64) for argument in arguments),
+            record=np.int64(self._record.ctypes.data),
+        )
+        results = list(results[: len(self._results)])
+        if self._executable is not None and Slot.VALUES in self._results:
+            function: Any = self._request.function  # Its executable leaves out the constant.
+            results[0] += function.added_constant(np.zeros((1, function.num_inputs)))[0]
+        return [result.astype(arguments[0].dtype) for result in results]
+
+    def __call__(self, status: int, addresses: Any) -> int:
+        """What the handler needs of Python. It returns 0, or the address of a message."""
+        try:
+            if self._executable is None or status == NOT_RUN:
+                self._compute(addresses)
+            elif status:
+                self._compute(addresses)  # This raises a more exact error, where there is one.
+                raise InputError(self._executable.refusals[status])
+            else:
+                self._executable.count_runs(int(self._record[Record.RUNS_PER_REPORT]))
+        except BaseException as error:  # No exception can pass through XLA.
+            return self._c_string(f"{type(error).__name__}: {error}")
+        return 0
+
+    def _compute(self, addresses: Any) -> None:
+        arrays = [_view(addresses[slot], shape).copy() for slot, shape in self._arguments.items()]
+        results = self._request(*arrays)
+        for (slot, shape), result in zip(self._results.items(), results, strict=True):
+            _view(addresses[slot], shape)[...] = result.reshape(shape)
+
+    def _c_string(self, text: str) -> int:
+        string = ctypes.create_string_buffer(text.encode(errors="replace"))
+        return ctypes.addressof(self._messages.setdefault(text, string))
+
+
+def _executable_for(request: Request, members: int, rows: int) -> Executable | None:
+    """An executable stays on XLA's thread, so work that threads could share is left to Python."""
+    executable = request.function.executable(request.kind, members, rows, request.by_inputs)
+    if executable is None or threads.get_threads() == 1:
+        return executable
+    return None if executable.seconds > _MOST_SECONDS_ON_ONE_THREAD else executable
+
+
+def _view(address: int, shape: tuple[int, ...]) -> Floats:
+    memory = (ctypes.c_double * math.prod(shape)).from_address(address)
+    return np.frombuffer(memoryview(memory)).reshape(shape)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64, _WORDS, _WORDS)
+def _callback(call: Call, status: int, addresses: Any, message: Any) -> None:
+    message[0] = call(status, addresses)
+
+
+@cache
+def _registered_handler() -> str:
+    """Its name differs between processes, as a program holds addresses that only one of them has."""
+    name = f"wideqnn_{uuid.uuid4().hex}"
+    address = c_function(handle, types.int64(types.int64))
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.c_void_p(address)))
+    return name
