@@ -94,6 +94,11 @@ class RowSums(NamedTuple):
         )
 
 
+class TableFiller(Protocol):
+    def fill(self, theta: Floats, X: Floats, *, name: str = "table") -> Table:
+        """Every factor for these members and inputs, in the back end's scratch of this name."""
+
+
 class Executor(Protocol):
     """Runs some placements of one engine."""
 
@@ -201,13 +206,7 @@ class Backend(Protocol):
     ) -> Iterator[Any]:
         """Each batch's result in turn. Batches may run side by side, with this much memory each."""
 
-    def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
-        """Write the cosines and sines of these angles at each column of `values`."""
-
-    def carry_adjoints(
-        self, operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int
-    ) -> None:
-        """As the function of that name in `_compile/formulas.py`."""
+    def table_filler(self, factors: Factors) -> TableFiller: ...
 
     def state_executor(
         self, placement: Placement, factors: Factors, basis: StoredBasis
@@ -225,3 +224,11 @@ class ArrayBackend(Backend, Protocol):
     def batch(self, members: int, inputs: int, height: int) -> Batch: ...
 
     def collector(self, sums: RowSums) -> Collector: ...
+
+    def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
+        """Write the cosines and sines of these angles at each column of `values`."""
+
+    def carry_adjoints(
+        self, operand_rows: Ints, partials: Floats, adjoints: Floats, first_derived: int
+    ) -> None:
+        """As the function of that name in `_compile/formulas.py`."""

@@ -1,12 +1,13 @@
-"""Tables of factors, filled by any back end."""
+"""Tables of factors: their layout on any back end, and how whole-array operations fill one."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
-from wideqnn._backends.protocol import Angles, Backend, Table
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._backends.protocol import Angles, ArrayBackend, Table
 from wideqnn._checks import unit_vectors
 from wideqnn._compile.factors import Factors, Source
 
@@ -27,12 +28,11 @@ def _layout(
     return half, np.array(base), np.array(extent)
 
 
-class TableFiller:
-    """Computes a program's factors, each for as few points as it varies over."""
+class TablePlan:
+    """A program's factors, each of which is computed for as few points as it varies over."""
 
-    def __init__(self, factors: Factors, backend: Backend) -> None:
-        place = backend.place
-        self._backend = backend
+    def __init__(self, factors: Factors, place: Callable[[Array], Array], lanes: int) -> None:
+        self._lanes = lanes
         self._bounds = tuple(map(int, factors.bounds))
         self.constants = place(factors.constants)
         rows = factors.rows.astype(np.int64)
@@ -50,6 +50,26 @@ class TableFiller:
             (first, normalize, [place(terms[field]) for field in ("node", "scale", "offset")])
             for first, terms, normalize in factors.encodings
         ]
+
+    def layout(self, members: int, inputs: int) -> tuple[int, Ints, Ints]:
+        """A table's `half`, `base` and `extent`."""
+        return _layout(self._bounds, self.constants.shape[1], self._lanes, members, inputs)
+
+    def fill_amplitudes(self, table: Table, values: Floats) -> None:
+        inputs = values.shape[1]
+        both = table.pairs[: 2 * table.half].reshape(2, table.half)
+        for first, normalize, (nodes, scales, offsets) in self.encodings:
+            parts = values[nodes] * scales[..., None] + offsets[..., None]
+            amplitudes = unit_vectors(parts.reshape(-1, inputs), normalize).reshape(2, -1)
+            start = int(table.base[Source.INPUT]) + first * inputs
+            both[:, start : start + amplitudes.shape[1]] = amplitudes
+
+
+class ArrayTableFiller(TablePlan):
+    def __init__(self, factors: Factors, backend: ArrayBackend) -> None:
+        place = backend.place
+        super().__init__(factors, place, backend.lanes)
+        self._backend = backend
         self.inputs = factors.inputs.moved(place, backend.carry_adjoints)
         self.mixed = factors.mixed.moved(place, backend.carry_adjoints)
 
@@ -75,10 +95,6 @@ class TableFiller:
                 self.fill_amplitudes(table, values)
         return table
 
-    def layout(self, members: int, inputs: int) -> tuple[int, Ints, Ints]:
-        """A table's `half`, `base` and `extent`."""
-        return _layout(self._bounds, self.constants.shape[1], self._backend.lanes, members, inputs)
-
     def _empty_table(self, members: int, inputs: int, name: str) -> Table:
         """It has only the constants, which come first."""
         lanes = self._backend.lanes
@@ -91,12 +107,3 @@ class TableFiller:
         if lanes > 1:
             both[:, -lanes:] = IDLE
         return Table(pairs, half, base, extent)
-
-    def fill_amplitudes(self, table: Table, values: Floats) -> None:
-        inputs = values.shape[1]
-        both = table.pairs[: 2 * table.half].reshape(2, table.half)
-        for first, normalize, (nodes, scales, offsets) in self.encodings:
-            parts = values[nodes] * scales[..., None] + offsets[..., None]
-            amplitudes = unit_vectors(parts.reshape(-1, inputs), normalize).reshape(2, -1)
-            start = int(table.base[Source.INPUT]) + first * inputs
-            both[:, start : start + amplitudes.shape[1]] = amplitudes

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from wideqnn._arrays import Floats
 from wideqnn._backends.protocol import ArrayBackend, Batch, Collector
-from wideqnn._backends.tables import TableFiller
+from wideqnn._backends.tables import ArrayTableFiller
 from wideqnn._evaluate.batches import Execute, Kind, Results, Span
 from wideqnn._evaluate.cotangent import Cotangent
 from wideqnn._evaluate.layout import BufferLayout
@@ -16,7 +16,7 @@ class ArrayBatches:
     def __init__(self, layout: BufferLayout, backend: ArrayBackend) -> None:
         self._layout = layout
         self._backend = backend
-        self._tables = TableFiller(layout.program.factors, backend)
+        self._tables = ArrayTableFiller(layout.program.factors, backend)
         self._values = backend.collector(layout.value_sums())
 
     def run(

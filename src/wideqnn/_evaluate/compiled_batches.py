@@ -1,7 +1,7 @@
 """Batches on the CPU. Each shape of batch is compiled to an executable, once."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from wideqnn._backends.cpu.executable import (
     UNUSED,
     Allocator,
     Executable,
+    Executables,
     PythonStage,
     Slot,
     Stage,
@@ -23,16 +24,14 @@ from wideqnn._backends.cpu.formulas import pull_back_stage
 from wideqnn._backends.cpu.lanes import block_width
 from wideqnn._backends.cpu.pauli import TapeExecutor
 from wideqnn._backends.cpu.sums import sum_stages
-from wideqnn._backends.cpu.table_stages import TableStages, table_in
+from wideqnn._backends.cpu.tables import table_in
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.protocol import Batch, Executor, Table
-from wideqnn._backends.tables import TableFiller
 from wideqnn._evaluate.batches import EVERYTHING, Execute, Kind, Results, Span
 from wideqnn._evaluate.cotangent import Cotangent, Fixed, RowLoss
 from wideqnn._evaluate.layout import BufferLayout
 from wideqnn._evaluate.loss_stage import LossLayout, loss_stage
 
-_MOST_EXECUTABLES = 64
 _COMPILED_EXECUTORS = (TapeExecutor, SmallDenseExecutor)
 
 
@@ -65,11 +64,6 @@ class _Callbacks(NamedTuple):
     span: Span
 
 
-class _Executables(dict[Hashable, Executable]):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Executables, ()  # They hold addresses, so a copy builds its own.
-
-
 class CompiledBatches:
     """A `BatchRunner`."""
 
@@ -83,9 +77,9 @@ class CompiledBatches:
         self._layout = layout
         self._executors = executors
         self._outputs = num_outputs
-        self._tables = TableFiller(layout.program.factors, backend)
+        self._tables = backend.table_filler(layout.program.factors)
         self._value_sums = layout.value_sums()
-        self._executables = _Executables()
+        self.executables = Executables()
         self.workspace = backend.workspace
         self.needs_python = not all(isinstance(each, _COMPILED_EXECUTORS) for each in executors)
 
@@ -126,15 +120,7 @@ class CompiledBatches:
         return losses, gradient
 
     def executable(self, shape: BatchShape) -> Executable:
-        return self._executables.get(shape) or self.kept(shape, lambda: self._link(shape))
-
-    def kept(self, key: Hashable, build: Callable[[], Executable]) -> Executable:
-        """The executable of this key. It is built on first use, and goes when the plan does."""
-        if (executable := self._executables.get(key)) is None:
-            if len(self._executables) >= _MOST_EXECUTABLES:
-                self._executables.clear()
-            executable = self._executables[key] = build()
-        return executable
+        return self.executables.get(shape) or self.executables.keep(shape, self._link(shape))
 
     def _link(self, shape: BatchShape) -> Executable:
         constant, of_inputs, of_weights, doubles = self.stages(shape)
@@ -149,7 +135,7 @@ class CompiledBatches:
         derived = self._tables.mixed.num_derived * derivatives
         partials = workspace.region(2, derived, batch.points)
         theta, X = Region(Slot.THETA, shape.theta), Region(Slot.X, shape.X)
-        factors = TableStages(self._tables, theta, X, partials, workspace)
+        factors = self._tables.stages(theta, X, partials, workspace, workspace)
 
         stages: list[Stage | PythonStage] = [*factors.of_weights]
         for executor in [None] if shape.replaces_executors else self._executors:

@@ -7,7 +7,6 @@ import numpy as np
 from wideqnn._arrays import Floats, on_host
 from wideqnn._backends.cpu.backend import CPU_BACKEND
 from wideqnn._backends.protocol import Backend
-from wideqnn._backends.tables import TableFiller
 from wideqnn._backends.threads import get_threads
 from wideqnn._compile.factors import Factors
 from wideqnn._compile.grid import GridPlan
@@ -23,7 +22,7 @@ class KernelGrid:
         self._factors = factors
         self._backend = backend
         self._executor = backend.grid_executor(plan)
-        self._tables = TableFiller(factors, backend)
+        self._tables = backend.table_filler(factors)
         self.seconds = plan.seconds(backend.costs)  # for one pair of rows
 
     def run(self, X: Floats, X2: Floats | None, scale: float) -> list[Floats]:

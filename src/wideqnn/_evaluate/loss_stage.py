@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wideqnn._arrays import Floats
 from wideqnn._backends.cpu.arguments import Region, Rule, apply, unpack
 from wideqnn._backends.cpu.costs import SECONDS_PER_LOSS_TERM
 from wideqnn._backends.cpu.executable import Slot, Stage, unfused_loop
 from wideqnn._evaluate.cotangent import LossFormula
+from wideqnn._jit import inlined
 
 _ZERO = np.zeros(1)
 _ONE = np.ones(1)
@@ -55,28 +57,36 @@ def _apply_loss(packed: Any, addresses: int, start: int, stop: int) -> int:
     rows, outputs, row_step, output_step, targets_per_model = sizes
     (targets, target_step), (offsets, offset_step), (weights, weight_step) = given
     for model in range(start, stop):
+        own_values = values[model * rows * outputs :]
+        own_targets = targets[model * targets_per_model :]
+        f = cotangent[model * rows * outputs :]  # Its slope replaces each value in the end.
+        for output in range(outputs):
+            for row in range(rows):
+                place = np.uint64(row * row_step + output * output_step)
+                offset = offsets[np.uint64((row * outputs + output) * offset_step)]
+                f[place] = own_values[place] + offset
+        for row in range(rows if takes_log_softmax else 0):
+            _take_log_softmax(f[row * row_step :], outputs, output_step)
         loss = 0.0
-        for row in range(rows):
-            # The row's cotangent first holds what the formula takes for f.
-            line = cotangent[model * rows * outputs + row * row_step :]
-            own_values = values[model * rows * outputs + row * row_step :]
-            largest = -math.inf
-            for output in range(outputs):
-                offset = offsets[(row * outputs + output) * offset_step]
-                line[output * output_step] = own_values[output * output_step] + offset
-                largest = max(largest, line[output * output_step])
-            if takes_log_softmax:
-                total = 0.0
-                for output in range(outputs):
-                    total += math.exp(line[output * output_step] - largest)
-                for output in range(outputs):
-                    line[output * output_step] -= largest
-                    line[output * output_step] -= math.log(total)
-            weight = weights[row * weight_step]
-            for output in range(outputs):
-                f = line[output * output_step]
-                y = targets[model * targets_per_model + (row * outputs + output) * target_step]
-                loss += weight * apply(term, (f, y))
-                line[output * output_step] = weight * apply(slope, (f, y))
+        for output in range(outputs):
+            for row in range(rows):
+                place = np.uint64(row * row_step + output * output_step)
+                y = own_targets[np.uint64((row * outputs + output) * target_step)]
+                weight = weights[np.uint64(row * weight_step)]
+                loss += weight * apply(term, (f[place], y))
+                f[place] = weight * apply(slope, (f[place], y))
         losses[model] = loss
     return 0
+
+
+@inlined
+def _take_log_softmax(numbers: Floats, count: int, step: int) -> None:
+    largest = -math.inf
+    for index in range(count):
+        largest = max(largest, numbers[index * step])
+    total = 0.0
+    for index in range(count):
+        numbers[index * step] -= largest
+        total += math.exp(numbers[index * step])
+    for index in range(count):
+        numbers[index * step] -= math.log(total)

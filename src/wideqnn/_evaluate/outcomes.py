@@ -10,7 +10,6 @@ from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import DenseExecutor
 from wideqnn._backends.cpu.lanes import block_width
 from wideqnn._backends.protocol import Batch, Placement
-from wideqnn._backends.tables import TableFiller
 from wideqnn._compile.cones import Side, Tiles, Walker
 from wideqnn._compile.dense.engine import estimate_dense
 from wideqnn._compile.dense.recipe import compile_dense
@@ -29,7 +28,7 @@ class Outcomes:
     def __init__(self, program: Program, shape: Ints, ops: Ints, backend: CpuBackend) -> None:
         recipe = compile_dense(shape, COSTS.dense, False)
         factors = program.factor[ops[None, recipe.slots["op"]]]
-        self._tables = TableFiller(program.factors, backend)
+        self._tables = backend.table_filler(program.factors)
         self._executor = DenseExecutor(
             Placement(recipe, recipe.cost, factors, 0, 0), program.factors, backend.workspace
         )

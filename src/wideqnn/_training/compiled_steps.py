@@ -160,22 +160,23 @@ class CompiledSteps:
         )
         theta = (members * self._copies, network.num_weights)
         shape = BatchShape("gradient", theta, (rows, network.num_inputs), 1 / network.norm, loss)
-        has_frozen = self._frozen is not UNUSED
+        key = (shape, self._rule, self._frozen is UNUSED, self.has_mini_batches)
+        executables = self._batches.executables
+        return executables.get(key) or executables.keep(key, self._link(shape, loss, members))
 
-        def build() -> Executable:
-            stages = self._batches.stages(shape)
-            update = _update_stage(self._rule, members, self._copies * theta[1], has_frozen)
-            strides = {Slot.SCHEDULE: 2, Slot.LOSSES: members}
-            if self.has_mini_batches:
-                strides[Slot.X] = math.prod(shape.X)
-                strides[Slot.TARGETS] = math.prod(loss.targets)
-                strides[Slot.OFFSETS] = rows * offset.shape[1]
-                strides[Slot.ROW_WEIGHTS] = rows
-            once = len(stages.constant) + (0 if self.has_mini_batches else len(stages.of_inputs))
-            in_order = [*stages.constant, *stages.of_inputs, *stages.of_weights, update]
-            return Executable(in_order, stages.workspace_doubles, once, strides)
-
-        return self._batches.kept((shape, self._rule, has_frozen, self.has_mini_batches), build)
+    def _link(self, shape: BatchShape, loss: LossLayout, members: int) -> Executable:
+        constant, of_inputs, of_weights, workspace_doubles = self._batches.stages(shape)
+        weights = self._copies * self._network.num_weights
+        update = _update_stage(self._rule, members, weights, self._frozen is not UNUSED)
+        stages = [*constant, *of_inputs, *of_weights, update]
+        strides = {Slot.SCHEDULE: 2, Slot.LOSSES: members}
+        if not self.has_mini_batches:
+            return Executable(stages, workspace_doubles, len(constant) + len(of_inputs), strides)
+        strides[Slot.X] = math.prod(shape.X)
+        strides[Slot.TARGETS] = math.prod(loss.targets)
+        strides[Slot.OFFSETS] = self._batch_size * self._rows.offset.shape[1]
+        strides[Slot.ROW_WEIGHTS] = self._batch_size
+        return Executable(stages, workspace_doubles, len(constant), strides)
 
 
 def _members_in_part(size: BatchSize, members: int, copies: int, rows: int) -> int:

@@ -41,7 +41,7 @@ class TrainingRows(NamedTuple):
         """
         factor = len(self.X) / chosen.shape[-1]
         if self.weights is None:
-            weights = namespace(self.X).full((*chosen.shape, 1), factor)
+            weights = factor + namespace(self.X).zeros((*chosen.shape, 1))
         else:
             weights = factor * self.weights[chosen]
         return TrainingRows(self.X[chosen], self.y[:, chosen], self.offset[chosen], weights)

@@ -76,15 +76,18 @@ def _name_of(function: Any) -> str:
 
 def pack(value: Any, words: list[int], kept: list[Array]) -> Any:
     """Append the value's words, and the arrays that they point to. Return a key for its type."""
+    if type(value) is int:
+        words.append(value)
+        return int
+    if isinstance(value, Region):
+        words += (value.slot, value.offset, *value.shape)
+        return value.dtype, len(value.shape)
     if isinstance(value, tuple):
         return tuple([pack(item, words, kept) for item in value])
     if isinstance(value, np.ndarray):
         kept.append(array := np.ascontiguousarray(value))
         words += (_NO_SLOT, array.ctypes.data, *array.shape)
         return array.dtype, array.ndim
-    if isinstance(value, Region):
-        words += (value.slot, value.offset, *value.shape)
-        return value.dtype, len(value.shape)
     if isinstance(value, Rule):
         return value.name
     if isinstance(value, float):

@@ -6,31 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import dense_executor
 from wideqnn._backends.cpu.grid import CpuGrid, mirror
 from wideqnn._backends.cpu.pauli import TapeExecutor
 from wideqnn._backends.cpu.states import CpuStates
+from wideqnn._backends.cpu.tables import CpuTableFiller
 from wideqnn._backends.cpu.tensor import CPU_TENSOR_TOOLS
-from wideqnn._backends.cpu.trigonometry import trigonometry_stage
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import (
-    Angles,
     Executors,
     GridExecutor,
     Placement,
     StateExecutor,
-    Table,
 )
 from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._backends.truncated import TruncatedExecutor
 from wideqnn._budget import Budget
 from wideqnn._compile.dense.basis import StoredBasis
-from wideqnn._compile.factors import Factors, Source
-from wideqnn._compile.formulas import carry_adjoints
+from wideqnn._compile.factors import Factors
 from wideqnn._compile.grid import GridPlan
 
 _BATCH_DOUBLES = 1 << 20  # 8 MB, which the last-level cache holds
@@ -73,8 +69,10 @@ class CpuBackend:
 
     place = staticmethod(np.asarray)
     map_batches = staticmethod(threads.map_batches)
-    carry_adjoints = staticmethod(carry_adjoints)
     mirror = staticmethod(mirror)
+
+    def table_filler(self, factors: Factors) -> CpuTableFiller:
+        return CpuTableFiller(factors, self.workspace)
 
     def state_executor(
         self, placement: Placement, factors: Factors, basis: StoredBasis
@@ -92,11 +90,6 @@ class CpuBackend:
 
     def batch_doubles(self) -> int:
         return _BATCH_DOUBLES
-
-    def fill_angles(self, angles: Angles, table: Table, source: Source, values: Floats) -> None:
-        by_rows = values.flags.c_contiguous
-        matrix = values if by_rows else values.T
-        trigonometry_stage(angles, table, source, matrix, by_rows).run(self.workspace)
 
 
 CPU_BACKEND = CpuBackend()

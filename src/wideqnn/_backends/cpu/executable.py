@@ -5,7 +5,7 @@ that it needs. An executable holds no working memory. Its caller lends that, in 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -47,6 +47,7 @@ _ROW = 4  # The table has a loop's address, that of its arguments, a start and a
 _END = (0,) * _ROW
 _SECONDS_PER_STAGE = 5e-8
 _ALIGNED_DOUBLES = 8
+_MOST_KEPT_EXECUTABLES = 256
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -227,6 +228,19 @@ class Executable:
         if stage.refusal.explain:
             stage.refusal.explain(arrays)
         raise InputError(stage.refusal.message)
+
+
+class Executables(dict[Hashable, Executable]):
+    """Those of one plan, by the shapes that they were built for."""
+
+    def keep(self, key: Hashable, executable: Executable) -> Executable:
+        if len(self) >= _MOST_KEPT_EXECUTABLES:
+            self.clear()
+        self[key] = executable
+        return executable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Executables, ()  # They hold addresses, so a copy builds its own.
 
 
 def _is_worth_sharing(stage: Stage) -> bool:

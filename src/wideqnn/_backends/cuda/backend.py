@@ -15,9 +15,11 @@ from wideqnn._backends.cuda.sums import CudaCollector
 from wideqnn._backends.cuda.tables import carry_adjoints, fill_angles
 from wideqnn._backends.cuda.tensor import CUDA_TENSOR_TOOLS
 from wideqnn._backends.protocol import Backend, Batch, Executors
+from wideqnn._backends.tables import ArrayTableFiller
 from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._backends.truncated import TruncatedExecutor
 from wideqnn._budget import Budget
+from wideqnn._compile.factors import Factors
 
 _MOST_BATCH_DOUBLES = 1 << 28
 
@@ -54,6 +56,9 @@ class CudaBackend:
     def with_workspace(self, budget: Budget) -> Backend:
         """CuPy's memory pool makes allocating cheap, so nothing is kept."""
         return self
+
+    def table_filler(self, factors: Factors) -> ArrayTableFiller:
+        return ArrayTableFiller(factors, self)
 
     def scratch(self, name: str, size: int) -> Floats:
         return self.xp.empty(size)

@@ -14,7 +14,6 @@ import numpy as np
 
 from wideqnn._arrays import Floats, Ints
 from wideqnn._backends.cpu.backend import CPU_BACKEND
-from wideqnn._backends.tables import TableFiller
 from wideqnn._compile.factors import Source
 from wideqnn._kernels.paths.graph import PathGraph, slopes_by_place
 from wideqnn._kernels.paths.repeats import FIRST_EFFORT, REPEATS, PathSampler, Repeats
@@ -141,7 +140,7 @@ class PathMoments:
         count = factors.bounds[Source.CONSTANT]
         waves = np.ones((1 + 2 * count, len(X)))
         if count and len(X):
-            table = TableFiller(factors, CPU_BACKEND).fill(_NO_WEIGHTS, X)
+            table = CPU_BACKEND.table_filler(factors).fill(_NO_WEIGHTS, X)
             for half in range(2):
                 first = half * table.half + table.base[Source.INPUT]
                 waves[1 + half :: 2] = table.pairs[first : first + count * len(X)].reshape(
