@@ -47,7 +47,20 @@ def frameworks():
         return qml.expval(qml.Z(0))
 
     took = seconds(lambda: wq.from_pennylane(node, {"x": 500}, {"w": (5, 500, 3)}), 2)
-    print(f"10,500 gates from PennyLane: {took:.2f} s")
+    print(f"10,500 gates from PennyLane's templates: {took:.2f} s")
+
+    @qml.qnode(qml.device("default.qubit"))
+    def gate_by_gate(x, w):
+        for layer in range(7):
+            for wire in range(500):
+                qml.RY(w[layer, wire, 0] + x[wire % 4], wire)
+                qml.RZ(w[layer, wire, 1], wire)
+            for wire in range(500):
+                qml.CZ([wire, (wire + 1) % 500])
+        return qml.expval(qml.Z(0))
+
+    took = seconds(lambda: wq.from_pennylane(gate_by_gate, {"x": 4}, {"w": (7, 500, 2)}), 2)
+    print(f"10,500 gates from PennyLane, one by one: {took:.2f} s")
 
 
 def device_noise():

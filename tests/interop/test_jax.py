@@ -13,6 +13,7 @@ import pennylane as qml
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.experimental.serialize_executable import serialize
 
 import wideqnn as wq
 from tests.helpers.reference import assert_close, differentiate, random_case
@@ -99,10 +100,16 @@ def test_a_long_loop_reports_its_runs_and_keeps_its_bits(monkeypatch):
     monkeypatch.setattr(calls.Executable, "count_runs", counted)
     net = wq.Network(wq.circuits.brickwork(4, 2, 1))
     f, theta, rows = as_function(net), net.init(seed=0), np.linspace(-1, 1, 100)[:, None]
-    values = jax.lax.map(lambda weights: f(weights, rows)[7], np.tile(theta, (6000, 1)))
+    values = jax.lax.map(lambda weights: f(weights, rows)[7], np.tile(theta, (9000, 1)))
     assert (values == values[0]).all()
-    assert sum(reports) == 6000
+    assert reports == [2**power for power in range(13)]
     assert_close(values[-1], net(theta, rows)[7])
+
+
+def test_vmap_over_rows_makes_one_call_and_no_loop():
+    mapped = jax.jit(jax.vmap(as_function(network()), (None, 0)))
+    assert_close(mapped(THETA, X), closed_form(THETA, X))
+    assert "while" not in mapped.lower(THETA, X).as_text()
 
 
 def test_forward_mode_takes_any_network_and_names_what_it_does_not():
@@ -155,6 +162,11 @@ def test_a_model_lives_as_long_as_compiled_code_and_no_longer(in_python):
     for _ in range(2):
         gc.collect()  # XLA lets go of Python's objects in a later collection.
     assert function() is None
+
+
+def test_a_program_that_holds_addresses_cannot_be_stored():
+    with pytest.raises(wq.UnsupportedError, match="cannot be serialised"):
+        serialize(jax.jit(as_function(network())).lower(THETA, X).compile())
 
 
 def test_threads_share_one_compiled_program():

@@ -4,7 +4,7 @@ import ctypes
 import math
 import uuid
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -13,13 +13,12 @@ from numba import types
 from wideqnn._arrays import Floats, Ints
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.executable import Executable, Slot, entry_point
-from wideqnn._errors import InputError
+from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.xla.handler import ALIGNED_DOUBLES, MOST_SLOTS, NOT_RUN, Need, Record, handle
 from wideqnn._interop.xla.request import Request
 from wideqnn._jit import c_function
 
 _MOST_SECONDS_ON_ONE_THREAD = 5e-4
-_POINTS_PER_REPORT = 50_000
 _RESULT_SLOTS = {
     "values": [Slot.VALUES],
     "jacobian": [Slot.VALUES, Slot.BY_WEIGHTS, Slot.BY_INPUTS],
@@ -56,7 +55,7 @@ class Call:
         shapes = request.result_shapes(members, rows)
         self._results = dict(zip(_RESULT_SLOTS[request.kind], shapes, strict=True))
         self._all_results = self._results | self._working_memory(values)
-        self._record = self._new_record(members * rows)
+        self._record = self._new_record()
 
     def _working_memory(self, values: tuple[int, ...]) -> dict[Slot, tuple[int, ...]]:
         """XLA provides it as further results, so each run of the program has its own."""
@@ -68,7 +67,7 @@ class Call:
             Slot.SCRATCH: (self._executable.scratch_doubles + ALIGNED_DOUBLES,),
         }
 
-    def _new_record(self, points: int) -> Ints:
+    def _new_record(self) -> Ints:
         record: Any = np.zeros(Record.ARRAYS, np.int64)
         record[Record.CALLBACK] = ctypes.cast(_callback, ctypes.c_void_p).value
         record[Record.OWNER] = id(self)
@@ -76,7 +75,7 @@ class Call:
         if self._executable is not None:
             record[Record.ENTRY_POINT] = entry_point()
             record[Record.EXECUTABLE] = self._executable.address
-            record[Record.RUNS_PER_REPORT] = math.ceil(_POINTS_PER_REPORT / points)
+            record[Record.RUNS_PER_REPORT] = 1
         arrays = [
             (slot, math.prod(shape), Need.NOTHING if self._executable is None else _NEEDS[slot])
             for slot, shape in (self._arguments | self._all_results).items()
@@ -93,7 +92,7 @@ class Call:
         results = list(results[: len(self._results)])
         if self._executable is not None and Slot.VALUES in self._results:
             function: Any = self._request.function  # Its executable leaves out the constant.
-            results[0] += function.added_constant(np.zeros((1, function.num_inputs)))[0]
+            results[0] += function.added_constant(np.zeros((1, function.num_inputs)))[None]
         return [result.astype(arguments[0].dtype) for result in results]
 
     def __call__(self, status: int, addresses: Any) -> int:
@@ -105,10 +104,19 @@ class Call:
                 self._compute(addresses)  # This raises a more exact error, where there is one.
                 raise InputError(self._executable.refusals[status])
             else:
+                # Tapes that run often get machine code. Reports need Python, so they grow rare.
                 self._executable.count_runs(int(self._record[Record.RUNS_PER_REPORT]))
+                self._record[Record.RUNS_PER_REPORT] *= 2
         except BaseException as error:  # No exception can pass through XLA.
             return self._c_string(f"{type(error).__name__}: {error}")
         return 0
+
+    def __reduce__(self) -> NoReturn:
+        """A copy of the program would still hold the address of this object's record."""
+        raise UnsupportedError(
+            "A compiled JAX program that calls a model cannot be serialised. Save the model with "
+            "wq.save, and compile the program again."
+        )
 
     def _compute(self, addresses: Any) -> None:
         arrays = [_view(addresses[slot], shape).copy() for slot, shape in self._arguments.items()]
