@@ -1,6 +1,5 @@
 import gc
 import os
-import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,9 +9,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # With five frameworks loaded, each full collection has millions of objects to visit.
 gc.set_threshold(50_000, 20, 20)
+
+# A failed assertion in a helper then shows its values, as one in a test does.
 pytest.register_assert_rewrite("tests.helpers")
-# For the test files that still import it by its bare name.
-sys.modules["reference"] = __import__("tests.helpers.reference", fromlist=["Case"])
 
 # Seeded, and with no deadline because the first example pays for Numba's compilation.
 settings.register_profile(

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import wideqnn as wq
-from benchmarks import families
+from benchmarks.helpers import families
 
 
 def brickwork(qubits, layers, inputs=8):

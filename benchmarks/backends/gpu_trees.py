@@ -3,7 +3,7 @@
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.families import grid_ansatz, hex_ansatz, network, qaoa
+from benchmarks.helpers.families import grid_ansatz, hex_ansatz, network, qaoa
 from benchmarks.helpers.timing import result_and_seconds
 
 TREES = wq.Strategy(engine="tensor")

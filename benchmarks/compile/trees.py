@@ -16,8 +16,8 @@ import numpy as np
 
 import wideqnn as wq
 from benchmarks.compile.trees_cases import VARIED, W10, angles
-from benchmarks.families import cubic_graph, grid_ansatz, hex_ansatz, network, qaoa
 from benchmarks.helpers.environments import AGREEMENT, ONE_THREAD, python_for
+from benchmarks.helpers.families import cubic_graph, grid_ansatz, hex_ansatz, network, qaoa
 from benchmarks.helpers.timing import timed
 
 MUST_REACH = 2

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from benchmarks.families import (
+from benchmarks.helpers.families import (
     Gates,
     cubic_graph,
     efficient,

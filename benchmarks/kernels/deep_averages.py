@@ -14,7 +14,7 @@ import warnings
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.families import hex_ansatz, network
+from benchmarks.helpers.families import hex_ansatz, network
 
 SEEDS = 10
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wideqnn as wq
-from benchmarks import families
+from benchmarks.helpers import families
 from tests.helpers.checks import check_derivatives
 from tests.helpers.folders import ROOT
 from tests.helpers.gpu import assert_agrees, gpu  # noqa: F401 (the fixture puts the emulator in place)
@@ -149,7 +149,7 @@ def test_trees_are_the_same_in_another_process_and_after_other_work():
     script = """
 import importlib.machinery, sys, types
 import numpy as np, wideqnn as wq
-from benchmarks import families
+from benchmarks.helpers import families
 wq.Network(wq.circuits.brickwork(200, 6, 2)).plan()
 wq.Network(wq.circuits.brickwork(12, 12, 2)).plan()
 assert "cotengra" not in sys.modules

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_iris
 
 import wideqnn as wq
+from tests.helpers.folders import SAMPLES
 from tests.helpers.reference import assert_close, random_case
 from wideqnn._data.dataset import Layout
 from wideqnn._data.new_rows import load_rows
@@ -22,8 +23,8 @@ from wideqnn._files import atomic_write
 from wideqnn._storage.archive import VERSION
 from wideqnn._storage.records import RECORDS
 
-SAMPLE = Path(__file__).parent / "samples" / "version-1.wqnn"
-KINDS = sorted(SAMPLE.parent.glob("kinds-*.wqnn"))
+SAMPLE = SAMPLES / "version-1.wqnn"
+KINDS = sorted(SAMPLES.glob("kinds-*.wqnn"))
 THETA = np.array([0.4, -0.9, 1.3])
 X = np.array([[0.3, -0.7]])
 

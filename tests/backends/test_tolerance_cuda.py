@@ -3,9 +3,11 @@
 import numpy as np
 
 import wideqnn as wq
+from tests.helpers.circuits import draws, ring
 from tests.helpers.gpu import gpu  # noqa: F401
 from tests.helpers.reference import assert_close
-from tests.test_tolerance import TRUNCATED, draws, ring
+
+TRUNCATED = wq.Strategy(engine="truncated")
 
 
 def test_the_gpu_runs_the_same_tapes():

@@ -1,6 +1,6 @@
 """One term's value and gradient at 16 points, beside monoprop at equal measured error, on one core.
 
-    MONOPROP_PYTHON=path/to/python python benchmarks/tolerance_speed.py [hex] [grid]
+    MONOPROP_PYTHON=path/to/python python -m benchmarks.compile.tolerance_speed [hex] [grid]
 
 That Python needs `pip install monoprop==0.9.2 numpy`. Without it, only this library is timed.
 Errors are measured against this library with the target as its tolerance, where its own error is
@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from families import grid_ansatz, hex_ansatz, network
 
 import wideqnn as wq
+from benchmarks.helpers.families import grid_ansatz, hex_ansatz, network
 
 POINTS = 16
 CALLS = 100
@@ -56,7 +56,7 @@ def theirs(*problem):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "problem")
         file.write_bytes(pickle.dumps(problem))
-        subprocess.run([python, Path(__file__).with_name("tolerance_peer.py"), file], check=True)
+        subprocess.run([python, "-m", "benchmarks.compile.tolerance_peer", file], check=True)
         return pickle.loads(file.read_bytes())
 
 

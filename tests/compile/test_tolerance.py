@@ -8,28 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wideqnn as wq
+from tests.helpers.circuits import draws, ring
 from tests.helpers.reference import assert_close, random_case
 from wideqnn._backends import truncated
 from wideqnn._compile.truncated import regions
 
 TRUNCATED = wq.Strategy(engine="truncated")
 DENSE = wq.Strategy(engine="dense")
-
-
-def ring(qubits, layers, inputs=0, entangler="rzz"):
-    """RY and RZ on every qubit, or RY and an input's RX, and then every edge of a ring."""
-    circuit = wq.Circuit(qubits, inputs=inputs, weights=3 * qubits * layers)
-    weights = iter(circuit.weights)
-    for _ in range(layers):
-        for qubit in range(qubits):
-            circuit.ry(next(weights), qubit)
-            circuit.rz(next(weights), qubit)
-            if inputs:
-                circuit.rx(circuit.inputs[qubit % inputs], qubit)
-        for qubit in (*range(0, qubits, 2), *range(1, qubits, 2)):
-            angle = [next(weights)] if entangler == "rzz" else []
-            getattr(circuit, entangler)(*angle, qubit, (qubit + 1) % qubits)
-    return circuit
 
 
 def kicked(qubits, steps):
@@ -45,10 +30,6 @@ def kicked(qubits, steps):
 def ising(qubits):
     couplings = {f"Z{qubit} Z{(qubit + 1) % qubits}": -1.0 for qubit in range(qubits)}
     return couplings | {f"X{qubit}": -2.0 for qubit in range(qubits)}
-
-
-def draws(circuit, spread, count, seed=0):
-    return np.random.default_rng(seed).normal(0, spread, (count, circuit.num_weights))
 
 
 def check_within(circuit, observable, theta, X=None, tolerance=0.02):

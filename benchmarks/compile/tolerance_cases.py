@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from families import cubic_graph, efficient, grid_matchings, network
 
 import wideqnn as wq
+from benchmarks.helpers.families import cubic_graph, efficient, grid_matchings, network
 
 
 class Case(NamedTuple):

@@ -7,10 +7,10 @@ An angle is a number, or a pair of a weight's index and a factor on it.
 from itertools import combinations, pairwise
 
 import numpy as np
-from families import cubic_graph
-from tolerance_cases import Case
 
 import wideqnn as wq
+from benchmarks.compile.tolerance_cases import Case
+from benchmarks.helpers.families import cubic_graph
 
 DOUBLE_EXCITATION = {
     **dict.fromkeys(["XXXY", "XXYX", "YXYY", "XYYY"], 0.25),

@@ -1,9 +1,11 @@
 """Does a tolerance hold, and does `net.error` cover the true error?
 
-python benchmarks/tolerance.py coverage [CIRCUITS [FIRST]]     against exact values and gradients
-python benchmarks/tolerance.py structured [CIRCUITS [FIRST]]   the same, where paths add up in step
-python benchmarks/tolerance.py drift                           training a 16-qubit energy
-python benchmarks/tolerance.py train [STEPS]                   training a 127-qubit energy
+Run `python -m benchmarks.compile.tolerance` with one of these:
+
+    coverage [CIRCUITS [FIRST]]     against exact values and gradients
+    structured [CIRCUITS [FIRST]]   the same, where paths add up in step
+    drift                           training a 16-qubit energy
+    train [STEPS]                   training a 127-qubit energy
 """
 
 import sys
@@ -11,11 +13,11 @@ import time
 from collections import defaultdict
 
 import numpy as np
-from families import efficient, grid_matchings, heavy_hex, hex_ansatz, network
-from tolerance_cases import case, ising
-from tolerance_structured import FAMILIES, structured_case
 
 import wideqnn as wq
+from benchmarks.compile.tolerance_cases import case, ising
+from benchmarks.compile.tolerance_structured import FAMILIES, structured_case
+from benchmarks.helpers.families import efficient, grid_matchings, heavy_hex, hex_ansatz, network
 
 TRUNCATED = wq.Strategy(engine="truncated")
 TOLERANCES = (0.05, 0.02, 0.005)
