@@ -93,7 +93,7 @@ def _cache_of(function: Callable[..., Any]) -> Any:
 @cache
 def _c_callback(function: Callable[..., Any], signature: Any, fuses: bool) -> Any:
     options = {"error_model": "numpy", "_nrt": False, "fastmath": {"contract"} if fuses else False}
-    callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    callback: Any = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
     callback._cache = _cache_of(function)  # noqa: SLF001
     callback.compile()
     return callback

@@ -6,6 +6,8 @@ from scipy.special import expit, log_softmax, softmax
 
 import wideqnn as wq
 from wideqnn._backends import threads
+from wideqnn._evaluate.shared import SharedState
+from wideqnn._models.model import function_of
 from wideqnn._training.compiled_steps import CompiledSteps
 
 RNG = np.random.default_rng(0)
@@ -168,3 +170,19 @@ def test_an_interrupt_within_a_call_leaves_a_checkpoint_that_resumes(tmp_path, m
     resumed, whole = trained(checkpoint=tmp_path / "run.npz"), trained()
     for name in ("theta", "loss", "times", "predictions"):
         np.testing.assert_array_equal(getattr(resumed, name), getattr(whole, name))
+
+
+def test_observables_that_share_a_state_take_compiled_steps_on_few_rows(calls):
+    circuit = wq.Circuit(4, weights=48, inputs=2)
+    circuit.rx(circuit.inputs, [0, 1])
+    for layer, weights in enumerate(circuit.weights.reshape(6, 2, 4)):
+        circuit.ry(weights[0], range(4))
+        circuit.rz(weights[1], range(4))
+        circuit.cx(range(4), (np.arange(4) + 1 + layer % 3) % 4)
+    net = wq.Network(circuit, ["Z0", "Z1", "Z2"])
+    assert isinstance(function_of(net).computation.summing_evaluator, SharedState)
+    optimizer = wq.GradientDescent(0.01, 5, 0.5)
+    run = wq.train(net, X, CLASSES, net.init(0), optimizer, sample_weight=ROW_WEIGHTS, frozen=[0])
+    assert calls == [5]
+    theta, _ = momentum_by_hand(net, CLASSES, net.init(0), "squared", [0.01] * 5, [range(11)] * 5)
+    np.testing.assert_allclose(run.theta, theta, atol=1e-12)

@@ -28,7 +28,7 @@ from wideqnn._backends.cpu.tables import table_in
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.protocol import Batch, Executor, Table
 from wideqnn._evaluate.batches import EVERYTHING, Execute, Kind, Results, Span
-from wideqnn._evaluate.cotangent import Cotangent, Fixed, RowLoss
+from wideqnn._evaluate.cotangent import Cotangent, FixedCotangent, RowLoss
 from wideqnn._evaluate.layout import BufferLayout
 from wideqnn._evaluate.loss_stage import LossLayout, loss_stage
 
@@ -99,7 +99,7 @@ class CompiledBatches:
         if isinstance(cotangent, RowLoss):
             loss = cotangent if span is EVERYTHING else cotangent.part(*span)
             layout, of_loss = _loss_arguments(loss, np.empty(len(theta)))
-        elif isinstance(cotangent, Fixed):
+        elif isinstance(cotangent, FixedCotangent):
             of_loss = (cotangent.array[span], UNUSED, UNUSED, UNUSED)
             layout = of_loss[0].shape
         shape = BatchShape(kind, theta.shape, X.shape, scale, layout, execute is not None)
@@ -205,10 +205,11 @@ class CompiledBatches:
 
 def _loss_arguments(loss: RowLoss, losses: Floats) -> tuple[LossLayout, tuple[Floats, ...]]:
     """The loss's layout, and the arrays from `Slot.TARGETS` to `Slot.LOSSES`."""
-    formula, y, offset, weights = loss
+    y, offset, weights = loss.y, loss.offset, loss.weights
     offset, offset_shape = (UNUSED, None) if offset is None else (offset, offset.shape)
     weights, weights_shape = (UNUSED, None) if weights is None else (weights, weights.shape)
-    return LossLayout(formula, y.shape, offset_shape, weights_shape), (y, offset, weights, losses)
+    layout = LossLayout(loss.formula, y.shape, offset_shape, weights_shape)
+    return layout, (y, offset, weights, losses)
 
 
 def _new_batch(

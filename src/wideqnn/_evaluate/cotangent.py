@@ -1,9 +1,10 @@
 """Cotangents: the weights with which a gradient sums the values' derivatives.
 
-Any function serves as one. `Fixed` and `RowLoss` also run inside compiled code.
+Any function serves as one. `FixedCotangent` and `RowLoss` also run inside compiled code.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from wideqnn._arrays import Floats
 Cotangent = Callable[[Floats, slice, slice], Floats]
 
 
-class Fixed(NamedTuple):
+@dataclass(slots=True)
+class FixedCotangent:
     """A cotangent (S, n, outputs) that does not depend on the values."""
 
     array: Floats
@@ -24,7 +26,8 @@ class Fixed(NamedTuple):
         return self.array[members, rows]
 
 
-fixed = Fixed
+def fixed(cotangent: Floats) -> Cotangent:
+    return FixedCotangent(cotangent)
 
 
 class LossFormula(NamedTuple):
@@ -53,7 +56,8 @@ def log_softmax(values: Floats) -> Floats:
     return shifted - np.log(np.exp(shifted).sum(axis=2, keepdims=True))
 
 
-class RowLoss(NamedTuple):
+@dataclass(slots=True)
+class RowLoss:
     """A loss on some rows. As a cotangent, it gives the loss's derivative by each value."""
 
     formula: LossFormula
@@ -62,9 +66,10 @@ class RowLoss(NamedTuple):
     weights: Floats | None = None  # (n, 1), which multiply each row's loss
 
     def __call__(self, values: Floats, members: slice, rows: slice) -> Floats:
-        _, y, offset, weights = self.part(members, rows)
-        derivative = self.formula.derivative(values if offset is None else values + offset, y)
-        return derivative if weights is None else derivative * weights
+        part = self.part(members, rows)
+        f = values if part.offset is None else values + part.offset
+        derivative = self.formula.derivative(f, part.y)
+        return derivative if part.weights is None else derivative * part.weights
 
     def total(self, values: Floats) -> Floats:
         """The loss of each member, (S,)."""
@@ -72,7 +77,7 @@ class RowLoss(NamedTuple):
         return (terms if self.weights is None else terms * self.weights).sum(axis=(1, 2))
 
     def shifted(self, constant: Floats) -> "RowLoss":
-        return self._replace(offset=constant if self.offset is None else constant + self.offset)
+        return replace(self, offset=constant if self.offset is None else constant + self.offset)
 
     def part(self, members: slice, rows: slice) -> "RowLoss":
         return RowLoss(
@@ -85,7 +90,7 @@ class RowLoss(NamedTuple):
 
 def shifted(cotangent: Cotangent, constant: Floats) -> Cotangent:
     """The same cotangent, for values from which a constant (n, outputs) has been left out."""
-    if isinstance(cotangent, Fixed):
+    if isinstance(cotangent, FixedCotangent):
         return cotangent
     if isinstance(cotangent, RowLoss):
         return cotangent.shifted(constant)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from wideqnn._arrays import Floats
+from wideqnn._backends.cpu.costs import SECONDS_PER_SHARED_CALL
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
@@ -42,6 +43,7 @@ _Result = TypeVar("_Result")
 # The operations for one value and its gradient that take about a millisecond, and a second.
 _CHEAP_OPERATIONS = 6e6
 _SLOW_OPERATIONS = 6e9
+_QUICKLY_PLANNED_SECONDS = 4e-6  # for a point; a circuit this small plans its cones in milliseconds
 _TRUNCATED_TERM_OPERATIONS = 1e5  # about the longest tape that truncated points share
 
 
@@ -101,6 +103,15 @@ class Computation:
         if Planner(self.program, self.budget, self.strategy, costs).surely_exceeds(limit):
             return shared
         return shared if shared.seconds < self.evaluator.seconds else self.evaluator
+
+    def summing_evaluator_for(self, points: int) -> Evaluator | SharedState:
+        """For few points, one compiled call on every cone may beat a shared state's calls in Python."""
+        shared = self.summing_evaluator
+        if isinstance(shared, SharedState) and shared.seconds < _QUICKLY_PLANNED_SECONDS:
+            with suppress(TooCostlyError):
+                if points * (self.evaluator.seconds - shared.seconds) < SECONDS_PER_SHARED_CALL:
+                    return self.evaluator
+        return shared
 
     @cached_property
     def input_evaluator(self) -> Evaluator:

@@ -187,14 +187,14 @@ class NetworkFunction(Function):
         self, kind: Kind, members: int, rows: int, by_inputs: bool = False
     ) -> Evaluator | None:
         """The one for this kind of call, if a call of this size is one batch that needs no Python."""
-        if self.is_centered or not members * rows:
+        if self.is_centered or self.device.name != "cpu" or not members * rows:
             return None
         if by_inputs:
             evaluator: object = self.computation.input_evaluator
         elif kind == "jacobian":
             evaluator = self.computation.evaluator
         else:
-            evaluator = self.computation.summing_evaluator
+            evaluator = self.computation.summing_evaluator_for(members * rows)
         if not (isinstance(evaluator, Evaluator) and evaluator.is_compiled):
             return None
         return evaluator if evaluator.batch_sizes[kind].holds(members, rows) else None

@@ -111,7 +111,8 @@ class CompiledSteps:
             rows = rows.mini_batch(self._objective.choose_rows(count, self._batch_size))
         weights = UNUSED if rows.weights is None else rows.weights
         theta = np.empty(memory["next"].shape)
-        kept = np.empty((len(theta), len(names) + 1, theta.shape[1]))  # The last row is for theta.
+        last_theta = np.empty(theta.shape)
+        kept = np.empty((len(theta), len(names), theta.shape[1]))
         losses = np.empty((count, len(theta)))
 
         def run(part: tuple[slice, Executable]) -> None:
@@ -122,17 +123,17 @@ class CompiledSteps:
                 kept[members, index] = memory[name][members] if name in memory else 0.0
             y = rows.targets_of(members)
             y = y.swapaxes(0, 1) if self.has_mini_batches else y
-            values = np.zeros((len(own_theta), self._batch_size, rows.offset.shape[-1]))
+            values = np.zeros((len(own_theta), self._batch_size, self._rows.offset.shape[1]))
             own_losses = np.empty((count, len(own_theta)))
             of_model = (own_theta, rows.X, values, np.zeros(own_theta.shape), UNUSED)
             of_loss = (y, rows.offset, weights, own_losses)
-            of_update = (schedule, kept[members], self._frozen)
+            of_update = (schedule, kept[members], self._frozen, last_theta[members])
             executable.run(self._batches.workspace, of_model + of_loss + of_update, repeats=count)
             losses[:, members] = own_losses
 
         self._run_parts(run, count)
         after = {name: kept[:, index] for index, name in enumerate(names)}
-        return StepsTaken(losses, kept[:, -1], after | {"next": theta})
+        return StepsTaken(losses, last_theta, after | {"next": theta})
 
     def _run_parts(self, run: Callable[[tuple[slice, Executable]], None], steps: int) -> None:
         parts = self._parts
@@ -191,8 +192,9 @@ def _update_stage(rule: UpdateRule, members: int, weights: int, has_frozen: bool
     arguments = (
         (Rule(rule.move), rule.options, Region(Slot.SCHEDULE, (2,))),
         Region(Slot.THETA, (members, weights)),
+        Region(Slot.LAST_THETA, (members, weights)),
         Region(Slot.BY_WEIGHTS, (members, weights)),
-        Region(Slot.MEMORY, (members, len(rule.memory_names) + 1, weights)),
+        Region(Slot.MEMORY, (members, len(rule.memory_names), weights)),
         Region(Slot.FROZEN, (weights * has_frozen,)),
     )
     return Stage(_update, arguments, members, SECONDS_PER_UPDATE * members * weights)
@@ -200,8 +202,9 @@ def _update_stage(rule: UpdateRule, members: int, weights: int, has_frozen: bool
 
 @unfused_loop
 def _update(packed: Any, addresses: int, start: int, stop: int) -> int:
-    """It keeps the old weights in the memory's last row, and clears the gradient for the next step."""
-    (move, options, schedule), theta, gradient, memory, frozen = unpack(packed, addresses)
+    """It keeps the weights that it replaces, and clears the gradient for the next step."""
+    rule, theta, last_theta, gradient, memory, frozen = unpack(packed, addresses)
+    move, options, schedule = rule
     rate = schedule[0]
     step = schedule[1]
     for member in range(start, stop):
@@ -209,9 +212,8 @@ def _update(packed: Any, addresses: int, start: int, stop: int) -> int:
             if frozen[weight]:
                 gradient[member, weight] = 0.0
         for weight in range(theta.shape[1]):
-            own_memory = memory[member, :, weight]
-            own_memory[-1] = theta[member, weight]
-            given = (gradient[member, weight], own_memory, rate, step, options)
+            last_theta[member, weight] = theta[member, weight]
+            given = (gradient[member, weight], memory[member, :, weight], rate, step, options)
             theta[member, weight] -= apply(move, given)
             gradient[member, weight] = 0.0
     return 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Guard:
         has_blown_up = losses > _BLOW_UP * np.maximum(np.abs(first), 1)
         if has_blown_up.any() or not isinstance(self._optimizer, GradientDescent):
             return has_blown_up
-        rate = self._optimizer.learning_rate
+        rate: Any = self._optimizer.learning_rate
         if isinstance(rate, LearningRates):  # No rate leads to step 0, which cannot have risen.
             rate = rate.array[step - 1 + np.arange(len(losses)), None]
         return has_risen & (rate > self._stable_rates)

@@ -70,7 +70,7 @@ class NaturalGradient(GradientStepping):
         is_free = np.broadcast_to(~frozen, theta.shape)
         arrays = (on_host(theta), on_host(rows.X), on_host(gradient), is_free)
         direction = self._preconditioned(objective.function, *arrays)
-        return loss, theta - float(self._rate(step)) * moved_like(theta, direction)
+        return loss, theta - self._rate(step) * moved_like(theta, direction)
 
     def _preconditioned(
         self, function: Function, theta: Floats, X: Floats, gradient: Floats, is_free: Any

@@ -261,8 +261,8 @@ class GradientStepping(Stepping):
         )
 
     def _rate(self, step: int | Ints) -> Any:
-        rate = self.learning_rate
-        return rate.array[step] if isinstance(rate, LearningRates) else rate
+        rate: Any = self.learning_rate
+        return rate.array[step] if isinstance(rate, LearningRates) else float(rate)
 
     def _time(self, step: int | Ints) -> Any:
         if isinstance(self.learning_rate, LearningRates):
@@ -288,7 +288,7 @@ class FirstOrder(GradientStepping):
         loss, gradient = objective.gradient(theta, rows)
         move, names, options = self._rule
         kept = [memory.get(name, 0.0) for name in names]
-        theta = theta - move(gradient, kept, float(self._rate(step)), step, options)
+        theta = theta - move(gradient, kept, self._rate(step), step, options)
         memory.update(zip(names, kept, strict=True))
         return loss, theta
 

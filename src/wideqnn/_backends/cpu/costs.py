@@ -41,6 +41,9 @@ COSTS = Costs(
 SLOWNESS = {8: 1.0, 4: 2.6, 2: 4.0}[REGISTER_LANES]
 SECONDS_PER_POINT = 5e-9
 
+# What Python adds to a call that reads a list of observables from one shared state.
+SECONDS_PER_SHARED_CALL = 6e-5
+
 # Up to this many qubits, a register's lanes are several points, if there are enough. The states then
 # leave the first-level cache, which costs less than AVX2's permutations of lanes but not AVX-512's.
 MOST_BITS_SIDE_BY_SIDE = 7 if REGISTER_LANES == 8 else 11

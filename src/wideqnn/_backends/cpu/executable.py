@@ -39,6 +39,7 @@ class Slot(IntEnum):
     SCHEDULE = 11
     MEMORY = 12
     FROZEN = 13
+    LAST_THETA = 14
 
 
 UNUSED = np.empty(0)  # for a slot that no stage reads
