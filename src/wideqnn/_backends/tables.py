@@ -1,6 +1,5 @@
 """Tables of factors: their layout on any back end, and how whole-array operations fill one."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -10,8 +9,6 @@ from wideqnn._arrays import Array, Floats, Ints
 from wideqnn._backends.protocol import Angles, ArrayBackend, Table
 from wideqnn._checks import unit_vectors
 from wideqnn._compile.factors import Factors, Source
-
-IDLE = math.sqrt(0.5)  # Both numbers of a factor in an idle lane, which is a valid angle.
 
 
 @lru_cache(maxsize=256)
@@ -97,13 +94,9 @@ class ArrayTableFiller(TablePlan):
 
     def _empty_table(self, members: int, inputs: int, name: str) -> Table:
         """It has only the constants, which come first."""
-        lanes = self._backend.lanes
         fixed = self.constants.shape[1]
         half, base, extent = self.layout(members, inputs)
         pairs = self._backend.scratch(name, 2 * half)
-        both = pairs[: 2 * half].reshape(2, half)
         if fixed:
-            both[:, :fixed] = self.constants
-        if lanes > 1:
-            both[:, -lanes:] = IDLE
+            pairs[: 2 * half].reshape(2, half)[:, :fixed] = self.constants
         return Table(pairs, half, base, extent)

@@ -79,6 +79,7 @@ class CompiledSteps:
         self._objective = objective
         self._rule = rule
         self._network = network
+        self._theta_shape = (members, self._copies * network.num_weights)
         X, y, offset, weights = objective.rows
         self._rows = TrainingRows(X, y, offset + network.added_constant(X), weights)
         self._frozen = UNUSED if objective.frozen is None else objective.frozen.astype(float)
@@ -110,7 +111,7 @@ class CompiledSteps:
         if self.has_mini_batches:
             rows = rows.mini_batch(self._objective.choose_rows(count, self._batch_size))
         weights = UNUSED if rows.weights is None else rows.weights
-        theta = np.empty(memory["next"].shape)
+        theta = np.empty(self._theta_shape)
         last_theta = np.empty(theta.shape)
         kept = np.empty((len(theta), len(names), theta.shape[1]))
         losses = np.empty((count, len(theta)))
@@ -167,7 +168,7 @@ class CompiledSteps:
 
     def _link(self, shape: BatchShape, loss: LossLayout, members: int) -> Executable:
         constant, of_inputs, of_weights, workspace_doubles = self._batches.stages(shape)
-        weights = self._copies * self._network.num_weights
+        weights = self._theta_shape[1]
         update = _update_stage(self._rule, members, weights, self._frozen is not UNUSED)
         stages = [*constant, *of_inputs, *of_weights, update]
         strides = {Slot.SCHEDULE: 2, Slot.LOSSES: members}

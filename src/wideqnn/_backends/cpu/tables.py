@@ -24,10 +24,11 @@ from wideqnn._backends.cpu.trigonometry import trigonometry_stage
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Table
-from wideqnn._backends.tables import IDLE, TablePlan
+from wideqnn._backends.tables import TablePlan
 from wideqnn._checks import UNIT_LENGTH_TOLERANCE
 from wideqnn._compile.factors import Factors, Source
 
+_IDLE = math.sqrt(0.5)  # Both numbers of a factor in an idle lane, which is a valid angle.
 _NOT_A_STATE = (
     "A state's amplitudes are all zero, or do not have length 1. Normalise them, or pass "
     "normalize=True."
@@ -89,7 +90,7 @@ class CpuTableFiller(TablePlan):
 
         constant = []
         for start, numbers in zip((0, half), self.constants, strict=True):
-            constant.append(filling(table.pairs, IDLE, start + half - LANES, start + half))
+            constant.append(filling(table.pairs, _IDLE, start + half - LANES, start + half))
             if len(numbers):
                 constant.append(filling(table.pairs, numbers, start))
 
