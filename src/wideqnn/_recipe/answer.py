@@ -15,7 +15,7 @@ from wideqnn._progress import task
 from wideqnn._recipe.limit import why_too_narrow
 from wideqnn._recipe.recipe import Recipe, Trained
 from wideqnn._recipe.scores import Scorer
-from wideqnn._recipe.work import OPERATIONS_PER_SECOND, kernel_operations
+from wideqnn._recipe.work import OPERATIONS_PER_SECOND, kernel_operations, output_operations
 
 TIME_BUDGET = 15.0  # The seconds for one seed's real training, which are counted in operations.
 # These are multiples of the budget, and together keep a default run under a minute.
@@ -40,9 +40,14 @@ class _Seeds(NamedTuple):
     share: float
     most: int
 
+    def count(self, affordable: float) -> int:
+        """If the whole budget pays for so many seeds."""
+        return int(min(self.share * affordable, self.most))
 
-_SEEDS_IF_TRUSTED = _Seeds(0.08, 10)  # The seeds of a network near its limit differ little.
-_SEEDS_OTHERWISE = _Seeds(0.35, 16)  # 16 give the mean to a quarter of the spread.
+
+# A few seeds end far below the rest, which a dozen often miss. 32 give such a spread to about a quarter.
+_CHEAP_SEEDS = _Seeds(0.08, 32)
+_SEEDS_WITHOUT_A_FORECAST = _Seeds(0.35, 16)  # 16 give the mean to a quarter of the spread.
 
 
 class Answer(NamedTuple):
@@ -274,16 +279,18 @@ def _train_more(
     outputs = [network_outputs(recipe.network, first.theta, inputs)]
     steps = recipe.method.given_steps or np.mean([len(curve.times) for curve in first.curves])
     operations = recipe.operations * steps / recipe.steps
+    operations += output_operations(recipe.problem, len(inputs))
     with task("Training other seeds") as report:
         while True:
             scores = scorer.scores(np.array(outputs))
             agrees = prediction is not None and all(
                 check.passed for check in (_trial(prediction, scores, True), *prediction.checks)
             )
-            share, most = _SEEDS_IF_TRUSTED if agrees or is_near_limit else _SEEDS_OTHERWISE
             # One seed has no spread, so it is enough only if the forecast can give that.
             fewest = 1 if agrees or (prediction and operations > budget) else 2
-            wanted = int(np.clip(share * budget / operations, fewest, most))
+            wanted = max(fewest, _CHEAP_SEEDS.count(budget / operations))
+            if not (agrees or is_near_limit):
+                wanted = max(wanted, _SEEDS_WITHOUT_A_FORECAST.count(budget / operations))
             if len(trained) >= wanted:
                 return trained, np.array(outputs)
             report(len(trained) / wanted)

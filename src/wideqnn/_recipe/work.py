@@ -7,7 +7,7 @@ from wideqnn._models.model import function_of
 from wideqnn._recipe.method import Method
 from wideqnn._recipe.problem import LearningProblem
 
-__all__ = ["OPERATIONS_PER_SECOND", "kernel_operations", "step_operations"]
+__all__ = ["OPERATIONS_PER_SECOND", "kernel_operations", "output_operations", "step_operations"]
 
 _CALL = 6e5  # Python's own work around one gradient takes as long as this many operations.
 
@@ -26,6 +26,11 @@ def step_operations(problem: LearningProblem, method: Method, rows: int) -> floa
     weights = parts[0].model.num_weights
     algebra = values * weights * (30 + min(values / 8, weights / 8, 750))
     return 3 * gradient * rows + len(parts) * (4 * _CALL + algebra)
+
+
+def output_operations(problem: LearningProblem, rows: int) -> float:
+    """The outputs of all the copies on so many rows, which take about a third of a gradient's work."""
+    return problem.copies * function_of(problem.body).computation.operations * rows / 3
 
 
 def kernel_operations(problem: LearningProblem, entries: float) -> float:
