@@ -249,6 +249,39 @@ def test_the_summary_names_an_unread_feature_by_its_column():
     assert "1 of 3 weights have no gradient" in text
 
 
+def test_a_selected_feature_is_read_if_any_of_its_inputs_is():
+    circuit = wq.Circuit(3, 4, 4)
+    circuit.ry(circuit.inputs[:3] + circuit.weights[:3], range(3))
+    circuit.rz(circuit.inputs[3] + circuit.weights[3], 0)
+    frame = pd.DataFrame(X_TEST.reshape(-1, 4)[:60], columns=["height", "width", "mass", "age"])
+    text = " ".join(str(wq.assess(circuit, frame, frame["age"], time_budget=0.01)).split())
+    assert "cut down to 1 of 4. The circuit reads age." in text
+    assert "never reach" not in text
+
+
+def test_the_summary_says_that_targets_are_too_large_for_the_model_as_written():
+    frame = pd.DataFrame(X).mask(np.eye(*X.shape, dtype=bool))
+    with pytest.warns(wq.DataWarning, match="missing"):
+        answer = wq.assess(
+            ring(4, 2), frame, Y + 50, optimizer=wq.Adam(0.1, 5), rescale=False, time_budget=0.01
+        )
+    assert answer.changes == ["Missing cells are filled in."]
+    assert "root mean square is 50" in " ".join(str(answer).split())
+
+
+def test_another_librarys_circuit_is_sent_to_its_importer():
+    qml = pytest.importorskip("pennylane")
+    qiskit = pytest.importorskip("qiskit")
+    qnode = qml.QNode(lambda weights, x: qml.expval(qml.Z(0)), qml.device("default.qubit"))
+    for circuit, importer in (qnode, "from_pennylane"), (qiskit.QuantumCircuit(1), "from_qiskit"):
+        with pytest.raises(wq.InputError, match=importer):
+            wq.assess(circuit, X, Y)
+
+
+def test_cheap_seeds_are_many_as_a_few_end_far_below_the_rest(wide):
+    assert len(wide.trained_scores) == 32
+
+
 def test_the_forecast_is_still_checked_where_cross_entropy_is_chosen():
     rows = np.random.default_rng(0).normal(size=(160, 3))
     answer = wq.assess(ring(64), rows, rows.sum(axis=1) > 0, input_scale=0.2, time_budget=3)

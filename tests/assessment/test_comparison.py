@@ -1,6 +1,7 @@
 """The measures, their errors and the baselines, against scikit-learn and against repeated draws."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -102,3 +103,37 @@ def test_folds_give_the_mean_of_whole_assessments():
     assert answer.standard_error < alone.standard_error
     whole = wq.estimators.QNNClassifier(ring, optimizer=QUICK["optimizer"], input_scale=0.5)
     assert np.allclose(answer.estimator.predict_proba(X), whole.fit(X, y).predict_proba(X))
+
+
+def words(answer):
+    return " ".join(str(answer).split())
+
+
+def test_a_class_that_some_folds_lack_keeps_its_weight_and_its_recall():
+    X, y = make_circles(90, noise=0.1, factor=0.4, random_state=0)
+    y[:2] = 2
+    groups = np.arange(90) // 6
+    answer = wq.assess(ring, X, y, groups=groups, folds=3, class_weight={2: 5}, **QUICK)
+    # The fold that tests the class has no row of it to train on, so nothing can recall it.
+    assert answer.to_dict()["forest_balanced_accuracy"] == pytest.approx(2 / 3, abs=0.05)
+    with pytest.raises(wq.InputError, match="names 3, which is not a class"):
+        wq.assess(ring, X, y, class_weight={3: 5}, **QUICK)
+
+
+def test_a_class_that_no_test_row_has_is_named():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    y = np.where(np.arange(60) < 8, "early", "usual")
+    text = words(wq.assess(ring, X, y, order=np.arange(60), **QUICK))
+    assert "No test row is of class 'early'" in text
+    assert "nan" not in text.split()
+
+
+@pytest.mark.filterwarnings("ignore::wideqnn.DataWarning")
+def test_given_test_rows_that_are_not_new_are_reported_first():
+    X, y = make_circles(90, noise=0.05, factor=0.4, random_state=0)
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(patient_id=np.arange(90) // 10)
+    answer = wq.assess(ring, frame[:65], y[:65], frame[62:], y[62:], **QUICK)
+    assert (answer.overlap_rows, answer.to_dict()["shared_group_rows"]) == (3, 8)
+    warnings = words(answer).partition("Test accuracy")[0]
+    assert "The features of 3 test rows" in warnings
+    assert "'patient_id' of 8 test rows" in warnings

@@ -118,6 +118,13 @@ def test_an_error_is_its_message_alone(run, arguments, message):
     assert "Traceback" not in err
 
 
+@pytest.mark.parametrize("option", ["--target", "--groups", "--order"])
+def test_a_second_column_is_not_silently_left_among_the_features(run, option):
+    code, _, err = run("forecast", "iris", option, 1, option, 2)
+    assert code == 2
+    assert f"{option} takes one column" in err
+
+
 def test_help_loads_no_numerical_library():
     code = "import sys, wideqnn._cli.app; print({'numpy', 'numba', 'scipy'} & set(sys.modules))"
     assert (

@@ -93,17 +93,50 @@ def test_arrays_follow_the_rows_that_have_labels():
     assert len(set(prepared.relations.splitter.units)) == 10
 
 
-@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M"])
+@pytest.mark.parametrize(
+    "layout", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%m/%d/%y", "%d-%b-%y"]
+)
 def test_dates_in_text_are_ranked_by_time(layout):
     order = np.random.default_rng(0).permutation(100)
     texts = pd.date_range("2020-11-20", periods=100)[order].strftime(layout)
     assert (time_ranks(texts.tolist(), "order") == order + 1).all()
 
 
+@pytest.mark.parametrize(
+    "layout",
+    ["%d.%m.%y", "%d/%m/%y", "%y-%m-%d", "%d-%b-%y", "%Y.%m.%d", "%Y-%m", "%m/%Y", "%B %Y"],
+)
+@pytest.mark.parametrize("step", ["MS", "33D"])
+def test_short_dates_and_months_order_the_rows(layout, step):
+    texts = pd.date_range("2019-03-01", periods=40, freq=step).strftime(layout)
+    relations = relations_of(table(40, sold=texts))
+    assert relations.ordered_by == "sold"
+    assert relations.splitter.times.tolist() == list(range(1, 41))
+
+
+def test_times_of_day_may_be_written_with_dots():
+    assert time_ranks(["18.00.00", "09.30.00", "09.05.45"], "order").tolist() == [3, 2, 1]
+    texts = ["13/03/2004 18.00.00", "14/03/2004 09.00.00", "13/03/2004 09.00.00"]
+    assert time_ranks(texts, "order").tolist() == [2, 3, 1]
+
+
+def test_an_index_orders_and_groups_the_rows_as_a_column_does():
+    days = pd.date_range("2020-01-01", periods=120)[::-1]
+    for index in (days, days.strftime("%Y-%m-%d").rename("day")):
+        assert relations_of(table().set_index(index)).splitter.times.tolist() == [
+            *range(120, 0, -1)
+        ]
+    visits = table(patient_id=np.arange(120) // 6, site=np.arange(120) // 12)
+    visits = visits.set_index(["patient_id", "site"])
+    assert relations_of(visits).grouped_by == ["patient_id"]
+    assert len(set(relations_of(visits, groups="site").splitter.units)) == 10
+    assert relations_of(visits, shuffle=True).splitter.kind == "random"
+
+
 def test_dates_that_read_both_ways_need_rows_in_order():
     texts = ["01/02/2020", "02/02/2020", "01/03/2020", "02/03/2020"]
     assert time_ranks(texts, "order").tolist() == [1, 2, 3, 4]
-    with pytest.raises(wq.InputError, match="day or the month first"):
+    with pytest.raises(wq.InputError, match="several orders of day, month and year"):
         time_ranks([texts[1], texts[3], texts[0], texts[2]], "order")
 
 

@@ -20,7 +20,7 @@ _TUNING_TREES = 12  # These rank the settings as more would, at a fraction of th
 _MOST_TREE_ROWS = 3000  # that are drawn for one tree
 _MOST_SPLIT_FEATURES = 24  # that a tree tries at one node, unless their square root is more
 _ITERATIONS_PER_ROW = 10  # A machine that needs more is fitting noise.
-_IMPOSSIBLE = -1e9  # The score of a class that the training rows lack.
+IMPOSSIBLE = -1e9  # The score of a class that the training rows lack.
 
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
@@ -136,7 +136,7 @@ def _predictions(model: Any, rows: BaselineRows, X: Floats, X_new: Floats) -> Fl
         columns = [model.fit(X, y).predict(X_new) for y in ((rows.truth - mean) / spread).T]
         return mean + spread * np.transpose(columns)
     present = np.unique(rows.truth)
-    values = np.full((len(X_new), rows.num_classes), _IMPOSSIBLE)
+    values = np.full((len(X_new), rows.num_classes), IMPOSSIBLE)
     if len(present) == 1:
         values[:, present] = 0
         return values
@@ -167,9 +167,8 @@ def _rbf_grid(rows: BaselineRows, measure: str) -> Grid:
     features = rows.versions[0].shape[1]
     gammas = [factor / features for factor in (1 / 16, 1 / 4, 1, 4, 16)]
     grid: Grid = {"C": [1.0, 10.0, 100.0], "gamma": gammas}
-    if (
-        measure == "auc"
-    ):  # Without weights, a machine may give up on a rare class and rank by noise.
+    if measure == "auc":
+        # Without weights, a machine may give up on a rare class and rank by noise.
         grid["class_weight"] = [None, "balanced"]
     return grid
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._assessment.baselines import (
+    IMPOSSIBLE,
     MOST_ROWS,
     BaselineRows,
     constant_values,
@@ -65,17 +66,17 @@ class Comparison:
     def facts(self, estimators: Sequence[Estimator], outputs: Sequence[Floats]) -> Facts:
         """For each pair, `outputs` (networks, rows, columns) are read as its estimator reads them."""
         values = list(map(self._values, estimators, outputs))
-        by_pair = [pair.scores(each) for pair, each in zip(self._pairs, values, strict=True)]
-        scores = _mean(by_pair)
+        scores = self._scores(values)
         baselines = {
-            name: _mean([pair.baselines[name] for pair in self._pairs])
+            name: self._scores([pair.baselines[name] for pair in self._pairs])
             for name in self._pairs[0].baselines
         }
+        fold_scores = [each.value for each in self._by_pair(self._metric, values)]
         measure = self._metric if math.isnan(scores[self._measure].value) else self._measure
         facts: Facts = {
             f"test_{self._metric}": scores[self._metric].value,
             "standard_error": scores[self._metric].standard_error(self._splitter),
-            "fold_scores": [each[self._metric].value for each in by_pair] if by_pair[1:] else None,
+            "fold_scores": fold_scores if fold_scores[1:] else None,
             "compared_by": measure,
             **self._against_constant(scores, next(iter(baselines.values())), measure),
             **self._against_best(scores, baselines, measure),
@@ -99,6 +100,24 @@ class Comparison:
                 facts[f"{key}_standard_error"] = scores[key].standard_error(self._splitter)
         return facts
 
+    def _scores(self, values: Sequence[Floats]) -> Scores:
+        """Each measure's mean over the pairs, from the values (models, rows, columns) for each."""
+        if self._classes is None:
+            return {"r2": Measured.mean(self._by_pair("r2", values))}
+        # A class's recall counts its rows in all the folds, of which some may have none.
+        models = min(map(len, values))
+        pooled = np.concatenate([each[:models] for each in values], axis=1)
+        truth = np.concatenate([pair.truth for pair in self._pairs])
+        return {
+            "accuracy": Measured.mean(self._by_pair("accuracy", values)),
+            "balanced_accuracy": MEASURES["balanced_accuracy"](pooled, truth),
+            "auc": Measured.mean(self._by_pair("auc", values)),
+        }
+
+    def _by_pair(self, measure: str, values: Sequence[Floats]) -> list[Measured]:
+        pairs = zip(values, self._pairs, strict=True)
+        return [MEASURES[measure](each, pair.truth) for each, pair in pairs]
+
     def _values(self, estimator: Estimator, outputs: Floats) -> Floats:
         """Scores for all the table's classes, or quantities in the table's units."""
         if not isinstance(estimator, Classifier):
@@ -106,7 +125,7 @@ class Comparison:
             return outputs * target.spread.ravel() + target.mean.ravel()
         assert self._classes is not None
         scores = estimator.calibration_.scores(outputs)
-        values = np.full((*scores.shape[:2], len(self._classes.labels)), -1e9)
+        values = np.full((*scores.shape[:2], len(self._classes.labels)), IMPOSSIBLE)
         values[..., self._classes(estimator.classes_)] = scores
         return values
 
@@ -114,7 +133,7 @@ class Comparison:
         if self._splitter.kind != "random":
             # Where the level drifts or differs by group, the training rows' constant is easily
             # beaten by luck. So the one to beat is the best for the test rows themselves.
-            constant = _mean([pair.best_constant for pair in self._pairs])
+            constant = self._scores([pair.best_constant for pair in self._pairs])
         tests = [(measure, CONFIDENCE)] + [("auc", _SECOND_CONFIDENCE)] * ("auc" in scores)
         is_better = any(
             scores[key].minus(constant[key]).interval(self._splitter, confidence)[0] > 0
@@ -135,7 +154,7 @@ class Comparison:
 
 
 class _Pair:
-    """The truth of one set of test rows, and the scores of baselines fitted to its training rows."""
+    """The truth of one set of test rows, and the values of baselines fitted to its training rows."""
 
     def __init__(
         self,
@@ -151,7 +170,6 @@ class _Pair:
         self.train_rows = len(numbers)
         self.overlap_rows = int(is_among(test_numbers, numbers).sum())
         self.test_copies = Splitter.of_copies(test_numbers)
-        self._measures = ["r2"] if classes is None else ["accuracy", "balanced_accuracy", "auc"]
         truth, self.truth = (
             np.asarray(y, float).reshape(len(y), -1) if classes is None else classes(y)
             for y in (train.y, test.y)
@@ -167,13 +185,10 @@ class _Pair:
         tuned = tuned_baselines(rows, _versions(test_numbers, scaling), measure)
         values = {"mean" if classes is None else "majority": constant_values(rows, len(test.y))}
         values |= {name: baseline.values for name, baseline in tuned.items()}
-        self.baselines = {name: self.scores(each[None]) for name, each in values.items()}
+        self.baselines = {name: each[None] for name, each in values.items()}
         self.settings = {name: baseline.settings for name, baseline in tuned.items()}
         in_hindsight = constant_values(rows._replace(truth=self.truth), len(test.y))
-        self.best_constant = self.scores(in_hindsight[None])
-
-    def scores(self, values: Floats) -> Scores:
-        return {name: MEASURES[name](values, self.truth) for name in self._measures}
+        self.best_constant = in_hindsight[None]
 
 
 def check_test_targets(holdout: Holdout) -> None:
@@ -201,7 +216,3 @@ def _rare_class(holdout: Holdout) -> Facts | None:
     if counts.min() >= _RARE * counts.max():
         return None
     return {"index": int(counts.argmin()), "share": float(counts.min() / counts.sum())}
-
-
-def _mean(by_pair: list[Scores]) -> Scores:
-    return {key: Measured.mean([scores[key] for scores in by_pair]) for key in by_pair[0]}

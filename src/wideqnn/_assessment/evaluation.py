@@ -14,6 +14,7 @@ from wideqnn._errors import DivergedError, InputError, TooCostlyError, Unfinishe
 from wideqnn._estimators.base import Fitting, begin_prepared_fit, calibrate, calibration_of
 from wideqnn._estimators.calibration import Calibration
 from wideqnn._estimators.qnn import QNNClassifier, QNNRegressor, recipe_of
+from wideqnn._estimators.weights import for_every_class
 from wideqnn._recipe.answer import Answer, find_answer, score_alone
 from wideqnn._recipe.limit import why_too_narrow
 from wideqnn._recipe.recipe import Recipe
@@ -57,6 +58,7 @@ def evaluate(holdout: Holdout, time_budget: float, **parameters: object) -> Eval
     class_weight = parameters.pop("class_weight", None)
     template: QNNClassifier | QNNRegressor = QNNRegressor()
     if holdout.classes is not None:
+        class_weight = for_every_class(class_weight, holdout.classes)
         template = QNNClassifier().set_params(class_weight=class_weight)
     elif class_weight is not None:
         raise InputError(

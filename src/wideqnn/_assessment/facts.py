@@ -8,7 +8,7 @@ import numpy as np
 from wideqnn._assessment.comparison import Facts
 from wideqnn._assessment.evaluation import Fit, is_as_written
 from wideqnn._data.features import Features
-from wideqnn._data.holdout import Holdout
+from wideqnn._data.holdout import Holdout, Labelled
 from wideqnn._data.labels import plain_labels
 from wideqnn._diagnosis.findings import some_of
 from wideqnn._errors import TooCostlyError
@@ -37,6 +37,9 @@ def data_facts(holdout: Holdout, features: Features) -> Facts:
         "split": holdout.kind,
         "grouped_by": relations.grouped_by,
         "ordered_by": relations.ordered_by,
+        "shared_group_rows": sum(
+            test.relations.rows_in_groups_of(train.relations) for train, test in holdout.pairs
+        ),
         "folds": len(holdout.pairs) if holdout.pairs[1:] else None,
     }
 
@@ -70,25 +73,27 @@ def least_trusted(answers: Sequence[Answer]) -> Answer:
     return min(answers, key=lambda answer: answer.verdict.trusted)
 
 
-def changes(fit: Fit) -> list[str]:
+def changes(fit: Fit, rows: Labelled) -> list[str]:
     """A sentence for each thing that is done beyond training the circuit on the rows as they are."""
     estimator, _, recipe = fit
     features = estimator.features_
     sentences = []
     if any(column.kind == "category" for column in features.columns):
         sentences.append("Categories are coded as inputs of 0 and 1.")
+    if np.isnan(features.read(rows.X)).any():
+        sentences.append("Missing cells are filled in.")
     if features.scaling is not None:
         sentences.append(
             "The features are standardised, and new ones clipped to the training range."
         )
         if features.scaling.knots:
             sentences.append("Outliers are drawn in.")
-    sentences += recipe.changes
+    of_recipe = recipe.changes
     if recipe.input_map and recipe.input_map.selected:
         names = input_names(fit) or [f"feature {k}" for k in range(features.num_inputs)]
-        sentences.append(
-            f"The circuit reads {some_of([names[k] for k in recipe.input_map.selected])}."
-        )
+        read = some_of([names[k] for k in recipe.input_map.selected])
+        of_recipe.insert(1, f"The circuit reads {read}.")  # after the sentence on the input map
+    sentences += of_recipe
     if isinstance(estimator, Classifier):
         sentences.append("The classes are coded as −1 and +1.")
         if np.ptp(estimator.calibration_.shift) > _NOTABLE_SHIFT:

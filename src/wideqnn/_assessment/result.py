@@ -39,7 +39,7 @@ class Assessment:
     ----------
     score : float
         The answer: what one trained network scores on the test rows. It is `trained_score` if
-        there is one, and else `forecast_score`. With folds, every score is the mean over them.
+        there is one, and else `forecast_score`. With folds, it is the mean over them.
     metric : {"accuracy", "r2"}
         What the scores are.
     spread : float
@@ -90,7 +90,7 @@ class Assessment:
         # With folds, no network has been trained on the rows of the final fit.
         described = answers[0] if runs[0].fit is final else answers[0]._replace(trained=())
         self.metric = "r2" if holdout.classes is None else "accuracy"
-        self.changes = changes(final)
+        self.changes = changes(final, holdout.final)
         self._is_own_circuit = is_own_circuit
         self._evaluation = evaluation._replace(
             runs=[run._replace(answer=run.answer._replace(outputs=np.empty(0))) for run in runs]

@@ -167,10 +167,11 @@ def predict(
     from wideqnn._cli.predict import print_predictions
     from wideqnn._data.dataset import Layout
 
+    column = o.only_column("target", target)
     print_predictions(
         model,
         data,
-        Layout(target, drop or (), None, header, decimal, sheet, encoding, keep or ()),
+        Layout(column, drop or (), None, header, decimal, sheet, encoding, keep or ()),
         as_json,
         device.value,
     )

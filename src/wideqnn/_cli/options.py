@@ -2,9 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
+
+from wideqnn._errors import InputError
 
 QUBITS = 1000
 LAYERS = 4
@@ -47,7 +49,7 @@ Test = Annotated[
     _split("A table of test rows. By default a quarter of DATA is held out.", metavar="FILE"),
 ]
 Groups = Annotated[
-    str | None,
+    list[str] | None,
     _split(
         "Keep together the rows that share a value in this column, such as one speaker's. By "
         "default an identifier that repeats does so.",
@@ -55,7 +57,7 @@ Groups = Annotated[
     ),
 ]
 Order = Annotated[
-    str | None,
+    list[str] | None,
     _split(
         "Test on the rows that come last by this column. By default a column of dates or times "
         "gives the order.",
@@ -80,7 +82,7 @@ Report = Annotated[
 ]
 
 Target = Annotated[
-    str | None,
+    list[str] | None,
     _table(
         "The column to predict, by name or by number from 1. By default it is the one with a name "
         "such as label or class, or else the last.",
@@ -211,5 +213,17 @@ class Request(NamedTuple):
     device: DeviceName
 
     @classmethod
-    def of(cls, arguments: dict[str, object]) -> "Request":
-        return cls._make(arguments[name] for name in cls._fields)
+    def of(cls, arguments: dict[str, Any]) -> "Request":
+        columns = {
+            name: only_column(name, arguments[name]) for name in ("target", "groups", "order")
+        }
+        return cls._make((arguments | columns)[name] for name in cls._fields)
+
+
+def only_column(option: str, given: list[str] | None) -> str | None:
+    """Taking the last of several, as options usually do, would leave the others among the features."""
+    if given and len(set(given)) > 1:
+        raise InputError(
+            f"--{option} takes one column, but was given {len(given)}. Leave the others out with --drop."
+        )
+    return given[0] if given else None

@@ -22,10 +22,17 @@ _NEAR_NUMBER = re.compile(
 )
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?|\d\d\.\d\d\.\d\d"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_WORDED_DATE = rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
-_DATE = re.compile(
-    rf"(\d{{4}}[-/]\d\d[-/]\d\d|\d\d?[-./]\d\d?[-./]\d{{4}}|{_WORDED_DATE})([ T].*)?|{_TIME}"
+_YEAR = r"(19|20)\d\d"
+_DAYS = (
+    r"\d{4}[-/]\d\d[-/]\d\d",
+    rf"{_YEAR}[-./]\d\d?[-./]\d\d?",
+    r"\d\d?[-./]\d\d?[-./]\d{4}",
+    r"[0-3]?\d/[0-3]?\d/\d\d",
+    r"[0-3]\d[-.][0-3]\d[-.]\d\d",
+    rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )(\d\d)?\d\d",
 )
+_MONTHS = (rf"{_YEAR}[-/](0[1-9]|1[0-2])", rf"((0?[1-9]|1[0-2])/|{_MONTH}[- ]){_YEAR}")
+_DATE = re.compile("|".join([*(rf"{day}([ T].*)?" for day in _DAYS), *_MONTHS, _TIME]))
 _IDENTIFIER_WORDS = frozenset({"id", "uid", "uuid", "guid", "identifier", "idx"})
 _JOINED_ID = re.compile(
     r"(?!.*(ac|lip|flu|liqu|val|sol|gr|hum|br|rap|cov|pa|ro|lo)id$)[a-z]{2,}id"
@@ -122,7 +129,7 @@ def holds_numbers(cells: Iterable[str]) -> bool:
 
 
 def is_date(text: str) -> bool:
-    """Whether a cell is a date or a time of day, in figures or with an English month."""
+    """Whether a cell is a date, a month of a year or a time of day, in figures or with an English month."""
     return _DATE.fullmatch(text) is not None
 
 

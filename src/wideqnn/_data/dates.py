@@ -9,9 +9,10 @@ from wideqnn._arrays import Floats, Ints
 from wideqnn._data.cells import canonical, is_missing, listed
 from wideqnn._errors import InputError
 
-_YEAR_LAST = re.compile(r"^(\d\d?)[-./](\d\d?)[-./](\d{4})")
-_DOTTED_TIME = re.compile(r"(^| )(\d\d)\.(\d\d)\.(\d\d)$")
-_MONTHS = 12
+_THREE_FIELDS = re.compile(r"^(\d\d?[-./]\d\d?[-./](?:\d{4}|\d\d))(?!\d)(.*)")
+_DATE_LAYOUTS = ("%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y", "%y-%m-%d")
+_REWRITE = "Write them as 2024-01-31, or drop the column."
+_DOTTED_TIME = re.compile(r"(^| )([01]\d|2[0-3])\.([0-5]\d)\.([0-5]\d)$")
 
 
 def time_ranks(cells: Any, name: str) -> Ints:
@@ -33,10 +34,10 @@ def time_ranks(cells: Any, name: str) -> Ints:
             for times in _readings(list(map(canonical, distinct)), name)
         ]
         in_order = list(filter(_is_in_order, readings))
-        if not in_order and not readings[0].equals(readings[-1]):
+        if not in_order and not all(map(readings[0].equals, readings)):
             raise InputError(
-                f"The dates of {name}, such as {listed(distinct[:1])}, may give the day or the "
-                "month first. Write them as 2024-01-31, or drop the column."
+                f"The dates of {name}, such as {listed(distinct[:1])}, can be read in several "
+                f"orders of day, month and year. {_REWRITE}"
             )
         ranks = (in_order or readings)[0]
     return (ranks.ffill() if _is_in_order(ranks) else ranks).fillna(0).to_numpy(int)
@@ -48,29 +49,16 @@ def _is_in_order(ranks: Any) -> bool:
 
 
 def _readings(texts: list[str], name: str) -> list[Floats]:
-    """The texts as numbers that rise with time: one array, or two if day and month may be swapped."""
+    """The texts as numbers that rise with time: one array for each way to read them."""
     import pandas as pd
 
     cells = pd.Series([None if is_missing(text) else text for text in texts], dtype=object)
     numbers = pd.to_numeric(cells, errors="coerce")
     if numbers.count() == cells.count():
         return [numbers.to_numpy(float)]
-    cells = cells.str.replace(_DOTTED_TIME, r"\1\2:\3:\4", regex=True)
-    fields = cells.str.extract(_YEAR_LAST).astype(float)
-    layouts = [
-        layout
-        for month, layout in enumerate((r"\3-\1-\2", r"\3-\2-\1"))
-        if not (fields[month] > _MONTHS).any()
-    ]
-    if not layouts:
-        raise InputError(
-            f"Some dates of {name} give the day first, and some the month. Write them as "
-            "2024-01-31, or drop the column."
-        )
     readings = []
-    for layout in layouts:
-        year_first = cells.str.replace(_YEAR_LAST, layout, regex=True)
-        times = pd.to_datetime(year_first, format="mixed", errors="coerce", utc=True)
+    for unambiguous in _rewritings(cells, name):
+        times = pd.to_datetime(unambiguous, format="mixed", errors="coerce", utc=True)
         if (is_wrong := times.isna() & cells.notna()).any():
             raise InputError(
                 f"The rows cannot be ordered by {name}, which has {listed(cells[is_wrong])}. It "
@@ -78,3 +66,29 @@ def _readings(texts: list[str], name: str) -> list[Floats]:
             )
         readings.append(times.rank(method="dense").to_numpy())
     return readings
+
+
+def _rewritings(cells: Any, name: str) -> list[Any]:
+    """The cells with each date such as 03/04/24 put as 2024-04-03, in every way that fits them all."""
+    import pandas as pd
+
+    def with_colons(texts: Any) -> Any:
+        return texts.str.replace(_DOTTED_TIME, r"\1\2:\3:\4", regex=True)
+
+    fields = cells.str.extract(_THREE_FIELDS)
+    dates, rest = fields[0], fields[1]
+    is_date = dates.notna()
+    if not is_date.any():
+        return [with_colons(cells)]
+    are_times = cells.dropna().str.fullmatch(_DOTTED_TIME).all()
+    rewritings = [with_colons(cells)] if are_times else []
+    dates = dates[is_date].str.replace("[./]", "-", regex=True)
+    for layout in _DATE_LAYOUTS:
+        days = pd.to_datetime(dates, format=layout, errors="coerce")
+        if days.notna().all():
+            rewritings.append(with_colons(cells.mask(is_date, days.dt.strftime("%Y-%m-%d") + rest)))
+    if not rewritings:
+        raise InputError(
+            f"No one order of day, month and year fits the dates of {name}. {_REWRITE}"
+        )
+    return rewritings

@@ -111,7 +111,7 @@ def labelled_test_rows(
 
 
 def _check_folds(folds: list[Fold], wanted: int | None, table: Labelled) -> None:
-    splitter, _, grouped_by, ordered_by = table.relations
+    splitter, _, grouped_by, ordered_by, _ = table.relations
     units = {
         "random": "different rows",
         "groups": "groups" + f" of {listed(grouped_by)}" * bool(grouped_by),

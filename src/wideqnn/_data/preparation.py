@@ -20,6 +20,12 @@ from wideqnn._models.network import Network
 
 CircuitLike = Circuit | Network | Head | Callable[[int], Circuit | Network | Head]
 
+_IMPORTERS = {
+    "pennylane": "from_pennylane",
+    "qiskit": "from_qiskit",
+    "qiskit_machine_learning": "from_qiskit",
+}
+
 
 class Rows(NamedTuple):
     """Rows as a network is given them."""
@@ -111,6 +117,12 @@ def labelled_rows(
 
 def resolve_circuit(circuit: CircuitLike, num_inputs: int) -> Network | Head:
     """The network that a user's `circuit` argument stands for."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(circuit).__mro__}
+    for library, importer in _IMPORTERS.items():
+        if library in libraries:
+            raise InputError(
+                f"circuit is a {type(circuit).__name__}. Pass what wq.{importer} makes of it."
+            )
     found = circuit
     if callable(found) and not isinstance(found, Network | Head):
         found = found(num_inputs)

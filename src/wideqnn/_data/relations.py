@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from wideqnn._arrays import Bools, Floats, Ints
+from wideqnn._arrays import Array, Bools, Floats, Ints
 from wideqnn._checks import real_array
-from wideqnn._data.cells import canonical, is_missing, is_named_like_identifier, listed
+from wideqnn._data.cells import canonical, is_date, is_missing, is_named_like_identifier, listed
 from wideqnn._data.columns import Column
 from wideqnn._data.dates import time_ranks
 from wideqnn._data.duplicates import originals
@@ -51,10 +51,19 @@ class Relations(NamedTuple):
     columns: list[Column]  # Those that group or order the rows are left out, unless they are kept.
     grouped_by: list[Label]
     ordered_by: Label | None
+    group_names: Array | None = None  # Each row's cell in the first of `grouped_by`, as text.
 
     def take(self, rows: Ints | Bools, count: int) -> "Relations":
         """The same for these of the table's `count` rows."""
-        return self._replace(splitter=self.splitter.take(rows))
+        names = None if self.group_names is None else self.group_names[rows]
+        return self._replace(splitter=self.splitter.take(rows), group_names=names)
+
+    def rows_in_groups_of(self, other: "Relations") -> int:
+        """How many of these rows belong to a group that the other rows have too."""
+        if self.group_names is None or other.group_names is None:
+            return 0
+        known = {name for name in other.group_names if not is_missing(name)}
+        return sum(name in known for name in self.group_names)
 
 
 def find_relations(
@@ -71,18 +80,19 @@ def find_relations(
         raise InputError(
             "shuffle says that the rows are independent, so it does not go with groups or order."
         )
+    table, levels = _with_index(X)
     units = times = ordered_by = None
     grouped_by: list[Label] = []
     if groups is not None:
-        units = _codes(_named_or_given(X, groups, "groups"))
+        units = _codes(_named_or_given(table, groups, "groups"))
         grouped_by = [groups] if _is_label(groups) else []
     if order is not None:
         ordered_by = order if _is_label(order) else None
         name = "order" if ordered_by is None else f"the column {order!r}"
-        times = time_ranks(_named_or_given(X, order, "order"), name)
+        times = time_ranks(_named_or_given(table, order, "order"), name)
     if groups is None and order is None and not shuffle and is_frame(X):
-        units, grouped_by = _repeated_identifiers(X, columns, keep)
-        times, ordered_by = _dates(X, columns)
+        units, grouped_by = _repeated_identifiers(table, columns + levels, keep)
+        times, ordered_by = _dates(table, columns + levels)
 
     kind: SplitKind = "groups" if units is not None else "order" if times is not None else "random"
     columns = [_with_role(column, grouped_by, ordered_by, keep) for column in columns]
@@ -92,11 +102,13 @@ def find_relations(
         units = copies
     elif _can_be_split(joined := _joined(units, copies)):
         units = joined
-    return Relations(Splitter(units, times, kind), columns, grouped_by, ordered_by)
+    splitter = Splitter(units, times, kind)
+    return Relations(splitter, columns, grouped_by, ordered_by, _group_names(table, grouped_by))
 
 
 def relations_like(training: Relations, X: Any) -> Relations:
     """For test rows that came apart, by the columns that group or order the training rows."""
+    X, _ = _with_index(X)
     labels = labels_of(X) if is_frame(X) else []
     splitter = Splitter(np.arange(len(X)))
     if names := [name for name in training.grouped_by if name in labels]:
@@ -108,7 +120,32 @@ def relations_like(training: Relations, X: Any) -> Relations:
             with suppress(InputError):
                 times = time_ranks(_named_or_given(X, training.ordered_by, "order"), "order")
         splitter = Splitter(times, times, "order")
-    return training._replace(splitter=splitter)
+    group_names = _group_names(X, training.grouped_by)
+    return training._replace(splitter=splitter, group_names=group_names)
+
+
+def _with_index(X: Any) -> tuple[Any, list[Column]]:
+    """A frame with the named or dated levels of its index as further columns, and what those hold."""
+    if not is_frame(X):
+        return X, []
+    levels = []
+    for number, name in enumerate(X.index.names):
+        cells = X.index.get_level_values(number)
+        held = cells.inferred_type
+        has_dates = held.startswith(("date", "time", "period"))
+        has_dates = has_dates or (held == "string" and all(map(is_date, map(str, cells))))
+        label = "index" if name is None else str(name)
+        if (has_dates or name is not None) and label not in labels_of(X):
+            X = X.assign(**{label: cells})
+            levels.append(Column(label, "date" if has_dates else "identifier"))
+    return X, levels
+
+
+def _group_names(X: Any, grouped_by: list[Label]) -> Array | None:
+    if not grouped_by or not is_frame(X) or grouped_by[0] not in labels_of(X):
+        return None
+    cells = _named_or_given(X, grouped_by[0], "groups")
+    return np.where(cells.isna(), "", np.array(list(map(canonical, cells)), object))
 
 
 def _with_role(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -52,6 +53,7 @@ class _Questions(NamedTuple):
     names: Sequence[str] | None = None  # for the inputs, in place of the circuit's own
     is_shifted: bool = False  # whether a recipe has made the inputs positive
     judges_mean: bool = True  # A recipe takes off the mean itself, as far as training needs.
+    knows_row_numbers: bool = True  # A recipe's rows are not in the table's order.
 
 
 def diagnose(
@@ -136,13 +138,12 @@ def diagnose(
 
 
 def recipe_findings(recipe: Recipe, names: Sequence[str] | None = None) -> Diagnosis:
-    """Only the findings that need no targets and no training. `names` are as in `diagnose_recipe`."""
+    """Only the findings that need no training. `names` are as in `diagnose_recipe`."""
     chosen = _chosen_rows(len(recipe.problem.X), 0)
     X = recipe.problem.X[chosen]
     questions = _questions_on(recipe, names)
-    return _collected(
-        _circuit_findings(recipe.problem.body, X, chosen, recipe.has_forecast, questions)
-    )
+    findings = _circuit_findings(recipe.problem.body, X, chosen, recipe.has_forecast, questions)
+    return _collected(chain([_label_scale(recipe.problem.targets)], findings))
 
 
 def diagnose_recipe(
@@ -168,13 +169,15 @@ def diagnose_recipe(
 
 
 def _questions_on(recipe: Recipe, names: Sequence[str] | None) -> _Questions:
-    if names is not None and recipe.input_map is not None:
+    if recipe.input_map is not None:
+        names = names or recipe.network.input_names
         names = [names[column] for column in recipe.input_map.columns]
     return _Questions(
         learning_rate=recipe.method.learning_rate if recipe.time is not None else None,
         names=names,
         is_shifted=recipe.candidate.is_shifted,
         judges_mean=recipe.problem.keeps_output,
+        knows_row_numbers=False,
     )
 
 
@@ -211,7 +214,8 @@ def _circuit_findings(
     if not variances.value.any():
         return False
     if X.size and not function_of(network).computation.has_only_averages:
-        yield from input_findings(network, X, row_numbers, questions.names, questions.is_shifted)
+        numbers = row_numbers if questions.knows_row_numbers else None
+        yield from input_findings(network, X, numbers, questions.names, questions.is_shifted)
     return True
 
 
@@ -255,19 +259,23 @@ def _findings(
     fired = questions.judges_mean and not check.passed
     yield Finding("mean", fired, check.value, message, "Subtract it with net.centered().")
 
+    yield (label_scale := _label_scale(targets))
+    problem = replace(problem, targets=targets / label_scale.value)
+    yield from learning_findings(problem, study(problem))
+    yield _learning_rate(whole, problem if has_forecast else None, questions.learning_rate)
+    yield shots_needed(network, X, float(variance.mean()), questions.shots)
+    yield _cost(network)
+
+
+def _label_scale(targets: Floats) -> Finding:
     size = max(math.sqrt(np.mean(targets**2)), 1e-300)
-    yield Finding(
+    return Finding(
         "label scale",
         not 1 / _LABEL_RATIO < size < _LABEL_RATIO,
         size,
         f"The targets' root mean square is {size:.3g}. A normalised network suits a size near 1.",
         f"Divide y by {size:.3g}. The other findings assume that you do.",
     )
-    problem = replace(problem, targets=targets / size)
-    yield from learning_findings(problem, study(problem))
-    yield _learning_rate(whole, problem if has_forecast else None, questions.learning_rate)
-    yield shots_needed(network, X, float(variance.mean()), questions.shots)
-    yield _cost(network)
 
 
 def _learning_rate(

@@ -66,25 +66,30 @@ class Probe:
 def input_findings(
     network: Network,
     X: Floats,
-    row_numbers: Ints,
+    row_numbers: Ints | None,
     names: Sequence[str] | None = None,
     is_shifted: bool = False,
 ) -> Iterator[Finding]:
-    """If the inputs are shifted to be positive, it does no harm that the circuit misses their sign."""
+    """Inputs with the same name read the same feature.
+
+    If the inputs are shifted to be positive, it does no harm that the circuit misses their sign.
+    """
     probe = Probe(network, X)
     names = names or network.input_names
-    inputs = range(len(names))
-    unread = [k for k in inputs if probe.ignores(probe.changed([k], probe.rows[:, [k]] + 0.37))]
+    changed = (probe.changed([k], probe.rows[:, [k]] + 0.37) for k in range(len(names)))
+    read = [k for k, rows in enumerate(changed) if not probe.ignores(rows)]
+    features = dict.fromkeys(names)
+    reached = {names[k] for k in read}
+    unread = [name for name in features if name not in reached]
     message = "Every feature reaches the output"
     if unread:
-        message = f"{len(unread)} of {len(names)} features never reach the output"
-        message += f": {some_of([names[k] for k in unread])}"
+        message = f"{len(unread)} of {len(features)} features never reach the output"
+        message += f": {some_of(unread)}"
     remedy = (
         "Give each a gate on a measured qubit, about an axis that differs from its neighbours'."
     )
     yield Finding("unread features", bool(unread), float(len(unread)), message + ".", remedy)
 
-    read = [k for k in inputs if k not in unread]
     found = [] if is_shifted else list(_missed_signs(probe, read, names))
     found += _symmetries(probe, read, names, row_numbers)
     message = "The circuit tells apart all the inputs that were tried."
@@ -106,16 +111,16 @@ def _missed_signs(probe: Probe, read: list[int], names: Sequence[str]) -> Iterat
 
 
 def _symmetries(
-    probe: Probe, read: list[int], names: Sequence[str], row_numbers: Ints
+    probe: Probe, read: list[int], names: Sequence[str], row_numbers: Ints | None
 ) -> Iterator[tuple[str, str]]:
     """The same for two features that can be swapped, and for two of the rows."""
     rows = probe.rows
     for a, b in islice(combinations(read, 2), _MOST_PAIRS):
-        if probe.ignores(probe.changed([a, b], rows[:, [b, a]])):
+        if names[a] != names[b] and probe.ignores(probe.changed([a, b], rows[:, [b, a]])):
             yield f"{names[a]} from {names[b]}", "Give each feature a gate of its own."
     if read and (twins := probe.twin_rows(read)):
-        first, second = (row_numbers[row] for row in sorted(twins))
-        yield (
-            f"row {first} from row {second}",
-            "Scale the features down, so that each angle spans less than 2π.",
-        )
+        text = "one of the rows from another"
+        if row_numbers is not None:
+            first, second = (row_numbers[row] for row in sorted(twins))
+            text = f"row {first} from row {second}"
+        yield text, "Scale the features down, so that each angle spans less than 2π."

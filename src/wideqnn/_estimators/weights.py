@@ -41,6 +41,15 @@ def weighted_rows(X: Any, y: Array, sample_weight: ArrayLike) -> tuple[Ints, Flo
     return rows, weights[rows][has_label(y[rows])] if is_frame(X) else weights[rows]
 
 
+def for_every_class(class_weight: Any, target: Classes) -> ClassWeight | None:
+    """The same weights, but a dict names every class, so that it suits rows which lack some."""
+    if not isinstance(class_weight, Mapping):
+        return class_weight
+    factors = with_class_weights(None, class_weight, target, np.arange(len(target.labels)))
+    assert factors is not None
+    return dict(zip(target.labels.tolist(), factors.tolist(), strict=True))
+
+
 def with_class_weights(
     weights: Floats | None, class_weight: ClassWeight | None, target: Classes, classes: Array
 ) -> Floats | None:

@@ -48,9 +48,7 @@ class InputMap:
         """What is done to the features, to follow "The features are"."""
         effects = [] if self.mixing is None else ["decorrelated"]
         if self.selected:
-            effects.append(
-                f"cut down to the {len(self.selected)} of {len(self.columns)} that matter"
-            )
+            effects.append(f"cut down to {len(self.selected)} of {len(self.columns)}")
         return " and ".join(effects)
 
 

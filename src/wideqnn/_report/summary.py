@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from wideqnn._data.cells import counted
+from wideqnn._data.cells import counted, listed
 from wideqnn._diagnosis.findings import some_of
 from wideqnn._training.schedules import describe_rate
 
@@ -91,8 +91,31 @@ def score_of(facts: Facts, measure: str) -> float:
 
 
 def warning_lines(facts: Facts) -> Iterator[Line]:
-    if facts["beats_baseline"]:
-        return
+    """What must be known before the score is read."""
+    if not facts["beats_baseline"]:
+        yield "Warning", _no_better_text(facts)
+    known = []
+    if facts["split"] == "given" and facts["overlap_rows"]:
+        known.append(_overlap_text(facts))
+    if shared := facts["shared_group_rows"]:
+        column = facts["grouped_by"][0]
+        known.append(f"The training rows have the {column!r} of {counted(shared, 'test row')}.")
+    if known:
+        yield "Warning", " ".join([*known, "New rows may score lower."])
+    rows = zip(facts["classes"] or (), facts.get("confusion", ()), strict=True)
+    if untested := [label for label, counts in rows if not any(counts)]:
+        yield (
+            "Warning",
+            f"No test row is of class {listed(untested)}, so the scores tell nothing of it.",
+        )
+
+
+def _overlap_text(facts: Facts) -> str:
+    rows = counted(facts["overlap_rows"], "test row")
+    return f"The features of {rows} are also those of a training row."
+
+
+def _no_better_text(facts: Facts) -> str:
     measure = facts["compared_by"]
     if facts["classes"] and facts["auc"] >= _GOOD_AUC:
         text = (
@@ -105,7 +128,7 @@ def warning_lines(facts: Facts) -> Iterator[Line]:
     if facts["clustered_by"] != "random":
         guess = f"test rows' own {guess}"
     text += f" Always guessing the {guess} scores {facts['constant_to_beat']:.3f}"
-    yield "Warning", text + f" in {MEASURE_NAMES[measure]}" * (measure != metric_of(facts)[0]) + "."
+    return text + f" in {MEASURE_NAMES[measure]}" * (measure != metric_of(facts)[0]) + "."
 
 
 def answer_lines(facts: Facts) -> Iterator[Line]:
@@ -211,7 +234,8 @@ def comparison_text(facts: Facts) -> str:
 
 
 def by_class_text(facts: Facts) -> str:
-    return f"balanced accuracy {facts['balanced_accuracy']:.3f}, AUC {facts['auc']:.3f}"
+    text = f"balanced accuracy {facts['balanced_accuracy']:.3f}"
+    return text if math.isnan(facts["auc"]) else f"{text}, AUC {facts['auc']:.3f}"
 
 
 def finding_lines(facts: Facts) -> Iterator[Line]:
@@ -248,7 +272,7 @@ def forecast_text(facts: Facts) -> str:
         text += f" on the {facts['forecast_loss']} loss"
     if facts["kernel_error"]:
         text += f" (approximate kernels: outputs ± {facts['kernel_error']:.2g})"
-    text += f". {'On one fold: ' * bool(facts['folds'])}{facts['verdict']}"
+    text += f". {'The verdict is that of one fold. ' * bool(facts['folds'])}{facts['verdict']}"
     if not facts["trusted"] and facts["trained_seeds"]:
         text += " The score above comes from real training, and does not rely on the forecast."
     return text
@@ -285,8 +309,8 @@ def split_lines(facts: Facts) -> Iterator[Line]:
     if facts.get("fold_scores"):
         scores = ", ".join(f"{score:.3f}" for score in facts["fold_scores"])
         text += f" The {facts['folds']} folds score {scores}."
-    if overlap := facts.get("overlap_rows"):
-        text += f" The features of {counted(overlap, 'test row')} are also those of a training row."
+    if facts["split"] != "given" and facts.get("overlap_rows"):
+        text += f" {_overlap_text(facts)}"
     yield "Split", text
 
 
