@@ -99,7 +99,7 @@ EXPECTED = {
     "published_models": r"(\w+ +(0\.[89]\d|1\.00)\n|(circuit_centric|tree_tensor) +0\.7\d\n){7}",
     "forecast_pennylane": r"would score (0\.9\d|1\.00)\. The forecast should hold",
     "barren_plateau": r"e-1\d +True +-\d\d\.(.|\n)*local terms",
-    "choose_circuit": r"ring, 1 layer +4 ",
+    "choose_circuit": r"Abedi et al\. +4 +0\.0",
     "hybrid_pytorch": r"Test accuracy (0\.9\d|1\.00)",
     "export_to_qiskit": r"Qiskit (\S+), wideqnn \1,",
 }

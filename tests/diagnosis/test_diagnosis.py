@@ -9,6 +9,9 @@ from tests.helpers.circuits import correlated_ring
 from tests.helpers.reference import Case
 from wideqnn._diagnosis.inputs import input_findings
 from wideqnn._models.model import function_of
+from wideqnn._recipe.candidates import Candidate
+from wideqnn._recipe.problem import LearningProblem
+from wideqnn._recipe.validation import comparable_error, trial_of
 
 X = np.random.default_rng(0).normal(scale=0.6, size=(80, 2))
 Y = np.tanh(2 * X[:, 0] * X[:, 1] + X[:, 0])
@@ -137,6 +140,19 @@ def test_compare_ranks_by_what_can_be_learned():
         ].iloc[0]
         < 0.15
     )
+
+
+def test_compare_gives_either_loss_the_same_error_for_the_same_outputs():
+    problem = LearningProblem(ring(), X, np.sign(X[:, :1]), has_classes=True)
+    rows = np.arange(len(X))
+    outputs = X[:, :1] + 0.2 * X[:, 1:2]
+    errors = []
+    for are_logits in (False, True):
+        arrays = (rows, np.ones(1), outputs[None])
+        held_out = trial_of(Candidate(1.0), problem, *arrays, are_logits=are_logits).held_out
+        errors.append((held_out.squared_error, comparable_error(held_out, problem)))
+    (raw, first), (squashed, second) = errors
+    assert first == second < min(raw, squashed)
 
 
 def test_the_spread_of_the_loss_matches_samples():

@@ -15,6 +15,7 @@ from wideqnn._recipe.candidates import open_choices
 from wideqnn._recipe.method import Method, final_time
 from wideqnn._recipe.problem import LearningProblem
 from wideqnn._recipe.recipe import choose_recipe
+from wideqnn._recipe.validation import comparable_error
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +34,8 @@ def compare(
     """Rank circuits on one data set by one trained network's validated error, best first.
 
     Each gets the recipe that `wq.assess` and the QNN estimators would give it. The error is the
-    forecast's or that of real training, whichever judged.
+    forecast's or that of real training, whichever judged. For classes it is that of the outputs
+    turned into probabilities, so that circuits with different losses can be compared.
 
     Parameters
     ----------
@@ -115,8 +117,9 @@ def _judged(problem: LearningProblem, rescale: bool) -> dict[str, Any]:
         notes.append("The error is that of real training.")
     elif recipe.verdict is not None:
         notes += recipe.verdict.reasons
+    assert recipe.held_out is not None
     return {
-        "error": recipe.error,
+        "error": comparable_error(recipe.held_out, problem),
         "input_scale": recipe.input_scale,
         "best_time": final_time(recipe.optimizer),
         "trusted": trusted,

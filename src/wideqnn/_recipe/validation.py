@@ -68,8 +68,7 @@ def trial_of(
         squared_errors = mean_squares(predictions(outputs, are_logits), held)
     errors = squared_errors = squared_errors / problem.variance
     if problem.has_classes:
-        sharpened = [mean_squares(_sharpened(outputs, each), held) for each in _SHARPNESSES]
-        errors = (errors + np.minimum(errors, np.min(sharpened, axis=0) / problem.variance)) / 2
+        errors = (errors + np.minimum(errors, _brier_scores(outputs, held) / problem.variance)) / 2
     limit = longest(float(lengths[_first_of_the_least(errors)]))
     best = _first_of_the_least(errors[: max(np.count_nonzero(lengths <= limit), 1)])
     return Trial(
@@ -88,6 +87,17 @@ def error_on(trial: Trial, problem: LearningProblem, rows: Ints) -> float:
     is_shared = np.isin(held, rows)
     arrays = (held[is_shared], np.array([trial.length]), outputs[None, is_shared])
     return trial_of(trial.candidate, problem, *arrays).error
+
+
+def comparable_error(held_out: HeldOut, problem: LearningProblem) -> float:
+    """The squared error or, for classes, the Brier score if that is less, which suits either loss.
+
+    The squared error alone would favour logits, as only they are squashed to the targets' range.
+    """
+    if not problem.has_classes:
+        return held_out.squared_error
+    brier = _brier_scores(held_out.outputs, problem.take(held_out.rows)) / problem.variance
+    return min(held_out.squared_error, float(brier))
 
 
 def best_trial(table: Sequence[Trial]) -> Trial:
@@ -146,6 +156,11 @@ def mean_squares(outputs: Floats, rows: LearningProblem) -> Floats:
     """The mean squared error of each of the outputs (…, rows, columns)."""
     squares = np.square(outputs - rows.targets).mean(axis=-1)
     return np.average(squares, axis=-1, weights=rows.weights)
+
+
+def _brier_scores(outputs: Floats, rows: LearningProblem) -> Floats:
+    """The mean squared error of each of the outputs at its best sharpness."""
+    return np.min([mean_squares(_sharpened(outputs, each), rows) for each in _SHARPNESSES], axis=0)
 
 
 def _sharpened(outputs: Floats, sharpness: float) -> Floats:
