@@ -24,7 +24,14 @@ from wideqnn._circuit.device_noise import with_device_noise
 from wideqnn._circuit.drawing import axis_or_current, draw_circuit
 from wideqnn._circuit.export.qasm import export_qasm
 from wideqnn._circuit.export.qiskit import export_qiskit
-from wideqnn._circuit.expressions import TERM, Angle, Expression, Graph, make_terms, unpack
+from wideqnn._circuit.expressions import (
+    TERM,
+    Angle,
+    Expression,
+    ExpressionGraph,
+    make_terms,
+    unpack,
+)
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gate_methods import GateMethods
 from wideqnn._circuit.gates import Gate, identity_of
@@ -88,7 +95,7 @@ class Circuit(GateMethods):
         self.num_qubits = circuit_size(num_qubits, "num_qubits", minimum=1)
         self.num_inputs, self._input_names = count_or_names(inputs, "inputs")
         self.num_weights, self._weight_names = count_or_names(weights, "weights")
-        self._graph = Graph(self.num_weights, self.num_inputs)
+        self._graph = ExpressionGraph(self.num_weights, self.num_inputs)
         leaves = make_terms(np.arange(self._graph.num_leaves))
         self.weights = Expression(self._graph, leaves[: self.num_weights])
         self.inputs = Expression(self._graph, leaves[self.num_weights :])

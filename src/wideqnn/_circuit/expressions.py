@@ -164,7 +164,7 @@ def term_values(terms: Array, values: Floats) -> Floats:
     return values[terms["node"]] * terms["scale"] + terms["offset"]
 
 
-class Graph:
+class ExpressionGraph:
     """The nodes behind one circuit's expressions. It only ever grows."""
 
     def __init__(self, num_weights: int, num_inputs: int) -> None:
@@ -298,7 +298,7 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
 
     Parameters
     ----------
-    graph : Graph
+    graph : ExpressionGraph
         The circuit's record of operations. Only a circuit makes expressions.
     terms : ndarray
         A node of the graph, a scale and an offset for each entry.
@@ -313,7 +313,7 @@ class Expression(np.lib.mixins.NDArrayOperatorsMixin):
 
     __slots__ = ("_graph", "_terms")
 
-    def __init__(self, graph: Graph, terms: Array) -> None:
+    def __init__(self, graph: ExpressionGraph, terms: Array) -> None:
         self._graph = graph
         self._terms = np.asarray(terms)
 
@@ -468,7 +468,7 @@ class _SymbolIndexError(InputError, IndexError):
     pass
 
 
-def unpack(expression: Expression) -> tuple[Graph, Array]:
+def unpack(expression: Expression) -> tuple[ExpressionGraph, Array]:
     """The graph that an expression belongs to, and its terms."""
     return expression._graph, expression._terms  # noqa: SLF001
 

@@ -9,13 +9,13 @@ import numpy as np
 from wideqnn._arrays import Array
 from wideqnn._circuit import notes
 from wideqnn._circuit.blocks import Applied, Block
-from wideqnn._circuit.expressions import CONSTANT, Expression, Graph
+from wideqnn._circuit.expressions import CONSTANT, Expression, ExpressionGraph
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import identity_of
 from wideqnn._circuit.states import state_rotations
 
 
-def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
+def packed(frame: FrozenCircuit, graph: ExpressionGraph, block: Block) -> FrozenCircuit:
     """The circuit of just these gates, with the qubits, inputs and weights of `frame`.
 
     Global phases, which have no qubits, are left out.
@@ -37,7 +37,7 @@ def packed(frame: FrozenCircuit, graph: Graph, block: Block) -> FrozenCircuit:
     )
 
 
-def _terms_of(parameters: list[Any], graph: Graph) -> Array:
+def _terms_of(parameters: list[Any], graph: ExpressionGraph) -> Array:
     """The parameters of all gates in turn. A start state's come as one array."""
     values = list(
         chain.from_iterable([item] if type(item) is Expression else item for item in parameters)
@@ -47,7 +47,7 @@ def _terms_of(parameters: list[Any], graph: Graph) -> Array:
     return graph.terms_in(values)
 
 
-def unpacked(circuit: FrozenCircuit, graph: Graph) -> Iterator[Applied]:
+def unpacked(circuit: FrozenCircuit, graph: ExpressionGraph) -> Iterator[Applied]:
     """Each gate in turn. A start state's amplitudes stay one array."""
     qubits = circuit.qubits.tolist()
     qubit_start = parameter_start = 0
@@ -65,9 +65,9 @@ def unpacked(circuit: FrozenCircuit, graph: Graph) -> Iterator[Applied]:
         parameter_start += len(gate.periods)
 
 
-def graph_of(circuit: FrozenCircuit) -> Graph:
+def graph_of(circuit: FrozenCircuit) -> ExpressionGraph:
     """A new graph with the circuit's nodes."""
-    graph = Graph(circuit.num_weights, circuit.num_inputs)
+    graph = ExpressionGraph(circuit.num_weights, circuit.num_inputs)
     graph.extend(circuit.nodes)
     return graph
 

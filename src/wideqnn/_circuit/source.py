@@ -12,7 +12,7 @@ from wideqnn._arrays import Array
 from wideqnn._circuit import channels, notes
 from wideqnn._circuit.arguments import check_distinct
 from wideqnn._circuit.blocks import Applied, Block, conditioned, is_unitary, standard
-from wideqnn._circuit.expressions import Graph
+from wideqnn._circuit.expressions import ExpressionGraph
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.notes import Note, kind_of, values_of
 from wideqnn._circuit.packing import packed
@@ -20,7 +20,7 @@ from wideqnn._errors import UnsupportedError
 
 
 def with_source(
-    frame: FrozenCircuit, graph: Graph, block: Block, source: Block | None
+    frame: FrozenCircuit, graph: ExpressionGraph, block: Block, source: Block | None
 ) -> FrozenCircuit:
     """The circuit of these gates, which keeps its source unless that is just the same gates."""
     circuit = packed(frame, graph, block)
@@ -30,7 +30,7 @@ def with_source(
     return circuit._replace(nodes=written.nodes, source=written)
 
 
-def deferred(frame: FrozenCircuit, graph: Graph, source: Block) -> FrozenCircuit:
+def deferred(frame: FrozenCircuit, graph: ExpressionGraph, source: Block) -> FrozenCircuit:
     """The circuit for a source. Further qubits that it needs follow those of `frame`."""
     builder = _Builder(frame.num_qubits, source)
     for applied in source:

@@ -12,7 +12,7 @@ from wideqnn._circuit.blocks import Applied, Block, diagonal, multiplexed, on_bi
 from wideqnn._circuit.expressions import (
     CONSTANT,
     Expression,
-    Graph,
+    ExpressionGraph,
     make_terms,
     node_values,
     term_values,
@@ -26,7 +26,7 @@ _MOST_SYNTHESISED_QUBITS = 2  # a fixed state this small becomes gates, which ei
 
 
 def state_block(
-    graph: Graph, real: Array, imag: Array, qubits: Sequence[int], normalize: bool
+    graph: ExpressionGraph, real: Array, imag: Array, qubits: Sequence[int], normalize: bool
 ) -> Block:
     """Take qubits from |0…0⟩ to a state. Its amplitudes are terms, and missing ones are zero."""
     count = np.broadcast(real, imag).size
@@ -50,7 +50,7 @@ def state_block(
     return [Applied(gate, Expression(graph, terms.ravel()), qubits)]
 
 
-def state_rotations(graph: Graph, terms: Array, qubits: Sequence[int]) -> Block:
+def state_rotations(graph: ExpressionGraph, terms: Array, qubits: Sequence[int]) -> Block:
     """Rotations that prepare the normalised state, by Möttönen et al. (arXiv:quant-ph/0407010).
 
     `terms` holds the real and the imaginary part of each amplitude. The angles have no derivative
@@ -90,7 +90,7 @@ def rotations_to(amplitudes: Any, qubits: Sequence[int]) -> Block:
     return block
 
 
-def _check_always_unit(graph: Graph, terms: Array) -> None:
+def _check_always_unit(graph: ExpressionGraph, terms: Array) -> None:
     leaves = np.random.default_rng(0).uniform(0.1, 0.9, graph.num_leaves)
     length = np.linalg.norm(term_values(terms, node_values(graph.nodes(), leaves)))
     if not abs(length - 1) < 1e-9:

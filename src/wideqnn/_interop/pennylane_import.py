@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._circuit.expressions import Graph, unpack
+from wideqnn._circuit.expressions import ExpressionGraph, unpack
 from wideqnn._circuit.observables import Term, TermSum
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
@@ -30,7 +30,7 @@ from wideqnn._interop.verify import (
     is_small,
     trial_points,
 )
-from wideqnn._models.function import Source
+from wideqnn._models.function import ImportSource
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
@@ -125,7 +125,7 @@ def from_pennylane(
     network = Network(circuit, sums[0] if len(sums) == 1 else sums, **options)
     if layer is not None:
         held = _held_weights(layer, weights or {}, network.num_weights)
-        function_of(network).source = Source("TorchLayer", held)
+        function_of(network).source = ImportSource("TorchLayer", held)
     return network
 
 
@@ -159,7 +159,7 @@ def _held_weights(layer: Any, weights: Shapes, count: int) -> Floats | None:
     return theta if len(theta) == count else None
 
 
-def _angles_of(tape: Any, graph: Graph) -> Any:
+def _angles_of(tape: Any, graph: ExpressionGraph) -> Any:
     symbolic = [
         as_symbols(value, graph)
         for op in tape.operations
@@ -171,7 +171,7 @@ def _angles_of(tape: Any, graph: Graph) -> Any:
 
 def _translate(
     qml: Any,
-    graph: Graph,
+    graph: ExpressionGraph,
     check: ImportCheck,
     execution: Execution,
     batch: TapeBatch,

@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Floats
 from wideqnn._circuit.circuit import Circuit
-from wideqnn._circuit.expressions import Graph, unpack
+from wideqnn._circuit.expressions import ExpressionGraph, unpack
 from wideqnn._circuit.observables import Observable, Term
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
@@ -20,7 +20,7 @@ from wideqnn._interop.qiskit.circuits import CircuitReader
 from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
 from wideqnn._interop.verify import ImportCheck, is_small, trial_points
-from wideqnn._models.function import Source
+from wideqnn._models.function import ImportSource
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
 
@@ -124,13 +124,13 @@ def from_qiskit(
         _check_whole(qiskit, check, imported, circuit, trials[0], is_noisy)
     network = Network(imported, outputs, **options)
     if kind is not None:
-        function_of(network).source = Source(kind, held_weights)
+        function_of(network).source = ImportSource(kind, held_weights)
     return network
 
 
 def _checked_parts(
     qiskit: Any,
-    graph: Graph,
+    graph: ExpressionGraph,
     points: list[Floats],
     trials: list[dict[str, float]],
     angles: AngleTranslator,

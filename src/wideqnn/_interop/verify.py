@@ -14,7 +14,7 @@ from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.blocks import Block
 from wideqnn._circuit.circuit import Circuit
 from wideqnn._circuit.expressions import (
-    Graph,
+    ExpressionGraph,
     node_values,
     nodes_below,
     term_values,
@@ -43,14 +43,20 @@ _DENSE = Strategy(engine="dense", tile_size=1 << 30)
 Adjustment = Callable[[Floats, int], None]
 
 
-def trial_points(graph: Graph, angles: Array, adjust: Adjustment | None = None) -> list[Floats]:
+def trial_points(
+    graph: ExpressionGraph, angles: Array, adjust: Adjustment | None = None
+) -> list[Floats]:
     """Values of the weights and inputs, as wide as they can be with every angle defined."""
     rng = np.random.default_rng(0)
     return [_trial_point(graph, angles, adjust, trial, rng) for trial in range(_TRIALS)]
 
 
 def _trial_point(
-    graph: Graph, angles: Array, adjust: Adjustment | None, trial: int, rng: np.random.Generator
+    graph: ExpressionGraph,
+    angles: Array,
+    adjust: Adjustment | None,
+    trial: int,
+    rng: np.random.Generator,
 ) -> Floats:
     nodes = graph.nodes()
     leaves = np.zeros(graph.num_leaves)
@@ -84,7 +90,7 @@ def _trial_point(
     return defined
 
 
-def points_across_steps(graph: Graph, start: Floats) -> Iterator[Floats]:
+def points_across_steps(graph: ExpressionGraph, start: Floats) -> Iterator[Floats]:
     """Further points, on the sides of comparisons and other steps that earlier ones have missed.
 
     The leaves below steps are drawn about the graph's constants, among which are its thresholds.
@@ -116,7 +122,9 @@ def points_across_steps(graph: Graph, start: Floats) -> Iterator[Floats]:
 class ImportCheck:
     """Compares what was translated with what the source gives at each of the trial points."""
 
-    def __init__(self, graph: Graph, points: list[Floats], tolerance: float = TOLERANCE) -> None:
+    def __init__(
+        self, graph: ExpressionGraph, points: list[Floats], tolerance: float = TOLERANCE
+    ) -> None:
         self._graph = graph
         self._points = points
         self.tolerance = tolerance

@@ -27,7 +27,7 @@ from wideqnn._models.devices import CPU, Device
 from wideqnn._models.shapes import Shapes
 
 
-class Source(NamedTuple):
+class ImportSource(NamedTuple):
     """What a model keeps of the layer or neural network that it was imported from."""
 
     kind: str  # "TorchLayer", "EstimatorQNN" or "SamplerQNN"
@@ -41,7 +41,7 @@ class Function(ABC):
     """
 
     kind = "model"  # what messages call it
-    source: Source | None = None
+    source: ImportSource | None = None
 
     def __init__(self, shapes: Shapes, budget: Budget, device: Device = CPU) -> None:
         self.shapes = shapes

@@ -5,7 +5,7 @@ from typing import Any
 from wideqnn._checks import real_array
 from wideqnn._meanfield.mixture import Mixture, as_mixture
 from wideqnn._meanfield.mixture_function import MixtureFunction
-from wideqnn._models.function import Source
+from wideqnn._models.function import ImportSource
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
 from wideqnn._models.network_function import NetworkFunction
@@ -49,7 +49,7 @@ def read_network(fields: dict[str, Any]) -> Network:
         weights = source["weights"]
         if weights is not None:
             weights = real_array(weights, "The imported weights").reshape(function.num_weights)
-        function.source = Source(str(source["kind"]), weights)
+        function.source = ImportSource(str(source["kind"]), weights)
     return as_network(function)
 
 

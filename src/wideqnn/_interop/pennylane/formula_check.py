@@ -8,7 +8,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.circuit import freeze
-from wideqnn._circuit.expressions import Graph, node_values, term_values, unpack
+from wideqnn._circuit.expressions import ExpressionGraph, node_values, term_values, unpack
 from wideqnn._compile.formulas import Formula, dependence
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.pennylane.symbols import as_symbols, is_symbolic
@@ -82,7 +82,11 @@ def _check_gradient(tracer: Tracer, angles: dict[int, Array], point: Floats) -> 
 
 
 def _differing(
-    graph: Graph, angles: dict[int, Array], point: Floats, twin: list[Any], tolerance: float
+    graph: ExpressionGraph,
+    angles: dict[int, Array],
+    point: Floats,
+    twin: list[Any],
+    tolerance: float,
 ) -> list[int]:
     """The places of the parameters that the twin has otherwise, by more than rounding explains."""
     if not angles:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._circuit.expressions import Graph
+from wideqnn._circuit.expressions import ExpressionGraph
 from wideqnn._interop.pennylane.functions import detached, matrix_exponential
 from wideqnn._interop.pennylane.symbols import NoValueError, Symbols, as_symbols
 from wideqnn._interop.xla.precision import double_precision
@@ -82,7 +82,7 @@ def traced_tape(jax: Any, build: Callable[[Any, Any], Any], theta: Symbols, x: S
     return tapes[0].bind_new_parameters(parameters, places)
 
 
-def _run(program: Any, arguments: Sequence[Any], graph: Graph) -> list[Any]:
+def _run(program: Any, arguments: Sequence[Any], graph: ExpressionGraph) -> list[Any]:
     from jax.extend.core import Literal
     from jax.extend.source_info_util import summarize
 
@@ -105,7 +105,7 @@ def _run(program: Any, arguments: Sequence[Any], graph: Graph) -> list[Any]:
     return list(map(read, jaxpr.outvars))
 
 
-def _apply(equation: Any, operands: list[Any], graph: Graph) -> Any:
+def _apply(equation: Any, operands: list[Any], graph: ExpressionGraph) -> Any:
     name = equation.primitive.name
     options = equation.params
     if name in _CALLS and options.get("name") == "expm" and isinstance(operands[0], Symbols):
@@ -171,7 +171,9 @@ def _number_or_nan(value: Any) -> Any:
     return np.nan if isinstance(value, Symbols) else np.asarray(value)
 
 
-def _moved(equation: Any, operands: list[Any], moving: Sequence[int], graph: Graph) -> Any:
+def _moved(
+    equation: Any, operands: list[Any], moving: Sequence[int], graph: ExpressionGraph
+) -> Any:
     """Let JAX move the entries' numbers, and pick the symbols by where those land."""
     entries = [as_symbols(operands[place], graph) for place in moving]
     numbered = list(operands)

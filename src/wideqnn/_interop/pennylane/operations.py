@@ -21,7 +21,7 @@ from wideqnn._circuit.blocks import (
     rotation,
     standard,
 )
-from wideqnn._circuit.expressions import Graph
+from wideqnn._circuit.expressions import ExpressionGraph
 from wideqnn._circuit.gates import MATRICES
 from wideqnn._circuit.matrices import evolve
 from wideqnn._circuit.observables import Term
@@ -62,7 +62,7 @@ class Operations:
     def __init__(
         self,
         qml: Any,
-        graph: Graph,
+        graph: ExpressionGraph,
         check: ImportCheck,
         qubit_of: Mapping[Any, int],
         takes_principal_roots: bool,

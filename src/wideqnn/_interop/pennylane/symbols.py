@@ -21,7 +21,7 @@ from wideqnn._arrays import Array
 from wideqnn._circuit.expressions import (
     CONSTANT,
     Expression,
-    Graph,
+    ExpressionGraph,
     make_terms,
     masked,
     operated,
@@ -331,7 +331,7 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, Symbols) or getattr(value, "dtype", None) == np.dtype(object)
 
 
-def as_symbols(value: Any, graph: Graph) -> Any:
+def as_symbols(value: Any, graph: ExpressionGraph) -> Any:
     """Symbols, numbers of any framework, or a nested sequence of these, as one array."""
     if isinstance(value, Symbols):
         return value

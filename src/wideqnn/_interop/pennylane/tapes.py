@@ -7,7 +7,7 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.channels import readout_error
-from wideqnn._circuit.expressions import Graph, term_values, unpack
+from wideqnn._circuit.expressions import ExpressionGraph, term_values, unpack
 from wideqnn._circuit.observables import Term
 from wideqnn._circuit.states import state_block
 from wideqnn._errors import InputError, UnsupportedError
@@ -22,7 +22,9 @@ from wideqnn._interop.verify import differs
 class TapeReader:
     """Adds the operations of a tape to a program, on the qubits that `operations` gives its wires."""
 
-    def __init__(self, qml: Any, graph: Graph, operations: Operations, program: Deferral) -> None:
+    def __init__(
+        self, qml: Any, graph: ExpressionGraph, operations: Operations, program: Deferral
+    ) -> None:
         self._qml = qml
         self._graph = graph
         self._operations = operations
@@ -163,7 +165,9 @@ def _amplitudes(op: Any) -> Any:
 class Domains:
     """Moves a trial point to where PennyLane accepts it: bits to 0 or 1, and states to length 1."""
 
-    def __init__(self, qml: Any, graph: Graph, tape: Any, unit_lengths: Sequence[Array]) -> None:
+    def __init__(
+        self, qml: Any, graph: ExpressionGraph, tape: Any, unit_lengths: Sequence[Array]
+    ) -> None:
         self._graph = graph
         self._bits = []
         self._states = [(terms, graph.leaves_below(terms)) for terms in unit_lengths]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wideqnn._circuit import notes
-from wideqnn._circuit.expressions import Graph
+from wideqnn._circuit.expressions import ExpressionGraph
 from wideqnn._circuit.notes import Note
 from wideqnn._circuit.states import state_block
 from wideqnn._errors import UnsupportedError
@@ -42,7 +42,7 @@ class CircuitReader:
     """Adds a circuit's instructions to a program, and keeps what each classical bit holds."""
 
     def __init__(
-        self, qiskit: Any, graph: Graph, angles: AngleTranslator, program: Deferral
+        self, qiskit: Any, graph: ExpressionGraph, angles: AngleTranslator, program: Deferral
     ) -> None:
         self._qiskit = qiskit
         self._graph = graph
