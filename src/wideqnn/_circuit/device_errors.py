@@ -52,6 +52,9 @@ class Errors:
                     "circuit, and import the result."
                 )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_channels": {}}  # They are known by their errors' addresses.
+
     @property
     def device(self) -> Any:
         """The target of the backend that the model was made from, or None."""

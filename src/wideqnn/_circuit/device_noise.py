@@ -18,45 +18,59 @@ from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._extras import require
 
 
-def with_device_noise(circuit: FrozenCircuit, given: object, readout: bool) -> FrozenCircuit:
-    model, backend = _model_and_backend(given)
-    errors = Errors(model)
-    graph = graph_of(circuit)
-    source = list(unpacked(circuit.as_written(), graph))
-    own = sorted(set(range(circuit.num_qubits)) - qubits_noted(source, Note.AUXILIARY))
-    target = errors.device
-    if backend is not None and (target is None or backend.target.qubit_properties):
-        target = backend.target
-    if target is None:
-        places = _places_of_model(errors, model.basis_gates)
-        placer = _Placer(errors, NativeGates(places), _must_be_translated(errors, source))
-    else:
-        if own[-1] >= (target.num_qubits or circuit.num_qubits):
+class DeviceNoise:
+    """The noise of a backend or a noise model as it is now, to be placed on any circuits."""
+
+    def __init__(self, given: object) -> None:
+        model, backend = _model_and_backend(given)
+        self._errors = errors = Errors(model)
+        self._target = errors.device
+        if backend is not None and (self._target is None or backend.target.qubit_properties):
+            self._target = backend.target
+        if self._target is None:
+            places = _places_of_model(errors, model.basis_gates)
+        else:
+            places = _places_of_device(self._target)
+            # An error that was added to a device's model makes its gate native.
+            for name, added in errors.by_name.items() if self._target is errors.device else ():
+                places[name] = dict.fromkeys(added) | places.get(name, {})
+        self._native = NativeGates(places, self._target)
+
+    @property
+    def depends_on_angles(self) -> bool:
+        """Whether the device rewrites gates whose fixed angles are out of its bounds."""
+        return bool(getattr(self._target, "has_angle_bounds", bool)())
+
+    def placed_on(self, circuit: FrozenCircuit, readout: bool) -> FrozenCircuit:
+        errors = self._errors
+        graph = graph_of(circuit)
+        source = list(unpacked(circuit.as_written(), graph))
+        own = sorted(set(range(circuit.num_qubits)) - qubits_noted(source, Note.AUXILIARY))
+        target = self._target
+        if target is not None and own[-1] >= (target.num_qubits or circuit.num_qubits):
             raise InputError(
                 f"The circuit has {own[-1] + 1} qubits, but the device has {target.num_qubits}."
             )
-        places = _places_of_device(target)
-        if (
-            target is errors.device
-        ):  # an error that was added to a device's model makes its gate native
-            for name, added in errors.by_name.items():
-                places[name] = dict.fromkeys(added) | places.get(name, {})
-        placer = _Placer(errors, NativeGates(places, target), None)
-    noisy = placer.noisy(source)
-    unread = qubits_noted(source, Note.LAST_MEASURE)
-    for qubit in own if readout else ():
-        if qubit not in unread:
-            chances = errors.final_misreading(qubit)
-            noisy += readout_error(float(chances[0, 1]), float(chances[1, 0]), qubit)
-    known = {*GATES, "unitary", "measure", "reset", "delay"}
-    is_unchanged = list(map(id, noisy)) == list(map(id, source))
-    if is_unchanged and target is None and known.isdisjoint(errors.by_name):
-        others = f", but only of {', '.join(errors.by_name)}, which the circuit lacks"
-        raise InputError(
-            f"The model has no errors of standard gates{others if errors.by_name else ''}, and so "
-            "would add no noise."
-        )
-    return deferred(circuit, graph, noisy)
+        foreign = _must_be_translated(errors, source) if target is None else None
+        noisy = _Placer(errors, self._native, foreign).noisy(source)
+        unread = qubits_noted(source, Note.LAST_MEASURE)
+        for qubit in own if readout else ():
+            if qubit not in unread:
+                chances = errors.final_misreading(qubit)
+                noisy += readout_error(float(chances[0, 1]), float(chances[1, 0]), qubit)
+        known = {*GATES, "unitary", "measure", "reset", "delay"}
+        is_unchanged = list(map(id, noisy)) == list(map(id, source))
+        if is_unchanged and target is None and known.isdisjoint(errors.by_name):
+            others = f", but only of {', '.join(errors.by_name)}, which the circuit lacks"
+            raise InputError(
+                f"The model has no errors of standard gates{others if errors.by_name else ''}, and "
+                "so would add no noise."
+            )
+        return deferred(circuit, graph, noisy)
+
+
+def with_device_noise(circuit: FrozenCircuit, given: object, readout: bool) -> FrozenCircuit:
+    return DeviceNoise(given).placed_on(circuit, readout)
 
 
 def _model_and_backend(given: Any) -> tuple[Any, Any]:

@@ -1,25 +1,15 @@
 """Networks from Qiskit circuits."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
-import numpy as np
-
-from wideqnn._arrays import Floats
-from wideqnn._circuit.circuit import Circuit
-from wideqnn._circuit.expressions import ExpressionGraph, unpack
-from wideqnn._circuit.observables import Observable, Term
-from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._circuit.observables import Observable
+from wideqnn._errors import InputError
 from wideqnn._extras import require
-from wideqnn._interop.deferral import Deferral
 from wideqnn._interop.options import NetworkOptions
 from wideqnn._interop.qiskit import neural_networks
-from wideqnn._interop.qiskit.angles import AngleTranslator
-from wideqnn._interop.qiskit.circuits import CircuitReader
-from wideqnn._interop.qiskit.gates import Claim
 from wideqnn._interop.qiskit.observables import read_observable
-from wideqnn._interop.verify import ImportCheck, is_small, trial_points
+from wideqnn._interop.qiskit.reading import Reading
 from wideqnn._models.function import ImportSource
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network
@@ -31,7 +21,6 @@ if TYPE_CHECKING:
     from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 
 Parameters: TypeAlias = "str | Parameter | Iterable[Parameters]"
-_PROBES = 24
 
 
 def from_qiskit(
@@ -93,108 +82,16 @@ def from_qiskit(
             f"from_qiskit needs a QuantumCircuit with qubits, an EstimatorQNN or a SamplerQNN, not "
             f"{circuit!r:.80}."
         )
-    input_names, weight_names = _bind(circuit, inputs, weights)
-    symbols = Circuit(1, input_names, weight_names)
-    graph, _ = unpack(symbols.weights)
-    names = [*weight_names, *input_names]
-    angles = AngleTranslator(dict(zip(names, [*symbols.weights, *symbols.inputs], strict=True)))
-    program = Deferral(circuit.num_qubits)
-    reader = CircuitReader(qiskit, graph, angles, program)
-    try:
-        reader.read(circuit, range(circuit.num_qubits), circuit.clbits)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # an instruction's own methods may raise anything
-        raise UnsupportedError(
-            f"Cannot import some instruction of the circuit ({type(error).__name__}: "
-            f"{error!s:.200}). Write it with standard gates."
-        ) from error
+    reading = Reading(circuit, *_bind(circuit, inputs, weights))
+    program = reading.program
     if kind == "SamplerQNN":
-        outputs: Any = neural_networks.sampled_outputs(qnn, circuit, reader.value_of_bit, program)
+        outputs: Any = neural_networks.sampled_outputs(qnn, circuit, reading.value_of_bit, program)
     else:
         outputs = program.closed_for(read_observable(observable, circuit))
-    imported = program.circuit(symbols)
-
-    points = trial_points(graph, graph.terms_in(ours for _, ours in angles.translated))
-    trials = [dict(zip(names, point.tolist(), strict=True)) for point in points]
-    check = _checked_parts(qiskit, graph, points, trials, angles, reader.gates.claims)
-    is_static = not reader.is_dynamic and program.num_qubits == circuit.num_qubits
-    if is_static and is_small(circuit.num_qubits, program.block):
-        is_noisy = any(applied.gate.is_channel for applied in program.block)
-        _check_whole(qiskit, check, imported, circuit, trials[0], is_noisy)
-    network = Network(imported, outputs, **options)
+    network = Network(reading.finished(), outputs, **options)
     if kind is not None:
         function_of(network).source = ImportSource(kind, held_weights)
     return network
-
-
-def _checked_parts(
-    qiskit: Any,
-    graph: ExpressionGraph,
-    points: list[Floats],
-    trials: list[dict[str, float]],
-    angles: AngleTranslator,
-    claims: list[Claim],
-) -> ImportCheck:
-    check = ImportCheck(graph, points)
-    for theirs, ours in angles.translated:
-        numbers = [
-            complex(theirs.bind_all({item: trial[item.name] for item in theirs.parameters}))
-            for trial in trials
-        ]
-        real = [number.real if abs(number.imag) < 1e-12 else np.nan for number in numbers]
-        check.angle(theirs, ours, real)
-    check.finish()
-    for operation, block, qubits, with_phase in claims:
-        alone = qiskit.QuantumCircuit(len(qubits))
-        alone.append(operation, alone.qubits)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                matrices = [qiskit.quantum_info.Operator(_bound(alone, t)).data for t in trials]
-        except Exception as error:
-            raise UnsupportedError(
-                f"The import cannot be checked, because Qiskit gives no matrix for {operation.name} "
-                f"({error!s:.120}). Write it with standard gates."
-            ) from error
-        check.unitary(operation.name, block, qubits, matrices, with_phase=with_phase)
-    return check
-
-
-def _check_whole(
-    qiskit: Any,
-    check: ImportCheck,
-    imported: Circuit,
-    source: Any,
-    trial: dict[str, float],
-    is_noisy: bool,
-) -> None:
-    """Compare the two states on random products of Paulis."""
-    info = qiskit.quantum_info
-    unmeasured = source.copy_empty_like()
-    for instruction in source.data:
-        if not isinstance(instruction.operation, qiskit.circuit.Measure):
-            unmeasured.append(instruction)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            state = (info.DensityMatrix if is_noisy else info.Statevector)(
-                _bound(unmeasured, trial)
-            )
-    except Exception:
-        return  # Qiskit cannot simulate some instruction, and each has been checked alone already
-    rng = np.random.default_rng(0)
-    supports = [[qubit] for qubit in range(source.num_qubits) for _ in range(3)]
-    supports += [
-        rng.permutation(source.num_qubits)[:size].tolist() for size in rng.integers(2, 11, _PROBES)
-    ]
-    terms = [
-        Term(1.0, "".join(rng.choice(list("XYZ"), len(qubits))), qubits) for qubits in supports
-    ]
-    expected = [state.expectation_value(info.Pauli(t.letters[::-1]), t.qubits).real for t in terms]
-    check.whole(imported, [[term] for term in terms], np.array(expected))
-
-
-def _bound(circuit: Any, trial: dict[str, float]) -> Any:
-    return circuit.assign_parameters([trial[parameter.name] for parameter in circuit.parameters])
 
 
 def _bind(circuit: Any, inputs: Any, weights: Any) -> tuple[list[str], list[str]]:

@@ -19,7 +19,7 @@ from wideqnn._interop.verify import MOST_CHECKED_QUBITS
 
 _MOST_REPEATS = 10_000
 # Beside the standard gates, Aer runs these as single instructions.
-_WHOLE_IN_AER = frozenset(
+WHOLE_IN_AER = frozenset(
     "unitary diagonal multiplexer pauli mcp mcphase mcr mcrx mcry mcrz mcswap mcsx mcu mcu1 mcu2 "
     "mcu3 mcx mcx_gray mcy mcz".split()
 )
@@ -41,7 +41,7 @@ class GateTranslator:
         self._qiskit = qiskit
         self._angles = angles
         self.claims: list[Claim] = []
-        self._claimed_names: set[str] = set()
+        self.standard_claims: dict[str, Claim] = {}  # the first gate of each name
 
     def has_no_effect(self, operation: Any) -> bool:
         circuit = self._qiskit.circuit
@@ -55,9 +55,8 @@ class GateTranslator:
         if not instruction.is_standard_gate() or name not in GATES:
             return self._of_operation(instruction.operation, qubits, with_phase)
         block = standard(name, *map(self._angles.of, instruction.params), *qubits)
-        if name not in self._claimed_names:
-            self._claimed_names.add(name)
-            self.claims.append(Claim(instruction.operation, block, qubits, True))
+        if name not in self.standard_claims:
+            self.standard_claims[name] = Claim(instruction.operation, block, qubits, True)
         label = instruction.label
         return notes.instruction(name, label, qubits, block) if label else block
 
@@ -171,7 +170,7 @@ def _noted(operation: Any, qubits: list[int], block: Block) -> Block:
     label = getattr(operation, "label", None)
     if open_controls.isdigit() and label:  # Aer puts X around the gate, and labels all three
         return label_note(operation) + notes.instruction(name, label, qubits, block)
-    if open_controls or name not in _WHOLE_IN_AER:
+    if open_controls or name not in WHOLE_IN_AER:
         return label_note(operation) + block
     if name in ("diagonal", "multiplexer", "pauli"):  # Aer ignores their labels
         label = operation.params[0] if name == "pauli" else None

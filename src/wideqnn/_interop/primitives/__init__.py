@@ -1,0 +1,1 @@
+"""Qiskit's primitives on our engines. Only `wideqnn.qiskit` loads these, as they import Qiskit."""
