@@ -60,12 +60,7 @@ def as_function(model: Model) -> Callable[..., "jax.Array"]:
     def evaluate(weights: Any, inputs: Any) -> Any:
         theta = _read_weights(weights, model)
         X = _read_array(inputs, "X", function.num_inputs)
-        # Under shard_map, this makes both arrays differ between devices wherever one of them does.
-        # JAX then sums the devices' gradients.
-        zero = jax.numpy.zeros_like(theta, shape=()) + jax.numpy.zeros_like(X, shape=())
-        members = jax.numpy.atleast_2d(theta) + zero
-        rows = jax.numpy.atleast_2d(X) + zero
-        values = values_of(function, members, rows)
+        values = values_of(function, jax.numpy.atleast_2d(theta), jax.numpy.atleast_2d(X))
         return values.reshape((*theta.shape[:-1], *X.shape[:-1], *function.shapes.of_values(0)[1:]))
 
     def model_function(theta: Any, X: Any = None) -> Any:
@@ -102,4 +97,4 @@ def _read_array(array: Any, name: str, size: int) -> Any:
         )
     if jax.numpy.iscomplexobj(array):
         refuse_complex(name)
-    return gathered(array).astype(float)
+    return gathered(array)

@@ -13,6 +13,7 @@ nothing, and its arrays always have every axis:
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,16 @@ from wideqnn._evaluate.batches import Kind
 from wideqnn._evaluate.cotangent import Cotangent, RowLoss, fixed
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.shapes import Shapes
+
+WEIGHTS = 0  # the places of theta and X among a function's arguments
+INPUTS = 1
+
+
+class Direction(NamedTuple):
+    """A change of the weights or of the inputs, shaped like theta or like X."""
+
+    argument: int  # WEIGHTS or INPUTS
+    change: Floats
 
 
 class ImportSource(NamedTuple):
@@ -84,6 +95,10 @@ class Function(ABC):
         if by_inputs:
             raise UnsupportedError(f"A {self.kind} has no derivatives by its inputs.")
         return self.gradient(theta, X, fixed(cotangent))[1], np.empty((len(X), 0))
+
+    def along(self, directions: Sequence[Direction]) -> "Function":
+        """The mixed derivative along one or more directions, as a function of theta and X."""
+        raise UnsupportedError(f"A {self.kind} has only first derivatives, in reverse mode.")
 
     def executable(
         self, kind: Kind, members: int, rows: int, by_inputs: bool = False

@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.derivatives import keeps_jacobian, refuse_second_derivative
-from wideqnn._interop.xla.primitive import MODEL_CALL, abstract_results, call_model
+from wideqnn._interop.xla.primitive import MODEL_CALL, abstract_results, call_model, gathered
 from wideqnn._interop.xla.request import Request
 from wideqnn._models.function import Function
 from wideqnn._models.network_function import NetworkFunction
@@ -25,8 +25,12 @@ _CHANGE = Primitive("wideqnn_change")
 
 
 def values_of(function: Function, theta: Any, X: Any) -> Any:
-    """The values (S, n, C) at theta (S, P) and X (n, d)."""
-    return call_model(Request(function, "values"), theta, X)[0]
+    """The values (S, n, C) at theta (S, P) and X (n, d), in JAX's default type of float."""
+    theta, X = (gathered(jax.numpy.asarray(array)).astype(float) for array in (theta, X))
+    # Under shard_map, this makes both arrays differ between devices wherever one of them does.
+    # JAX then sums the devices' gradients.
+    zero = jax.numpy.zeros_like(theta, shape=()) + jax.numpy.zeros_like(X, shape=())
+    return call_model(Request(function, "values"), theta + zero, X + zero)[0]
 
 
 def _values_and_change(primals: Sequence[Any], tangents: Sequence[Any], *, request: Request) -> Any:
