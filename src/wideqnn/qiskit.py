@@ -1,9 +1,12 @@
 """Qiskit's primitives and gradients, on this library's engines."""
 
+# ruff: noqa: E402
+
 from wideqnn._extras import require
 
 require("qiskit")
 
-from wideqnn._interop.primitives.estimator import Estimator  # noqa: E402
+from wideqnn._interop.primitives.estimator import Estimator
+from wideqnn._interop.primitives.estimator_gradient import EstimatorGradient
 
-__all__ = ["Estimator"]
+__all__ = ["Estimator", "EstimatorGradient"]

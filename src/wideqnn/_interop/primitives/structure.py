@@ -21,7 +21,7 @@ from qiskit.circuit import (
 )
 from qiskit.circuit.classical import expr
 from qiskit.circuit.library import PauliEvolutionGate
-from qiskit.quantum_info import Clifford, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Clifford, Operator, Pauli, SparseObservable, SparsePauliOp
 
 from wideqnn._arrays import Floats
 from wideqnn._errors import InputError
@@ -175,6 +175,10 @@ def key_of(value: Any) -> Hashable:
         angles: list[float] = []
         gates = _key_of_instructions(value, angles)
         return gates, tuple(angles), _key_of_phases(value), _key_of_bits(value)
+    if isinstance(value, Operator):
+        return key_of(value.data)
+    if isinstance(value, Pauli):
+        return value.to_label()
     if isinstance(value, SparsePauliOp):
         paulis = value.paulis
         return key_of([paulis.x, paulis.z, paulis.phase, value.coeffs])
