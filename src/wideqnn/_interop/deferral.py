@@ -32,11 +32,13 @@ class Deferral:
     """Collects a program's gates. Fresh qubits are numbered on from the program's own.
 
     Each measurement has a record of its own, since noise can make any of them differ. Without
-    noise some give 0 or repeat an earlier one, and those need no qubit.
+    noise some give 0 or repeat an earlier one. Those get no qubit, unless it `keeps_results`, so
+    that the outputs can read any of them under noise.
     """
 
-    def __init__(self, num_qubits: int) -> None:
+    def __init__(self, num_qubits: int, *, keeps_results: bool = False) -> None:
         self.num_qubits = num_qubits
+        self._keeps_results = keeps_results
         self._num_own_qubits = num_qubits
         self.block: Block = []
         self._transcript = Transcript()
@@ -74,6 +76,8 @@ class Deferral:
             return constant(0)
         record = len(self._results)
         self._transcript.measure(qubit, collapses or bool(self._written_condition.records))
+        if self._keeps_results:
+            self._use({qubit})
         if self.is_fresh([qubit]):
             self._measured_fresh[record] = qubit
             result = constant(0)
@@ -176,9 +180,13 @@ class Deferral:
         sums = [TermSum(terms_of(item, self._num_own_qubits)) for item in items]
         return sums if read.listed else sums[0]
 
+    def on_qubits(self, value: Outcome) -> Outcome:
+        """A value as a table over the qubits that hold its measurements once the program has ended."""
+        return _substituted(value, self._output)
+
     def terms_of(self, value: Outcome) -> list[Term]:
         """The observable whose expectation is the mean of a value. The program must be closed."""
-        on_qubits = _substituted(value, self._output)
+        on_qubits = self.on_qubits(value)
         return terms_of_diagonal(on_qubits.table.ravel(order="F").astype(float), on_qubits.records)
 
     def circuit(self, symbols: Circuit) -> Circuit:
@@ -195,12 +203,9 @@ class Deferral:
             self._transcript.block += block
 
     def _apply(self, block: Block) -> None:
-        qubits = set(chain.from_iterable(map(attrgetter("qubits"), block)))
         if self._condition is not _ALWAYS and not self._condition.table.any():
             return
-        for qubit in sorted(qubits & self._measured.keys()) if self._measured else ():
-            self._copy_record(qubit)
-        self._touched |= qubits
+        self._use(set(chain.from_iterable(map(attrgetter("qubits"), block))))
         if not self._condition.records:
             self.block += block
             return
@@ -210,6 +215,11 @@ class Deferral:
             else:
                 spare = self._fresh(len(applied.qubits))
                 self.block += conditioned_channel(applied, spare, *self._controls())
+
+    def _use(self, qubits: set[int]) -> None:
+        for qubit in sorted(qubits & self._measured.keys()) if self._measured else ():
+            self._copy_record(qubit)
+        self._touched |= qubits
 
     @contextmanager
     def _controlled_by(self, condition: Outcome) -> Iterator[None]:
