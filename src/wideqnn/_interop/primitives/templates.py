@@ -12,6 +12,7 @@ import numpy as np
 from qiskit.circuit import Parameter, QuantumCircuit
 
 from wideqnn._arrays import Floats
+from wideqnn._checks import real_array
 from wideqnn._circuit.circuit import Circuit, freeze, thaw
 from wideqnn._circuit.device_noise import DeviceNoise
 from wideqnn._interop.plans import PlanCache
@@ -103,6 +104,7 @@ def batches_of(
 
 
 def _batch(template: Template, free: Floats, rows: Floats) -> Batch:
+    rows = real_array(rows, "parameter_values")
     if len(free):
         rows = np.hstack([rows, np.broadcast_to(free, (len(rows), len(free)))])
     return Batch(template, rows)
