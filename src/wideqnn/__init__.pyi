@@ -68,6 +68,7 @@ from ._theory.wasserstein import gaussian_w2 as gaussian_w2
 from ._theory.wasserstein import wasserstein as wasserstein
 from ._training.flow import GradientFlow as GradientFlow
 from ._training.gauss_newton import GaussNewton as GaussNewton
+from ._training.generative.mmd import MMD as MMD
 from ._training.lbfgs import LBFGS as LBFGS
 from ._training.linear import Laziness as Laziness
 from ._training.linear import LinearModel as LinearModel

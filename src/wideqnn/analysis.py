@@ -1,6 +1,5 @@
 """The standard measures of a circuit and of a kernel."""
 
-from wideqnn._analysis.estimate import Estimate
 from wideqnn._analysis.expressibility import entangling_capability, expressibility
 from wideqnn._analysis.fisher import (
     effective_dimension,
@@ -9,6 +8,7 @@ from wideqnn._analysis.fisher import (
 )
 from wideqnn._analysis.fourier import FourierSpectrum, fourier_spectrum
 from wideqnn._analysis.kernels import alignment_and_gradient, geometric_difference, kernel_alignment
+from wideqnn._estimate import Estimate
 
 __all__ = [
     "Estimate",

@@ -7,9 +7,11 @@ Melchor Hernandez et al., and their kernels depend on x - x′ alone.
 """
 
 import math
+import numbers
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Protocol, runtime_checkable
+from itertools import accumulate, combinations, groupby
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from wideqnn._circuit.arguments import MAX_SIZE, circuit_size, qubit_array
 from wideqnn._circuit.circuit import Circuit, mark_periodic
 from wideqnn._errors import InputError
 
-__all__ = ["abedi", "brickwork", "lattice", "on_graph", "thesis"]
+__all__ = ["abedi", "brickwork", "iqp", "lattice", "on_graph", "thesis"]
 
 _BYTES_PER_WEIGHT = 250  # at the peak of building, with the gates that come with a weight
 
@@ -211,6 +213,69 @@ def thesis(qubits: int, layers: int = 3, inputs: int | None = None) -> Circuit:
         circuit.ry(layer[:, 1], each)
         circuit.cx(each[:-1], each[1:])
     return circuit
+
+
+def iqp(qubits: int, generators: int | Iterable[Iterable[int]] = 2) -> Circuit:
+    """Build an IQP circuit, the generative model of Recio-Armengol et al. (arXiv:2503.02934).
+
+    Each gate is exp(iθ X…X) on one set of qubits, with a weight of its own. The gates commute.
+
+    Parameters
+    ----------
+    qubits : int
+        The width.
+    generators : int or list of sets of qubits, default 2
+        The sets, in the order of the weights. A number stands for every set of up to so many
+        qubits, by size and then in the order of `itertools.combinations`.
+
+    Returns
+    -------
+    Circuit
+        It has no inputs, and one weight for each set.
+
+    Examples
+    --------
+    >>> import wideqnn as wq
+    >>> wq.circuits.iqp(100)
+    <Circuit: 100 qubits, 0 inputs, 5,050 weights, 5,050 gates>
+    >>> wq.circuits.iqp(3, [[0], [0, 1, 2]])
+    <Circuit: 3 qubits, 0 inputs, 2 weights, 2 gates>
+    """
+    qubits = circuit_size(qubits, "qubits", 1)
+    if isinstance(generators, numbers.Number):
+        blocks = _every_set(qubits, whole_number(generators, "generators", 1))
+    else:
+        blocks = _listed_sets(qubits, generators)
+    circuit = Circuit(qubits, 0, sum(map(len, blocks)))
+    done = 0
+    for sets in blocks:
+        weights = circuit.weights[done : done + len(sets)]
+        circuit.pauli_rotation(-2 * weights, "X" * sets.shape[1], sets)
+        done += len(sets)
+    return circuit
+
+
+def _every_set(qubits: int, largest: int) -> list[Ints]:
+    """For each size, an array (sets, size)."""
+    sizes = range(1, min(largest, qubits) + 1)
+    for count in accumulate(math.comb(qubits, size) for size in sizes):
+        _check_weights(count)
+    return [np.fromiter(combinations(range(qubits), size), (np.int64, (size,))) for size in sizes]
+
+
+def _listed_sets(qubits: int, generators: Any) -> list[Ints]:
+    """For each run of sets of one size, an array (sets, size)."""
+    try:
+        runs = [list(run) for _, run in groupby(map(tuple, generators), len)]
+    except TypeError:
+        runs = [[()]]
+    blocks = [qubit_array(run, qubits, "iqp") for run in runs]
+    if any(sets.ndim != 2 or not sets.size for sets in blocks):
+        raise InputError(
+            "generators must be a number, or a list of sets of one or more qubits, such as "
+            f"[[0], [1], [0, 1]], not {generators!r:.80}."
+        )
+    return blocks
 
 
 def _sizes(qubits: int, layers: int, inputs: int) -> tuple[int, int, int]:

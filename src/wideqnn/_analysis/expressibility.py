@@ -13,11 +13,11 @@ from wideqnn._analysis.arguments import (
     refuse_noise,
     with_bloch_vectors,
 )
-from wideqnn._analysis.estimate import Estimate, mean_of
 from wideqnn._analysis.overlaps import Overlaps
 from wideqnn._arrays import Floats
 from wideqnn._checks import Seed, random_generator, whole_number
 from wideqnn._circuit.circuit import Circuit
+from wideqnn._estimate import Estimate, mean_of
 from wideqnn._evaluate.batches import spans
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction

@@ -15,12 +15,12 @@ from wideqnn._analysis.arguments import (
     read_one_theta,
     read_some_inputs,
 )
-from wideqnn._analysis.estimate import Estimate
 from wideqnn._arrays import Floats
 from wideqnn._checks import Seed, positive_number, random_generator, whole_number
 from wideqnn._circuit.circuit import Circuit, qubit_array
 from wideqnn._circuit.observables import Projector
 from wideqnn._errors import InputError, TooCostlyError
+from wideqnn._estimate import Estimate
 from wideqnn._evaluate.batches import spans
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction

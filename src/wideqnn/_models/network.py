@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -25,6 +25,7 @@ from wideqnn._kernels.blocks import kernels_in_blocks
 from wideqnn._kernels.result import Average, AveragingMethod, Kernels, map_kernels
 from wideqnn._kernels.sampled import read_sampling
 from wideqnn._models.computation import Computation
+from wideqnn._models.correlators.choice import CorrelatorMethod, Correlators
 from wideqnn._models.devices import find_device
 from wideqnn._models.export import Observable, as_given
 from wideqnn._models.light_cones import LightCones
@@ -285,6 +286,90 @@ class Network(Model):
             self._function.circuit, self.budget, weights, rows, read_shots(shots), rng
         )
         return bits[0] if single else bits
+
+    def correlators(
+        self,
+        theta: ArrayLike,
+        masks: ArrayLike,
+        *,
+        method: CorrelatorMethod = "auto",
+        draws: int = 128,
+        seed: Seed = None,
+    ) -> tuple[Floats, Floats]:
+        """Compute ⟨Z_a⟩, the mean product of Z over the qubits of a, for many masks a.
+
+        The circuit must have no inputs. The observable, norm and tolerance play no part, and the
+        work is done on the CPU.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        masks : array_like of shape (k, num_qubits)
+            Rows of 0 and 1. Column q belongs to qubit q.
+        method : {"auto", "state", "commuting", "cones"}
+            By default few qubits take one state, commuting gates their closed form, and any other
+            circuit products of light cones. Only "commuting" ever samples.
+        draws : int
+            The independent estimates of each sampled correlator. If no gate has over two qubits,
+            masks of up to 5 + log₂(draws) qubits are exact.
+        seed : int or numpy.random.Generator, optional
+            For sampling. By default each call draws anew.
+
+        Returns
+        -------
+        values : ndarray of shape (k,)
+            The correlators.
+        errors : ndarray of shape (k,)
+            How far off each may be. They cover 95% of values or more, and are 0 where exact.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> net = wq.Network(wq.circuits.iqp(3, [[0, 1]]))
+        >>> values, errors = net.correlators([0.5], [[1, 0, 0], [1, 1, 0]])
+        >>> values.round(4), errors
+        (array([0.5403, 1.    ]), array([0., 0.]))
+        """
+        return self._correlators.values(theta, masks, method, draws, seed)
+
+    def correlators_vjp(
+        self,
+        theta: ArrayLike,
+        masks: ArrayLike,
+        cotangent: ArrayLike,
+        *,
+        method: CorrelatorMethod = "auto",
+        draws: int = 128,
+        seed: Seed = None,
+    ) -> Floats:
+        """Compute the gradient of a weighted sum of `correlators`. If sampled, it is unbiased.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        masks : array_like of shape (k, num_qubits)
+            Rows of 0 and 1.
+        cotangent : array_like of shape (k,)
+            It is shaped like the correlators. An ensemble's members may also share one.
+        method : {"auto", "state", "commuting", "cones"}
+            As in `correlators`.
+        draws : int
+            As in `correlators`.
+        seed : int or numpy.random.Generator, optional
+            For sampling. With the seed of a call of `correlators`, the draws are the same.
+
+        Returns
+        -------
+        ndarray of shape (P,)
+            The gradient of the sum of cotangent × correlators.
+        """
+        return self._correlators.vjp(theta, masks, cotangent, method, draws, seed)
+
+    @cached_property
+    def _correlators(self) -> Correlators:
+        return Correlators(self._function)
 
     def measurements(self) -> list[Measurement]:
         """List the groups of terms that shots measure together.
@@ -624,6 +709,11 @@ def _read_tolerance(tolerance: float | None, strategy: Strategy) -> float | None
             f"tolerance must be below 1, not {tolerance}, since a Pauli term lies between −1 and 1."
         )
     return float(tolerance)
+
+
+def correlators_for(network: Network) -> Correlators:
+    """The object that computes a network's correlators."""
+    return network._correlators  # noqa: SLF001
 
 
 def as_network(function: NetworkFunction) -> Network:

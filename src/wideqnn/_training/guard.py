@@ -98,6 +98,7 @@ class Guard:
             has_failed = (advantage > 2 * random.std(axis=0)) & (rise > advantage / 2)
         # A ratio of losses means something only if no loss is negative.
         is_positive = isinstance(self._objective.loss, ConvexLoss) | (np.fmin.reduce(random) > 0)
+        is_positive &= not self._objective.loss.may_be_negative
         for factor, share in _FAR_ABOVE:
             is_far_above = (first >= 0) & (last.loss / factor > first) & ~(rise < share * advantage)
             has_failed |= is_positive & is_far_above

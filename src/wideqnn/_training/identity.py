@@ -48,7 +48,7 @@ class Identity:
             "theta": _digest(start),
             "X": [_digest(rows.X), objective.draws_rows],
             "y": _digest(rows.y),
-            "loss": type(objective.loss).__name__,
+            "loss": objective.loss.identity,
             "sample_weight": _digest(rows.weights),
             "frozen": _digest([] if frozen is None else np.flatnonzero(frozen)),
             "shots": objective.shots,

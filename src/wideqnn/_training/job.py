@@ -21,6 +21,8 @@ from wideqnn._models.model import Model, function_of
 from wideqnn._models.shapes import Shapes
 from wideqnn._progress import task
 from wideqnn._training.checkpoint import Checkpoint
+from wideqnn._training.generative.mmd import MMD
+from wideqnn._training.generative.objective import MmdObjective
 from wideqnn._training.guard import Guard
 from wideqnn._training.identity import Identity
 from wideqnn._training.losses import read_loss
@@ -59,6 +61,9 @@ class Job:
     recording: Recording
 
     def objective(self) -> Objective:
+        rng = np.random.default_rng(self.seed)
+        if isinstance(self.loss, MMD):
+            return MmdObjective(self.model, self.loss, self.frozen, rng)
         return Objective(
             function_of(self.model),
             self.X,
@@ -69,7 +74,7 @@ class Job:
             sample_weight=self.sample_weight,
             frozen=self.frozen,
             shots=self.shots,
-            rng=np.random.default_rng(self.seed),
+            rng=rng,
         )
 
     def run(

@@ -57,6 +57,12 @@ class Loss:
     formula: LossFormula  # Every loss that goes by row has one.
     by_row = True  # whether a row's derivative needs that row alone
     by_output = True  # whether a value's derivative needs that value alone
+    may_be_negative = False  # whether it is an estimate that may fall below zero by chance
+
+    @property
+    def identity(self) -> Any:
+        """What a checkpoint keeps of it, as JSON."""
+        return type(self).__name__
 
     def read_targets(self, shapes: Shapes, y: Any, rows: int, members: int | None) -> Floats:
         """y as this loss takes it, (S or 1, rows, …)."""
@@ -243,6 +249,6 @@ def read_loss(loss: Any, shapes: Shapes) -> Loss:
         return Custom(loss, shapes)
     if not isinstance(loss, str) or loss not in _NAMED:
         raise InputError(
-            f"loss must be a function or one of {', '.join(_NAMED)}, not {loss!r:.80}."
+            f"loss must be a function, a wq.MMD or one of {', '.join(_NAMED)}, not {loss!r:.80}."
         )
     return _NAMED[loss]()

@@ -15,6 +15,7 @@ from wideqnn._checks import Seed, random_generator, read_shots, real_array, whol
 from wideqnn._errors import InputError
 from wideqnn._models.model import Model, shapes_of
 from wideqnn._progress import is_shown, show_progress
+from wideqnn._training.generative.mmd import MMD, discrepancy_of
 from wideqnn._training.job import Job
 from wideqnn._training.losses import LossFunction, LossName
 from wideqnn._training.optimizers import Optimizer, State, last_step_of
@@ -36,7 +37,7 @@ def train(
     theta: ArrayLike,
     optimizer: Optimizer,
     *,
-    loss: LossName | LossFunction | None = None,
+    loss: LossName | LossFunction | MMD | None = None,
     sample_weight: ArrayLike | None = None,
     frozen: ArrayLike | slice | None = None,
     shots: int | None = None,
@@ -69,10 +70,11 @@ def train(
         The initial weights. They are left unchanged.
     optimizer : Optimizer
         Such as `GaussNewton`, `GradientFlow`, `GradientDescent` or `Adam`.
-    loss : {"squared", "logistic", "softmax", "value"} or callable, optional
-        Every loss is a sum over rows. The default is "squared", ½‖f − y‖², or, if y is None,
+    loss : {"squared", "logistic", "softmax", "value"}, callable or MMD, optional
+        A named loss is a sum over rows. The default is "squared", ½‖f − y‖², or, if y is None,
         "value", which minimises the values themselves. A function takes one model's values and y,
-        and returns the loss, or (loss, derivative), which is faster.
+        and returns the loss, or (loss, derivative), which is faster. With an `MMD`, which holds its
+        own data, X and y are None.
     sample_weight : array_like of shape (n,), optional
         Each row's loss is multiplied by its weight. It needs fixed rows and a named loss.
     frozen : indices, slice or boolean mask, optional
@@ -80,9 +82,10 @@ def train(
     shots : int, optional
         Estimate the values from this many shots, and gradients by the parameter-shift rule.
     seed : int or numpy.random.Generator, optional
-        For mini-batches, fresh rows and shots. By default it is fresh, or 0 with a checkpoint.
+        For mini-batches, fresh rows, shots and masks. By default it is fresh, or 0 with a
+        checkpoint.
     record : array_like of shape (n2, d), optional
-        TrainingRows on which to record predictions along the way.
+        Rows on which to record predictions along the way.
     record_weights : bool
         Whether to record the weights along the way.
     record_every : int
@@ -129,6 +132,10 @@ def train(
         raise InputError("record_every has no effect without record or record_weights.")
     if checkpoint_seconds is not None and checkpoint is None:
         raise InputError("checkpoint_seconds has no effect without checkpoint, the file to write.")
+    if isinstance(loss, MMD):
+        batch_size = getattr(optimizer, "batch_size", None)
+        _refuse_with_mmd(X=X, y=y, sample_weight=sample_weight, shots=shots, batch_size=batch_size)
+        discrepancy_of(loss, model)  # It refuses a model that does not suit the bits.
     if loss is None:
         loss = "value" if y is None and not callable(X) else "squared"
     generator = random_generator(0 if seed is None and checkpoint is not None else seed)
@@ -167,6 +174,15 @@ def train(
                 "needs its time as a list, and LBFGS cannot use a client."
             )
         return train_in_parts(job, client)
+
+
+def _refuse_with_mmd(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(
+                f"{name} has no effect with wq.MMD, which holds its own rows and draws its own "
+                f"masks. Leave {name} as None."
+            )
 
 
 def _read_sample_weight(sample_weight: Any, X: Any, loss: Any) -> Floats | None:

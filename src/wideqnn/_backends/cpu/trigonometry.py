@@ -47,6 +47,20 @@ def _rounded(number: float) -> float:
     return (number + _ROUNDER) - _ROUNDER
 
 
+@inlined
+def cosine_and_sine(angle: float) -> tuple[float, float]:
+    """They are accurate for an angle of up to a million radians."""
+    quarters = _rounded(angle * (2 / math.pi))
+    rest = ((angle - quarters * _HIGH) - quarters * _MIDDLE) - quarters * _LOW
+    square = rest * rest
+    sine = rest + rest * _series(_SINE, square)
+    cosine = 1.0 + _series(_COSINE, square)
+    quarters -= 4 * _rounded(quarters / 4)  # from -2 to 2
+    turn_cosine = 1 - abs(quarters)
+    turn_sine = quarters * (2 - abs(quarters))
+    return turn_cosine * cosine - turn_sine * sine, turn_cosine * sine + turn_sine * cosine
+
+
 @hot
 def _write_angles(
     angles: tuple[Ints, Floats, Floats],
@@ -88,15 +102,5 @@ def _fill_trigonometry(packed: Any, addresses: int, start: int, stop: int) -> in
             cosines[index] = math.cos(cosines[index])
         return 0
     for index in range(len(cosines)):
-        angle = cosines[index]
-        quarters = _rounded(angle * (2 / math.pi))
-        rest = ((angle - quarters * _HIGH) - quarters * _MIDDLE) - quarters * _LOW
-        square = rest * rest
-        sine = rest + rest * _series(_SINE, square)
-        cosine = 1.0 + _series(_COSINE, square)
-        quarters -= 4 * _rounded(quarters / 4)  # from -2 to 2
-        turn_cosine = 1 - abs(quarters)
-        turn_sine = quarters * (2 - abs(quarters))
-        cosines[index] = turn_cosine * cosine - turn_sine * sine
-        sines[index] = turn_cosine * sine + turn_sine * cosine
+        cosines[index], sines[index] = cosine_and_sine(cosines[index])
     return 0

@@ -1,0 +1,1 @@
+"""⟨Z_a⟩ for masks a that change at every call, by three methods."""
