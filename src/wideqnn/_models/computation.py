@@ -22,6 +22,7 @@ from wideqnn._compile.planner import Planner
 from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
+from wideqnn._evaluate.batches import Kind
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.shared import SharedState
 from wideqnn._evaluate.states import MOST_STATE_QUBITS, States
@@ -69,10 +70,15 @@ class Computation:
         self._backend = device.backend.with_workspace(budget)  # which all its evaluators share
         self.tolerance = tolerance
         self._refusals: dict[bool, InputError | None] = {}
+        self._defers_planning = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = (self.circuit, self.observables, self.init, self.budget, self.strategy, self.device)
         return Computation, (*given, self.tolerance)
+
+    def defer_planning(self) -> None:
+        """For a circuit that may be run only once: plan it only when a plan would have paid."""
+        self._defers_planning = True
 
     @cached_property
     def program(self) -> Program:
@@ -112,6 +118,18 @@ class Computation:
                 if points * (self.evaluator.seconds - shared.seconds) < SECONDS_PER_SHARED_CALL:
                     return self.evaluator
         return shared
+
+    def evaluator_for(self, kind: Kind, points: int, by_inputs: bool = False) -> Any:
+        """The one for a call that is about to be made."""
+        if kind == "jacobian" or by_inputs:
+            return self.planned_evaluator(kind, points, by_inputs)
+        return self.summing_evaluator
+
+    def planned_evaluator(self, kind: Kind, points: int, by_inputs: bool = False) -> Any:
+        """The fastest one for many calls of this kind and size."""
+        if by_inputs:
+            return self.input_evaluator
+        return self.evaluator if kind == "jacobian" else self.summing_evaluator_for(points)
 
     @cached_property
     def input_evaluator(self) -> Evaluator:
