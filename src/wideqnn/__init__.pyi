@@ -2,6 +2,7 @@ from . import analysis as analysis
 from . import circuits as circuits
 from . import estimators as estimators
 from . import plots as plots
+from ._accelerate.accelerate import accelerate as accelerate
 from ._analysis.kernels import fidelity_kernel as fidelity_kernel
 from ._analysis.kernels import projected_kernel as projected_kernel
 from ._assessment.assess import assess as assess

@@ -6,7 +6,8 @@ from wideqnn._extras import require
 
 require("qiskit")
 
+from wideqnn._estimators.hardware import predict
 from wideqnn._interop.primitives.estimator import Estimator
 from wideqnn._interop.primitives.estimator_gradient import EstimatorGradient
 
-__all__ = ["Estimator", "EstimatorGradient"]
+__all__ = ["Estimator", "EstimatorGradient", "predict"]

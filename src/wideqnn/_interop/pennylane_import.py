@@ -97,8 +97,19 @@ def from_pennylane(
             raise InputError(
                 f"{name} must be a dict whose keys are the QNode's arguments, not {shapes!r:.80}."
             )
-    execution = Execution(qml, qnode)
     tracer = Tracer(qml, qnode, inputs or {}, weights or {}, arguments or {}, is_layer)
+    network, _ = checked_import(qml, qnode, tracer, **options)
+    if layer is not None:
+        held = _held_weights(layer, weights or {}, network.num_weights)
+        function_of(network).source = ImportSource("TorchLayer", held)
+    return network
+
+
+def checked_import(
+    qml: Any, qnode: Any, tracer: Tracer, **options: Unpack[NetworkOptions]
+) -> tuple[Network, list[Floats]]:
+    """The network, and the points at which it was checked: each is theta and then a row."""
+    execution = Execution(qml, qnode)
     graph, _ = unpack(tracer.symbols.weights)
     with qml.QueuingManager.stop_recording():
         tape = tracer.symbolic_tape()
@@ -122,11 +133,7 @@ def from_pennylane(
             if (expected := execution.simulated(twins[0], is_noisy)) is not None:
                 check.whole(circuit, outputs, expected)
     sums = [TermSum(terms) for terms in outputs]
-    network = Network(circuit, sums[0] if len(sums) == 1 else sums, **options)
-    if layer is not None:
-        held = _held_weights(layer, weights or {}, network.num_weights)
-        function_of(network).source = ImportSource("TorchLayer", held)
-    return network
+    return Network(circuit, sums[0] if len(sums) == 1 else sums, **options), points
 
 
 def _qnode_in(qml: Any, given: Any) -> Any:

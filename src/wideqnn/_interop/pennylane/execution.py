@@ -9,8 +9,9 @@ from wideqnn._arrays import Floats
 from wideqnn._errors import InputError, UnsupportedError
 
 # The simulators that are known to compute just what a tape says.
-_SIMULATORS = """default.qubit default.mixed default.clifford default.tensor reference.qubit
-lightning.qubit lightning.gpu lightning.kokkos lightning.amdgpu lightning.tensor"""
+_SIMULATORS = """wideqnn.qubit wideqnn.mixed default.qubit default.mixed default.clifford
+default.tensor reference.qubit lightning.qubit lightning.gpu lightning.kokkos lightning.amdgpu
+lightning.tensor"""
 # These only choose how results are measured. They matter if a later transform, such as one that adds
 # noise, sees what they made. Those that optimise gates are always applied, as some change results.
 _MEASURING = "defer_measurements dynamic_one_shot split_non_commuting split_to_single_terms".split()
@@ -28,21 +29,19 @@ class Execution:
     def __init__(self, qml: Any, qnode: Any) -> None:
         self._qml = qml
         self._device = qnode.device
-        simulator = qnode.device
-        while hasattr(simulator, "original_device"):
-            simulator = simulator.original_device
-        if not _is_pennylanes(type(simulator)) or simulator.name not in _SIMULATORS.split():
+        simulator = simulator_in(qnode.device)
+        if not is_known_simulator(simulator):
             raise UnsupportedError(
                 f"The device {simulator.name} ({type(simulator).__name__}) may add noise that the "
                 'import cannot see. Import qnode.update(device=qml.device("default.qubit")), and '
                 "give the network its noise with with_noise."
             )
         self._is_transformed = simulator is not qnode.device
-        self._device_name = simulator.name
+        self._is_like_default = simulator.name in ("default.qubit", "wideqnn.qubit")
         self.wires = qnode.device.wires
         self.readout_error = float(getattr(simulator, "readout_err", None) or 0.0)
         transforms = [item for item in qnode.compile_pipeline if not _is_among(item, _BATCHING)]
-        self.takes_principal_roots = simulator.name == "default.qubit"
+        self.takes_principal_roots = self._is_like_default
         while transforms and not self._is_transformed and _is_among(transforms[-1], _MEASURING):
             transforms.pop()
         for item in transforms:
@@ -83,7 +82,7 @@ class Execution:
             return None  # PennyLane would count the wires on which it keeps the results
         if self.wires is not None or list(tape.wires) == list(range(len(tape.wires))):
             return list(self.wires or tape.wires)
-        if self._device_name != "default.qubit":
+        if not self._is_like_default:
             return None
         bare = tape.copy(operations=[self._qml.Identity(op.wires) for op in tape.operations])
         place_of = dict(zip(bare.wires, bare.map_to_standard_wires().wires, strict=True))
@@ -101,6 +100,19 @@ class Execution:
             return flat(qml, batch.postprocess(qml.execute(batch.tapes, device, diff_method=None)))
         except Exception:
             return None  # it cannot run some gate, which has been checked alone already
+
+
+def simulator_in(device: Any) -> Any:
+    """The device itself, or the one under the transforms that were applied to it."""
+    while hasattr(device, "original_device"):
+        device = device.original_device
+    return device
+
+
+def is_known_simulator(device: Any) -> bool:
+    """A subclass may compute anything."""
+    is_ours = type(device).__module__.startswith("wideqnn.")
+    return (is_ours or _is_pennylanes(type(device))) and device.name in _SIMULATORS.split()
 
 
 def flat(qml: Any, results: Any) -> Floats:

@@ -35,7 +35,7 @@ def check_formulas(
             del angles[place]
     if angles:
         _check_steps(tracer, angles, points[0], tolerance)
-    if angles and graph.num_weights:
+    if angles and tracer.num_differentiated:
         _check_gradient(tracer, angles, points[0])
 
 
@@ -62,7 +62,9 @@ def _check_gradient(tracer: Tracer, angles: dict[int, Array], point: Floats) -> 
         return
     terms = np.concatenate(list(angles.values()))
     factors = terms["scale"] * np.repeat(shares, [len(part) for part in angles.values()])
-    circuit = freeze(tracer.symbols)
+    named = freeze(tracer.symbols)
+    count = tracer.num_differentiated
+    circuit = named._replace(num_weights=count, num_inputs=len(point) - count)
     formula = Formula(circuit, terms["node"], dependence(circuit).depth)
     partials = np.empty((2, formula.num_derived, 1))
     adjoints = np.bincount(formula.root_rows, factors, formula.num_rows).astype(float)
@@ -75,7 +77,7 @@ def _check_gradient(tracer: Tracer, angles: dict[int, Array], point: Floats) -> 
         return  # There is no derivative at this point.
     for weight in np.flatnonzero(np.abs(found - expected) > _GRADIENT_TOLERANCE * (1 + abs(found))):
         raise UnsupportedError(
-            f"The QNode changes the derivative by {circuit.name_of(int(weight))} in a way that the import "
+            f"The QNode changes the derivative by {named.name_of(int(weight))} in a way that the import "
             "cannot follow, as qml.math.detach, torch.no_grad and custom rules do. Use a tensor's "
             "detach() or jax.lax.stop_gradient, or give a fixed weight in arguments."
         )

@@ -34,12 +34,16 @@ class Tracer:
         weights: Shapes,
         fixed: Mapping[str, Any],
         is_layer: bool,
+        *,
+        keeps_batch: bool = False,
+        checks_input_gradient: bool = False,
     ) -> None:
         self._qml = qml
         self._qnode = qnode
         self._inputs = inputs
         self._weights = weights
         self._fixed = _detached(dict(fixed))
+        self._keeps_batch = keeps_batch
         self._is_batched = False  # whether the QNode needs its row as a batch of one
         self._is_torch = is_layer or qnode.interface == "torch"
         self._is_jax = False
@@ -48,6 +52,8 @@ class Tracer:
         input_names = names_in(inputs)
         weight_names = names_in(weights)
         self.symbols = Circuit(1, input_names, weight_names)
+        # The leaves, from the first, whose derivatives are compared with the framework's.
+        self.num_differentiated = len(weight_names) + len(input_names) * checks_input_gradient
         if both := set(input_names) & set(weight_names):
             raise InputError(f"{min(both)} is among both the inputs and the weights.")
 
@@ -95,13 +101,16 @@ class Tracer:
         ) from errors[0]
 
     def gradient(self, point: Floats, shares: dict[int, float]) -> Floats | None:
-        """The derivative by the weights of a weighted sum of the tape's parameters, by place.
+        """The derivative by the first leaves of a weighted sum of the tape's parameters, by place.
 
         It comes from PyTorch or Autograd, and is None if they cannot differentiate the QNode.
         """
-        theta, x = np.split(point.copy(), [self.symbols.num_weights])
+        theta, x = np.split(point.copy(), [self.num_differentiated])
+        count = self.symbols.num_weights
 
         def sums(theta: Any, x: Any) -> list[Any]:
+            if len(theta) > count:
+                theta, x = theta[:count], theta[count:]
             values = parameters_of(self._unbatched(self._build(theta, x)))
             return [_sum_of(values[place]) for place in shares]
 
@@ -144,7 +153,7 @@ class Tracer:
         return tape.copy(ops=tape.operations, shots=None, trainable_params=tape.trainable_params)
 
     def _unbatched(self, tape: Any) -> Any:
-        if tape.batch_size is None:
+        if tape.batch_size is None or self._keeps_batch:
             return tape
         if tape.batch_size > 1:
             name = next(op.name for op in tape.operations if op.batch_size)

@@ -35,10 +35,11 @@ def held_weights(source: Any) -> Floats | None:
 
 
 def kind_of_network(source: object) -> str | None:
-    """Which of the two networks this is, if either. A subclass may compute anything."""
+    """Which of the two networks this is, if either. Another's subclass may compute anything."""
     networks = sys.modules.get("qiskit_machine_learning.neural_networks")
+    kind = next(base for base in type(source).__mro__ if not base.__module__.startswith("wideqnn."))
     for name in ("EstimatorQNN", "SamplerQNN") if networks else ():
-        if type(source) is getattr(networks, name):
+        if kind is getattr(networks, name):
             return name
     return None
 
@@ -49,17 +50,29 @@ def check_noiseless(primitive: Any) -> None:
     package = kind.__module__.partition(".")[0]
     if package in ("qiskit", "qiskit_machine_learning") and kind.__name__ in _EXACT_PRIMITIVES:
         return
-    if package == "qiskit_aer" and "V2" in kind.__name__:
-        # Made from a backend, it shows that backend's noise nowhere but on its private simulator.
-        simulator = getattr(primitive, "_backend", None)
-        options = primitive.options.backend_options | primitive.options.run_options
-        if simulator and not simulator.options.noise_model and not options.get("noise_model"):
-            return
+    if package == "wideqnn" and primitive.noise is None:
+        return
+    if is_aer(primitive) and aer_noise_model(primitive) is None:
+        return
     raise UnsupportedError(
         f"The network runs on a {kind.__name__}, which may add noise that the import cannot see. "
         "Build it on a StatevectorEstimator or StatevectorSampler, and give the imported network "
         "its noise with with_noise(model=backend)."
     )
+
+
+def is_aer(primitive: object) -> bool:
+    kind = type(primitive)
+    is_primitive = kind.__module__.startswith("qiskit_aer.") and "V2" in kind.__name__
+    return is_primitive and hasattr(primitive, "_backend")
+
+
+def aer_noise_model(primitive: Any) -> Any:
+    # Made from a backend, it shows that backend's noise nowhere but on its private simulator.
+    simulator = primitive._backend  # noqa: SLF001
+    options = primitive.options.backend_options | primitive.options.run_options
+    model = options.get("noise_model") or simulator.options.noise_model
+    return None if model is None or model.is_ideal() else model
 
 
 def sampled_circuit(qnn: Any) -> Any:

@@ -1,0 +1,1 @@
+"""A QNode that is traced once, and runs on the device where it cannot be."""

@@ -1,0 +1,1 @@
+"""The models of Qiskit Machine Learning, with their primitives replaced."""
