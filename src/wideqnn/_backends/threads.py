@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numba
 
 from wideqnn._checks import whole_number
+from wideqnn._progress import task as progress_of
 
 _TASKS_PER_THREAD = 4
 _BATCHES_PER_WAVE = 8  # for each thread; their results wait in memory until the wave ends
@@ -110,8 +111,9 @@ def run_interruptibly(work: Callable[[], Result]) -> Result:
     future: Future[Result] = Future()
     job = (future, partial(copy_context().run, work))
     threading.Thread(target=_run_job, args=job, daemon=True).start()
-    while not wait([future], LONGEST_TASK_SECONDS).done:  # Windows cannot interrupt a longer wait.
-        pass
+    with progress_of("Computing"):
+        while not wait([future], LONGEST_TASK_SECONDS).done:  # Windows cannot end a longer wait.
+            pass
     return future.result()
 
 
@@ -132,15 +134,18 @@ def split(work: Callable[[int, int], None], size: int, seconds: float) -> None:
     to_share = min(_count * _TASKS_PER_THREAD, seconds / SHORTEST_TASK_SECONDS)
     tasks = int(min(max(1 if is_alone() else to_share, seconds / LONGEST_TASK_SECONDS), size))
 
-    def take(task: int) -> None:
-        stop_if_abandoned()
-        work(task * size // tasks, (task + 1) * size // tasks)
+    with progress_of("Computing") as report:
 
-    if is_alone():
-        for task in range(tasks):
-            take(task)
-    else:
-        _share(take, tasks)
+        def take(task: int) -> None:
+            stop_if_abandoned()
+            report(task / tasks)
+            work(task * size // tasks, (task + 1) * size // tasks)
+
+        if is_alone():
+            for task in range(tasks):
+                take(task)
+        else:
+            _share(take, tasks)
 
 
 def map_batches(

@@ -23,7 +23,6 @@ from wideqnn._data.preparation import prepare
 from wideqnn._diagnosis.diagnose import diagnose
 from wideqnn._diagnosis.findings import Diagnosis, table_rows
 from wideqnn._errors import InputError, UntrainableError
-from wideqnn._progress import show_progress
 from wideqnn._recipe.answer import TIME_BUDGET
 from wideqnn._recipe.problem import LearningProblem
 from wideqnn._report import summary
@@ -117,6 +116,6 @@ def _check_page_name(page: Path | None) -> None:
 def _write_page(page: Path | None, assessment: Assessment, facts: summary.Facts) -> None:
     if page is not None:
         command = shlex.join(["wideqnn", *sys.argv[1:]])
-        with show_progress():
+        with showing_work():
             assessment.to_html(page, facts | {"command": command})
         print_notes([f"Wrote {page}."])

@@ -14,7 +14,7 @@ from wideqnn._data.new_rows import load_rows
 from wideqnn._data.numbers import is_number
 from wideqnn._errors import DataWarning, InputError
 from wideqnn._estimators.base import Classifier, Regressor
-from wideqnn._progress import show_progress
+from wideqnn._progress import show_progress, task
 from wideqnn._storage.archive import load
 
 _FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
@@ -30,7 +30,8 @@ def print_predictions(
             f"{path} holds a {type(estimator).__name__}, not a trained model. Make one with "
             "wideqnn train."
         )
-    rows, notes = load_rows(data, estimator, layout)
+    with task("Reading the table"):
+        rows, notes = load_rows(data, estimator, layout)
     features = estimator.features_
     print_notes(notes + features.notes_on_cells(rows) + features.notes_on_range(rows))
     with show_progress(), warnings.catch_warnings(action="ignore", category=DataWarning):

@@ -25,7 +25,7 @@ from wideqnn._jit import before_compiling
 from wideqnn._models.devices import find_device
 from wideqnn._models.model import function_of
 from wideqnn._models.network import Network, as_network
-from wideqnn._progress import show_progress
+from wideqnn._progress import show_progress, task
 from wideqnn.circuits import brickwork
 
 # Control codes, lone surrogates, and the marks that turn the direction of text.
@@ -55,7 +55,8 @@ def open_request(request: Request) -> Loaded:
         order=request.order,
         shuffle=request.shuffle,
     )
-    table, test, notes = read_tables(request.data, request.test, layout)
+    with task("Reading the table"):
+        table, test, notes = read_tables(request.data, request.test, layout)
     print_notes(notes)
     test_rows = None if test is None else test.rows
     holdout = hold_out(table.rows, test_rows, table.task, request.folds, request.seed)
@@ -89,7 +90,8 @@ def showing_work() -> Iterator[None]:
 
     with show_progress(), warnings.catch_warnings(action="always", category=DataWarning):
         warnings.showwarning = show  # type: ignore[assignment]
-        yield
+        with task("Working"):
+            yield
 
 
 def _network(request: Request, num_inputs: int) -> Network:

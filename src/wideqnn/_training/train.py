@@ -1,7 +1,6 @@
 """`train`: its arguments, checked."""
 
 import os
-import sys
 from collections.abc import Callable
 from copy import copy, deepcopy
 from pathlib import Path
@@ -162,7 +161,7 @@ def train(
             whole_number(record_every, "record_every", minimum=1),
         ),
     )
-    with show_progress(is_shown() or sys.stderr.isatty() if progress is None else progress):
+    with show_progress(is_shown() if progress is None else progress):
         if client is None:
             seconds = _CHECKPOINT_SECONDS if checkpoint_seconds is None else checkpoint_seconds
             file = None if checkpoint is None else (Path(checkpoint), seconds)
