@@ -214,12 +214,14 @@ def test_calls_that_overlap_restore_the_threads_of_blas():
     # The first call ends before the second, as it can on two threads, and the second one fails.
     first, second = threads.serial_blas(), threads.serial_blas()
     with threadpool_limits(2, "blas"):
+        before = blas_threads()  # Aer's own BLAS has no threads.
+        assert 2 in before
         first.__enter__()
         with suppress(KeyboardInterrupt), second:
             first.__exit__(None, None, None)
             assert blas_threads() == {1}
             raise KeyboardInterrupt
-        assert blas_threads() == {2}
+        assert blas_threads() == before
 
 
 def test_a_truncated_term_on_a_helper_thread_ends_with_its_caller():

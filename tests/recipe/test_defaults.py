@@ -143,7 +143,7 @@ def test_the_commands_tolerance_reaches_the_network(tmp_path, own_circuit):
     source = "import wideqnn as wq\nnet = wq.Network(wq.circuits.brickwork(4, 2, 4), 'Z0', norm=2)"
     (tmp_path / "model.py").write_text(source)
     request = Request(*[None] * len(Request._fields))._replace(
-        data="iris", inputs="x", seed=0, rescale=True, device="cpu"
+        data="iris", inputs="x", seed=0, rescale=True, shuffle=False, device="cpu"
     )
     if own_circuit:
         request = request._replace(circuit=f"{tmp_path / 'model.py'}:net")
