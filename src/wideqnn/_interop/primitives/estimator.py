@@ -13,7 +13,7 @@ from wideqnn._circuit.device_noise import DeviceNoise
 from wideqnn._interop.primitives.expectations import Expectations, Query, function_maker
 from wideqnn._interop.primitives.jobs import FinishedJob
 from wideqnn._interop.primitives.pubs import Request, read_pubs
-from wideqnn._models.network import DeviceName, Network
+from wideqnn._models.network import DeviceName
 
 if TYPE_CHECKING:
     from qiskit.providers import BackendV2
@@ -111,7 +111,7 @@ class Estimator(BaseEstimatorV2):
             for pub, rows in requests
             for observable, chosen, _ in pairings[id(pub)]
         ]
-        answers = iter(self._expectations.of(queries, _values_and_errors))
+        answers = iter(self._expectations.values(queries))
         results = []
         for pub, _ in requests:
             found = np.empty((2, pub.size))
@@ -146,9 +146,3 @@ def _pairings(pub: EstimatorPub) -> list[tuple[Any, Ints, Ints]]:
     order, _ = group_by(observable_at.ravel())
     entries = order.reshape(observables.size, -1)
     return list(zip(observables.ravel(), row_at.ravel()[entries], entries, strict=True))
-
-
-def _values_and_errors(network: Network, weights: Floats) -> Floats:
-    values = network(weights)[:, 0]
-    errors = network.error(weights)[:, 0] if network.tolerance else np.zeros_like(values)
-    return np.stack([values, errors], axis=-1)

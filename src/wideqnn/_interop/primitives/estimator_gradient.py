@@ -90,9 +90,9 @@ class EstimatorGradient:
     def _result(self, groups: list[Group], options: dict[str, Any]) -> GradientResult:
         if self._pass_manager is not None and self._estimator.noise is not None:
             groups = [gradient_calls.transpiled(group, self._pass_manager) for group in groups]
-        queries = [Query(group.circuit, group.observable, group.rows) for group in groups]
-        jacobians = expectations_of(self._estimator).of(
-            queries, lambda network, weights: network.jacobian(weights)[:, 0]
-        )
-        gradients = [rows[:, group.columns] for group, rows in zip(groups, jacobians, strict=True)]
+        queries = [
+            Query(group.circuit, group.observable, group.rows, group.columns) for group in groups
+        ]
+        jacobians = expectations_of(self._estimator).gradients(queries)
+        gradients = [rows[:, group.order] for group, rows in zip(groups, jacobians, strict=True)]
         return gradient_calls.result_of(groups, gradients, options)

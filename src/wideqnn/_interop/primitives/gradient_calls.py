@@ -5,9 +5,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from qiskit.circuit import QuantumCircuit
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, Ints
 from wideqnn._checks import real_array
 from wideqnn._errors import InputError
 
@@ -31,7 +32,8 @@ class Group(NamedTuple):
     circuit: QuantumCircuit
     observable: Any
     parameters: Sequence[Any]  # those to differentiate by
-    columns: list[int]  # their places among the circuit's
+    columns: tuple[int, ...]  # their distinct places among the circuit's, sorted
+    order: Ints  # the place of each among those columns
     rows: Floats
     entries: list[int]
 
@@ -79,14 +81,14 @@ def _group(
         raise InputError(
             f"{name} has {len(own)} parameters, but its values have the shape {rows.shape[1:]}."
         )
-    if chosen is None:
-        return Group(circuit, observable, own, list(range(len(own))), rows, entries)
+    chosen = own if chosen is None else chosen
     column_of = {parameter: column for column, parameter in enumerate(own)}
     try:
-        columns = [column_of[parameter] for parameter in chosen]
+        places = np.array([column_of[parameter] for parameter in chosen], int)
     except KeyError as error:
         raise InputError(f"{name} has no parameter {error.args[0]}.") from None
-    return Group(circuit, observable, chosen, columns, rows, entries)
+    columns, order = np.unique(places, return_inverse=True)
+    return Group(circuit, observable, chosen, tuple(columns.tolist()), order, rows, entries)
 
 
 def result_of(

@@ -30,10 +30,16 @@ class Template:
     It refers to the user's circuit, so it must not outlive the call or be kept in a plan.
     """
 
-    def __init__(self, family: Sequence[Structure], noise: DeviceNoise | None, frees: bool) -> None:
+    def __init__(
+        self, family: Sequence[Structure], noise: DeviceNoise | None, frees: bool, frees_all: bool
+    ) -> None:
         self._structure = first = family[0]
         self.noise = noise
-        if frees:
+        self._identity: Hashable
+        if frees and frees_all:
+            self._identity = first.key
+            self.is_free = np.ones(len(first.angles), bool)
+        elif frees:
             # NaN equals nothing, so it frees the angles that differ within the family.
             is_shared = np.all([other.angles == first.angles for other in family], axis=0)
             angles = np.where(is_shared, first.angles, np.nan)
@@ -50,15 +56,22 @@ class Template:
         plan: Plan = _plans.get(key, _NO_ANGLES, lambda _: make(), self._structure.num_gates)[0]
         return plan
 
-    def read(self) -> Reading:
-        """A fresh reading. Its `source` has the qubits and bits of the circuit, in their order."""
+    def read(self, columns: Sequence[int] | None = None, *, keeps_results: bool = False) -> Reading:
+        """A fresh reading. Its `source` has the qubits and bits of the circuit, in their order.
+
+        If `columns` are given, only those stay weights, and the others are inputs.
+        """
         prefix = uuid.uuid4().hex
         angles = self._structure.angles.tolist()
         names = list(self._structure.parameter_names)
         for place in np.flatnonzero(self.is_free).tolist():
             names.append(f"angle {place} of {prefix}")
             angles[place] = Parameter(names[-1])
-        return Reading(self._structure.with_angles(angles), [], names)
+        weights = names if columns is None else [names[column] for column in columns]
+        taken = set(weights)
+        inputs = [name for name in names if name not in taken]
+        source = self._structure.with_angles(angles)
+        return Reading(source, inputs, weights, keeps_results=keeps_results)
 
     def finished(self, reading: Reading, *, readout: bool) -> Circuit:
         """The circuit of a reading whose outputs have been chosen, with the noise."""
@@ -81,10 +94,12 @@ def batches_of(
     noise: DeviceNoise | None = None,
     *,
     frees_angles: bool = True,
+    frees_all: bool = False,
 ) -> list[Batch]:
     """One batch for each circuit with its values, (rows, parameters).
 
-    Batches that can run as one have the very same template.
+    Batches that can run as one have the very same template. With `frees_all`, multiples of π/2 are
+    freed too, so a template does not depend on the circuits seen before.
     """
     distinct = {id(circuit): circuit for circuit in circuits}
     frees_angles = frees_angles and not (noise and noise.depends_on_angles)
@@ -95,7 +110,7 @@ def batches_of(
         families.setdefault(key, []).append(structure)
     found = {}
     for family in families.values():
-        template = Template(family, noise, frees_angles)
+        template = Template(family, noise, frees_angles, frees_all)
         for structure in family:
             found[id(structure.circuit)] = template, structure.angles[template.is_free]
     return [
