@@ -1,16 +1,13 @@
-"""One term's value and gradient at 16 points, beside monoprop at equal measured error, on one core.
+"""W11: one term's value and gradient at 16 points, beside monoprop at equal measured error, on one core.
 
-    MONOPROP_PYTHON=path/to/python python -m benchmarks.compile.tolerance_speed [hex] [grid]
+    python -m benchmarks.compile.tolerance_speed
 
-That Python needs `pip install monoprop==0.9.2 numpy`. Without it, only this library is timed.
-Errors are measured against this library with the target as its tolerance, where its own error is
-about a quarter of the target. Every timed call has new points.
+Each of ten seeds has a new network. Its second call is timed, on new points, and so are twenty later ones.
+No exact value is in reach, so errors are measured against this library at a quarter of the tolerance.
 """
 
-import os
 import pickle
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,70 +15,66 @@ from pathlib import Path
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.helpers.families import grid_ansatz, hex_ansatz, network
+from benchmarks.helpers.environments import python_for
+from benchmarks.helpers.families import hex_ansatz, network
+from benchmarks.helpers.timing import seconds_of
 
+GATES = hex_ansatz(9, "ZZ")
+QUBIT = 62
+SPREAD = 0.27  # of the angles
+TOLERANCE = 0.004
 POINTS = 16
-CALLS = 100
-# The circuit, the measured qubit, the angles' standard deviation, and the target RMS error.
-WORKLOADS = {
-    "hex": (lambda: hex_ansatz(10, "ZZ"), 62, 0.25, 0.002),
-    "grid": (lambda: grid_ansatz(10, 12), 55, 0.3, 0.025),
-}
-TOLERANCES = (5.0, 4.0, 3.0, 2.0)  # times the target. The first that reaches it is timed.
+SEEDS = 10
+LATER_CALLS = 20
 
 
-def ours(gates, observable, batches, truth, target):
-    """The tolerance, the measured error, the first call's time, and two later times for each point."""
-    for share in TOLERANCES:
-        began = time.process_time()
-        net = network(*gates, observable, tolerance=share * target)
-        values = net.value_and_jacobian(batches[0])[0][:, 0]
-        first = time.process_time() - began
-        error = np.sqrt(np.mean((values - truth) ** 2))
-        if error <= target:
-            break
-    each = []
-    # The first half meets most of the regions whose tapes are not yet cut.
-    for half in np.split(batches[1:], 2):
-        began = time.process_time()
-        for theta in half:
-            net.value_and_jacobian(theta)
-        each.append((time.process_time() - began) / (CALLS * POINTS))
-    return share * target, error, first, *each
+def batches_of(seed):
+    return np.random.default_rng(seed).normal(0, SPREAD, (2 + LATER_CALLS, POINTS, GATES.weights))
+
+
+def net_at(tolerance):
+    return network(*GATES, f"Z{QUBIT}", tolerance=tolerance)
+
+
+def ours(seed):
+    """The time of each call."""
+    call = net_at(TOLERANCE).value_and_jacobian
+    return [seconds_of(call, theta, clock=time.process_time) for theta in batches_of(seed)]
 
 
 def theirs(*problem):
-    if not (python := os.environ.get("MONOPROP_PYTHON")):
-        return {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "problem")
         file.write_bytes(pickle.dumps(problem))
-        subprocess.run([python, "-m", "benchmarks.compile.tolerance_peer", file], check=True)
+        command = [python_for("monoprop"), "-m", "benchmarks.compile.tolerance_peer", file]
+        subprocess.run(command, check=True)
         return pickle.loads(file.read_bytes())
 
 
-def main(names):
+def main():
     wq.set_threads(1)
-    for name in names:
-        make, qubit, spread, target = WORKLOADS[name]
-        gates = make()
-        batches = np.random.default_rng(0).normal(0, spread, (1 + 2 * CALLS, POINTS, gates.weights))
-        truth = network(*gates, f"Z{qubit}", tolerance=target)(batches[0])[:, 0]
-        tolerance, error, first, early, each = ours(gates, f"Z{qubit}", batches, truth, target)
+    theta = batches_of(0)[1]
+    truth = net_at(TOLERANCE / 4)(theta)[:, 0]
+    values = net_at(TOLERANCE).value_and_jacobian(theta)[0][:, 0]
+    error = np.sqrt(np.mean((values - truth) ** 2))
+    times = np.array([ours(seed) for seed in range(SEEDS)])
+    peers = theirs(GATES.qubits, GATES.gates, QUBIT, SPREAD, theta, truth, error)
+    for way, (peer_error, built, each) in peers.items():
         print(
-            f"{name}: wideqnn at tolerance {tolerance:g}: error {error:.4f}, first call "
-            f"{first:.2f} s, then {1e3 * early:.3f} ms a point for {CALLS} calls, "
-            f"and {1e3 * each:.3f} ms for as many more",
-            flush=True,
+            f"monoprop with {way}: error {peer_error:.5f}, built in {built:.2f} s, "
+            f"{1e3 * POINTS * each:.0f} ms a call"
         )
-        problem = (gates.qubits, gates.gates, qubit, spread, batches[0], truth, target)
-        for way, (error, first, seconds) in theirs(*problem).items():
-            print(
-                f"{name}: monoprop with {way}: error {error:.4f}, built in {first:.2f} s, then "
-                f"{1e3 * seconds:.1f} ms a point, {seconds / each:.0f} times as long",
-                flush=True,
-            )
+    peer = POINTS * min(each for _, _, each in peers.values())
+    print(f"wideqnn: error {error:.5f}, first call {1e3 * np.median(times[:, 0]):.0f} ms")
+    figures = {
+        "The second call, at worst": times[:, 1].max(),
+        "The second call, median": np.median(times[:, 1]),
+        "Later calls, mean": times[:, 2:].mean(),
+        "Later calls, median": np.median(times[:, 2:]),
+    }
+    for name, seconds in figures.items():
+        print(f"{name}: {1e3 * seconds:.3g} ms, {peer / seconds:.3g}×")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or WORKLOADS)
+    main()

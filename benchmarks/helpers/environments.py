@@ -20,7 +20,7 @@ ONE_THREAD = {
 def python_for(tool):
     if tool == "wideqnn":
         return sys.executable
-    name = "quimb" if tool == "quimb" else "peers"
+    name = tool if tool in ("quimb", "monoprop") else "peers"
     folder = HERE.parents[1] / f".venv-{name}"
     if not folder.exists():
         print(f"Installing the peers into {folder}", file=sys.stderr)
