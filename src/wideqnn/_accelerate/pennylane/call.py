@@ -101,7 +101,7 @@ def refusing_random_draws() -> Iterator[None]:
     """The global generators are left as they were, so a seeded script draws what it did before."""
     generators: list[tuple[Any, Any]] = [
         (random.getstate, random.setstate),
-        (np.random.get_state, np.random.set_state),  # noqa: NPY002
+        (np.random.get_state, np.random.set_state),
     ]
     if torch := sys.modules.get("torch"):
         generators.append((torch.get_rng_state, torch.set_rng_state))

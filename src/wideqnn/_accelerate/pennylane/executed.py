@@ -48,8 +48,8 @@ def is_users(module: str) -> bool:
     """Whether this is a script, a notebook or a module of the user's own project."""
     if is_library(module) or module.partition(".")[0] in sys.stdlib_module_names:
         return False
-    path = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module == "__main__" or not path.startswith(_INSTALLED)
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return module == "__main__" or (path is not None and not path.startswith(_INSTALLED))
 
 
 class ExecutedCode:

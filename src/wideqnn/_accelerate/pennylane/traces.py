@@ -180,13 +180,12 @@ class Traces:
         return None
 
     def _note_changes(self, call: Call, key: _Key, batch_size: int | None = None) -> None:
-        """A number stays a constant of the trace until it is seen to change, or holds the batch."""
+        """A number stays a constant of the trace until it is seen to change, or may be a batch."""
         numbers = call.snapshot.numbers
-        has_batch = batch_size is None or any(batch_size in shape_of(numbers[p]) for p in key.live)
         for path, value in numbers.items():
             if path not in key.live and (is_real(value) or (is_whole(value) and shape_of(value))):
                 now = comparable(value, path)
-                holds_batch = not has_batch and batch_size in shape_of(value)
+                holds_batch = batch_size in shape_of(value) and is_real(value)
                 if self._last_values.setdefault(path, now) != now or holds_batch:
                     self._changing.add(path)
 

@@ -93,7 +93,7 @@ class Execution:
         qml = self._qml
         measures = any(isinstance(op, qml.ops.MidMeasure) for tape in batch.tapes for op in tape)
         name = "default.mixed" if is_noisy else "default.qubit"
-        device = qml.device(name, wires=None if measures else self.wires)
+        device = qml.device(name, wires=None if measures else self.wires, seed=0)
         if self.readout_error:
             return None  # it applies no readout error without shots
         try:
