@@ -110,29 +110,6 @@ def test_jax_vmap(name):
     )
 
 
-@pytest.mark.parametrize("name", ["one output", "many outputs"])
-def test_second_derivatives_are_refused(name):
-    model = MODELS[name]()
-    theta = weights_of(model)
-    layer, rows = QuantumLayer(model, theta), torch.tensor(X, requires_grad=True)
-    (slope,) = torch.autograd.grad(layer(rows).sum(), rows, create_graph=True)
-    function = as_function(model)
-
-    def jax_slope(weights):
-        return jax.grad(lambda rows: function(weights, rows).sum())(X)
-
-    assert_close(slope.detach(), jax_slope(theta), 1e-5)
-    for call in [
-        lambda: (slope.square().sum() + layer(rows).sum()).backward(),
-        lambda: torch.autograd.functional.hessian(lambda rows: layer(rows).sum(), rows),
-        lambda: torch.autograd.functional.jvp(layer, rows, torch.ones_like(rows)),
-        lambda: jax.grad(lambda weights: jax_slope(weights).sum())(theta),
-        lambda: jax.hessian(lambda weights: function(weights, X).sum())(theta),
-    ]:
-        with pytest.raises(wq.UnsupportedError, match="first derivatives only"):
-            call()
-
-
 def test_a_compiled_training_step_equals_a_plain_one():
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), QuantumLayer(MODELS["centred"]()))
 

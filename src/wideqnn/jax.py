@@ -29,15 +29,14 @@ __all__ = ["as_function"]
 def as_function(model: Model) -> Callable[..., "jax.Array"]:
     """Wrap a model for `jax.jit`, `jax.grad`, `jax.vmap` and `jax.shard_map`.
 
-    The function has first derivatives by both arguments. Differentiating a derivative raises
-    `UnsupportedError`. Forward mode needs a `Network`. The work is done in float64, and results are
-    float32 unless JAX's 64-bit mode is on. On the CPU, a small network runs inside JAX's compiled
-    code, with no Python between steps.
+    The function has derivatives of any order by both arguments, in both modes. The work is done in
+    float64, and results are float32 unless JAX's 64-bit mode is on. On the CPU, a small network's
+    values and first derivatives run inside JAX's compiled code, with no Python between steps.
 
     Parameters
     ----------
     model : Model
-        A `Network`, `Copies` or `Mixture`.
+        A `Network`, `Copies`, `Head` or `Mixture`.
 
     Returns
     -------

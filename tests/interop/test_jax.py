@@ -17,8 +17,8 @@ from jax.experimental.serialize_executable import serialize
 
 import wideqnn as wq
 from tests.helpers.reference import assert_close, differentiate, random_case
+from wideqnn._interop.request import Request
 from wideqnn._interop.xla import calls, primitive
-from wideqnn._interop.xla.request import Request
 from wideqnn._models.model import function_of
 from wideqnn.jax import as_function
 
@@ -112,12 +112,12 @@ def test_vmap_over_rows_makes_one_call_and_no_loop():
     assert "while" not in mapped.lower(THETA, X).as_text()
 
 
-def test_forward_mode_takes_any_network_and_names_what_it_does_not():
+def test_forward_mode_takes_any_model():
     found = jax.jit(jax.jacfwd(as_function(network(5)), (0, 1)))(THETA, X)
     assert_trees_close(found, jax.jacfwd(partial(closed_form, outputs=5), (0, 1))(THETA, X))
     head = wq.Head(network())
-    with pytest.raises(wq.UnsupportedError, match="Head has no derivatives in forward mode"):
-        jax.jacfwd(as_function(head))(head.init(seed=0), X)
+    theta = head.init(seed=0)
+    assert_close(jax.jacfwd(as_function(head))(theta, X), head.jacobian(theta, X))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_threads_share_one_compiled_program():
 
 
 def test_the_callback_of_other_platforms_gives_the_same():
-    request = Request(function_of(network()), "jacobian", by_inputs=True)
+    request = Request(function_of(network()), "jacobian", by=(0, 1))
     found = jax.jit(partial(primitive._by_callback, request=request))(THETA[None], X)
     assert_trees_close(list(found), primitive.call_model(request, THETA[None], X))
     assert_close(found[0][0], closed_form(THETA, X))

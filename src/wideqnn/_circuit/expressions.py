@@ -48,7 +48,8 @@ def stop_gradient(value: Array) -> Array:
 
 
 def _power_partials(a: Array, b: Array, result: Array) -> tuple[Array, Array]:
-    return where(b == 0, 0.0, b * a ** (b - 1)), where(result == 0, 0.0, result * np.log(a))
+    """The comparisons avoid 0 · ∞ at a = 0. They change nothing elsewhere, nor any derivative there."""
+    return b * a ** (b - 1 + (b == 0) * (a == 0)), result * np.log(a + (a == 0))
 
 
 _ELEMENTARY = (
@@ -94,6 +95,7 @@ OPERATIONS = (
 )
 CODES = {entry.function: code for code, entry in enumerate(OPERATIONS)}
 ADD = CODES[np.add]
+SELECTIONS = (np.maximum, np.minimum, masked)  # Each passes one operand on, or none.
 _STEPS = [CODES[step] for step in (*_COMPARISONS, np.floor, np.rint, np.sign, np.remainder)]
 
 _REWRITES: dict[np.ufunc, Callable[..., "Expression"]] = {

@@ -3,8 +3,9 @@
 import inspect
 import sys
 from collections.abc import Sequence
-from functools import partial
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -16,6 +17,10 @@ from wideqnn._interop.derivatives import refuse_complex
 from wideqnn._interop.request import Request
 from wideqnn._models.function import INPUTS, WEIGHTS, Function
 
+_ARRAY_FUNCTIONS = SimpleNamespace(moveaxis=torch.movedim, broadcast_to=torch.broadcast_to)
+_is_batch = torch._C._functorch.is_legacy_batchedtensor  # noqa: SLF001
+_compiled_functions: WeakValueDictionary[int, Function] = WeakValueDictionary()
+
 
 def values_of(function: Function, theta: Any, X: Any) -> Any:
     """The values (S, n, C) at the tensors theta (S, P) and X (n, d), of any real type and device.
@@ -24,10 +29,14 @@ def values_of(function: Function, theta: Any, X: Any) -> Any:
     """
     on_gpu = function.device.name == "cuda" and (theta.is_cuda or X.is_cuda)
     device = "cuda" if on_gpu else "cpu"
-    return _values_of(function, _as_doubles(theta, device), _as_doubles(X, device))
+    operands = [as_doubles(theta, device), as_doubles(X, device)]
+    if torch.compiler.is_compiling() and _can_join_the_graph():
+        _register(function)
+        return _compiled_request(id(function), function.num_outputs, [], [], operands)[0]
+    return _values_of(function, *operands)
 
 
-def _as_doubles(tensor: Any, device: str) -> Any:
+def as_doubles(tensor: Any, device: str) -> Any:
     """A copy, so that the caller may change its own tensor before the backward pass.
 
     Apple's GPUs have no float64, and casting while moving from one can give zeros. So it moves first.
@@ -43,6 +52,8 @@ def _values_of(function: Function, theta: Any, X: Any) -> Any:
 
 
 def _apply(request: Request, *operands: Any, kept: Sequence[Floats] = ()) -> Sequence[Any]:
+    if any(map(_is_batch, operands[2:])):
+        return _apply_to_batches(request, *operands)
     return _Operation.apply(_Call(request, operands, kept), *operands)
 
 
@@ -103,15 +114,12 @@ class _Operation(torch.autograd.Function):
 
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        return tuple(context.call.request.push_forward(_apply, context.saved_tensors, tangents))
+        request = context.call.request
+        return tuple(request.push_forward(_apply, context.saved_tensors, tangents, _Sum.apply))
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], call: _Call, *operands: Any) -> Any:
-        results = call.request.mapped(torch, _apply, operands, axes[1:])
-        if results is None:
-            each = partial(_apply_to_slice, call.request, operands, axes[1:])
-            slices = zip(*map(each, range(info.batch_size)), strict=True)
-            results = list(map(torch.stack, slices))
+        results = _mapped(call.request, operands, axes[1:], info.batch_size)
         return tuple(results), (0,) * len(results)
 
 
@@ -119,12 +127,115 @@ class _Operation(torch.autograd.Function):
 _Operation.forward.__signature__ = inspect.signature(_Operation.forward)  # type: ignore[attr-defined]
 
 
-def _apply_to_slice(
-    request: Request, operands: Sequence[Any], axes: Sequence[int | None], index: int
-) -> Sequence[Any]:
-    pairs = zip(operands, axes, strict=True)
-    sliced = [each if axis is None else each.select(axis, index) for each, axis in pairs]
-    return _apply(request, *sliced)
+class _Sum(torch.autograd.Function):
+    """Inside a rule for `jvp`, an outer `jvp` sees only such functions, and takes a + b for a constant."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(first: Any, second: Any) -> Any:
+        return first + second
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(context: Any, cotangent: Any) -> tuple[Any, Any]:
+        return cotangent, cotangent
+
+    @staticmethod
+    def jvp(context: Any, first: Any, second: Any) -> Any:
+        return _Sum.apply(first, second)
+
+
+def _mapped(
+    request: Request, operands: Sequence[Any], axes: Sequence[int | None], size: int
+) -> list[Any]:
+    """The rule for `vmap`: one larger call if there is one, and else a loop."""
+
+    def for_slice(index: int) -> Sequence[Any]:
+        pairs = zip(operands, axes, strict=True)
+        sliced = [each if axis is None else each.select(axis, index) for each, axis in pairs]
+        return _apply(request, *sliced)
+
+    results = request.mapped(_ARRAY_FUNCTIONS, _apply, operands, axes)
+    return results or list(map(torch.stack, zip(*map(for_slice, range(size)), strict=True)))
+
+
+def _apply_to_batches(request: Request, *operands: Any) -> list[Any]:
+    """`is_grads_batched` and `vectorize` use an older `vmap`, which does not ask for the rule."""
+    level = torch._C._vmapmode_increment_nesting() - 1  # noqa: SLF001
+    torch._C._vmapmode_decrement_nesting()  # noqa: SLF001
+    axes = [0 if _is_batch(each) else None for each in operands]
+    whole = [
+        torch._remove_batch_dim(each, level, 1, 0) if _is_batch(each) else each  # noqa: SLF001
+        for each in operands
+    ]
+    results = _mapped(request, whole, axes, len(whole[axes.index(0)]))
+    return [torch._add_batch_dim(result, 0, level) for result in results]  # noqa: SLF001
+
+
+# In a compiled graph, a request is a custom operation, whose arguments are tensors and numbers.
+
+
+def _can_join_the_graph() -> bool:
+    """PyTorch takes a custom operation for a constant in forward mode. Nor can one be exported."""
+    return not (
+        torch._C._are_functorch_transforms_active()  # noqa: SLF001
+        or torch.autograd.forward_ad._current_level >= 0  # noqa: SLF001
+        or torch.compiler.is_exporting()
+    )
+
+
+@torch.compiler.assume_constant_result  # So it runs while the graph is built.
+def _register(function: Function) -> None:
+    _compiled_functions[id(function)] = function
+
+
+def _request_of(key: int, along: list[int], by: list[int]) -> Request:
+    return Request(
+        _compiled_functions[key], "gradient" if by else "values", tuple(along), tuple(by)
+    )
+
+
+@torch.library.custom_op("wideqnn::request", mutates_args=())
+def _compiled_request(
+    key: int, outputs: int, along: list[int], by: list[int], operands: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    results = _request_of(key, along, by)(*map(_as_array, operands))
+    return [_as_tensor(result).contiguous() for result in results]
+
+
+@_compiled_request.register_fake
+def _(key: int, outputs: int, along: list[int], by: list[int], operands: Any) -> list[Any]:
+    theta, X = operands[:2]
+    shapes = [operands[each].shape for each in by] or [(theta.shape[0], X.shape[0], outputs)]
+    return [theta.new_empty(shape) for shape in shapes]
+
+
+def _apply_in_graph(request: Request, *operands: Any) -> Sequence[Any]:
+    numbers = id(request.function), request.function.num_outputs
+    return _compiled_request(*numbers, list(request.along), list(request.by), list(operands))
+
+
+def _remember(ctx: Any, inputs: Any, output: Any) -> None:
+    key, _, along, by, operands = inputs
+    ctx.request = _request_of(key, along, by)
+    ctx.needed = [operand.requires_grad for operand in operands]
+    ctx.save_for_backward(*operands)
+
+
+def _pull_back_in_graph(context: Any, cotangents: Any) -> tuple[Any, ...]:
+    request = context.request
+    gradients = request.pull_back(
+        _apply_in_graph, context.saved_tensors, cotangents, context.needed
+    )
+    # PyTorch takes an empty list for one of tensors.
+    return None, None, *(None if each else [] for each in (request.along, request.by)), gradients
+
+
+_compiled_request.register_autograd(_pull_back_in_graph, setup_context=_remember)
 
 
 def _as_array(tensor: Any) -> Floats:

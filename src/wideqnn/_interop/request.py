@@ -5,8 +5,10 @@ there are none. A request gives D, or the gradient of Σ cotangent·D. The deriv
 requests, with a direction more or another one, so the two rules here serve any nesting of both modes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -79,7 +81,11 @@ class Request:
         )
 
     def push_forward(
-        self, apply: Apply, operands: Sequence[Any], tangents: Sequence[Any]
+        self,
+        apply: Apply,
+        operands: Sequence[Any],
+        tangents: Sequence[Any],
+        add: Callable[[Any, Any], Any] = operator.add,
     ) -> list[Any]:
         """The change of each result. A tangent of None is zero, but not all may be."""
         directions = self._directions(operands)
@@ -93,7 +99,7 @@ class Request:
                 terms.append(self._ask(apply, operands, further, cotangent, self.by))
             else:  # The results are linear in every other operand.
                 terms.append(apply(self, *operands[:place], tangent, *operands[place + 1 :]))
-        return [_sum(of_result) for of_result in zip(*terms, strict=True)]
+        return [reduce(add, of_result) for of_result in zip(*terms, strict=True)]
 
     def pull_back(
         self,
@@ -126,7 +132,7 @@ class Request:
                     terms[2 + index] += self._ask(apply, operands, others, factors, (argument,))
             if self.kind == "gradient" and needed[-1]:
                 terms[-1] += self._ask(apply, operands, directions, None, ())
-        return [_sum(each) if each else None for each in terms]
+        return [reduce(operator.add, each) if each else None for each in terms]
 
     def _directions(self, operands: Sequence[Any]) -> list[Direction]:
         return list(map(Direction, self.along, operands[2:]))
@@ -152,7 +158,7 @@ class Request:
         """The results over one more axis of some operands, which comes first in each result.
 
         The axis becomes more members or more rows of one request. If it can be neither, this gives
-        None. `xp` is the framework's module of array functions.
+        None. `xp` has the framework's `moveaxis` and `broadcast_to`.
         """
         # Of each operand and each result: the place of the members' axis, and that of the rows'.
         of_argument = (0, None), (None, 0)
@@ -178,17 +184,12 @@ class Request:
                     if array is None:
                         array = xp.broadcast_to(operands[place], (size, *operands[place].shape))
                     folded[place] = _folded(xp, array, axis)
-            length = (moved[argument][0] if argument in moved else operands[argument]).shape[0]
+            length = moved.get(argument, operands[argument]).shape[-2]
             return [
                 _unfolded(xp, result, places[argument], size, length)
                 for result, places in zip(apply(self, *folded), of_results, strict=True)
             ]
         return None
-
-
-def _sum(terms: Iterable[Any]) -> Any:
-    first, *others = terms
-    return sum(others, first)
 
 
 def _folded(xp: Any, array: Any, axis: int) -> Any:

@@ -1,6 +1,7 @@
 """Independent copies of one network, one for each output."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from wideqnn._checks import whole_number
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent, fixed
 from wideqnn._kernels.result import Kernels, map_kernels
-from wideqnn._models.function import Function
+from wideqnn._models.function import WEIGHTS, Direction, Function
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.model import Model, function_of
 from wideqnn._models.network import DeviceName, Network
@@ -58,18 +59,8 @@ class CopiesFunction(Function):
     def values(self, theta: Floats, X: Floats) -> Floats:
         return self._gathered(self.network.values(self.split(theta), X))
 
-    def measured_values(
-        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        return self._gathered(self.network.measured_values(self.split(theta), X, shots, rng))
-
-    def measured_gradient(
-        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        gradient = self.network.measured_gradient(
-            self.split(theta), X, self.by_copy(cotangent), shots, rng
-        )
-        return gradient.reshape(theta.shape)
+    def with_shots(self, shots: int, generator: Callable[[], np.random.Generator]) -> Function:
+        return self._of(self.network.with_shots(shots, generator))
 
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
@@ -78,6 +69,17 @@ class CopiesFunction(Function):
             self.split(theta), X, self.by_copy(cotangent), by_inputs
         )
         return gradient.reshape(theta.shape), of_inputs
+
+    def along(self, directions: Sequence[Direction]) -> "CopiesFunction":
+        by_copy = [
+            Direction(argument, self.split(change) if argument == WEIGHTS else change)
+            for argument, change in directions
+        ]
+        return self._of(self.network.along(by_copy))
+
+    def _of(self, derived: Function) -> "CopiesFunction":
+        """Copies of a function made from the network. They serve only for values and derivatives."""
+        return CopiesFunction(cast(NetworkFunction, derived), self.num_outputs)
 
     def gradient_seconds(self, rows: int) -> float:
         return self.num_outputs * self.network.gradient_seconds(rows)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._backends.cpu.products import inner_products
-from wideqnn._models.function import Function
+from wideqnn._models.function import INPUTS, Direction, Function
 
 _BLOCK_DOUBLES = 1 << 25
 
@@ -43,11 +43,14 @@ def empirical_ntk(function: Function, theta: Floats, X: Floats, X2: Floats | Non
     return kernel
 
 
-def push_forward(function: Function, theta: Floats, X: Floats, direction: Floats) -> Floats:
-    """The Jacobian times a direction (S, P), as (S, n, C)."""
-    product = np.empty((len(theta), len(X), function.num_outputs))
+def push_forward(function: Function, theta: Floats, X: Floats, direction: Direction) -> Floats:
+    """The Jacobian times a direction, as (S, n, C)."""
+    argument, change = direction
+    product = namespace(theta).empty((len(theta), len(X), function.num_outputs))
     step = _rows_per_block(function, len(theta))
     for start in range(0, len(X), step):
-        jacobian = function.jacobian(theta, X[start : start + step])[1]
-        product[:, start : start + step] = np.einsum("sncp,sp->snc", jacobian, direction)
+        rows = slice(start, start + step)
+        jacobian = function.jacobians(theta, X[rows], argument == INPUTS)[1 + argument]
+        factors = change[rows, :, None] if argument == INPUTS else change[:, None, :, None]
+        product[:, rows] = (jacobian @ factors)[..., 0]
     return product

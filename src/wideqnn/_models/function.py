@@ -13,7 +13,7 @@ nothing, and its arrays always have every axis:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -79,6 +79,13 @@ class Function(ABC):
     def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         """The values, and their derivatives by the weights, (S, n, C, P)."""
 
+    def jacobians(self, theta: Floats, X: Floats, by_inputs: bool) -> tuple[Floats, Floats, Floats]:
+        """The values, and their derivatives by the weights and, if asked, the inputs (S, n, C, d)."""
+        if by_inputs:
+            raise UnsupportedError(f"A {self.kind} has no Jacobian by its inputs.")
+        values, jacobian = self.jacobian(theta, X)
+        return values, jacobian, jacobian[..., :0]
+
     @abstractmethod
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
         """The values, and the gradient (S, P) of Σ cotangent·values."""
@@ -109,19 +116,21 @@ class Function(ABC):
         """
         return None
 
+    def with_shots(self, shots: int, generator: Callable[[], np.random.Generator]) -> "Function":
+        """The function as measured on hardware. It asks `generator` for one at each call."""
+        raise UnsupportedError(f"A {self.kind} cannot be measured with shots.")
+
     def measured_values(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         """The values as estimated from finite shots."""
-        raise UnsupportedError(f"A {self.kind} cannot be measured with shots.")
+        return self.with_shots(shots, lambda: rng).values(theta, X)
 
     def measured_gradient(
         self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         """The gradient as estimated by the parameter-shift rule."""
-        raise UnsupportedError(
-            f"A {self.kind} has no parameter-shift gradient. Train it without shots."
-        )
+        return self.with_shots(shots, lambda: rng).pull_back(theta, X, cotangent, False)[0]
 
     def gradient_seconds(self, rows: int) -> float:
         """The rough time of one member's gradient. This default suits a matrix product."""

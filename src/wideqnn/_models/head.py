@@ -1,6 +1,7 @@
 """A trainable linear map and bias on a model's outputs."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from wideqnn._checks import whole_number
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import Cotangent
-from wideqnn._models.function import Function
+from wideqnn._models.function import WEIGHTS, Direction, Function
+from wideqnn._models.higher.derived import Held, by_product_rule
 from wideqnn._models.model import Model, function_of
 from wideqnn._models.network import DeviceName
 from wideqnn._models.shapes import Shapes
@@ -100,20 +102,21 @@ class HeadFunction(Function):
         gradient, of_inputs = self.body.pull_back(parts.model, X, cotangent @ parts.matrix, True)
         return self._joined(gradient, self.body.values(parts.model, X), cotangent), of_inputs
 
-    def measured_values(
-        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        parts = self.split(theta)
-        return _mapped(parts, self.body.measured_values(parts.model, X, shots, rng))
+    def along(self, directions: Sequence[Direction]) -> Function:
+        return by_product_rule(self._with_body_along, self.body.num_weights, directions)
 
-    def measured_gradient(
-        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        parts = self.split(theta)
-        gradient = self.body.measured_gradient(parts.model, X, cotangent @ parts.matrix, shots, rng)
-        # Fresh shots are independent of those in the cotangent, so their product has no bias.
-        features = self.body.measured_values(parts.model, X, shots, rng)
-        return self._joined(gradient, features, cotangent)
+    def _with_body_along(self, directions: Sequence[Direction]) -> Function:
+        if not directions:
+            return self
+        of_body = [
+            Direction(argument, self.split(change).model if argument == WEIGHTS else change)
+            for argument, change in directions
+        ]
+        return Held(HeadFunction(self.body.along(of_body), self.shapes), self.num_outputs, 0.0)
+
+    def with_shots(self, shots: int, generator: Callable[[], np.random.Generator]) -> Function:
+        # The matrix's gradient takes fresh shots, which are independent of those in the cotangent.
+        return HeadFunction(self.body.with_shots(shots, generator), self.shapes)
 
     def gradient_seconds(self, rows: int) -> float:
         size = rows * self.num_outputs * self.body.num_outputs

@@ -1,17 +1,23 @@
 """What every model offers its users. The internal interface is in `function.py`."""
 
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._checks import Seed, random_generator, read_shots, real_array, whole_number
+from wideqnn._errors import InputError
 from wideqnn._evaluate.cotangent import SQUARED, RowLoss, fixed
 from wideqnn._gpu_arrays import first_on_gpu
 from wideqnn._models.empirical import empirical_ntk, push_forward
-from wideqnn._models.function import Function
+from wideqnn._models.function import INPUTS, WEIGHTS, Direction, Function
+from wideqnn._models.higher.hessians import hessians
 from wideqnn._models.shapes import Shapes
+
+Input = int | str  # an input's number or name
 
 
 class Model:
@@ -160,6 +166,93 @@ class Model:
         values, jacobian = self._function.jacobian(weights, shapes.read_inputs(X))
         return shapes.for_user(values, single), shapes.for_user(jacobian, single)
 
+    def derivative(self, theta: ArrayLike, X: ArrayLike, by: Input | Sequence[Input]) -> Floats:
+        """Compute a derivative of any order by the inputs.
+
+        The manual's page on derivatives states the accuracy.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d)
+            The inputs.
+        by : int or str, or a sequence of them
+            The inputs to differentiate by, as numbers or names. (0, 0, 1) gives ∂³f/∂x₀²∂x₁.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            The derivative of each value by its own row's inputs.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> c = wq.Circuit(1, inputs=1, weights=1)
+        >>> _ = c.ry(2 * c.inputs[0] + c.weights[0], 0)  # f = cos(2x + θ)
+        >>> wq.Network(c).derivative([0.0], [[0.0]], by=(0, 0)).round(6)
+        array([-4.])
+        """
+        shapes = self._shapes_for(theta, X)
+        weights, single = shapes.read_weights(theta)
+        rows = shapes.read_inputs(X)
+        directions = []
+        for column in _read_columns(by, shapes.input_names):
+            change = namespace(rows).zeros(rows.shape)
+            change[:, column] = 1.0
+            directions.append(Direction(INPUTS, change))
+        function = self._function.along(directions) if directions else self._function
+        return shapes.for_user(function.values(weights, rows), single)
+
+    def hessian(self, theta: ArrayLike, X: ArrayLike | None = None) -> Floats:
+        """Compute the second derivatives of each value by the weights.
+
+        It takes about 4 P Jacobians. For a wide network, use `hessian_product`.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), optional
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, P, P)
+            One symmetric matrix for each value.
+        """
+        shapes = self._shapes_for(theta, X)
+        weights, single = shapes.read_weights(theta)
+        return shapes.for_user(hessians(self._function, weights, shapes.read_inputs(X)), single)
+
+    def hessian_product(self, theta: ArrayLike, X: ArrayLike | None, vector: ArrayLike) -> Floats:
+        """Compute `hessian(theta, X) @ vector` in the time of a few Jacobians.
+
+        Parameters
+        ----------
+        theta : array_like of shape (P,) or (S, P)
+            The weights.
+        X : array_like of shape (n, d), or None
+            The inputs.
+        vector : array_like of shape (P,)
+            A change of the weights. An ensemble's members may also each have one, as (S, P).
+
+        Returns
+        -------
+        ndarray of shape (n, P)
+            The Jacobian's derivative along the vector.
+        """
+        shapes = self._shapes_for(theta, X, vector)
+        weights, single = shapes.read_weights(theta)
+        change = shapes.read_array(vector, "vector")
+        if change.shape not in (weights.shape[1:], weights.shape[single:]):
+            raise InputError(
+                f"vector has shape {change.shape}, but must be shaped like the weights, "
+                f"{weights.shape[single:]}."
+            )
+        slope = self._function.along([Direction(WEIGHTS, np.broadcast_to(change, weights.shape))])
+        return shapes.for_user(slope.jacobian(weights, shapes.read_inputs(X))[1], single)
+
     def vjp(self, theta: ArrayLike, X: ArrayLike | None, cotangent: ArrayLike) -> Floats:
         """Compute `cotangent @ jacobian` without forming the Jacobian.
 
@@ -270,7 +363,7 @@ class Model:
         rows, other = self._shapes.read_input_pair(X, X2)
         pulled = self.vjp(theta, rows if other is None else other, vector)
         direction = np.atleast_2d(real_array(pulled, "The gradient"))
-        product = push_forward(self._function, weights, rows, direction)
+        product = push_forward(self._function, weights, rows, Direction(WEIGHTS, direction))
         return self._shapes.for_user(product, single)
 
     def _shapes_for(self, *arguments: object) -> Shapes:
@@ -279,6 +372,26 @@ class Model:
         if device.name == "cpu" or (example := first_on_gpu(*arguments)) is None:
             return self._shapes
         return self._shapes.on_gpu(example, device.place)
+
+
+def _read_columns(by: Any, names: Sequence[Any]) -> list[int]:
+    """The column of each input that is given by its number or its name."""
+    columns = []
+    for each in by if np.iterable(by) and not isinstance(by, str) else [by]:
+        if isinstance(each, str) and each in names:
+            columns.append(names.index(each))
+        elif (
+            isinstance(each, Integral)
+            and not isinstance(each, bool)
+            and 0 <= int(each) < len(names)
+        ):
+            columns.append(int(each))
+        else:
+            raise InputError(
+                f"by holds {each!r:.80}, but the model has {len(names)} inputs. Give their numbers "
+                f"from 0, or their names: {list(names)!s:.200}."
+            )
+    return columns
 
 
 _Kind_co = TypeVar("_Kind_co", bound=Function, covariant=True)

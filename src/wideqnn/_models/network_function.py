@@ -1,6 +1,8 @@
 """What a `Network` computes, on fixed shapes."""
 
 import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import methodcaller
 
 import numpy as np
@@ -15,21 +17,28 @@ from wideqnn._evaluate.batches import Kind
 from wideqnn._evaluate.compiled_batches import BatchShape
 from wideqnn._evaluate.cotangent import Cotangent, RowLoss, fixed, shifted
 from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._evaluate.truncated import TruncatedEvaluator
 from wideqnn._kernels.result import Average, Kernels
 from wideqnn._kernels.sampled import Sampling
 from wideqnn._models.computation import Computation
-from wideqnn._models.devices import Device
-from wideqnn._models.function import Function
+from wideqnn._models.devices import CPU, Device
+from wideqnn._models.function import INPUTS, Direction, Function
+from wideqnn._models.higher.centring import Offset, OffsetDerivative
+from wideqnn._models.higher.derived import Sum
+from wideqnn._models.higher.differences import CircuitFunction, Difference, Slope
+from wideqnn._models.higher.frequencies import Rotations
+from wideqnn._models.measured import Measured
 from wideqnn._models.shapes import Shapes
 from wideqnn._states.metric import Metric
 
 DEFAULT_SAMPLING = Sampling()
 
+_MOST_OUTPUTS_OF_EXACT_SLOPES = 16  # With more, a stencil is far cheaper than the Jacobian.
 _LEAST_SQUARABLE_NORM = 1e-145
 _WRITE_TO_DISK = Remedy("out", "Exact kernels can go to disk with {}.", "kernels(..., out=folder)")
 
 
-class NetworkFunction(Function):
+class NetworkFunction(CircuitFunction):
     """⟨O⟩ / norm, less its mean over the initial weights if it is centred.
 
     `computation` holds the compiled circuit, which functions share if they differ only in their
@@ -66,6 +75,7 @@ class NetworkFunction(Function):
         self._has_identity = bool(observables.constants.any())
         self._metric: Metric | None = None
         self._last_offset: tuple[Floats, Floats] | None = None
+        self._offset: Offset | None = None
 
     @property
     def tolerance(self) -> float | None:
@@ -80,7 +90,7 @@ class NetworkFunction(Function):
         function = copy.copy(self)
         function.norm = self.norm if norm is None else norm
         function.is_centered = self.is_centered if is_centered is None else is_centered
-        function._last_offset = None  # noqa: SLF001
+        function._last_offset = function._offset = function._motions = None  # noqa: SLF001
         return function
 
     def rebuilt(
@@ -148,20 +158,21 @@ class NetworkFunction(Function):
         return sums + self.added_constant(X) if self.is_centered or self._has_identity else sums
 
     def values(self, theta: Floats, X: Floats) -> Floats:
-        evaluator = self.computation.summing_evaluator
+        evaluator = self.computation.evaluator_for("values", len(theta) * len(X), False)
         return self._with_constant(evaluator.values(theta, X, 1 / self.norm), X)
 
     def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         return self.jacobians(theta, X, by_inputs=False)[:2]
 
     def jacobians(self, theta: Floats, X: Floats, by_inputs: bool) -> tuple[Floats, Floats, Floats]:
-        """The values, and their derivatives by the weights and, if asked, the inputs (S, n, C, d)."""
-        evaluator = self._input_evaluator() if by_inputs else self.computation.evaluator
+        evaluator = self.computation.evaluator_for("jacobian", len(theta) * len(X), by_inputs)
         values, jacobian, input_jacobian = evaluator.jacobian(theta, X, 1 / self.norm)
+        if by_inputs and (offset := self.offset_along([])):
+            input_jacobian += offset.by_inputs(X)
         return self._with_constant(values, X), jacobian, input_jacobian
 
     def gradient(self, theta: Floats, X: Floats, cotangent: Cotangent) -> tuple[Floats, Floats]:
-        evaluator = self.computation.summing_evaluator
+        evaluator = self.computation.evaluator_for("gradient", len(theta) * len(X), False)
         if not (self.is_centered or self._has_identity):
             return evaluator.gradient(theta, X, cotangent, 1 / self.norm)[:2]
         constant = self.added_constant(X)
@@ -180,8 +191,11 @@ class NetworkFunction(Function):
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
-        evaluator = self._input_evaluator() if by_inputs else self.computation.summing_evaluator
-        return evaluator.gradient(theta, X, fixed(cotangent), 1 / self.norm)[1:]
+        evaluator = self.computation.evaluator_for("gradient", len(theta) * len(X), by_inputs)
+        _, gradient, of_inputs = evaluator.gradient(theta, X, fixed(cotangent), 1 / self.norm)
+        if by_inputs and (offset := self.offset_along([])):
+            of_inputs += offset.pull_back(theta, X, cotangent, True)[1]
+        return gradient, of_inputs
 
     def compiled_evaluator(
         self, kind: Kind, members: int, rows: int, by_inputs: bool = False
@@ -189,12 +203,7 @@ class NetworkFunction(Function):
         """The one for this kind of call, if a call of this size is one batch that needs no Python."""
         if self.is_centered or self.device.name != "cpu" or not members * rows:
             return None
-        if by_inputs:
-            evaluator: object = self.computation.input_evaluator
-        elif kind == "jacobian":
-            evaluator = self.computation.evaluator
-        else:
-            evaluator = self.computation.summing_evaluator_for(members * rows)
+        evaluator = self.computation.planned_evaluator(kind, members * rows, by_inputs)
         if not (isinstance(evaluator, Evaluator) and evaluator.is_compiled):
             return None
         return evaluator if evaluator.batch_sizes[kind].holds(members, rows) else None
@@ -208,17 +217,8 @@ class NetworkFunction(Function):
         cotangent = (members, rows, self.num_outputs) if kind == "gradient" else None
         return evaluator.compiled.executable(BatchShape(kind, *shapes, 1 / self.norm, cotangent))
 
-    def measured_values(
-        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        sums = self.computation.shots.sample(theta, X, shots, rng)
-        return sums / self.norm + self.added_constant(X)
-
-    def measured_gradient(
-        self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
-        shifts = self.computation.parameter_shift
-        return shifts.gradient(theta, X, cotangent, shots, rng) / self.norm
+    def with_shots(self, shots: int, generator: Callable[[], np.random.Generator]) -> Function:
+        return Measured(self, shots, generator)
 
     def shot_variance(self, theta: Floats, X: Floats) -> Floats:
         """The variance of one shot, (S, n, C)."""
@@ -242,13 +242,62 @@ class NetworkFunction(Function):
     def gradient_seconds(self, rows: int) -> float:
         return rows * self.computation.summing_evaluator.seconds
 
-    def _input_evaluator(self) -> Evaluator:
-        if self.is_centered and (not self.has_exact_mean or self.computation.has_mean()):
+    # Derivatives of any order
+
+    def along(self, directions: Sequence[Direction]) -> Function:
+        derivative: Function
+        derivative = difference = Difference(self, directions)
+        if len(directions) == 1 and (
+            self.num_outputs <= _MOST_OUTPUTS_OF_EXACT_SLOPES or self._is_truncated
+        ):
+            derivative = Slope(difference, self.changed(is_centered=False), directions[0])
+        offset = self.offset_along(directions)
+        return derivative if offset is None else Sum([derivative, offset])
+
+    def offset_along(self, directions: Sequence[Direction]) -> OffsetDerivative | None:
+        """That of what centring adds, unless it is zero everywhere."""
+        if not self.is_centered or any(each.argument != INPUTS for each in directions):
+            return None
+        if self.has_exact_mean and not self.computation.has_mean():
+            return None
+        if self._offset is None:
+            drawn = "sample" if self.computation.can_draw_cheaply else "auto"
+            method = "exact" if self.has_exact_mean else drawn
+            self._offset = Offset(self._exact_sum_of_terms(self.circuit), method)
+        return OffsetDerivative(self._offset, directions)
+
+    @property
+    def _is_truncated(self) -> bool:
+        return bool(self.tolerance) and isinstance(self.computation.evaluator, TruncatedEvaluator)
+
+    def for_stencils(self) -> "NetworkFunction":
+        if self._is_truncated:
             raise UnsupportedError(
-                "The mean that centered() subtracts has no derivative by the inputs. "
-                "Use the network before centring."
+                f"This network is truncated to its tolerance of {self.tolerance:g}, and derivatives "
+                "past the first would magnify that error without bound. Leave out the tolerance."
             )
-        return self.computation.input_evaluator
+        return self._exact_sum_of_terms(self.circuit)
+
+    def with_circuit(self, circuit: FrozenCircuit) -> "NetworkFunction":
+        return self._exact_sum_of_terms(circuit)
+
+    def _exact_sum_of_terms(self, circuit: FrozenCircuit) -> "NetworkFunction":
+        """It has no tolerance, single precision or added constant, whose errors a stencil would magnify."""
+        own = computation = self.computation
+        device = self.device if self.device.dtype == "float64" else CPU
+        if circuit is not self.circuit or own.tolerance or device is not self.device:
+            strategy = own.strategy
+            if strategy.engine == "truncated":
+                strategy = replace(strategy, engine=None)
+            computation = Computation(
+                circuit, self.observables, own.init, self.budget, strategy, device
+            )
+        function = NetworkFunction(computation, self.norm)
+        function._has_identity = False
+        return function
+
+    def rotations_in(self, circuit: FrozenCircuit) -> Rotations:
+        return Rotations.in_cones(circuit, self.observables)
 
     # Averages over the initial weights
 

@@ -8,6 +8,7 @@ from wideqnn._circuit.expressions import CONSTANT, make_terms, transformed
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate, Kind
 from wideqnn._circuit.observables import Observables
+from wideqnn._circuit.packing import with_differentiable_states
 from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
 from wideqnn._compile.strategy import Strategy
 from wideqnn._models.shots import Shots
@@ -16,20 +17,43 @@ _CHUNK_DOUBLES = 1 << 21
 
 
 class ParameterShift:
-    """The shifts are extra weights, one for each rotation that a weight drives. So shared weights
-    and controlled rotations are right, and the chain rule takes the rest."""
+    """A circuit's shifts for gradients by the weights alone, and for those by the inputs too."""
 
     def __init__(
         self, circuit: FrozenCircuit, observables: Observables, budget: Budget, strategy: Strategy
     ) -> None:
-        shifted, self._angles = _with_shifts(circuit)
+        self._given = circuit, observables, budget, strategy
+        self._shifts: dict[bool, Shifts] = {}
+
+    def by(self, inputs: bool) -> "Shifts":
+        if inputs not in self._shifts:
+            self._shifts[inputs] = Shifts(*self._given, by_inputs=inputs)
+        return self._shifts[inputs]
+
+
+class Shifts:
+    """The shifts are extra weights, one for each rotation that is differentiated. So shared weights
+    and controlled rotations are right, and the chain rule takes the rest."""
+
+    def __init__(
+        self,
+        circuit: FrozenCircuit,
+        observables: Observables,
+        budget: Budget,
+        strategy: Strategy,
+        by_inputs: bool,
+    ) -> None:
+        circuit = with_differentiable_states(circuit) if by_inputs else circuit
+        shifted, self._angles = _with_shifts(circuit, by_inputs)
         self._shots = Shots(shifted, observables, budget, strategy)
         self._weights = circuit.num_weights
+        self._by_inputs = by_inputs
         self._formula = Formula(circuit, self._angles["node"], dependence(circuit).depth)
 
-    def gradient(
+    def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, shots: int, rng: np.random.Generator
-    ) -> Floats:
+    ) -> tuple[Floats, Floats]:
+        of_inputs = np.zeros((len(X), X.shape[1] * self._by_inputs))
         count = len(self._angles)
         formula = self._formula
         gradient = np.zeros(theta.shape)
@@ -54,13 +78,14 @@ class ParameterShift:
                 )
             partials = np.empty((2, formula.num_derived, len(X)))
             formula.evaluate(member[None], X, partials)
-            total[formula.weights] = formula.pull_back(partials, adjoints[:, None])[0].sum(
-                axis=(0, 1)
-            )
-        return gradient
+            by_weights, by_inputs = formula.pull_back(partials, adjoints[:, None], self._by_inputs)
+            total[formula.weights] = by_weights.sum(axis=(0, 1))
+            if self._by_inputs:
+                of_inputs[:, formula.inputs] += by_inputs[:, 0]
+        return gradient, of_inputs
 
 
-def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
+def _with_shifts(circuit: FrozenCircuit, by_inputs: bool) -> tuple[FrozenCircuit, Array]:
     """The circuit with its shifts as further weights, and the angle that each one is added to."""
     driven = [
         [s for s in gate.acting_steps if s.kind == Kind.ROTATION and s.parameter >= 0]
@@ -73,7 +98,7 @@ def _with_shifts(circuit: FrozenCircuit) -> tuple[FrozenCircuit, Array]:
         circuit.parameters[circuit.parameter_starts()[owners] + table[steps, 0].astype(int)],
         table[steps, 1],
     )
-    varies = dependence(circuit).on[angles["node"]] & ON_WEIGHTS > 0
+    varies = dependence(circuit, by_inputs).on[angles["node"]] & ON_WEIGHTS > 0
     shifts = make_terms(
         np.where(varies, circuit.num_weights + np.cumsum(varies) - 1, CONSTANT), varies
     )

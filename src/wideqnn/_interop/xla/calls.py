@@ -14,23 +14,19 @@ from wideqnn._arrays import Floats, Ints
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.executable import Executable, Slot, entry_point
 from wideqnn._errors import InputError, UnsupportedError
+from wideqnn._interop.request import Request
 from wideqnn._interop.xla.handler import ALIGNED_DOUBLES, MOST_SLOTS, NOT_RUN, Need, Record, handle
-from wideqnn._interop.xla.request import Request
 from wideqnn._jit import c_function
+from wideqnn._models.function import INPUTS
 
 _MOST_SECONDS_ON_ONE_THREAD = 5e-4
-_RESULT_SLOTS = {
-    "values": [Slot.VALUES],
-    "jacobian": [Slot.VALUES, Slot.BY_WEIGHTS, Slot.BY_INPUTS],
-    "gradient": [Slot.BY_WEIGHTS, Slot.BY_INPUTS],
-}
-_NEEDS = {
+_DERIVATIVE_SLOTS = (Slot.BY_WEIGHTS, Slot.BY_INPUTS)
+_NEEDS: dict[int, Need] = {
     **dict.fromkeys([Slot.THETA, Slot.X], Need.CHECK_FINITE),
-    **dict.fromkeys(_RESULT_SLOTS["jacobian"], Need.ZERO),
+    **dict.fromkeys([Slot.VALUES, *_DERIVATIVE_SLOTS], Need.ZERO),
     **dict.fromkeys([Slot.WORKSPACE, Slot.SCRATCH], Need.ALIGN),
     Slot.TARGETS: Need.NOTHING,
 }
-assert len(Slot) <= MOST_SLOTS
 _WORDS = ctypes.POINTER(ctypes.c_int64)
 
 
@@ -46,18 +42,27 @@ class Call:
         self._request = request
         self._executable = _executable_for(request, members, rows)
         self._messages: dict[str, Any] = {}
-        self._arguments: dict[Slot, tuple[int, ...]] = {
-            Slot.THETA: (members, function.num_weights),
-            Slot.X: (rows, function.num_inputs),
-        }
+        shapes = (members, function.num_weights), (rows, function.num_inputs)
+        # Directions reach only Python, and take the slots that no executable knows.
+        self._arguments: dict[int, tuple[int, ...]] = {Slot.THETA: shapes[0], Slot.X: shapes[1]}
+        self._arguments.update(enumerate((shapes[each] for each in request.along), len(Slot)))
+        if len(Slot) + len(request.along) > MOST_SLOTS:
+            raise UnsupportedError(f"A derivative of order {len(request.along)} is out of reach.")
+        slots = [_DERIVATIVE_SLOTS[argument] for argument in request.by]
         if request.kind == "gradient":
             self._arguments[Slot.TARGETS] = values
-        shapes = request.result_shapes(members, rows)
-        self._results = dict(zip(_RESULT_SLOTS[request.kind], shapes, strict=True))
-        self._all_results = self._results | self._working_memory(values)
+        else:
+            slots.insert(0, Slot.VALUES)
+        self._results = dict(zip(slots, request.result_shapes(members, rows), strict=True))
+        working = self._working_memory(values, shapes[0])
+        self._all_results = self._results | {
+            slot: shape for slot, shape in working.items() if slot not in self._results
+        }
         self._record = self._new_record()
 
-    def _working_memory(self, values: tuple[int, ...]) -> dict[Slot, tuple[int, ...]]:
+    def _working_memory(
+        self, values: tuple[int, ...], theta: tuple[int, ...]
+    ) -> dict[Slot, tuple[int, ...]]:
         """XLA provides it as further results, so each run of the program has its own."""
         if self._executable is None:
             return {}
@@ -65,6 +70,7 @@ class Call:
             Slot.VALUES: values,
             Slot.WORKSPACE: (self._executable.workspace_doubles + ALIGNED_DOUBLES,),
             Slot.SCRATCH: (self._executable.scratch_doubles + ALIGNED_DOUBLES,),
+            **({Slot.BY_WEIGHTS: theta} if self._request.kind == "gradient" else {}),
         }
 
     def _new_record(self) -> Ints:
@@ -131,7 +137,9 @@ class Call:
 
 def _executable_for(request: Request, members: int, rows: int) -> Executable | None:
     """An executable stays on XLA's thread, so work that threads could share is left to Python."""
-    executable = request.function.executable(request.kind, members, rows, request.by_inputs)
+    if request.along:
+        return None
+    executable = request.function.executable(request.kind, members, rows, INPUTS in request.by)
     if executable is None or threads.get_threads() == 1:
         return executable
     return None if executable.seconds > _MOST_SECONDS_ON_ONE_THREAD else executable

@@ -9,9 +9,9 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from wideqnn._interop.request import Request
 from wideqnn._interop.xla.calls import Call
 from wideqnn._interop.xla.precision import double_precision
-from wideqnn._interop.xla.request import Request
 
 MODEL_CALL = Primitive("wideqnn")
 MODEL_CALL.multiple_results = True
@@ -28,10 +28,15 @@ def gathered(array: Any) -> Any:
     return jax.sharding.reshard(array, _unsharded(kind)) if any(kind.sharding.spec) else array
 
 
-def abstract_results(theta: Any, X: Any, *_: Any, request: Request) -> list[Any]:
-    """Under `shard_map`, the results differ between the devices where theta does."""
-    shapes = request.result_shapes(theta.shape[0], X.shape[0])
-    return [theta.update(shape=shape, sharding=_unsharded(theta)) for shape in shapes]
+def shaped_like(theta: Any, shape: tuple[int, ...]) -> Any:
+    """A result's type. Under `shard_map`, it differs between the devices where theta does."""
+    return theta.update(shape=shape, sharding=_unsharded(theta))
+
+
+def _abstract_results(theta: Any, X: Any, *_: Any, request: Request) -> list[Any]:
+    return [
+        shaped_like(theta, shape) for shape in request.result_shapes(theta.shape[0], X.shape[0])
+    ]
 
 
 def _unsharded(kind: Any) -> Any:
@@ -73,30 +78,23 @@ def _lower_for_cpu(context: Any, *operands: Any, request: Request) -> Any:
 
 
 def _mapped(arguments: Sequence[Any], axes: Sequence[int | None], *, request: Request) -> Any:
-    """The rule for `vmap`. An axis added to theta or to X alone gives more members or rows."""
-    mapped = {
-        place: jax.numpy.moveaxis(gathered(arguments[place]), axis, 0)
-        for place, axis in enumerate(axes)
-        if axis is not None
-    }
-
-    def bind(replaced: dict[int, Any]) -> Any:
-        return call_model(request, *(dict(enumerate(arguments)) | replaced).values())
-
-    if request.kind == "gradient" or len(mapped) > 1:
-        results = jax.lax.map(bind, mapped)
-        return results, [0] * len(results)
-    # theta's members are the first axis of each result, and X's rows are the second.
-    ((place, array),) = mapped.items()
-    results = [
-        result.reshape(*result.shape[:place], *array.shape[:2], *result.shape[place + 1 :])
-        for result in bind({place: jax.lax.collapse(array, 0, 2)})
-    ]
-    return results, [place] * len(results)
+    """The rule for `vmap`: one larger call if there is one, and else a loop."""
+    arguments = list(map(gathered, arguments))
+    results = request.mapped(jax.numpy, call_model, arguments, axes)
+    if results is None:
+        mapped = {
+            place: jax.numpy.moveaxis(arguments[place], axis, 0)
+            for place, axis in enumerate(axes)
+            if axis is not None
+        }
+        results = jax.lax.map(
+            lambda each: call_model(request, *(dict(enumerate(arguments)) | each).values()), mapped
+        )
+    return results, [0] * len(results)
 
 
 MODEL_CALL.def_impl(_without_jit)
-MODEL_CALL.def_abstract_eval(abstract_results)
+MODEL_CALL.def_abstract_eval(_abstract_results)
 batching.primitive_batchers[MODEL_CALL] = _mapped
 mlir.register_lowering(MODEL_CALL, _lower_for_cpu, platform="cpu")
 # On a TPU each callback needs a channel of its own, so its code must not be reused.
