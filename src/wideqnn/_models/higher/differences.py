@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +16,18 @@ from wideqnn._models.empirical import push_forward
 from wideqnn._models.function import INPUTS, WEIGHTS, Direction, Function
 from wideqnn._models.higher.derived import Derived
 from wideqnn._models.higher.frequencies import Rotations
-from wideqnn._models.higher.motions import Curved, Speeds, Steady, moving_nodes
+from wideqnn._models.higher.motions import Curved, Steady, moving_nodes
 from wideqnn._models.higher.stencils import Stencil, least_error, stencil_within
 
-# Errors are in units of the results' size, times the rate of the fastest angle in each direction.
-_WANTED_ERRORS = {1: 1e-11, 2: 1e-9}  # by the stencil's order
-_WANTED_ERROR_OF_HIGHER_ORDERS = 1e-8
-# Where angles curve, large terms may cancel, as they do in cos(arccos(x)).
-_WANTED_ERROR_IF_CURVED = 1e-12
+# An error is a share of the size that the derivative would have if all its waves were in phase, or
+# if it were that of the fastest rotation alone.
+_USUAL_ERROR = 1e-8
+_SMALL_ERROR = 1e-11
 _LARGEST_ERROR = 1e-3
-_HIGHEST_ORDER = (
-    24  # No stencil meets the largest error there, and its points would take long to list.
-)
+_FEW_POINTS = 32  # Up to about here, a call's overhead outweighs a larger stencil.
+_HIGHEST_ORDER = 24  # No stencil meets the largest error there, and its points take long to list.
+_MOST_KEPT_SCALINGS = 16
+_MOST_KEPT_DOUBLES = 1 << 14  # in the directions of one of them
 _EPSILON = float(np.finfo(float).eps)
 _PARALLEL = 8 * _EPSILON
 _CHUNK_DOUBLES = 1 << 22
@@ -68,11 +68,45 @@ class Motions:
         self._function = function
         self._rotations: dict[bool, tuple[Rotations, FrozenCircuit]] = {}
         self._found: dict[Any, Steady | Curved] = {}
+        self._scalings: dict[Any, _Scaling] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Motions, (self._function,)
 
-    def of(self, arguments: tuple[int, ...], orders: tuple[int, ...]) -> Steady | Curved:
+    def scaling(self, point: Sequence[Floats], directions: Sequence[Direction]) -> "_Scaling":
+        """A differential equation asks for the same directions at every step, so some are kept."""
+        is_small = all(
+            isinstance(change, np.ndarray) and change.size <= _MOST_KEPT_DOUBLES
+            for _, change in directions
+        )
+        key = is_small and tuple((each.argument, each.change.tobytes()) for each in directions)
+        if (scaling := self._scalings.get(key)) is None:
+            scaling = self._scale(point, directions)
+            if key and isinstance(scaling.motion, Steady):  # Its speeds are the same at any point.
+                if len(self._scalings) >= _MOST_KEPT_SCALINGS:
+                    self._scalings.clear()
+                self._scalings[key] = scaling
+        return scaling
+
+    def _scale(self, point: Sequence[Floats], given: Sequence[Direction]) -> "_Scaling":
+        units, orders, factor = _merged(given)
+        motion = self._motion(tuple(unit.argument for unit in units), orders)
+        speeds = motion.measure(point, units)
+        directions = []
+        growth = 1.0
+        for (argument, unit), order, highest, fastest in zip(
+            units, orders, *speeds[:2], strict=True
+        ):
+            directions.append(
+                Direction(argument, unit / np.where(highest > 0, highest, 1.0)[:, None])
+            )
+            factor = factor * _for_points(argument, highest**order)
+            growth *= (float(highest.max()) / fastest) ** order if fastest else 1.0
+        return _Scaling(
+            motion, directions, orders, factor[..., None], growth, speeds.largest_formula
+        )
+
+    def _motion(self, arguments: tuple[int, ...], orders: tuple[int, ...]) -> Steady | Curved:
         if (arguments, orders) not in self._found:
             self._found[arguments, orders] = self._build(arguments, orders)
         return self._found[arguments, orders]
@@ -89,37 +123,46 @@ class Motions:
         formulas = nodes[nodes >= circuit.num_weights + circuit.num_inputs]
         if moving_nodes(circuit, arguments)[formulas].any():
             return Curved(function, function.with_circuit, rotations, circuit, arguments, orders)
-        return Steady(function, rotations, circuit)
+        return Steady(function, rotations, circuit, arguments)
+
+
+class _Scaling(NamedTuple):
+    """The derivative is `factor` times that along these directions, whose frequencies are at most 1."""
+
+    motion: Steady | Curved
+    directions: list[Direction]
+    orders: tuple[int, ...]
+    factor: Floats  # It broadcasts to (S, n, 1).
+    growth: float  # of rounding errors, as the steps are shorter than the fastest rotation needs
+    largest_formula: float
 
 
 class _Points(NamedTuple):
     """Some of a stencil's points, as more members or more rows of one call."""
 
+    function: Function
     theta: Floats
     X: Floats
-    weights: Floats  # (points,)
     argument: int  # Each of its members or rows has become one for each point.
+    weights: Floats  # They broadcast to (S, n, points).
 
-    def combined(self, results: Floats, shape: tuple[int, ...]) -> Floats:
-        """The weighted sum over the points, of results (members, rows, …), in the given shape."""
-        leading = math.prod(shape[: 1 + self.argument])
-        size = math.prod(shape[1 + self.argument :])
-        return (self.weights @ results.reshape(leading, len(self.weights), size)).reshape(shape)
+    def combined(self, results: Floats) -> Floats:
+        """The weighted sum over the points, from (members, rows, C, …) to (S, n, C, …)."""
+        count = self.weights.shape[2]
+        members, rows, *shape = results.shape
+        size = math.prod(shape)
+        if self.argument == INPUTS:
+            by_point = results.reshape(members, rows // count, count, size)
+        else:
+            by_point = results.reshape(members // count, count, rows, size).transpose(0, 2, 1, 3)
+        return (self.weights[:, :, None] @ by_point).reshape(*by_point.shape[:2], *shape)
 
     def spread(self, cotangent: Floats) -> Floats:
         """The transpose of `combined`."""
-        leading = math.prod(cotangent.shape[: 1 + self.argument])
-        each = cotangent.reshape(leading, 1, -1) * self.weights[:, None]
-        return each.reshape(len(self.theta), len(self.X), -1)
-
-
-class _Plan(NamedTuple):
-    """The derivative is `factor` times the stencil's sum, along the scaled directions."""
-
-    motion: Steady | Curved
-    stencil: Stencil
-    directions: list[Direction]
-    factor: Floats  # It broadcasts to (S, n).
+        by_point = self.weights[..., None] * cotangent[:, :, None]
+        if self.argument == WEIGHTS:
+            by_point = by_point.transpose(0, 2, 1, 3)
+        return by_point.reshape(len(self.theta), len(self.X), cotangent.shape[2])
 
 
 class Difference(Derived):
@@ -131,88 +174,83 @@ class Difference(Derived):
         self._directions = directions
 
     def values(self, theta: Floats, X: Floats) -> Floats:
-        total = namespace(theta).zeros((len(theta), len(X), self.num_outputs))
-        if (plan := self._plan(theta, X)) is None:
-            return total
-        for points in self._points(plan, theta, X, self.num_outputs):
-            values = plan.motion.function.values(points.theta, points.X)
-            total += moved_like(total, points.combined(values, total.shape))
-        return total * moved_like(total, plan.factor)[..., None]
+        def of_points(points: _Points) -> list[Floats]:
+            return [points.combined(points.function.values(points.theta, points.X))]
+
+        return self._sum(of_points, theta, X, [(len(theta), len(X), self.num_outputs)])[0]
 
     def jacobians(self, theta: Floats, X: Floats, by_inputs: bool) -> tuple[Floats, Floats, Floats]:
         shape = (len(theta), len(X), self.num_outputs)
-        widths = (self.num_weights, self.num_inputs * by_inputs)
-        self.budget.check_memory(24.0 * math.prod(shape) * sum(widths), "The Jacobian")
-        totals = [namespace(theta).zeros((*shape, width)) for width in (1, *widths)]
-        if (plan := self._plan(theta, X)) is not None:
-            factor = moved_like(theta, plan.factor)[..., None, None]
-            for points in self._points(plan, theta, X, self.num_outputs * sum(widths)):
-                values, *jacobians = plan.motion.function.jacobians(*points[:2], by_inputs)
-                for total, results in zip(totals, (values[..., None], *jacobians), strict=True):
-                    if total.size:
-                        whole = points.combined(results, (*shape, results.shape[3]))
-                        total += factor * moved_like(total, whole[..., : total.shape[3]])
-        return totals[0][..., 0], totals[1], totals[2]
+        weights, inputs = self.num_weights, self.num_inputs * by_inputs
+        self.budget.check_memory(24.0 * math.prod(shape) * (weights + inputs), "The Jacobian")
+
+        def of_points(points: _Points) -> list[Floats]:
+            values, of_weights, of_inputs = points.function.jacobians(
+                points.theta, points.X, by_inputs
+            )
+            own = values, of_weights[..., :weights], of_inputs[..., :inputs]
+            return list(map(points.combined, own))
+
+        return self._sum(of_points, theta, X, [shape, (*shape, weights), (*shape, inputs)])
 
     def pull_back(
         self, theta: Floats, X: Floats, cotangent: Floats, by_inputs: bool
     ) -> tuple[Floats, Floats]:
-        zeros = namespace(theta).zeros
-        totals = zeros(theta.shape), zeros((len(X), self.num_inputs * by_inputs))
-        if (plan := self._plan(theta, X)) is None:
-            return totals
-        cotangent = self.device.place(cotangent) * plan.factor[..., None]
-        for points in self._points(plan, theta, X, self.num_outputs):
+        shapes = [theta.shape, (len(X), self.num_inputs * by_inputs)]
+        cotangent = self.device.place(cotangent)
+
+        def of_points(points: _Points) -> list[Floats]:
             spread = points.spread(cotangent)
-            gradients = plan.motion.function.pull_back(points.theta, points.X, spread, by_inputs)
-            for total, gradient in zip(totals, gradients, strict=True):
-                if total.size:
-                    by_point = gradient.reshape(len(total), -1, gradient.shape[1])
-                    total += moved_like(total, by_point.sum(axis=1)[:, : total.shape[1]])
-        return totals
+            gradients = points.function.pull_back(points.theta, points.X, spread, by_inputs)
+            return [
+                gradient[:, :size].reshape(count, len(gradient) // count, size).sum(axis=1)
+                for gradient, (count, size) in zip(gradients, shapes, strict=True)
+            ]
 
-    def _plan(self, theta: Floats, X: Floats) -> _Plan | None:
-        """None if the derivative has no entries, or a direction has none."""
+        return self._sum(of_points, theta, X, shapes)
+
+    def _sum(
+        self,
+        of_points: Callable[[_Points], list[Floats]],
+        theta: Floats,
+        X: Floats,
+        shapes: Sequence[tuple[int, ...]],
+    ) -> Any:
+        """Results of these shapes, added up over the stencil, and left where theta is."""
         if not (len(theta) * len(X) and all(each.change.size for each in self._directions)):
-            return None
-        place = self.device.place
-        directions, orders, factor = _merged(
-            [Direction(argument, place(change)) for argument, change in self._directions]
-        )
-        arguments = tuple(direction.argument for direction in directions)
-        motion = self._circuit_function.motions.of(arguments, orders)
-        speeds = motion.measure((place(theta), place(X)), directions)
-        scaled = []
-        for (argument, change), order, highest in zip(
-            directions, orders, speeds.highest, strict=True
-        ):
-            scaled.append(
-                Direction(argument, change / np.where(highest > 0, highest, 1.0)[:, None])
-            )
-            factor = factor * _for_points(argument, highest**order)
-        return _Plan(motion, _choose_stencil(orders, speeds, motion.is_curved), scaled, factor)
+            return tuple(map(namespace(theta).zeros, shapes))
+        parts = map(of_points, self._points(theta, X, sum(map(math.prod, shapes))))
+        totals = next(parts)
+        for part in parts:
+            for total, addend in zip(totals, part, strict=True):
+                total += addend
+        return tuple(moved_like(theta, total) for total in totals)
 
-    def _points(self, plan: _Plan, theta: Floats, X: Floats, doubles: int) -> Iterator[_Points]:
-        """`doubles` is the size of one member's results on one row."""
+    def _points(self, theta: Floats, X: Floats, doubles: int) -> Iterator[_Points]:
+        """`doubles` is the size of the results at one point of the stencil."""
         place = self.device.place
-        starts = place(theta), place(X)
-        offsets, weights = place(plan.stencil.offsets), place(plan.stencil.weights)
-        arguments = {direction.argument for direction in plan.directions}
-        size = len(theta) * len(X) * doubles + theta.size + X.size
+        point = place(theta), place(X)
+        given = [Direction(argument, place(change)) for argument, change in self._directions]
+        scaling = self._circuit_function.motions.scaling(point, given)
+        stencil = _choose_stencil(scaling, point)
+        offsets, weights = place(stencil.offsets), place(stencil.weights)
+        arguments = {direction.argument for direction in scaling.directions}
+        doubles += theta.size + X.size + len(theta) * len(X) * self.num_outputs
         # A call pairs each member with each row, so only one of the two can grow.
-        together = max(_CHUNK_DOUBLES // size, 1) if len(arguments) == 1 else 1
+        together = max(_CHUNK_DOUBLES // doubles, 1) if len(arguments) == 1 else 1
         for first in range(0, len(weights), together):
             chosen = slice(first, first + together)
-            moved = list(starts)
+            moved = list(point)
             for argument in arguments:
                 steps = [
                     offsets[chosen, index, None] * direction.change[:, None]
-                    for index, direction in enumerate(plan.directions)
+                    for index, direction in enumerate(scaling.directions)
                     if direction.argument == argument
                 ]
-                at_points = plan.motion.moved(starts[argument][:, None], steps)
+                at_points = scaling.motion.moved(point[argument][:, None], steps)
                 moved[argument] = at_points.reshape(-1, at_points.shape[2])
-            yield _Points(moved[WEIGHTS], moved[INPUTS], weights[chosen], max(arguments))
+            factors = scaling.factor * weights[chosen]
+            yield _Points(scaling.motion.function, *moved, max(arguments), factors)
 
 
 class Slope(Derived):
@@ -272,22 +310,18 @@ def _for_points(argument: int, numbers: Floats) -> Floats:
     return numbers[:, None] if argument == WEIGHTS else numbers[None]
 
 
-def _choose_stencil(orders: tuple[int, ...], speeds: Speeds, is_curved: bool) -> Stencil:
-    order = sum(orders)
-    # A power of two keeps the number of different stencils small.
-    noise = _EPSILON * 2.0 ** math.ceil(math.log2(2 + speeds.largest_angle))
-    growth = math.prod(
-        (float(highest.max()) / fastest) ** count
-        for highest, fastest, count in zip(speeds.highest, speeds.fastest, orders, strict=True)
-        if fastest
-    )
-    if order > _HIGHEST_ORDER or growth * least_error(orders, noise) > _LARGEST_ERROR:
+def _choose_stencil(scaling: _Scaling, point: Sequence[Floats]) -> Stencil:
+    orders = scaling.orders
+    # An angle's rounding error is in proportion to its size, and differs from point to point.
+    angle = scaling.largest_formula + scaling.motion.largest_plain_angle(point)
+    noise = min(_EPSILON * (2 + angle) * scaling.growth, 1.0)
+    noise = 2.0 ** math.ceil(math.log2(noise))  # This keeps the number of different stencils small.
+    if sum(orders) > _HIGHEST_ORDER or least_error(orders, noise) > _LARGEST_ERROR:
         raise UnsupportedError(
-            f"A derivative that takes differences of order {order} could be off by over "
-            f"{_LARGEST_ERROR:g} of its scale in this circuit. Use a lower order, fewer rotations by "
-            "the same weights or inputs, or smaller angles."
+            f"A derivative of order {sum(orders)} or more could be off by over {_LARGEST_ERROR:g} of "
+            "its scale in this circuit. Use a lower order, fewer rotations by the same weights or "
+            "inputs, or smaller angles."
         )
-    wanted = _WANTED_ERRORS.get(order, _WANTED_ERROR_OF_HIGHER_ORDERS)
-    return stencil_within(
-        orders, noise, (_WANTED_ERROR_IF_CURVED if is_curved else wanted) / growth
-    )
+    # Where angles curve, large terms may cancel, as they do in cos(arccos(x)).
+    is_tight = scaling.motion.is_curved or len(point[WEIGHTS]) * len(point[INPUTS]) < _FEW_POINTS
+    return stencil_within(orders, noise, _SMALL_ERROR if is_tight else _USUAL_ERROR)

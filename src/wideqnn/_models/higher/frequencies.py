@@ -93,7 +93,7 @@ class Frequencies:
 
     def fastest(self, rates: Floats) -> float:
         """The largest rate of any one rotation, at any point."""
-        return float((rates * self._fastest).max())
+        return float((rates * self._fastest).max()) if len(rates) else 0.0
 
 
 def _cone_table(cones: Ints, columns: Ints, scales: Floats) -> Floats:

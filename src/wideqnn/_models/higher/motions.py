@@ -28,7 +28,7 @@ class Speeds(NamedTuple):
 
     highest: list[Floats]  # bounds on the frequencies, for each member or row
     fastest: list[float]  # the largest rate of any one angle
-    largest_angle: float  # among those that move. Its rounding error disturbs a difference.
+    largest_formula: float  # the largest of the angles that move, if formulas give them
 
 
 class Steady:
@@ -36,19 +36,26 @@ class Steady:
 
     is_curved = False
 
-    def __init__(self, function: Function, rotations: Rotations, circuit: FrozenCircuit) -> None:
+    def __init__(
+        self,
+        function: Function,
+        rotations: Rotations,
+        circuit: FrozenCircuit,
+        arguments: Sequence[int],
+    ) -> None:
         self.function = function
-        self._parts = []
+        self._parts = {}
         nodes = np.arange(circuit.num_weights + circuit.num_inputs + len(circuit.nodes) + 1)
-        for first, size in (0, circuit.num_weights), (circuit.num_weights, circuit.num_inputs):
+        for argument in set(arguments):
+            first = 0 if argument == WEIGHTS else circuit.num_weights
+            size = circuit.num_weights if argument == WEIGHTS else circuit.num_inputs
             is_chosen = (first <= nodes) & (nodes < first + size)
             frequencies = Frequencies(rotations, is_chosen, function.device.place)
-            self._parts.append((frequencies, function.device.place(frequencies.nodes - first)))
+            self._parts[argument] = frequencies, function.device.place(frequencies.nodes - first)
 
     def measure(self, point: Sequence[Floats], directions: Sequence[Direction]) -> Speeds:
         highest = []
         fastest = []
-        largest_angle = 0.0
         for argument, change in directions:
             frequencies, columns = self._parts[argument]
             if not len(columns):
@@ -58,9 +65,14 @@ class Steady:
             rates = np.abs(change.T[columns])
             highest.append(frequencies.highest(rates))
             fastest.append(frequencies.fastest(rates))
-            angle = frequencies.fastest(np.abs(point[argument].T[columns]))
-            largest_angle = max(largest_angle, angle + frequencies.largest_offset)
-        return Speeds(highest, fastest, largest_angle)
+        return Speeds(highest, fastest, 0.0)
+
+    def largest_plain_angle(self, point: Sequence[Floats]) -> float:
+        """Among those that move."""
+        return max(
+            frequencies.fastest(np.abs(point[argument].T[columns])) + frequencies.largest_offset
+            for argument, (frequencies, columns) in self._parts.items()
+        )
 
     def moved(self, start: Floats, steps: Sequence[Floats]) -> Floats:
         """An argument (rows, 1, size) after each direction's steps, (rows, points, size)."""
@@ -120,6 +132,10 @@ class Curved:
             slowing += _as_frequency(float(relative.max()), sum(powers))
         angle = largest[self._powers[0]] + self._frequencies.largest_offset
         return Speeds([slowing * each for each in highest], fastest, angle)
+
+    def largest_plain_angle(self, point: Sequence[Floats]) -> float:
+        """The formulas here give every angle that moves, so `measure` has found the largest."""
+        return 0.0
 
     def _sizes_of_derivatives(
         self, point: Sequence[Floats], directions: Sequence[Direction]

@@ -28,6 +28,7 @@ class Stencil(NamedTuple):
     error: float  # It bounds truncation and rounding together.
 
 
+@lru_cache(maxsize=1024)
 def stencil_within(orders: tuple[int, ...], noise: float, error: float) -> Stencil:
     """The smallest stencil with at most this error, or else the most accurate one.
 
