@@ -20,6 +20,11 @@ NET = wq.Network(CIRCUIT, {"Z0": 1.0, "Z1 Z2": 0.5, "I": 0.25}, norm=1.5)
 OUTPUTS = wq.Network(CIRCUIT, ["Z0", "Z1", "X2"], strategy=wq.Strategy(engine="pauli"))
 DENSE = wq.Network(CIRCUIT, "Z1", strategy=wq.Strategy(engine="dense"))
 
+SCALED = wq.Circuit(2, 2, 4)
+SCALED.ry(SCALED.weights[:2] * SCALED.inputs + SCALED.weights[2:], [0, 1])
+SCALED.cx(0, 1)
+MIXED = wq.Network(SCALED, [{"Z1": 1.0, "I": 0.5}, "X0"], init=wq.Normal(0, 1))
+
 # Each loss's terms and slopes.
 FORMULAS = {
     "squared": lambda f, y: ((f - y) ** 2 / 2, f - y),
@@ -69,6 +74,9 @@ def momentum_by_hand(model, y, theta, loss, rates, batches):
         (OUTPUTS, CLASSES, "softmax"),
         (wq.Copies(NET, 3), CLASSES, "softmax"),
         (wq.Copies(NET, 3), CLASSES, "squared"),
+        (wq.Head(NET), SIGNS, "logistic"),
+        (wq.Head(NET, 3), CLASSES, "softmax"),
+        (wq.Head(MIXED, 3), CLASSES, "squared"),
     ],
 )
 def test_steps_agree_with_a_loop_over_jacobians(model, y, loss, batch_size, calls):

@@ -29,6 +29,7 @@ from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.protocol import Batch, Executor, Table
 from wideqnn._evaluate.batches import EVERYTHING, Execute, Kind, Results, Span
 from wideqnn._evaluate.cotangent import Cotangent, FixedCotangent, RowLoss
+from wideqnn._evaluate.head_stages import head_stages
 from wideqnn._evaluate.layout import BufferLayout
 from wideqnn._evaluate.loss_stage import LossLayout, loss_stage
 
@@ -190,7 +191,10 @@ class CompiledBatches:
         values = Region(Slot.VALUES, (batch.members, batch.inputs, self._outputs))
         if isinstance(shape.cotangent, LossLayout):
             cotangent = workspace.region(batch.points, self._outputs)
-            return cotangent, [loss_stage(shape.cotangent, values, cotangent)]
+            loss = shape.cotangent
+            if loss.head_outputs:
+                return cotangent, [*head_stages(loss, shape.theta[1], values, cotangent, workspace)]
+            return cotangent, [loss_stage(loss, values, cotangent)]
         if shape.cotangent is not None:
             assert math.prod(shape.cotangent) == math.prod(values.shape)
             return Region(Slot.TARGETS, (batch.points, self._outputs)), []

@@ -25,11 +25,12 @@ class LossLayout(NamedTuple):
     offset: tuple[int, ...] | None
     weights: tuple[int, ...] | None
     copies: int = 1  # So many members in a row are the outputs of one model.
+    head_outputs: int = 0  # If there are any, the loss is that of a `Head` on the values.
 
 
 def loss_stage(layout: LossLayout, values: Region, cotangent: Region) -> Stage:
     """It fills `cotangent`, which is laid out as the values are, and the slot of the losses."""
-    formula, targets, offset, weights, copies = layout
+    formula, targets, offset, weights, copies, _ = layout
     members, rows, outputs = values.shape
     models = members // copies
     steps = (outputs, 1) if copies == 1 else (1, rows)  # between rows, and between outputs

@@ -20,6 +20,7 @@ from wideqnn._evaluate.compiled_batches import BatchShape
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.loss_stage import LossLayout
 from wideqnn._models.copies import CopiesFunction
+from wideqnn._models.head import HeadFunction
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._training.objective import Objective, TrainingRows
 
@@ -55,12 +56,17 @@ class CompiledSteps:
     ) -> "CompiledSteps | None":
         """They need a named loss, exact values, given rows, and a model whose step is one batch."""
         function = objective.function
-        network = function.network if isinstance(function, CopiesFunction) else function
+        network = function
+        copies = 1
+        if isinstance(function, CopiesFunction):
+            network = function.network
+            copies = function.num_outputs
+        elif isinstance(function, HeadFunction):
+            network = function.body
         if not (
             objective.loss.by_row and objective.is_fixed and isinstance(network, NetworkFunction)
         ):
             return None
-        copies = 1 if network is function else function.num_outputs
         rows = min(batch_size or len(objective.rows.X), len(objective.rows.X))
         if (evaluator := network.compiled_evaluator("gradient", copies, rows)) is None:
             return None
@@ -79,8 +85,12 @@ class CompiledSteps:
         self._objective = objective
         self._rule = rule
         self._network = network
-        self._theta_shape = (members, self._copies * network.num_weights)
+        function = objective.function
+        self._theta_shape = (members, function.num_weights)
+        self._head_outputs = function.num_outputs * isinstance(function, HeadFunction)
         X, y, offset, weights = objective.rows
+        if self._head_outputs:  # A head has no offset, but the network below it may have one.
+            offset = np.zeros((len(X), network.num_outputs))
         self._rows = TrainingRows(X, y, offset + network.added_constant(X), weights)
         self._frozen = UNUSED if objective.frozen is None else objective.frozen.astype(float)
         self.has_mini_batches = self._batch_size < len(X)
@@ -159,8 +169,9 @@ class CompiledSteps:
             (rows, offset.shape[1]),
             (rows, 1) if weights is not None or self.has_mini_batches else None,
             self._copies,
+            self._head_outputs,
         )
-        theta = (members * self._copies, network.num_weights)
+        theta = (members * self._copies, self._theta_shape[1] // self._copies)
         shape = BatchShape("gradient", theta, (rows, network.num_inputs), 1 / network.norm, loss)
         key = (shape, self._rule, self._frozen is UNUSED, self.has_mini_batches)
         executables = self._batches.executables
