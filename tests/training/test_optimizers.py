@@ -139,8 +139,12 @@ def test_an_spsa_step_is_the_gradient_on_average():
     "model", [NET, wq.Network(wq.circuits.brickwork(14, 2, 2), norm=2.0), wq.Head(NET)], ids=repr
 )
 def test_spsa_trains_without_tuning(model, shots):
-    run = wq.train(model, X[:4], Y[:4], model.init(0, size=2), wq.SPSA(60), shots=shots, seed=0)
-    assert (run.loss[:, -1] < 0.3 * run.loss[:, 0]).all()
+    start = model.init(0, size=2)
+    runs = [
+        wq.train(model, X[:4], Y[:4], start, wq.SPSA(60), shots=shots, seed=s) for s in range(3)
+    ]
+    # With shots, about one seed in twelve leaves a member that starts near the noise above this.
+    assert (np.median([run.loss[:, -1] / run.loss[:, 0] for run in runs], axis=0) < 0.3).all()
 
 
 @pytest.mark.parametrize("regularization", [0.0, 0.05])

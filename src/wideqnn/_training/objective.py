@@ -189,13 +189,17 @@ class Objective:
         """The loss (S,) on all the rows, without shots."""
         return self.loss_of(self.values(theta))
 
-    def estimated_loss(self, theta: Floats, rows: TrainingRows) -> Floats:
-        """The loss (S,) on these rows, from shots if the run has any."""
+    def estimated_losses(self, ensembles: list[Floats], rows: TrainingRows) -> Floats:
+        """Each ensemble's loss (S,) on these rows, from one call, and from shots if the run has any."""
+        members = np.arange(len(ensembles) * len(ensembles[0])) % len(ensembles[0])
+        function = self.function.for_members(members)
+        theta = np.concatenate(ensembles)
         if self.shots:
-            values = self.function.measured_values(theta, rows.X, self.shots, self.rng)
+            values = function.measured_values(theta, rows.X, self.shots, self.rng)
         else:
-            values = self.function.values(theta, rows.X)
-        return self.loss_of(values + rows.offset, rows)
+            values = function.values(theta, rows.X)
+        losses = self.loss_of(values + rows.offset, rows._replace(y=rows.targets_of(members)))
+        return losses.reshape(len(ensembles), -1)
 
     def gradient(
         self, theta: Floats, rows: TrainingRows, exact: bool = False

@@ -72,11 +72,10 @@ class SPSA(Stepping):
         step: int,
         memory: dict[str, Any],
     ) -> tuple[Floats, Floats]:
-        loss = objective.estimated_loss(theta, rows)
         if self.learning_rate is None and "rates" not in memory:
-            memory["rates"] = moved_like(theta, self._calibrated(objective, theta, rows, loss))
+            memory["rates"] = moved_like(theta, self._calibrated(objective, theta, rows))
         size = self.perturbation / (1 + step) ** _PERTURBATION_DECAY
-        signs, above, below = _perturbed(objective, theta, rows, size)
+        signs, (loss, above, below) = _perturbed(objective, theta, rows, size)
         if callable(self.learning_rate):
             rate = self.learning_rate(step)
         else:
@@ -85,16 +84,14 @@ class SPSA(Stepping):
         slopes = moved_like(theta, (above - below)[:, None] / (2 * size))
         return loss, theta - rate * slopes * signs
 
-    def _calibrated(
-        self, objective: Objective, theta: Floats, rows: TrainingRows, loss: Floats
-    ) -> Floats:
+    def _calibrated(self, objective: Objective, theta: Floats, rows: TrainingRows) -> Floats:
         """The rates (S, 1). Along random signs the curvature is about the Hessian's trace."""
         size = self.perturbation
-        above, below = np.transpose(
-            [_perturbed(objective, theta, rows, size)[1:] for _ in range(_CALIBRATIONS)], (1, 2, 0)
+        loss, above, below = np.transpose(
+            [_perturbed(objective, theta, rows, size)[1] for _ in range(_CALIBRATIONS)], (1, 2, 0)
         )
         slope = np.sqrt(np.square(above - below).mean(axis=1)) / (2 * size)
-        curvature = np.sqrt(np.square(above + below - 2 * loss[:, None]).mean(axis=1)) / size**2
+        curvature = np.sqrt(np.square(above + below - 2 * loss).mean(axis=1)) / size**2
         # The effects of all the weights add up, so on a wide network each must move less.
         spread = np.sqrt(max(theta.shape[1] / 10, 1))
         inverse = np.maximum(curvature, spread * slope / _LARGEST_FIRST_MOVE)
@@ -103,11 +100,14 @@ class SPSA(Stepping):
 
 def _perturbed(
     objective: Objective, theta: Floats, rows: TrainingRows, size: float
-) -> tuple[Floats, Floats, Floats]:
-    """Random signs (P,), and the losses on either side. Members share the signs, as they do batches."""
-    signs = objective.rng.choice([-1.0, 1.0], theta.shape[1])
+) -> tuple[Floats, Floats]:
+    """Random signs (P,), and the losses (3, S) at theta and on either side.
+
+    Members share the signs, as they do batches.
+    """
+    signs = 2.0 * objective.rng.integers(2, size=theta.shape[1]) - 1
     if objective.frozen is not None:
         signs[objective.frozen] = 0
     signs = moved_like(theta, signs)
-    above = objective.estimated_loss(theta + size * signs, rows)
-    return signs, above, objective.estimated_loss(theta - size * signs, rows)
+    move = size * signs
+    return signs, objective.estimated_losses([theta, theta + move, theta - move], rows)

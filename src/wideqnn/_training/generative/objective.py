@@ -47,8 +47,9 @@ class MmdObjective(Objective):
         """The loss on fixed masks is all that the model computes, so it serves as its value."""
         return self._losses(theta, _FIXED_SEED)[:, None, None]
 
-    def estimated_loss(self, theta: Floats, rows: TrainingRows) -> Floats:
-        return self._losses(theta, self._fresh_seed())
+    def estimated_losses(self, ensembles: list[Floats], rows: TrainingRows) -> Floats:
+        seed = self._fresh_seed()
+        return np.array([self._losses(theta, seed) for theta in ensembles])
 
     def values_and_gradient(
         self, theta: Floats, rows: TrainingRows, exact: bool = False
