@@ -3,9 +3,10 @@
 FOLDER holds pairs NAME_train.csv and NAME_test.csv, as XanaduAI/qml-benchmarks writes them. Accuracy
 is measured on each set, and time on the one with most features, at the example's default settings.
 
-Each time is from raw rows to a trained model, on one core in a fresh process whose imports are done.
-"Again" is wideqnn's time for a later call in that process. The peer, default.qubit under jax.jit, must
-be installed beside wideqnn. The difference is the largest between the two sides' trained scores and
+Each time is from raw rows to a trained model, on one core. The ratio is warm against warm: both sides have
+done the same work once in their process, and the peer's tracing and compiling are left out. The peer,
+default.qubit with its whole loop under jax.jit, must be installed beside wideqnn.
+The difference is the largest between the two sides' trained scores and
 mean losses at the same weights, or between their kernels. Exits with 1 if it or a ratio misses.
 """
 
@@ -14,7 +15,6 @@ import importlib.util
 import multiprocessing
 import os
 import sys
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,10 @@ import numpy as np
 
 import wideqnn as wq
 from benchmarks.helpers.environments import ONE_THREAD
-from benchmarks.helpers.timing import timed
+from benchmarks.helpers.timing import least_seconds, result_and_seconds, timed
 
 AGREEMENT = 1e-8
-MUST_REACH = 10
+MUST_REACH = 3
 CHECKED_ROWS = 16
 # The IQP variational model needs its own settings on each set. These won the study's cross-validation
 # on the training rows (paper/results in its repository): the rate, the layers and the repeats.
@@ -102,24 +102,20 @@ def difference(name, X, y, adam, **settings):
 
 def time_ours(name, X, y, adam):
     """The first call's time, a later one's, and the initial weights."""
-    (_, fitted), first, again = timed(partial(train_ours, name, X, y, adam), calls=1, seconds=0)
+    (_, fitted), first, again = timed(partial(train_ours, name, X, y, adam), calls=1)
     return first, again, fitted.initial_theta if name in VARIATIONAL else None
 
 
 def time_peer(name, X, y, adam, theta):
-    """The whole time, and the part of it that is tracing and compiling."""
-    import jax
-
+    """The time of tracing and compiling, and that of a later call."""
     from benchmarks import published_models_peer as peer
 
-    jax.numpy.zeros(1).block_until_ready()  # Starting JAX counts as an import.
-    began = time.perf_counter()
     model = getattr(peer, name)(X)
     if name in VARIATIONAL:
-        _, compiling = peer.train(model, X, y, theta, adam)
+        call, compiling = result_and_seconds(peer.trainer, model, X, y, theta, adam)
     else:
-        _, compiling = peer.fit(model, X, y)
-    return time.perf_counter() - began, compiling
+        call, compiling = result_and_seconds(peer.fitter, model, X, y)
+    return compiling, least_seconds(call, calls=1, seconds=1.0)
 
 
 def in_fresh_process(function, *arguments):
@@ -133,13 +129,13 @@ def compare(name, X, y, adam):
     gap = difference(name, X[some], y[some], brief)
     in_fresh_process(time_ours, name, X, y, brief)  # This fills Numba's disk cache.
     first, again, theta = in_fresh_process(time_ours, name, X, y, adam)
-    whole, compiling = in_fresh_process(time_peer, name, X, y, adam, theta)
+    compiling, peer = in_fresh_process(time_peer, name, X, y, adam, theta)
     print(
-        f"| {name} | {whole:.3g} s | {compiling:.3g} s | {first:.3g} s | {whole / first:.3g}× "
-        f"| {again:.3g} s | {gap:.0e} |",
+        f"| {name} | {peer:.3g} s | {again:.3g} s | {peer / again:.3g}× "
+        f"| {compiling:.2g} s, {first - again:.2g} s | {gap:.0e} |",
         flush=True,
     )
-    return whole / first >= MUST_REACH and gap < AGREEMENT
+    return peer / again >= MUST_REACH and gap < AGREEMENT
 
 
 def print_times(folder, data, models, adam):
@@ -148,8 +144,8 @@ def print_times(folder, data, models, adam):
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"\nTime to train on {data}, with {adam.steps:,} steps of {adam.batch_size} rows\n")
-    print("| model | PennyLane | of which compiling | wideqnn | ratio | again | difference |")
-    print("|---" * 7 + "|")
+    print("| model | PennyLane | wideqnn | ratio | added to a first call: its, ours | difference |")
+    print("|---" * 6 + "|")
     met = [compare(name, *read(folder, data, "train"), adam) for name in models]
     return all(met)
 

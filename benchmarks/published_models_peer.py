@@ -4,8 +4,8 @@ The default settings and the order of the weights are the example's. Each functi
 arrays as well as JAX's.
 """
 
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -184,42 +184,45 @@ def projected_kernel(X):
 
 
 def compiled(function, *arguments):
-    """The function, and the time that it took to trace and compile."""
-    began = time.perf_counter()
-    return jax.jit(function).lower(*arguments).compile(), time.perf_counter() - began
+    return jax.jit(function).lower(*arguments).compile()
 
 
-def train(model, X, y, theta, adam):
-    """The weights after the steps of a `wq.Adam`, and the time of compiling."""
+def trainer(model, X, y, theta, adam):
+    """A call that gives the weights after the steps of a `wq.Adam`. Its whole loop is compiled."""
 
     def batch_loss(theta, rows, labels):
         return jax.vmap(model.score_and_loss, (None, 0, 0))(theta, rows, labels)[1].mean()
 
-    def update(state, rows, labels):
+    def update(state, batch):
         theta, mean, square, step = state
-        gradient = len(X) * jax.grad(batch_loss)(theta, rows, labels)
+        gradient = len(X) * jax.grad(batch_loss)(theta, *batch)
         mean = adam.beta1 * mean + (1 - adam.beta1) * gradient
         square = adam.beta2 * square + (1 - adam.beta2) * gradient**2
         spread = jnp.sqrt(square / (1 - adam.beta2**step)) + adam.epsilon
         move = adam.learning_rate * mean / (1 - adam.beta1**step) / spread
-        return theta - move, mean, square, step + 1
+        return (theta - move, mean, square, step + 1), None
 
-    X = model.prepare(X)
-    rng = np.random.default_rng(0)
-    epochs = [rng.permutation(len(X)) for _ in range(adam.steps * adam.batch_size // len(X) + 1)]
-    batches = np.resize(epochs, (adam.steps, adam.batch_size))
-    state = (theta, np.zeros_like(theta), np.zeros_like(theta), np.ones(()))
-    step, compile_seconds = compiled(update, state, X[batches[0]], y[batches[0]])
-    for batch in batches:
-        state = step(state, X[batch], y[batch])
-    return np.asarray(state[0]), compile_seconds
+    def arguments():
+        rng = np.random.default_rng(0)
+        epochs = adam.steps * adam.batch_size // len(X) + 1
+        orders = [rng.permutation(len(X)) for _ in range(epochs)]
+        batches = np.resize(orders, (adam.steps, adam.batch_size))
+        state = (theta, np.zeros_like(theta), np.zeros_like(theta), np.ones(()))
+        return state, (model.prepare(X)[batches], y[batches])
+
+    loop = compiled(partial(jax.lax.scan, update), *arguments())
+    return lambda: np.asarray(loop(*arguments())[0][0])
 
 
-def fit(model, X, y):
-    """The support vector machine, and the time of compiling."""
-    X = model.prepare(X)
-    features, compile_seconds = compiled(jax.vmap(model.features), X)
-    return SVC(kernel="precomputed").fit(model.matrix(np.asarray(features(X))), y), compile_seconds
+def fitter(model, X, y):
+    """A call that gives the support vector machine. Its states are compiled."""
+    features = compiled(jax.vmap(model.features), model.prepare(X))
+
+    def fit():
+        kernel = model.matrix(np.asarray(features(model.prepare(X))))
+        return SVC(kernel="precomputed").fit(kernel, y)
+
+    return fit
 
 
 def scores_and_loss(model, X, y, theta):
