@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import combinations, islice
 from typing import ClassVar
 
@@ -90,20 +90,24 @@ class _QuantumKernel(Estimator):
         else:
             self.theta_ = read_one_theta(function, self.theta).copy()
         some = problem.some_rows(_VALIDATED_ROWS)
-        best = best_trial(list(self._trials(problem.take(some))))
+        validated = problem.take(some)
+        kernel_at = cache(lambda scale: self._own_kernel(scale * validated.X))
+        best = best_trial(list(self._trials(validated, kernel_at)))
         self.input_scale_ = best.candidate.scale
         self.C_ = best.length
         X = self.input_scale_ * problem.X
         self.gamma_ = self._gamma(X)
-        coefficients, self.intercept_ = self._solve(
-            self._kernel(X, None, self.gamma_), problem, self.C_
-        )
+        is_known = np.array_equal(validated.X, problem.X)
+        kernel = kernel_at(self.input_scale_) if is_known else self._kernel(X, None, self.gamma_)
+        coefficients, self.intercept_ = self._solve(kernel, problem, self.C_)
         is_used = coefficients.any(axis=1)
         self.support_vectors_ = X[is_used]
         self.dual_coef_ = coefficients[is_used]
         return best.held_out._replace(rows=some[best.held_out.rows])
 
-    def _trials(self, problem: LearningProblem) -> Iterator[Trial]:
+    def _trials(
+        self, problem: LearningProblem, kernel_at: Callable[[float], Floats]
+    ) -> Iterator[Trial]:
         """Each scale, the smoothest first. The penalty stands for the length of training."""
         scales = (
             [scale / math.sqrt(problem.X.shape[1]) for scale in _SCALES] if self.rescale else [1.0]
@@ -118,8 +122,7 @@ class _QuantumKernel(Estimator):
         folds = problem.folds()
         rows = np.concatenate([held for _, held in folds])
         for scale in scales:
-            X = scale * problem.X
-            kernel = self._kernel(X, None, self._gamma(X))
+            kernel = kernel_at(scale)
             outputs = [
                 np.vstack([self._held_out(kernel, problem, fold, penalty) for fold in folds])
                 for penalty in penalties
@@ -148,6 +151,9 @@ class _QuantumKernel(Estimator):
             with_bloch_vectors(read_circuit(self.model_)).values(self.theta_, X)[0]
         )
 
+    def _own_kernel(self, X: Floats) -> Floats:
+        return self._kernel(X, None, self._gamma(X))
+
     def _kernel(self, X: Floats, X2: Floats | None, gamma: float) -> Floats:
         if read_kernel_name(self.kernel) == "fidelity":
             return fidelity_kernel(self.model_, X, X2, self.theta_[0])
@@ -157,8 +163,8 @@ class _QuantumKernel(Estimator):
         self, kernel: Floats, problem: LearningProblem, penalty: float
     ) -> tuple[Floats, Floats]:
         """The coefficients (n, columns) and the intercepts. Each class is set against the rest."""
-        # The small fits of validation are short unless C is given, and a thread would slow them.
-        is_short = self.C is None and len(kernel) <= _VALIDATED_ROWS
+        # The small fits of validation are short unless C is large, and a thread would slow them.
+        is_short = (self.C or 0) <= max(_PENALTIES[self.task]) and len(kernel) <= _VALIDATED_ROWS
         run = operator.call if is_short else run_interruptibly
         targets = problem.targets
         intercept = np.average(targets, axis=0, weights=problem.weights)
