@@ -25,7 +25,7 @@ def run(state: Array, masks: Ints, turns: Array, backward: bool) -> None:
         if row[0] == _ROTATION:
             turn = turns[row[1]]
             add = complex(0.0, turn.imag if backward else -turn.imag)
-            _combine(state, row[2] | row[4], row[3] | row[5], turn.real, add)
+            combine(state, row[2] | row[4], row[3] | row[5], turn.real, add)
         elif row[0] == _CONTROL:
             # One of the two Paulis is Z, and its qubit is the control.
             control, x, z = (row[3], row[4], row[5]) if row[2] == 0 else (row[5], row[2], row[3])
@@ -42,7 +42,7 @@ def apply_generator(state: Array, rotation: Ints, factor: float) -> None:
     """Multiply the state by `factor` and by the Pauli string of a rotation's row of masks."""
     x = rotation[2] | rotation[4]
     z = rotation[3] | rotation[5]
-    _combine(state, x, z, 0.0, complex(factor))
+    combine(state, x, z, 0.0, complex(factor))
 
 
 @inlined
@@ -57,7 +57,7 @@ def _phase_of(x: int, z: int) -> complex:
 
 
 @hot
-def _combine(state: Array, x: int, z: int, keep: float, add: complex) -> None:
+def combine(state: Array, x: int, z: int, keep: float, add: complex) -> None:
     """Replace the state by keep·state + add·P·state, for the Pauli string with these masks."""
     add *= _phase_of(x, z)
     if len(state) >= _WIDTH:

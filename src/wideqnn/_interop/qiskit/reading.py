@@ -24,7 +24,14 @@ _Trial = dict[str, float]  # the value of each parameter, by name
 class Reading:
     """Reads a circuit into `program`. Choose the outputs there, and then call `finished`."""
 
-    def __init__(self, source: Any, inputs: Sequence[str], weights: Sequence[str]) -> None:
+    def __init__(
+        self,
+        source: Any,
+        inputs: Sequence[str],
+        weights: Sequence[str],
+        *,
+        keeps_results: bool = False,
+    ) -> None:
         self._qiskit = require("qiskit")
         self.source = source
         self._symbols = symbols = Circuit(1, inputs, weights)
@@ -32,7 +39,7 @@ class Reading:
         self._names = [*weights, *inputs]
         leaves = [*symbols.weights, *symbols.inputs]
         self._angles = AngleTranslator(dict(zip(self._names, leaves, strict=True)))
-        self.program = Deferral(source.num_qubits)
+        self.program = Deferral(source.num_qubits, keeps_results=keeps_results)
         self._reader = CircuitReader(self._qiskit, self._graph, self._angles, self.program)
         try:
             self._reader.read(source, range(source.num_qubits), source.clbits)

@@ -1,0 +1,1 @@
+"""Samples of circuits that are too wide or too noisy for a whole state, by trajectories."""

@@ -1,0 +1,62 @@
+"""Random bits from tables of probabilities."""
+
+import numpy as np
+
+from wideqnn._arrays import Array, Floats, Ints
+from wideqnn._compile.bits import random_bits
+from wideqnn._jit import hot, inlined, stack_array
+
+_SPLITMIX_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inlined
+def uniform(key: int, shot: int, stream: int) -> float:
+    """A number in [0, 1) that is a function of its arguments alone."""
+    state = stack_array((1,)).view(np.uint64)
+    state[0] = np.uint64(key ^ stream)
+    state[0] = random_bits(state) + np.uint64(shot) * _SPLITMIX_STEP
+    return np.int64(random_bits(state) >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
+def bisect(totals: Floats, level: float) -> int:
+    """How many of 2ⁿ rising totals are at most the level, with no branch to predict."""
+    count = 0
+    half = len(totals) >> 1
+    while half:
+        count += half * (totals[count + half - 1] <= level)
+        half >>= 1
+    return count
+
+
+@hot
+def draw_bits(probabilities: Floats, keys: Ints, bits: Array) -> None:
+    """Fill `bits[point, shot]`, low bit first. Each row of probabilities becomes its running sum."""
+    for point in range(len(bits)):
+        totals = probabilities[point]
+        total = 0.0
+        for index in range(len(totals)):
+            total += max(totals[index], 0.0)
+            totals[index] = total
+        for shot in range(bits.shape[1]):
+            outcome = bisect(totals, total * uniform(keys[point], shot, 0))
+            for place in range(bits.shape[2]):
+                bits[point, shot, place] = outcome >> place & 1
+
+
+@hot
+def change_bits(
+    bits: Array, wires: Ints, totals: Floats, key: int, first_shot: int, first_stream: int
+) -> None:
+    """Random maps of pairs of rows of `bits[wire, shot]`.
+
+    `totals[map, i]` is the running sum of the chances of what the two bits i become.
+    """
+    for number in range(len(wires)):
+        low = bits[wires[number, 0]]
+        high = bits[wires[number, 1]]
+        for shot in range(len(low)):
+            level = uniform(key, first_shot + shot, first_stream + number)
+            outcome = bisect(totals[number, low[shot] + 2 * high[shot]], level)
+            low[shot] = outcome & 1
+            high[shot] = outcome >> 1
