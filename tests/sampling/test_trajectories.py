@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-import wideqnn as wq
 from tests.helpers.distributions import numbers_of, p_value
 from tests.helpers.reference import Case, in_turn, random_gate
 from wideqnn._circuit.circuit import freeze
