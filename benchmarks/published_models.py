@@ -13,7 +13,6 @@ mean losses at the same weights, or between their kernels. Exits with 1 if it or
 import argparse
 import importlib.util
 import multiprocessing
-import os
 import sys
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.helpers.environments import ONE_THREAD
+from benchmarks.helpers.environments import use_one_core
 from benchmarks.helpers.timing import least_seconds, result_and_seconds, timed
 
 AGREEMENT = 1e-8
@@ -140,9 +139,7 @@ def compare(name, X, y, adam):
 
 def print_times(folder, data, models, adam):
     """Whether every model meets its targets."""
-    os.environ.update(ONE_THREAD)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_one_core()
     print(f"\nTime to train on {data}, with {adam.steps:,} steps of {adam.batch_size} rows\n")
     print("| model | PennyLane | wideqnn | ratio | added to a first call: its, ours | difference |")
     print("|---" * 6 + "|")

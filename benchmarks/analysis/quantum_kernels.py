@@ -4,7 +4,6 @@ W12 runs on one core, and the chain on all. Exits with 1 if W12's kernels differ
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import time
@@ -12,7 +11,7 @@ import time
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.helpers.environments import AGREEMENT, ONE_THREAD
+from benchmarks.helpers.environments import AGREEMENT, use_one_core
 from benchmarks.helpers.timing import timed
 
 _QUBITS, _TARGET = 12, 2.0
@@ -49,8 +48,6 @@ def zz_kernel_in_jax(qubits):
 def w12(rows):
     from qiskit.circuit.library import zz_feature_map
 
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     X = np.random.default_rng(0).uniform(0, 2, (rows, _QUBITS))
     circuit = zz_feature_map(_QUBITS)
     net, peer = wq.from_qiskit(circuit, inputs=circuit.parameters), zz_kernel_in_jax(_QUBITS)
@@ -96,7 +93,8 @@ def main():
     if arguments.here:
         return w12(arguments.rows[0])
     command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--here"]
-    status = subprocess.run(command, env=os.environ | ONE_THREAD, check=False).returncode
+    use_one_core()
+    status = subprocess.run(command, check=False).returncode
     wide(arguments.rows[1])
     return status
 

@@ -5,7 +5,6 @@ features.py. Exits with 1 if a number differs.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import numpy as np
 
 from benchmarks.broad.cases import CASES
 from benchmarks.broad.features import FEATURES
-from benchmarks.helpers.environments import ONE_THREAD, python_for
+from benchmarks.helpers.environments import python_for, use_one_core
 from benchmarks.helpers.timing import timed
 
 AGREEMENT = 1e-8  # relative
@@ -139,9 +138,7 @@ def main():
         return measure_here(*arguments.here)
     if arguments.features:
         return list(map(compare_feature, arguments.features)).count(False)
-    os.environ |= ONE_THREAD
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_one_core()
     print("| Case | Ours | Fastest peer | Its time | Ratio |\n" + "|---" * 5 + "|", flush=True)
     agreed = [compare(name) for name in CASES if any(part in name for part in arguments.parts)]
     if names := [

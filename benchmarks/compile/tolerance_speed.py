@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import wideqnn as wq
-from benchmarks.helpers.environments import python_for
+from benchmarks.helpers.environments import python_for, use_one_core
 from benchmarks.helpers.families import hex_ansatz, network
 from benchmarks.helpers.timing import seconds_of
 
@@ -52,6 +52,7 @@ def theirs(*problem):
 
 
 def main():
+    use_one_core()
     wq.set_threads(1)
     theta = batches_of(0)[1]
     truth = net_at(TOLERANCE / 4)(theta)[:, 0]

@@ -7,7 +7,6 @@ It exits with 1 if a number differs or a target is missed.
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ import numpy as np
 
 import wideqnn as wq
 from benchmarks.compile.trees_cases import VARIED, W10, angles
-from benchmarks.helpers.environments import AGREEMENT, ONE_THREAD, python_for
+from benchmarks.helpers.environments import AGREEMENT, python_for, run_warm, use_one_core
 from benchmarks.helpers.families import cubic_graph, grid_ansatz, hex_ansatz, network, qaoa
 from benchmarks.helpers.timing import timed
 
@@ -30,7 +29,7 @@ NO_INPUTS = np.zeros((1, 0))
 def ask_quimb(options, name):
     python = options.python or python_for("quimb")
     command = [python, "-m", "benchmarks.compile.trees_quimb", name, options.batching]
-    run = subprocess.run(command, check=True, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE)
+    run = run_warm(command, stdout=subprocess.PIPE)
     return json.loads(run.stdout.splitlines()[-1])
 
 
@@ -129,8 +128,7 @@ def main():
     )
     options = parser.parse_args()
     wq.set_threads(1)
-    if hasattr(os, "sched_setaffinity"):  # XLA would otherwise use every core for some steps.
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    use_one_core()
     outcomes = [passed for part in options.parts for passed in parts[part](options)]
     return 0 if all(outcomes) else 1
 

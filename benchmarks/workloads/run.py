@@ -5,7 +5,6 @@ quimb need different versions of autoray. Exits with 1 if a number differs or a 
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.helpers.environments import AGREEMENT, ONE_THREAD, python_for
+from benchmarks.helpers.environments import AGREEMENT, python_for, run_warm, use_one_core
 from benchmarks.helpers.workloads import WORKLOADS
 
 
@@ -23,10 +22,7 @@ def measure(workload, tool):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.npz"
         command = [python_for(tool), "-m", "benchmarks.workloads.measure", workload, tool, path]
-        for _ in range(2 if tool == "wideqnn" else 1):  # the first run fills Numba's disk cache
-            subprocess.run(
-                command, check=True, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL
-            )
+        run_warm(command, stdout=subprocess.DEVNULL)
         return dict(np.load(path))
 
 
@@ -73,8 +69,7 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(names):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    use_one_core()
     chosen = arguments.workloads or names
     print(
         "| | peer | its time | ours | ratio | must reach | aim | its first answer | ours | "
