@@ -42,6 +42,7 @@ class FunctionMaker:
         computation = Computation(
             circuit, observables, None, self.budget, Strategy(), self._device, self._tolerance
         )
+        computation.defer_planning()
         return NetworkFunction(computation)
 
 

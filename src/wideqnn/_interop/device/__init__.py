@@ -1,0 +1,1 @@
+"""The PennyLane devices: tapes with numbers or live tensors in them, run on cached plans."""
