@@ -106,7 +106,9 @@ def result_of(
 
 
 def transpiled(group: Group, pass_manager: Any) -> Group:
-    """The group on a device's qubits. The transpiler keeps the order of the parameters."""
+    """The group on a device's qubits, if there is a pass manager and it is not there already."""
+    if pass_manager is None or group.circuit.layout is not None:
+        return group
     circuit = pass_manager.run(group.circuit)
     if list(circuit.parameters) != list(group.circuit.parameters):
         raise InputError("The pass manager changed the circuit's parameters. Transpile it first.")
