@@ -20,7 +20,7 @@ else:
     torch = require("torch")
 
 # This imports PyTorch, so it follows the check that it is installed.
-from wideqnn._interop.pytorch import as_doubles, values_of
+from wideqnn._interop.pytorch import values_of
 
 __all__ = ["QuantumLayer"]
 
@@ -71,7 +71,9 @@ class QuantumLayer(torch.nn.Module):
         if theta is None:
             theta = _start_of(model)
         elif isinstance(theta, torch.Tensor):
-            theta = as_doubles(theta, "cpu").numpy(force=True)
+            theta = (
+                theta.cpu().to(torch.promote_types(theta.dtype, torch.float64)).numpy(force=True)
+            )
         weights, single = shapes.read_weights(theta)
         start = weights[0] if single else weights
         self.weight = torch.nn.Parameter(
@@ -105,7 +107,7 @@ class QuantumLayer(torch.nn.Module):
             if inputs.ndim == 2
             else inputs.reshape(inputs.shape[:-1].numel(), inputs.shape[-1])
         )
-        theta = weight if weight.ndim == 2 else weight[None]
+        theta = weight if weight.ndim == 2 else weight.unsqueeze(0)
         if self.shots is None:
             values = values_of(function, theta, rows)
         else:

@@ -1,6 +1,5 @@
 """A model as an operation of PyTorch, with derivatives of any order and a rule for `vmap`."""
 
-import inspect
 import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from wideqnn._arrays import Floats
 from wideqnn._errors import UnsupportedError
 from wideqnn._gpu_arrays import as_cupy
 from wideqnn._interop.derivatives import refuse_complex
-from wideqnn._interop.request import Request
+from wideqnn._interop.request import Apply, Request
 from wideqnn._models.function import INPUTS, WEIGHTS, Function
 
 _ARRAY_FUNCTIONS = SimpleNamespace(moveaxis=torch.movedim, broadcast_to=torch.broadcast_to)
@@ -28,22 +27,16 @@ def values_of(function: Function, theta: Any, X: Any) -> Any:
     They are float64, and on the CPU unless the function and one of the tensors are on the GPU.
     """
     on_gpu = function.device.name == "cuda" and (theta.is_cuda or X.is_cuda)
-    device = "cuda" if on_gpu else "cpu"
-    operands = [as_doubles(theta, device), as_doubles(X, device)]
-    if torch.compiler.is_compiling() and _can_join_the_graph():
+    if theta.is_complex() or X.is_complex():
+        refuse_complex("A model's inputs and weights")
+    # Apple's GPUs have no float64, and casting while moving from one can give zeros. So the tensors
+    # move here, and are cast later.
+    operands = [theta.cuda(), X.cuda()] if on_gpu else [theta.cpu(), X.cpu()]
+    # PyTorch takes a custom operation for a constant in forward mode, and this one cannot be exported.
+    if torch.compiler.is_compiling() and not (_is_transformed() or torch.compiler.is_exporting()):
         _register(function)
         return _compiled_request(id(function), function.num_outputs, [], [], operands)[0]
     return _values_of(function, *operands)
-
-
-def as_doubles(tensor: Any, device: str) -> Any:
-    """A copy, so that the caller may change its own tensor before the backward pass.
-
-    Apple's GPUs have no float64, and casting while moving from one can give zeros. So it moves first.
-    """
-    if tensor.is_complex():
-        refuse_complex("A model's inputs and weights")
-    return tensor.to(device).to(torch.float64, copy=True)
 
 
 @torch.compiler.disable  # The compiler cannot trace the engine.
@@ -54,7 +47,16 @@ def _values_of(function: Function, theta: Any, X: Any) -> Any:
 def _apply(request: Request, *operands: Any, kept: Sequence[Floats] = ()) -> Sequence[Any]:
     if any(map(_is_batch, operands[2:])):
         return _apply_to_batches(request, *operands)
-    return _Operation.apply(_Call(request, operands, kept), *operands)
+    call = _Call(request, operands, kept)
+    if _is_transformed():
+        return _TransformedOperation.apply(call, *operands)
+    return _Operation.apply(call, *operands) if torch.is_grad_enabled() else call.results(operands)
+
+
+def _is_transformed() -> bool:
+    """Whether `torch.func` or forward mode is at work."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0  # noqa: SLF001
+    return is_dual or torch._C._are_functorch_transforms_active()  # noqa: SLF001
 
 
 class _Call:
@@ -63,6 +65,7 @@ class _Call:
     def __init__(self, request: Request, operands: Sequence[Any], kept: Sequence[Floats]) -> None:
         self.request = request
         self.kept = kept
+        self.arrays: list[Floats] = []  # They are copies, so the caller may change its tensors.
         self._keeps_by: tuple[int, ...] = ()
         theta, X = operands[:2]
         if torch.is_grad_enabled() and request.keeps_jacobian(theta.shape[0] * X.shape[0]):
@@ -71,46 +74,75 @@ class _Call:
             elif theta.requires_grad:
                 self._keeps_by = (WEIGHTS,)
 
-    def results(self, *arrays: Floats) -> list[Floats]:
+    def results(self, operands: Sequence[Any]) -> tuple[Any, ...]:
+        _refuse_tracing()
         request = self.request
-        if self._keeps_by:
-            with_jacobians = Request(request.function, "jacobian", request.along, self._keeps_by)
-            values, *self.kept = with_jacobians(*arrays)
-            return [values]
-        if request.kind == "gradient" and max(request.by) < len(self.kept):
-            sums = "snc,sncp->sp", "snc,sncd->nd"
-            return [np.einsum(sums[each], arrays[-1], self.kept[each]) for each in request.by]
-        return request(*arrays)
+        self.arrays = list(map(_as_array, operands))
+        if not self._keeps_by:
+            return tuple(map(_as_tensor, _computed(request, *self.arrays, kept=self.kept)))
+        with_jacobians = Request(request.function, "jacobian", request.along, self._keeps_by)
+        values, *self.kept = with_jacobians(*self.arrays)
+        return (_as_tensor(values),)
 
-    def apply_related(self, request: Request, *operands: Any) -> Sequence[Any]:
-        """Apply a request that differentiates this one."""
-        is_own_gradient = request.kind == "gradient" != self.request.kind
-        if is_own_gradient and request.along == self.request.along:
-            return _apply(request, *operands, kept=self.kept)
-        return _apply(request, *operands)
+    def pull_back(
+        self,
+        apply: Apply,
+        operands: Sequence[Any],
+        cotangents: Sequence[Any],
+        needed: Sequence[bool],
+    ) -> list[Any]:
+        """The request's own rule, in which the gradient of its values gets the kept Jacobians."""
+        own = self.request
+
+        def with_kept(request: Request, *given: Any) -> Sequence[Any]:
+            is_own_gradient = own.kind == "values" and request.along == own.along
+            return apply(request, *given, kept=self.kept if is_own_gradient else ())
+
+        return own.pull_back(with_kept, operands, cotangents, needed)
+
+
+def _computed(request: Request, *arrays: Floats, kept: Sequence[Floats]) -> list[Floats]:
+    if kept and max(request.by) < len(kept):
+        sums = "snc,sncp->sp", "snc,sncd->nd"
+        return [np.einsum(sums[each], arrays[-1], kept[each]) for each in request.by]
+    return request(*arrays)
 
 
 class _Operation(torch.autograd.Function):
     @staticmethod
-    def forward(*arguments: Any) -> tuple[Any, ...]:
-        _refuse_tracing()
-        call, *operands = arguments
-        return tuple(map(_as_tensor, call.results(*map(_as_array, operands))))
-
-    @staticmethod
-    def setup_context(context: Any, inputs: Any, output: Any) -> None:
-        context.call, *operands = inputs
-        context.set_materialize_grads(False)
-        context.save_for_backward(*operands)
-        context.save_for_forward(*operands)
+    def forward(context: Any, call: _Call, *operands: Any) -> tuple[Any, ...]:
+        _save(context, call, operands)
+        return call.results(operands)
 
     @staticmethod
     @torch.compiler.disable
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         call = context.call
         needed = context.needs_input_grad[1:]
-        operands = context.saved_tensors
-        return None, *call.request.pull_back(call.apply_related, operands, cotangents, needed)
+        given = [each for each in cotangents if each is not None]
+        is_last_pass = not (
+            torch.is_grad_enabled() or _is_transformed() or any(map(_is_batch, given))
+        )
+        if not (is_last_pass and call.arrays):
+            return None, *call.pull_back(_apply, context.saved_tensors, cotangents, needed)
+        _refuse_tracing()
+        factors = [each if each is None else _as_array(each) for each in cotangents]
+        gradients = call.pull_back(_computed, call.arrays, factors, needed)
+        return None, *(each if each is None else _as_tensor(each) for each in gradients)
+
+
+class _TransformedOperation(_Operation):
+    """The form that `torch.func` needs. PyTorch takes longer to call it than a small circuit takes."""
+
+    @staticmethod
+    def forward(call: _Call, *operands: Any) -> tuple[Any, ...]:
+        return call.results(operands)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        call, *operands = inputs
+        _save(context, call, operands)
+        context.save_for_forward(*operands)
 
     @staticmethod
     def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -123,8 +155,10 @@ class _Operation(torch.autograd.Function):
         return tuple(results), (0,) * len(results)
 
 
-# PyTorch asks for this at every call, and to work it out takes longer than a small circuit does.
-_Operation.forward.__signature__ = inspect.signature(_Operation.forward)  # type: ignore[attr-defined]
+def _save(context: Any, call: _Call, operands: Sequence[Any]) -> None:
+    context.call = call
+    context.set_materialize_grads(False)
+    context.save_for_backward(*operands)
 
 
 class _Sum(torch.autograd.Function):
@@ -179,15 +213,6 @@ def _apply_to_batches(request: Request, *operands: Any) -> list[Any]:
 # In a compiled graph, a request is a custom operation, whose arguments are tensors and numbers.
 
 
-def _can_join_the_graph() -> bool:
-    """PyTorch takes a custom operation for a constant in forward mode. Nor can one be exported."""
-    return not (
-        torch._C._are_functorch_transforms_active()  # noqa: SLF001
-        or torch.autograd.forward_ad._current_level >= 0  # noqa: SLF001
-        or torch.compiler.is_exporting()
-    )
-
-
 @torch.compiler.assume_constant_result  # So it runs while the graph is built.
 def _register(function: Function) -> None:
     _compiled_functions[id(function)] = function
@@ -211,7 +236,7 @@ def _compiled_request(
 def _(key: int, outputs: int, along: list[int], by: list[int], operands: Any) -> list[Any]:
     theta, X = operands[:2]
     shapes = [operands[each].shape for each in by] or [(theta.shape[0], X.shape[0], outputs)]
-    return [theta.new_empty(shape) for shape in shapes]
+    return [theta.new_empty(shape, dtype=torch.float64) for shape in shapes]
 
 
 def _apply_in_graph(request: Request, *operands: Any) -> Sequence[Any]:
@@ -239,7 +264,11 @@ _compiled_request.register_autograd(_pull_back_in_graph, setup_context=_remember
 
 
 def _as_array(tensor: Any) -> Floats:
-    return as_cupy(tensor.contiguous()) if tensor.is_cuda else tensor.numpy(force=True)
+    """A copy in float64."""
+    if tensor.is_cuda:
+        return as_cupy(tensor.double()).copy()
+    tensor = tensor.float() if tensor.dtype is torch.bfloat16 else tensor  # NumPy lacks that type.
+    return tensor.numpy(force=True).astype(np.float64)
 
 
 def _as_tensor(array: Floats) -> Any:

@@ -49,7 +49,7 @@ class Request:
         JAX's caches hold only callable objects weakly, so any other would keep the model alive.
         """
         theta, X = operands[:2]
-        if not (np.isfinite(theta).all() and np.isfinite(X).all()):
+        if not (_are_finite(theta) and _are_finite(X)):
             raise InputError("theta or X holds NaN or infinite values.")
         function: Any = self.function
         if self.along:
@@ -190,6 +190,13 @@ class Request:
                 for result, places in zip(apply(self, *folded), of_results, strict=True)
             ]
         return None
+
+
+def _are_finite(array: Floats) -> bool:
+    is_finite = np.isfinite(array)
+    if isinstance(is_finite, np.ndarray):
+        return np.count_nonzero(is_finite) == array.size  # It is quicker than `all`.
+    return bool(is_finite.all())
 
 
 def _folded(xp: Any, array: Any, axis: int) -> Any:

@@ -250,7 +250,8 @@ class NetworkFunction(CircuitFunction):
         if len(directions) == 1 and (
             self.num_outputs <= _MOST_OUTPUTS_OF_EXACT_SLOPES or self._is_truncated
         ):
-            derivative = Slope(difference, self.changed(is_centered=False), directions[0])
+            uncentered = self.changed(is_centered=False) if self.is_centered else self
+            derivative = Slope(difference, uncentered, directions[0])
         offset = self.offset_along(directions)
         return derivative if offset is None else Sum([derivative, offset])
 

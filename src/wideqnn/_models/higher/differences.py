@@ -143,26 +143,27 @@ class _Points(NamedTuple):
     function: Function
     theta: Floats
     X: Floats
-    argument: int  # Each of its members or rows has become one for each point.
-    weights: Floats  # They broadcast to (S, n, points).
+    argument: int  # It has all its members or rows at the first point, then at the next, and so on.
+    weights: Floats  # (points,)
+    factor: Floats  # It broadcasts to (S, n, 1).
 
     def combined(self, results: Floats) -> Floats:
         """The weighted sum over the points, from (members, rows, C, …) to (S, n, C, …)."""
-        count = self.weights.shape[2]
-        members, rows, *shape = results.shape
-        size = math.prod(shape)
-        if self.argument == INPUTS:
-            by_point = results.reshape(members, rows // count, count, size)
-        else:
-            by_point = results.reshape(members // count, count, rows, size).transpose(0, 2, 1, 3)
-        return (self.weights[:, :, None] @ by_point).reshape(*by_point.shape[:2], *shape)
+        count = len(self.weights)
+        shape = list(results.shape)
+        shape[self.argument] //= count
+        if not results.size:
+            return results.reshape(shape)
+        sums = self.weights @ results.reshape(math.prod(shape[: self.argument]), count, -1)
+        sums = sums.reshape(*shape[:2], -1)
+        sums *= self.factor
+        return sums.reshape(shape)
 
     def spread(self, cotangent: Floats) -> Floats:
         """The transpose of `combined`."""
-        by_point = self.weights[..., None] * cotangent[:, :, None]
-        if self.argument == WEIGHTS:
-            by_point = by_point.transpose(0, 2, 1, 3)
-        return by_point.reshape(len(self.theta), len(self.X), cotangent.shape[2])
+        leading = math.prod(cotangent.shape[: self.argument])
+        by_point = self.weights[:, None] * (self.factor * cotangent).reshape(leading, 1, -1)
+        return by_point.reshape(len(self.theta), len(self.X), -1)
 
 
 class Difference(Derived):
@@ -203,7 +204,7 @@ class Difference(Derived):
             spread = points.spread(cotangent)
             gradients = points.function.pull_back(points.theta, points.X, spread, by_inputs)
             return [
-                gradient[:, :size].reshape(count, len(gradient) // count, size).sum(axis=1)
+                gradient[:, :size].reshape(len(gradient) // count, count, size).sum(axis=0)
                 for gradient, (count, size) in zip(gradients, shapes, strict=True)
             ]
 
@@ -243,14 +244,14 @@ class Difference(Derived):
             moved = list(point)
             for argument in arguments:
                 steps = [
-                    offsets[chosen, index, None] * direction.change[:, None]
+                    offsets[chosen, index, None, None] * direction.change
                     for index, direction in enumerate(scaling.directions)
                     if direction.argument == argument
                 ]
-                at_points = scaling.motion.moved(point[argument][:, None], steps)
+                at_points = scaling.motion.moved(point[argument], steps)
                 moved[argument] = at_points.reshape(-1, at_points.shape[2])
-            factors = scaling.factor * weights[chosen]
-            yield _Points(scaling.motion.function, *moved, max(arguments), factors)
+            function = scaling.motion.function
+            yield _Points(function, *moved, max(arguments), weights[chosen], scaling.factor)
 
 
 class Slope(Derived):

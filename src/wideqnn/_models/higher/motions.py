@@ -75,7 +75,7 @@ class Steady:
         )
 
     def moved(self, start: Floats, steps: Sequence[Floats]) -> Floats:
-        """An argument (rows, 1, size) after each direction's steps, (rows, points, size)."""
+        """An argument (rows, size) after each direction's steps, (points, rows, size)."""
         return sum(steps, start)
 
 
@@ -161,7 +161,7 @@ class Curved:
         return sums, largest
 
     def moved(self, start: Floats, steps: Sequence[Floats]) -> Floats:
-        """An argument (rows, 1, size), followed by each direction's steps, (rows, points, size)."""
+        """An argument (rows, size), followed by each direction's steps, (points, rows, size)."""
         return np.concatenate([np.broadcast_to(start, steps[0].shape), *steps], axis=2)
 
 
