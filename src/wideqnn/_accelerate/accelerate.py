@@ -41,16 +41,20 @@ def accelerate(thing: Thing) -> Thing:
     >>> print(qml.grad(circuit)(qml.numpy.array(0.5)).round(4))
     -0.4794
     """
-    packages = {base.__module__.partition(".")[0] for base in type(thing).__mro__}
+    classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(thing).__mro__}
     stand_in: Any = None
-    if "pennylane" in packages:
-        from wideqnn._accelerate.pennylane.qnode import accelerated
+    if ("pennylane", "QNode") in classes:
+        from wideqnn._accelerate.pennylane.qnode import accelerated_qnode
 
-        stand_in = accelerated(thing)
-    elif "qiskit_machine_learning" in packages:
-        from wideqnn._accelerate.qiskit.models import accelerated
+        stand_in = accelerated_qnode(thing)
+    elif ("pennylane", "TorchLayer") in classes:
+        from wideqnn._accelerate.pennylane.layer import accelerated_layer
 
-        stand_in = accelerated(thing)
+        stand_in = accelerated_layer(thing)
+    elif any(package == "qiskit_machine_learning" for package, _ in classes):
+        from wideqnn._accelerate.qiskit.models import accelerated_model
+
+        stand_in = accelerated_model(thing)
     if stand_in is None:
         raise InputError(
             "accelerate needs a QNode, a TorchLayer, or a network, fidelity kernel or model of "

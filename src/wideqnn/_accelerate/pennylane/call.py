@@ -105,6 +105,8 @@ def refusing_random_draws() -> Iterator[None]:
     ]
     if torch := sys.modules.get("torch"):
         generators.append((torch.get_rng_state, torch.set_rng_state))
+    if torch and torch.cuda.is_initialized():
+        generators.append((torch.cuda.get_rng_state, torch.cuda.set_rng_state))
     states = [get() for get, _ in generators]
     try:
         yield

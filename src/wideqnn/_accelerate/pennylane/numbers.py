@@ -1,5 +1,6 @@
 """The floats and arrays that a QNode reads, whichever framework they belong to."""
 
+import hashlib
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -11,7 +12,7 @@ from wideqnn._arrays import Array
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.device.tensors import fixed_value, framework_of
 
-_MOST_FIXED_BYTES = 1 << 22  # To compare more at each call would cost what tracing saves.
+_MOST_FIXED_BYTES = 1 << 20  # To compare more at each call would cost what tracing saves.
 
 
 def is_number(value: Any) -> bool:
@@ -43,7 +44,7 @@ def comparable(value: Any, path: str) -> Hashable:
     array = concrete(value)
     if array is None or array.nbytes > _MOST_FIXED_BYTES:
         raise UnsupportedError(f"It reads {path}, which cannot be compared at each call.")
-    return array.shape, array.dtype, array.tobytes()
+    return array.shape, array.dtype, hashlib.blake2b(array.tobytes(), digest_size=16).digest()
 
 
 def copied(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The stand-ins for a QNode and a TorchLayer."""
+"""The stand-in for a QNode."""
 
 import copy
 import sys
@@ -8,6 +8,7 @@ import pennylane as qml
 
 from wideqnn._accelerate.pennylane.traces import Traces
 from wideqnn._errors import UnsupportedError
+from wideqnn._interop.device.tensors import framework_of
 from wideqnn._interop.pennylane.execution import is_known_simulator, simulator_in
 from wideqnn.pennylane import MixedDevice, QubitDevice
 
@@ -21,6 +22,7 @@ class AcceleratedQNode(qml.QNode):
     """A QNode that is traced once for each kind of call."""
 
     _traces: Traces
+    was_on_lightning = False
 
     @property
     def why_not_traced(self) -> str | None:
@@ -28,14 +30,33 @@ class AcceleratedQNode(qml.QNode):
         return self._why_always_on_device() or self._traces.why_not_traced
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_compiling():
-            return torch.compiler.disable(self._call)(args, kwargs)
-        return self._call(args, kwargs)
+        if "torch._dynamo" not in sys.modules:
+            return self._call(args, kwargs)
+        from wideqnn._accelerate.pennylane.uncompiled import call_uncompiled
+
+        return call_uncompiled(self._call, args, kwargs)
+
+    def joined_results(self, kwargs: dict[str, Any], batch: tuple[int, ...]) -> Any:
+        """The results side by side, as a TorchLayer gives them, or None if there is no trace yet."""
+        if self._why_always_on_device():
+            return None
+        return self._traces.joined_results(self, kwargs, batch)
+
+    def run_on_device(self, args: Any, kwargs: Any) -> Any:
+        results = super().__call__(*args, **kwargs)
+        if not self.was_on_lightning or self.shots or self.diff_method not in ("best", "adjoint"):
+            return results
+        # Lightning gives expectation values in PyTorch's default type, which the next layer expects.
+        leaves, tree = qml.pytrees.flatten(results)
+        kinds = {type(measurement) for measurement in self._tape.measurements}
+        if kinds != {qml.measurements.ExpectationMP} or framework_of(leaves[0]) != "torch":
+            return results
+        dtype = sys.modules["torch"].get_default_dtype()
+        return qml.pytrees.unflatten([leaf.to(dtype) for leaf in leaves], tree)
 
     def _call(self, args: Any, kwargs: Any) -> Any:
         if "shots" in kwargs or self._why_always_on_device():
-            return super().__call__(*args, **kwargs)
+            return self.run_on_device(args, kwargs)
         return self._traces.result_of(self, args, kwargs)
 
     def _why_always_on_device(self) -> str | None:
@@ -51,35 +72,19 @@ class AcceleratedQNode(qml.QNode):
         return _with_own_traces(super().__copy__())
 
     def update(self, **kwargs: Any) -> "AcceleratedQNode":
-        return _accelerated_qnode(super().update(**{"device": self.device, **kwargs}))
+        return accelerated_qnode(super().update(**{"device": self.device, **kwargs}))
 
 
-def accelerated(thing: Any) -> Any:
-    """The stand-in, or None for anything but a QNode or a TorchLayer."""
-    if isinstance(thing, qml.QNode):
-        return _accelerated_qnode(thing)
-    if "torch" not in sys.modules or not isinstance(thing, qml.qnn.TorchLayer):
-        return None
-    layer = object.__new__(type(thing))
-    for name, value in vars(thing).items():
-        # The tables of parameters and hooks are copied, and what they hold is shared.
-        vars(layer)[name] = copy.copy(value) if isinstance(value, dict | set) else value
-    layer.qnode = accelerated(thing.qnode) or _refuse_wrapped(thing.qnode)
-    return layer
-
-
-def _refuse_wrapped(function: Any) -> None:
-    raise UnsupportedError(f"The TorchLayer holds {function!r:.80}, which is not a QNode.")
-
-
-def _accelerated_qnode(qnode: Any) -> AcceleratedQNode:
+def accelerated_qnode(qnode: Any) -> AcceleratedQNode:
     if type(qnode) not in (qml.QNode, AcceleratedQNode):
         raise UnsupportedError(
-            f"{type(qnode).__name__} is a subclass of QNode, and may compute anything. Give it the "
+            f"{type(qnode).__name__} is not PennyLane's own QNode, and may compute anything. Give it the "
             'device qml.device("wideqnn.qubit") instead.'
         )
     result = _with_own_traces(copy.copy(qnode))
     result.device = _own_device(qnode.device)
+    if result.device is not qnode.device:
+        result.was_on_lightning = qnode.device.name.startswith("lightning.")
     return result
 
 

@@ -27,12 +27,15 @@ _AGREEMENT = 1e-4  # A QNode may compute its angles in single precision, where a
 class Replay:
     """`results` are what the device gave for `numbers`. A replay that differs is refused."""
 
-    def __init__(self, trace: Trace, numbers: Mapping[str, Any], results: Any) -> None:
+    def __init__(
+        self, trace: Trace, numbers: Mapping[str, Any], results: Any, measurements: int
+    ) -> None:
         self.trace = trace
         axes = trace.layout.axes
         self._paths = [*trace.layout.weights, *axes]
         self._num_weights = len(trace.layout.weights)
         self._rows = next((numbers[path].shape[axis] for path, axis in axes.items()), None)
+        self._is_matrix = all(axis == 0 and numbers[path].ndim == 2 for path, axis in axes.items())
         leaves, self._tree = qml.pytrees.flatten(results)
         self._kind = type(results)
         self._is_flat = self._kind in (list, tuple) and not any(
@@ -41,8 +44,12 @@ class Replay:
         batch = () if self._rows is None else (self._rows,)
         shapes = [shape_of(leaf)[len(batch) :] for leaf in leaves]
         sizes = list(map(math.prod, shapes))
-        if sum(sizes) != trace.function.function.num_outputs or max(map(len, shapes)) > 1:
+        # An array of several measurements has the batch on its second axis.
+        is_stacked = self._rows is not None and len(leaves) != measurements
+        if is_stacked or sum(sizes) != trace.function.function.num_outputs:
             raise UnsupportedError("Its results are not one for each measurement.")
+        self._batch = batch
+        self._joined_shape = shapes[0] if self._tree.is_leaf else (sum(sizes),)
         self._are_scalars = not any(shapes)
         spans = pairwise(starts_of(sizes).tolist())
         self._places = [
@@ -59,10 +66,20 @@ class Replay:
             return self._kind(leaves)
         return leaves[0] if self._tree.is_leaf else qml.pytrees.unflatten(leaves, self._tree)
 
-    def _leaves(self, arrays: Sequence[Any]) -> list[Any]:
+    def joined(self, numbers: Mapping[str, Any], batch: tuple[int, ...]) -> Any:
+        """One tensor or a list of them side by side, as PyTorch's. For any other form it is None."""
+        is_joined = self._tree.is_leaf or (self._is_flat and self._kind is list)
+        if not is_joined or batch != self._batch:
+            return None
+        values = self._values([numbers[path] for path in self._paths])
+        return sys.modules["torch"].as_tensor(values).reshape(batch + self._joined_shape)
+
+    def _values(self, arrays: Sequence[Any]) -> Any:
         theta = _joined_weights(arrays[: self._num_weights])
-        X = self._joined_inputs(arrays[self._num_weights :])
-        values = self.trace.function(theta, X)
+        return self.trace.function(theta, self._joined_inputs(arrays[self._num_weights :]))
+
+    def _leaves(self, arrays: Sequence[Any]) -> list[Any]:
+        values = self._values(arrays)
         values = self._convert(values[0] if self._rows is None else values)
         if self._are_scalars:
             return columns_of(values)
@@ -71,6 +88,8 @@ class Replay:
     def _joined_inputs(self, arrays: Sequence[Any]) -> Any:
         if self._rows is None:
             return np.empty((1, 0))
+        if len(arrays) == 1 and framework_of(arrays[0]) and self._is_matrix:
+            return arrays[0]
         tensors = []
         plain = [np.empty((self._rows, 0))]
         for array, axis in zip(arrays, self.trace.layout.axes.values(), strict=True):
@@ -96,8 +115,8 @@ class Replay:
 def _joined_weights(arrays: Sequence[Any]) -> Any:
     """A trace has the tensors of a framework before any plain numbers."""
     tensors = [array for array in arrays if framework_of(array)]
-    plain = map(np.asarray, arrays[len(tensors) :])
-    return joined_entries([], tensors, np.concatenate([np.empty(0), *plain], axis=None))
+    plain = [np.asarray(array, float) for array in arrays[len(tensors) :]]
+    return joined_entries([], tensors, np.concatenate(plain, axis=None) if plain else np.empty(0))
 
 
 def _conversion_to(example: Any) -> Any:

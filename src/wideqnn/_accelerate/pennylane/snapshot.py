@@ -6,6 +6,7 @@ as "circuit.self.weights", by which the snapshot can put something else in its p
 """
 
 import enum
+import inspect
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -240,13 +241,16 @@ class Snapshot:
             function = _function_in(item)
             if function is not None and getattr(function, "__code__", None) in self._code:
                 parts.append(_Part("." + name, item))
-            elif self._is_read(name, self._names) and name != "_abc_impl":
+            elif self._is_read(name, self._names) and name not in ("_abc_impl", *_slots_of(value)):
                 parts.append(_Part("." + name, item, None if function else value, name))
         return description, [*parts, _Part(".__bases__", value.__bases__)]
 
     def _object(self, value: Any, path: str) -> _Contents:
         names = self._names if _reads_only_by_name(type(value)) else None
-        return None, [*self._attributes(vars(value), names), _Part(".__class__", type(value))]
+        parts = self._attributes(getattr(value, "__dict__", {}), names)
+        for name in _slots_of(type(value)):
+            parts += self._parts_once(value, name, "." + name)
+        return None, [*parts, _Part(".__class__", type(value))]
 
     def _torch_module(self, value: Any, path: str) -> _Contents:
         """PyTorch keeps a module's tensors and submodules in dicts, and the rest is its own."""
@@ -262,6 +266,9 @@ class Snapshot:
         """One that was made outside the QNode. Only its arrays can change."""
         data = tuple(comparable(item, path) for item in value.data)
         return (self._identity(value)[0], data), [_Part(".__class__", type(value))]
+
+    def _transform(self, value: Any, path: str) -> _Contents:
+        return self._identity(value)[0], [_Part(".tape_transform", value.tape_transform)]
 
     def _qnode(self, value: Any, path: str) -> _Contents:
         return self._identity(value)[0], [_Part(".func", value.func)]
@@ -307,25 +314,28 @@ def _reader_of(kind: Any) -> Callable[[Snapshot, Any, str], _Contents]:
     """The method that gives the contents of this kind of value."""
     torch = sys.modules.get("torch")
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_make")
-    is_plain_object = kind.__new__ is object.__new__ and kind.__dictoffset__
-    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
+    # A class that is written in C keeps a state that cannot be seen.
+    constructors = [vars(base).get("__new__") for base in kind.__mro__[:-1]]
+    has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
+    is_plain_object = has_attributes and not any(map(inspect.isbuiltin, constructors))
     readers = {
         "_constant": torch and kind in (torch.dtype, torch.device),
         "_sequence": kind in (list, tuple, set, frozenset) or is_named_tuple,
         "_mapping": kind in (dict, OrderedDict, defaultdict),
         "_slice": kind is slice,
-        "_partial": kind is partial,
+        "_partial": issubclass(kind, partial),
         "_method": kind is MethodType,
         "_descriptor": kind in (property, staticmethod, classmethod),
         "_builtin": kind is BuiltinFunctionType,
         "_function": kind is FunctionType,
         "_module": issubclass(kind, ModuleType),
         "_class": issubclass(kind, type),
-        "_identity": issubclass(kind, qml.devices.Device | qml.transforms.core.Transform),
+        "_identity": issubclass(kind, qml.devices.Device),
+        "_transform": issubclass(kind, qml.transforms.core.Transform),
         "_operator": issubclass(kind, qml.operation.Operator),
         "_qnode": issubclass(kind, qml.QNode),
         "_torch_module": torch and issubclass(kind, torch.nn.Module),
-        "_object": kind is SimpleNamespace or (is_plain_object and not has_slots),
+        "_object": kind is SimpleNamespace or is_plain_object,
         "_unknown": True,
     }
     return getattr(Snapshot, next(name for name, applies in readers.items() if applies))
@@ -340,6 +350,16 @@ def _reads_only_by_name(kind: type) -> bool:
     neutral = ("builtins", "abc", "typing", "sklearn")
     modules = [base.__module__ for base in kind.__mro__]
     return all(is_users(module) or module.partition(".")[0] in neutral for module in modules)
+
+
+@cache
+def _slots_of(kind: type) -> list[str]:
+    items = [item for base in kind.__mro__ for item in vars(base).items()]
+    return [
+        name
+        for name, item in items
+        if inspect.ismemberdescriptor(item) and not name.startswith("__")
+    ]
 
 
 @cache
@@ -372,7 +392,10 @@ def _held(holder: Any, key: str) -> Any:
         return holder.get(key, _ABSENT)
     try:
         return vars(holder)[key] if isinstance(holder, type) else getattr(holder, key)
-    except ValueError:  # A closure's variable has not been assigned yet.
+    except (
+        ValueError,
+        AttributeError,
+    ):  # A closure's variable or a slot has not been assigned yet.
         return _ABSENT
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pennylane as qml
 
 from wideqnn._accelerate.pennylane.call import Call, WriteOnly
-from wideqnn._accelerate.pennylane.numbers import is_tracked, shape_of
+from wideqnn._accelerate.pennylane.numbers import is_real, is_tracked, is_whole, shape_of
 from wideqnn._arrays import Floats, Ints
 from wideqnn._circuit.expressions import unpack
 from wideqnn._errors import UnsupportedError
@@ -66,6 +66,9 @@ class Trace(NamedTuple):
 def trace(call: Call, live: Sequence[str], batch_size: int | None) -> Trace:
     """The numbers at the paths `live` become the network's arguments, and the others constants."""
     numbers = {path: call.snapshot.numbers[path] for path in live}
+    for path, value in numbers.items():
+        if not (is_real(value) or is_whole(value)):
+            raise UnsupportedError(f"{path} is trained or traced, but is of type {value.dtype}.")
     # Only the QNode's function gets symbols. A transform or a gate that read a live number for
     # itself would build it in.
     with call.replacing(dict.fromkeys(live, WriteOnly())):

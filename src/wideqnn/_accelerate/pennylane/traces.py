@@ -5,7 +5,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import pennylane as qml
@@ -62,15 +62,26 @@ class Traces:
     def result_of(self, qnode: Any, args: Any, kwargs: Any) -> Any:
         try:
             call = Call(qnode, args, kwargs, self._code, self._counters)
-            replay = self._replay_for(call)
-            if replay is not None:
+            if (replay := self._replay_for(call)) is not None:
                 self.why_not_traced = None
                 return replay(call.snapshot.numbers)
-        except InputError as error:  # The device may still answer, as it does for a NaN.
-            self.why_not_traced = error.problem
+        except (
+            Exception
+        ) as error:  # The device answers, as for a NaN, or raises an error of its own.
+            self.why_not_traced = _reason(error)
         else:
             return self._run_and_trace(qnode, args, kwargs)
-        return qml.QNode.__call__(qnode, *args, **kwargs)
+        return qnode.run_on_device(args, kwargs)
+
+    def joined_results(self, qnode: Any, kwargs: Any, batch: tuple[int, ...]) -> Any:
+        """On any failure it gives None, and `result_of` then deals with that."""
+        with suppress(Exception):
+            call = Call(qnode, (), kwargs, self._code, self._counters)
+            outcome = self._outcome_of(next(self._keys_of(call)))
+            if isinstance(outcome, Replay):
+                self.why_not_traced = None
+                return outcome.joined(call.snapshot.numbers, batch)
+        return None
 
     def _replay_for(self, call: Call) -> Replay | None:
         """None if it is time to make one. If the device is to answer, this raises the reason."""
@@ -112,30 +123,30 @@ class Traces:
         """This call runs on the device, which shows what code the function runs."""
         watched = copy.copy(qnode)
         watched.func = functools.wraps(qnode.func)(self._code.watching()(qnode.func))
-        results = qml.QNode.__call__(watched, *args, **kwargs)
+        results = watched.run_on_device(args, kwargs)
         try:
             with warnings.catch_warnings(action="ignore"), qml.QueuingManager.stop_recording():
                 self.why_not_traced = self._trace(qnode, args, kwargs, results)
-        except InputError as error:
-            self.why_not_traced = error.problem
+        except Exception as error:  # It may read values of any kind.
+            self.why_not_traced = _reason(error)
         return results
 
     def _trace(self, qnode: Any, args: Any, kwargs: Any, results: Any) -> str | None:
         """Store a replay for this call, or else the reason, which is also returned."""
         call = Call(qnode, args, kwargs, self._code, self._counters)
         try:
-            call, batch_size = self._rehearsed(call)
+            call, tape = self._rehearsed(call)
         except Exception as error:  # A function that reads a counter may raise anything.
             self._attempts += 1
             for key in self._keys_of(call):
                 self._store(key, _reason(error), call)
             return _reason(error)
-        self._note_changes(call, next(self._keys_of(call)), batch_size)
+        self._note_changes(call, next(self._keys_of(call)), tape.batch_size)
         reason = None
         for key in self._keys_of(call):
             outcome = self._outcome_of(key)
             if isinstance(outcome, int):
-                outcome = self._attempt(call, key, batch_size, results)
+                outcome = self._attempt(call, key, tape, results)
                 # A transform or a gate's decomposition may have run more of the user's code.
                 again = call.renewed(self._counters)
                 if again.snapshot.structure != call.snapshot.structure:
@@ -146,38 +157,39 @@ class Traces:
             reason = reason or outcome
         return reason
 
-    def _rehearsed(self, call: Call) -> tuple[Call, int | None]:
-        """The call with all its counters known, and the length of its batch."""
+    def _rehearsed(self, call: Call) -> tuple[Call, Any]:
+        """The call with all its counters known, and its tape."""
         tape, counters = call.rehearse()
         if not counters:
-            return call, tape.batch_size
+            return call, tape
         if self._counters.issuperset(counters):
             raise UnsupportedError(f"It changes {counters[0]}.")
         self._counters = self._counters.union(counters)
         return self._rehearsed(call.renewed(self._counters))
 
-    def _attempt(self, call: Call, key: _Key, batch_size: int | None, results: Any) -> Replay | str:
+    def _attempt(self, call: Call, key: _Key, tape: Any, results: Any) -> Replay | str:
         numbers = call.snapshot.numbers
         found = self._fitting(key, call)
         self._attempts += found is None
         try:
             with refusing_random_draws(), self._code.watching(), _outside_jax_transformations():
                 live = sorted(key.live, key=lambda path: framework_of(numbers[path]) is None)
-                found = found or trace(call, live, batch_size)
+                found = found or trace(call, live, tape.batch_size)
                 found.check_batch(call)
             if self._code.has_drawn_entropy:
                 return "It draws random numbers."
-            return Replay(found, numbers, results)
+            return Replay(found, numbers, results, len(tape.measurements))
         except Exception as error:  # The user's code may raise anything when it is given symbols.
             return _reason(error)
 
     def _fitting(self, key: _Key, call: Call) -> Trace | None:
         """A trace that was made for another length of batch."""
-        for other, (outcome, _) in self._entries.items():
-            is_related = isinstance(outcome, Replay) and other[:2] == key[:2]
-            if is_related and outcome.trace.layout.holds(call.snapshot.numbers):  # type: ignore[union-attr]
-                return outcome.trace  # type: ignore[union-attr]
-        return None
+        related = [
+            outcome.trace
+            for other, (outcome, _) in self._entries.items()
+            if isinstance(outcome, Replay) and other._replace(shapes=key.shapes) == key
+        ]
+        return next((each for each in related if each.layout.holds(call.snapshot.numbers)), None)
 
     def _note_changes(self, call: Call, key: _Key, batch_size: int | None = None) -> None:
         """A number stays a constant of the trace until it is seen to change, or may be a batch."""

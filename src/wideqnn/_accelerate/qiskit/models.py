@@ -34,7 +34,7 @@ _FASTER_CLASSES = {
 }
 
 
-def accelerated(thing: Any) -> Any:
+def accelerated_model(thing: Any) -> Any:
     """The stand-in, or None if this neither is nor holds a network or a fidelity kernel."""
     held = vars(thing).values() if isinstance(thing, _MODELS) else [thing]
     if not any(isinstance(value, _CORES) for value in held):

@@ -354,14 +354,15 @@ TORCH_FUNCTIONS: _Functions = {
     "pad": _pad,
     "matrix_exp": matrix_exponential,
     "linalg_matrix_exp": matrix_exponential,
+    # At zero, a maximum's derivative follows its first operand, and PyTorch's the negative side.
     "elu": lambda a, alpha=1.0, inplace=False: (
-        np.maximum(a, 0.0) + alpha * np.expm1(np.minimum(a, 0.0))
+        np.maximum(0.0, a) + alpha * np.expm1(np.minimum(a, 0.0))
     ),
     "sigmoid": _sigmoid,
     "silu": lambda a, inplace=False: a * _sigmoid(a),
-    "relu": lambda a, inplace=False: np.maximum(a, 0.0),
+    "relu": lambda a, inplace=False: np.maximum(0.0, a),
     "leaky_relu": lambda a, negative_slope=0.01, inplace=False: (
-        np.maximum(a, 0.0) + negative_slope * np.minimum(a, 0.0)
+        np.maximum(0.0, a) + negative_slope * np.minimum(a, 0.0)
     ),
     "softplus": _softplus,
     "softmax": _softmax,
