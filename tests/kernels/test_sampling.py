@@ -290,7 +290,6 @@ def test_true_outcomes_are_drawn_where_the_moments_would_take_longer(monkeypatch
     net = wq.Network(
         circuit, [f"Z{qubit}" for qubit in range(10)] + [None], strategy=wq.Strategy(engine="dense")
     )
-    monkeypatch.setattr("wideqnn._models.shots.Sweep.of", lambda *_: None)
     values = net(np.zeros(20), np.empty((50, 0)), shots=2, seed=0)
     assert set(values[:, -1]) == {-10, 0, 10}
     assert_close(values[:, :-1].sum(axis=1), values[:, -1])

@@ -9,7 +9,6 @@ import wideqnn as wq
 from tests.helpers.reference import assert_close, random_case
 from wideqnn._circuit.gates import STANDARD_GATES
 from wideqnn._models.model import function_of
-from wideqnn._states.sweep import Sweep
 
 THETA, X = np.array([0.4, -0.9, 7.3]), np.array([[0.3, -0.7], [1.1, 0.4]])
 
@@ -77,20 +76,6 @@ def test_samples_follow_the_outcomes_probabilities(noise):
         assert chisquare(np.bincount(found @ [1, 2, 4], minlength=8), 20_000 * expected)[1] > 1e-3
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_sweep_draws_from_the_states_probabilities(seed):
-    net, rng = random_case(seed, noisy=False, most_qubits=5).network(), np.random.default_rng(0)
-    measured = rng.permutation(net.num_qubits)[:3].tolist()
-    if (sweep := Sweep.of(function_of(net).circuit, measured)) is None:
-        assert "prepare_state" in [gate.name for gate in net.circuit.gates()]
-        return
-    powers = 1 << np.arange(len(measured))
-    outcomes = (np.arange(2**net.num_qubits)[:, None] >> measured & 1) @ powers
-    expected = np.bincount(outcomes, np.abs(net.state(THETA, X)[0]) ** 2)
-    found = np.bincount(sweep.bits(THETA, X[0], 4000, rng) @ powers, minlength=len(expected)) / 4000
-    assert (np.abs(found - expected) <= 4 * np.sqrt(expected / 4000) + 1e-12).all()
-
-
 def test_a_wide_chain_is_sampled_with_its_correlations():
     words = {f"Z{qubit} Z{(qubit + 1) % 100}": 1.0 for qubit in range(100)}
     net = wq.Network(wq.circuits.brickwork(100, 3, 2), list(words))
@@ -104,11 +89,6 @@ def test_a_wide_chain_is_sampled_with_its_correlations():
     ("call", "message"),
     [
         (lambda net: net.state(net.init(0), X), "1,000 qubits"),
-        (
-            lambda _: wq.Network(wq.circuits.lattice(20, 20, 4, 2)).sample([0] * 1600, X, 5),
-            "400 qubits",
-        ),
-        (lambda net: net.with_noise(depolarize=0.1).sample(net.init(0), X, 5), "at most 8"),
         (
             lambda _: wq.Network(wq.circuits.abedi(2).with_noise(depolarize=0.1)).state([0] * 4, X),
             "noise",

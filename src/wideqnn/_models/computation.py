@@ -36,6 +36,7 @@ from wideqnn._kernels.sampled import RareDrawsError, SampledMoments, Sampling
 from wideqnn._models.devices import CPU, Device
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.parameter_shift import ParameterShift
+from wideqnn._models.sampler import BitSampler
 from wideqnn._models.shots import Shots
 
 METHODS = get_args(AveragingMethod)
@@ -144,6 +145,10 @@ class Computation:
     def errors(self, theta: Floats, X: Floats) -> Floats:
         """How far off each value may be, before the norm, (S, n, C)."""
         return errors_of(self.summing_evaluator, theta, X, len(self.observables.constants))
+
+    @cached_property
+    def sampler(self) -> BitSampler:
+        return BitSampler(self.circuit, range(self.circuit.num_qubits), self.budget)
 
     @cached_property
     def shots(self) -> Shots:

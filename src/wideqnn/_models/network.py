@@ -33,7 +33,7 @@ from wideqnn._models.model import Model, function_of
 from wideqnn._models.network_function import DEFAULT_SAMPLING, NetworkFunction
 from wideqnn._models.plan import Plan
 from wideqnn._models.shots import Measurement
-from wideqnn._states.simulation import Simulator, sample_bits
+from wideqnn._states.simulation import Simulator
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -259,9 +259,8 @@ class Network(Model):
     ) -> NDArray[np.int8]:
         """Measure every qubit in the computational basis.
 
-        One state vector must fit the memory budget, unless the circuit is a shallow chain or the
-        like, whose qubits can be measured one after another. With noise there may be at most 8
-        qubits.
+        The bits follow their exact distribution, with noise too. Memory must hold a state of the
+        qubits that are entangled at once, which in a shallow chain or lattice are few.
 
         Parameters
         ----------
@@ -282,9 +281,7 @@ class Network(Model):
         weights, single = self._shapes.read_weights(theta)
         rows = self._shapes.read_inputs(X)
         rng = random_generator(seed)
-        bits = sample_bits(
-            self._function.circuit, self.budget, weights, rows, read_shots(shots), rng
-        )
+        bits = self._function.computation.sampler.bits(weights, rows, read_shots(shots), rng)
         return bits[0] if single else bits
 
     def correlators(

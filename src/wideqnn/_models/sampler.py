@@ -22,7 +22,7 @@ from wideqnn._sampling.draws import draw_bits
 from wideqnn._sampling.trajectories import MOST_LIVE_QUBITS, Trajectories
 
 # In operations. Trajectories are not planned where a whole state takes less than that would.
-_COST_OF_PLANNING_A_GATE = 1e4
+_COST_OF_PLANNING_A_GATE = 1e5
 _COST_PER_BIT = 12
 _PROBABILITIES_AT_A_TIME = 1 << 18
 _CLIFFORD_ADVICE = (

@@ -1,12 +1,12 @@
 """Finite shots. Terms that agree on every qubit are measured together, and so are correlated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from wideqnn._arrays import Array, Floats, Ints, owners_of, starts_of, take_rows
+from wideqnn._arrays import Floats, Ints, owners_of, starts_of, take_rows
 from wideqnn._backends.cpu.backend import CPU_BACKEND, CpuBackend
 from wideqnn._budget import Budget
 from wideqnn._circuit.circuit import freeze, thaw
@@ -16,25 +16,22 @@ from wideqnn._compile.cones import Side, Tiles, Walker
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
-from wideqnn._errors import TooCostlyError
+from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._evaluate.outcomes import Outcomes
 from wideqnn._models.counts import Counts
-from wideqnn._states.simulation import Simulator
+from wideqnn._models.sampler import BitSampler
 from wideqnn._states.steps import has_noise
-from wideqnn._states.sweep import COST_PER_STEP, Sweep
 
 _MOST_MEASURED_QUBITS = 16
-_MOST_STATE_QUBITS = 30
-# True outcomes may take this many operations at one point, as on 16 qubits, or as many as the moments.
+# True outcomes may take as many operations as the moments or, without noise, this many at one point.
 _TRUE_OUTCOME_COST = 3e7
 _COST_PER_LETTER = 60  # of one term in one shot
 _MOST_LETTERS = 10**7  # in all the shots at one point
+_LETTERS_AT_A_TIME = 10**6
 _BASIS = str.maketrans("01", "ZZ")
 _EIGENVALUES = {"X": (1, -1), "Y": (1, -1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
 _BYTES_PER_PAIR = 128  # of terms and a qubit in both their cones
-# From one point's weights and inputs, a number of shots and a generator to (shots, measured qubits).
-_DrawBits = Callable[[Floats, Floats, int, np.random.Generator], Array]
 
 
 class Measurement(NamedTuple):
@@ -139,45 +136,43 @@ class _Group:
                 [count @ values / shots for count in counts],
                 (len(theta), len(X), len(self.outputs)),
             )
-        draw_bits = self._bits_within(_TRUE_OUTCOME_COST, shots)
-        if not draw_bits:
-            seconds = sum(evaluator.seconds for evaluator in self._second_moments[:2])
-            draw_bits = self._bits_within(seconds * OPERATIONS_PER_SECOND, shots)
-        if draw_bits:
-            return self._sample_from_bits(draw_bits, theta, X, shots, rng)
+        if self._are_bits_cheap(shots):
+            return self._sample_from_bits(theta, X, shots, rng)
         means, covariance = self.moments(theta, X)
         sums = self._counts.draw(means, covariance, shots, rng)
         return sums.reshape(len(theta), len(X), len(self.outputs))
 
-    def _bits_within(self, cost: float, shots: int) -> _DrawBits | None:
-        """A way to draw the true outcomes at one point in this many operations, if there is one."""
+    def _are_bits_cheap(self, shots: int) -> bool:
         letters = shots * self._letters
-        cost -= letters * _COST_PER_LETTER
-        if letters > _MOST_LETTERS or cost <= 0:
-            return None
-        # The first test is a lower bound on the second, and spares planning the sweep.
-        may_sweep = shots * len(self._circuit.gates) * COST_PER_STEP < cost
-        if may_sweep and self._sweep and shots * self._sweep.cost < cost:
-            return self._sweep.bits
-        if (simulator := self._simulator) and simulator.cost < cost:
-            return lambda *point: simulator.bits(*point)[:, list(self._basis)]
-        return None
+        if letters > _MOST_LETTERS:
+            return False
+
+        def is_within(cost: float) -> bool:
+            rest = min(cost - letters * _COST_PER_LETTER, self._budget.operations)
+            return rest > 0 and self._sampler.cost(shots) < rest
+
+        if not has_noise(self._circuit) and is_within(_TRUE_OUTCOME_COST):
+            return True
+        seconds = sum(evaluator.seconds for evaluator in self._second_moments[:2])
+        return is_within(seconds * OPERATIONS_PER_SECOND)
 
     def _sample_from_bits(
-        self, draw_bits: _DrawBits, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
+        self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
     ) -> Floats:
         column_of = {qubit: column for column, qubit in enumerate(self._basis)}
         columns = [column_of[qubit] for term in self._terms for qubit in term.qubits]
-        eigenvalues = np.array([_EIGENVALUES[c] for term in self._terms for c in term.letters])
+        letters = [letter for term in self._terms for letter in term.letters]
+        eigenvalues = np.array([_EIGENVALUES[letter] for letter in letters], np.int8)
         starts = starts_of([len(term.letters) for term in self._terms])[:-1]
         coefficients = np.array([term.coefficient for term in self._terms])
-        values = np.empty((len(theta), len(X), len(self.outputs)))
-        for member, row in np.ndindex(values.shape[:2]):
-            bits = draw_bits(theta[member], X[row], shots, rng)[:, columns]
-            factors = np.where(bits, eigenvalues[:, 1], eigenvalues[:, 0])
-            totals = np.multiply.reduceat(factors, starts, axis=1).sum(axis=0)
-            values[member, row] = np.bincount(self._output_of, coefficients * totals) / shots
-        return values
+        values = np.zeros((len(theta), len(X), len(self.outputs)))
+        points = _LETTERS_AT_A_TIME // (shots * self._letters) + 1
+        for members, rows in spans(len(theta), len(X), points):
+            bits = self._sampler.bits(theta[members], X[rows], shots, rng).take(columns, axis=-1)
+            factors = eigenvalues[:, 0] + bits * (eigenvalues[:, 1] - eigenvalues[:, 0])
+            totals = np.multiply.reduceat(factors, starts, axis=-1, dtype=np.int8).sum(axis=2)
+            np.add.at(values[members, rows], (..., self._output_of), coefficients * totals)
+        return values / shots
 
     def _sample_one_term(
         self, theta: Floats, X: Floats, shots: int, rng: np.random.Generator
@@ -262,17 +257,8 @@ class _Group:
         return Counts(self._terms, self._output_of)
 
     @cached_property
-    def _sweep(self) -> Sweep | None:
-        return Sweep.of(self._rotated, list(self._basis))
-
-    @cached_property
-    def _simulator(self) -> Simulator | None:
-        if self._circuit.num_qubits > _MOST_STATE_QUBITS or has_noise(self._circuit):
-            return None
-        try:
-            return Simulator(self._rotated, self._budget, "Sampling")
-        except TooCostlyError:
-            return None
+    def _sampler(self) -> BitSampler:
+        return BitSampler(self._rotated, list(self._basis), self._budget)
 
     @staticmethod
     def _program(circuit: FrozenCircuit, sums: list[TermSum]) -> tuple[Program, Floats]:

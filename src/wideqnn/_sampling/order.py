@@ -5,14 +5,23 @@ that it can be measured, as what is left only reads its bit. Each wire in turn i
 its past, as in the reuse of qubits by DeCross et al. (arXiv:2210.08039).
 """
 
+import math
+from itertools import count
+
 import numpy as np
 
-from wideqnn._arrays import Bools, Ints, starts_of
+from wideqnn._arrays import Bools, Floats, Ints, starts_of
 from wideqnn._compile.paulis import Z
-from wideqnn._jit import compiled
+from wideqnn._jit import compiled, int64
 from wideqnn._sampling.operations import Operation
 
 _HOPELESS = 64  # live wires, beyond which no order is worth a search
+# Another order is tried for each so many amplitudes that the mean operation still has.
+_AMPLITUDES_PER_TRY = 1024
+_MOST_TRIES = 100
+_MOST_OPERATIONS_IN_TRIES = 10**6
+# For each operation in turn, those before it; and the last operations of the wires that it starts.
+_Graph = tuple[Ints, Ints, Ints, Ints]
 
 
 def narrow_order(operations: list[Operation], num_wires: int) -> tuple[list[Operation], int]:
@@ -29,11 +38,31 @@ def narrow_order(operations: list[Operation], num_wires: int) -> tuple[list[Oper
         starts_of(np.bincount(first, minlength=len(operations))),
         last[by_first],
     )
-    # A greedy search can lose its way on a lattice, whose qubits are often numbered row by row.
-    orders = [_order(graph, last, is_greedy) for is_greedy in (True, False)]
-    counts = [_live_counts(order, first, last) for order in orders]
-    best = int(np.argmin([np.logaddexp2.reduce(live) for live in counts]))
-    return [operations[number] for number in orders[best].tolist()], int(counts[best].max())
+    seeds = np.argsort(_cone_sizes(graph, last), kind="stable")
+    # No one rule suits every graph. The first two tries follow the numbers, and pure greed.
+    rules = [(last, np.empty(0)), (last[seeds], np.zeros(_HOPELESS))]
+    most_tries = min(_MOST_OPERATIONS_IN_TRIES // len(operations), _MOST_TRIES)
+    rng = np.random.default_rng(0)
+    least = math.inf
+    for tries in count(1):
+        order = _order(graph, *(rules.pop() if rules else _random_rule(last, seeds, rng)))
+        live = _live_counts(order, first, last)
+        if (cost := np.logaddexp2.reduce(live)) < least:
+            least, best, most_live = cost, order, int(live.max())
+        is_cheap = least < math.log2(tries * _AMPLITUDES_PER_TRY * len(operations))
+        if not rules and (is_cheap or tries >= most_tries):
+            break
+    return [operations[number] for number in best.tolist()], most_live
+
+
+def _random_rule(last: Ints, seeds: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """A start among the smaller cones, and some preference for the wires that are live longest.
+
+    Greed alone runs along a lattice's edge, and leaves a long front behind.
+    """
+    start = int(len(seeds) * rng.random() ** 4)
+    penalties = 10 ** rng.uniform(-2, 0) * np.arange(_HOPELESS) + 0.5 * rng.random(_HOPELESS)
+    return last[np.roll(seeds, -start)], penalties
 
 
 def _dependencies(
@@ -69,50 +98,58 @@ def _live_counts(order: Ints, first: Ints, last: Ints) -> Ints:
 
 
 @compiled
-def _order(graph: tuple[Ints, Ints, Ints, Ints], last: Ints, is_greedy: bool) -> Ints:
-    """Finish the wires by their numbers or, greedily, next the live one that starts the fewest.
+def _cone_sizes(graph: _Graph, last: Ints) -> Ints:
+    is_done = np.zeros(len(graph[0]) - 1, np.bool_)
+    scratch = np.empty(len(is_done), np.int64)
+    sizes = np.empty(len(last), np.int64)
+    for wire in range(len(last)):
+        sizes[wire] = _wires_started(graph, last[wire], is_done, scratch, int64(_HOPELESS))
+    return sizes
 
-    For each operation, `graph` has those before it, and the last ones of the wires that it starts.
+
+@compiled
+def _order(graph: _Graph, seeds: Ints, penalties: Floats) -> Ints:
+    """Next, finish the live wire that starts the fewest others, or else the next of the seeds.
+
+    A wire is named by its last operation. The one that is k-th longest live has the k-th penalty
+    added to its count, and without penalties the seeds decide alone.
     """
     _, _, wire_starts, ends = graph
     is_done = np.zeros(len(wire_starts) - 1, np.bool_)
     order = np.empty(len(is_done), np.int64)
-    count = 0
-    sizes = np.zeros(len(last), np.int64)
-    for wire in range(len(last) if is_greedy else 0):
-        sizes[wire] = _wires_started(graph, last[wire], is_done, order, _HOPELESS)
-    live = np.empty(len(last), np.int64)  # the last operation of each
-    for wire in np.argsort(sizes, kind="mergesort"):
-        live[0] = last[wire]
-        num_live = 0 if is_done[last[wire]] else 1
+    length = 0
+    live = np.empty(len(penalties) + 1, np.int64)
+    for seed in seeds:
+        live[0] = seed
+        num_live = 0 if is_done[seed] else 1
         while num_live:
             chosen = live[0]
-            fewest = _HOPELESS
-            for end in live[:num_live]:
-                started = _wires_started(graph, end, is_done, order[count:], fewest)
-                if started < fewest:
-                    chosen = end
-                    fewest = started
-            found = _collect_past(graph, chosen, is_done, order[count:], len(last) + 1)
-            for number in order[count : count + found]:
+            fewest = float(_HOPELESS)
+            for rank in range(min(num_live, len(penalties))):
+                most = int(fewest - penalties[rank]) + 1
+                started = _wires_started(graph, live[rank], is_done, order[length:], most)
+                if started + penalties[rank] < fewest:
+                    chosen = live[rank]
+                    fewest = started + penalties[rank]
+            found = _collect_past(graph, chosen, is_done, order[length:], len(seeds) + 1)
+            past = order[length : length + found]
+            past.sort()
+            length += found
+            for number in past:
                 for end in ends[wire_starts[number] : wire_starts[number + 1]]:
-                    if is_greedy and end != last[wire] and num_live < _HOPELESS:
+                    if end != seed and num_live < len(penalties):
                         live[num_live] = end
                         num_live += 1
-            count += found
             waiting = 0
             for end in live[:num_live]:
                 live[waiting] = end
                 waiting += not is_done[end]
             num_live = waiting
-            order[count - found : count].sort()
-    return order[:count]
+    return order[:length]
 
 
 @compiled
-def _wires_started(
-    graph: tuple[Ints, Ints, Ints, Ints], end: int, is_done: Bools, scratch: Ints, most: int
-) -> int:
+def _wires_started(graph: _Graph, end: int, is_done: Bools, scratch: Ints, most: int) -> int:
     """How many wires the past of an operation would start, or `most` if that is less."""
     wire_starts = graph[2]
     started = 0
@@ -123,22 +160,20 @@ def _wires_started(
 
 
 @compiled
-def _collect_past(
-    graph: tuple[Ints, Ints, Ints, Ints], end: int, is_done: Bools, past: Ints, most: int
-) -> int:
+def _collect_past(graph: _Graph, end: int, is_done: Bools, past: Ints, most: int) -> int:
     """List an operation's past and mark it as done, until `most` wires start. Returns its length."""
     starts, before, wire_starts, _ = graph
     past[0] = end
     is_done[end] = True
-    count = 1
+    length = 1
     visited = started = 0
-    while visited < count and started < most:
+    while visited < length and started < most:
         number = past[visited]
         visited += 1
         started += wire_starts[number + 1] - wire_starts[number]
         for earlier in before[starts[number] : starts[number + 1]]:
             if not is_done[earlier]:
                 is_done[earlier] = True
-                past[count] = earlier
-                count += 1
-    return count
+                past[length] = earlier
+                length += 1
+    return length

@@ -31,6 +31,7 @@ _COST_PER_STEP = 250
 _PASSES = {Code.JOIN: 2, Code.BLOCK: 1, Code.ROTATE: 1, Code.MEASURE: 2, Code.DRAW: 3}
 _PASSES_PER_ERROR = 5
 _VALUES_AT_A_TIME = 1 << 20
+_SHOTS_AT_A_TIME = 1 << 20
 
 
 class Trajectories:
@@ -80,6 +81,7 @@ class Trajectories:
         """The bytes that one thread needs."""
         if self.live_qubits > MOST_LIVE_QUBITS:
             return math.inf
+        shots = min(shots, _SHOTS_AT_A_TIME)
         return 16.0 * self._amplitudes(shots) + shots * (self._operations.num_wires + 24.0)
 
     def _amplitudes(self, shots: int) -> int:
@@ -98,10 +100,11 @@ class Trajectories:
         shots = bits.shape[2]
         seconds = self.cost(shots) / OPERATIONS_PER_SECOND
         fits = threads.get_threads() * self.memory(shots) <= memory
-        # Each piece of a point's shots must run their common past again.
-        is_divisible = fits and 2 * self.cost(shots // 2 + 1) < 1.5 * self.cost(shots)
-        pieces = min(-(-threads.get_threads() // keys.size), shots) if is_divisible else 1
-        pieces = pieces if threads.is_worth_splitting(shots, seconds) else 1
+        pieces = -(-shots // _SHOTS_AT_A_TIME)
+        # Each piece of a point's shots runs their common past again, which must not be most of it.
+        is_divisible = fits and 2 * self.cost(shots // 2) < 1.5 * self.cost(shots)
+        if is_divisible and threads.is_worth_splitting(shots, seconds):
+            pieces = max(pieces, min(-(-threads.get_threads() // keys.size), shots))
         terms, formula = self._values
         for part in spans(len(theta), len(X), _VALUES_AT_A_TIME // len(terms) + 1):
             rows = formula.evaluate(theta[part[0]], X[part[1]])[formula.root_rows].T
@@ -134,7 +137,7 @@ class Trajectories:
         turns = np.ascontiguousarray(np.exp(0.5j * values))
         shots = bits.shape[1]
         blocks = np.count_nonzero(self._rows["code"] == Code.BLOCK)
-        size = self._amplitudes(shots)
+        size = self._amplitudes(-(-shots // pieces))
 
         def work(start: int, stop: int) -> None:
             products = np.empty((blocks, 4, 4), complex)
@@ -169,7 +172,7 @@ class Trajectories:
         while depth:
             threads.stop_if_abandoned()
             depth = tree.advance(point, shots, depth)
-        change_bits(shots.bits, *self._classical, point.key, first, len(self._rows))
+        change_bits(shots.bits, *self._classical, point.key, first)
         target[:] = shots.bits[self._operations.measured].T
 
     @cached_property
