@@ -19,7 +19,7 @@ import wideqnn as wq
 from wideqnn._backends import threads
 from wideqnn._backends.cpu import native
 from wideqnn._compile.cache import by_shape
-from wideqnn._states import simulation, sweep
+from wideqnn._states import simulation
 
 
 @pytest.fixture
@@ -132,8 +132,8 @@ def test_states_and_samples_are_the_same_in_pieces(monkeypatch):
         )
 
     whole = results()
-    for module in (simulation, sweep):
-        monkeypatch.setattr(module, "COST_PER_AMPLITUDE", 1.2e7)
+    monkeypatch.setattr("wideqnn._sampling.trajectories._SHOTS_AT_A_TIME", 2)
+    monkeypatch.setattr(simulation, "COST_PER_AMPLITUDE", 1.2e7)
     np.testing.assert_equal(results(), whole)
 
 

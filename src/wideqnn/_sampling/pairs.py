@@ -1,6 +1,7 @@
 """Compiled loops for two places of a state, and for their 4 × 4 matrices.
 
-The places have the masks a and b, and a is the low bit of a matrix's index.
+The places have the masks a and b, and a is the low bit of a matrix's index. A matrix is
+contiguous, so registers reach all its rows from a view of the first.
 """
 
 import numpy as np
@@ -128,13 +129,23 @@ def set_identity(matrix: Array, factor: float) -> None:
 @hot
 def multiply(matrix: Array, keep: float, add: complex, operator: Array) -> None:
     """Replace the matrix by keep·matrix + add·operator·matrix."""
-    for column in range(4):
-        old = (matrix[0, column], matrix[1, column], matrix[2, column], matrix[3, column])
+    numbers = matrix[0].view(np.float64)
+    signs = lane_signs(numbers, 1)
+    for at in range(0, 8, _DOUBLES):
+        old = (
+            read(numbers, at),
+            read(numbers, at + 8),
+            read(numbers, at + 16),
+            read(numbers, at + 24),
+        )
         for row in range(4):
-            image = 0j
+            real = old[row] * keep
+            imag = filled(numbers, 0.0)
             for inner in range(4):
-                image += operator[row, inner] * old[inner]
-            matrix[row, column] = keep * old[row] + add * image
+                entry = add * operator[row, inner]
+                real = real + old[inner] * entry.real
+                imag = imag + old[inner] * entry.imag
+            write(numbers, at + 8 * row, real - signs * flipped(imag, 1))
 
 
 @hot
@@ -159,15 +170,14 @@ def factor_density(density: Array, root: Array) -> None:
 
 @inlined
 def copy_matrix(source: Array, target: Array) -> None:
-    for row in range(4):
-        for column in range(4):
-            target[row, column] = source[row, column]
+    for at in range(0, 32, _DOUBLES):
+        write(target[0].view(np.float64), at, read(source[0].view(np.float64), at))
 
 
 @inlined
 def squared_length(matrix: Array) -> float:
-    length = 0.0
-    for row in range(4):
-        for column in range(4):
-            length += matrix[row, column].real ** 2 + matrix[row, column].imag ** 2
-    return length
+    numbers = matrix[0].view(np.float64)
+    sums = filled(numbers, 0.0)
+    for at in range(0, 32, _DOUBLES):
+        sums = sums + read(numbers, at) * read(numbers, at)
+    return total(sums)
