@@ -71,7 +71,7 @@ def random_network(seed):
     interpret, shape = [(None, None), (lambda k: k % 3, 3), (lambda k: (k & 1, k > 2), (2, 2))][
         seed // 2 % 3
     ]
-    as_integers = interpret and (lambda k: np.array(interpret(k), int).tolist())
+    as_integers = interpret and (lambda k: np.array(interpret(k), int)[()])
     return SamplerQNN(**options, interpret=as_integers, output_shape=shape)
 
 

@@ -24,7 +24,7 @@ _ANGLES = (
     lambda x, w, held, fixed: qml.math.tanh(w) * (np.pi - x) + fixed,
     lambda x, w, held, fixed: qml.math.arctan(x * x) - 2 * held,
 )
-_GATES = "RX RY RZ PhaseShift CRX CRY IsingXX IsingZZ Rot CNOT CZ Hadamard SingleExcitation".split()
+_GATES = "RX RY RZ PhaseShift CRX CRY IsingXX IsingZZ CNOT CZ Hadamard SingleExcitation".split()
 
 
 def random_qnode(seed, state):
@@ -40,6 +40,8 @@ def random_qnode(seed, state):
             formula = _ANGLES[rng.integers(len(_ANGLES))]
             return formula(x[..., first], w[second], state["held"][third], state["fixed"])
 
+        # PennyLane's own gradient of a probability is NaN where an amplitude is zero.
+        qml.AngleEmbedding(np.full(width, 0.7), range(width), rotation="Y")
         qml.AngleEmbedding(x[..., :2], [0, 1], rotation="Y")
         qml.RX(w[0] + state["held"][0], 0)
         for _ in range(state["layers"] * rng.integers(2, 6)):

@@ -1,10 +1,12 @@
 """Networks that call the engine directly, as a primitive's checks and results cost more than it."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from qiskit_machine_learning.gradients import ParamShiftSamplerGradient
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+from qiskit_machine_learning.primitives import QMLSampler
 
 from wideqnn._accelerate.qiskit.cached import KeepsNetwork
 from wideqnn._accelerate.qiskit.primitives import (
@@ -119,19 +121,20 @@ class AcceleratedSamplerQNN(_Direct, SamplerQNN):
         if bits > _MOST_INTERPRETED_BITS:
             return None
         try:
-            outputs = list(map(self.interpret, range(2**bits)))
+            outputs = np.array(list(map(self.interpret, range(2**bits))), int).tobytes()
         except (LookupError, ValueError):  # It knows only the results that can occur.
             return None
         return self._function_for((outputs, self.output_shape), self._network)
 
     def _network(self) -> Network:
+        """The public `circuit` is the caller's own, and may have changed since."""
         parameters = self._parameters()
-        source = SamplerQNN(
-            circuit=self._circuit,
-            input_params=parameters["inputs"],
-            weight_params=parameters["weights"],
-            interpret=self.interpret,
-            output_shape=self.output_shape,
+        source = copy.copy(self)
+        vars(source).update(
+            sampler=QMLSampler(),
+            _org_circuit=self._circuit,
+            _input_params=parameters["inputs"],
+            _weight_params=parameters["weights"],
         )
         return from_qiskit(source)
 
