@@ -21,6 +21,7 @@ from wideqnn._backends.cuda.printing import print_graphs
 from wideqnn._cli.app import main
 from wideqnn._evaluate.evaluator import Evaluator
 from wideqnn._gpu_arrays import as_cupy
+from wideqnn._interop.request import Request
 from wideqnn._models.model import function_of
 from wideqnn.estimators import InfiniteWidthRegressor, MixtureRegressor, QNNRegressor
 
@@ -240,6 +241,33 @@ def test_arrays_on_the_gpu_are_not_copied_to_the_host(interpreted):
     emulator.transfers.clear()
     net.jacobian(*placed)
     assert emulator.transfers["down"] == 0
+
+
+@emulated_only
+def test_higher_derivatives_stay_on_the_gpu(interpreted):
+    circuit = wq.circuits.brickwork(4, 2, 2)
+    circuit.rx(np.sin(circuit.inputs[0]), 1)
+    model = wq.Head(wq.Mixture(wq.Network(circuit), 2))
+    on_gpu = wq.Head(model.model.on("cuda"))
+    arrays = model.init(0)[None], X[:3], RNG.normal(size=(1, model.num_weights)), X[3:6]
+    cotangent = Y[None, :3, None]
+
+    def results(model, theta, rows, change, row_change, cotangent):
+        mixed = Request(function_of(model), "gradient", along=(0, 1), by=(0, 1))
+        return [
+            model.derivative(theta, rows, (0, 0)),
+            model.hessian_product(theta, rows, change),
+            model.hessian(theta, rows[:1]),
+            *mixed(theta, rows, change, row_change, cotangent),
+        ]
+
+    placed = list(map(runtime.upload, (*arrays, cotangent)))
+    results(on_gpu, *placed)  # The first calls are checked against the CPU.
+    emulator.transfers.clear()
+    found = results(on_gpu, *placed)
+    assert emulator.transfers["down"] == 0
+    for array, expected in zip(found, results(model, *arrays, cotangent), strict=True):
+        assert_close(array.get(), expected, 1e-8)
 
 
 @pytest.mark.parametrize("rows", [5, 40_000])  # with and without keeping the Jacobian

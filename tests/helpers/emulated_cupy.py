@@ -151,6 +151,7 @@ for _name in "add sub mul truediv floordiv mod pow matmul".split():
     setattr(ndarray, f"__i{_name}__", _forward(getattr(operator, f"i{_name}")))
 for _name in "lt le gt ge eq ne neg invert".split():
     setattr(ndarray, f"__{_name}__", _forward(getattr(operator, _name)))
+ndarray.__and__ = _forward(operator.and_)
 for _convert in (len, bool, float):
     setattr(ndarray, f"__{_convert.__name__}__", lambda self, convert=_convert: convert(self.array))
 

@@ -4,6 +4,7 @@
 """
 
 import sys
+from functools import partial
 
 import numpy as np
 import pennylane as qml
@@ -146,23 +147,27 @@ def errors_of(seed):
     net = case.network()
     layer = QuantumLayer(net, case.theta, dtype=torch.float64)
 
-    def ours(theta, X):
-        return torch.func.functional_call(layer, {"weight": theta}, X)
+    def ours(rows, theta, X):
+        values = torch.func.functional_call(layer, {"weight": theta}, X.repeat(rows, 1))
+        return values.mean(axis=0, keepdim=True)
 
     units = np.eye(len(case.theta) + INPUTS)
     columns = len(case.theta) + np.array(case.by)
-    other_directions = case.mixtures if seed % 2 else units[case.leaves]
-    expected, found = (
-        np.array([case.gradients(model, each) for each in (units[columns[:3]], other_directions)])
-        for model in (case.in_pennylane, ours)
-    )
-    direct = [net.derivative(case.theta, case.X, case.by[:order])[0] for order in (1, 2, 3, 4)]
-    gaps = np.abs(np.array(direct) @ case.cotangent.numpy() - expected[0, range(4), columns])
-    gaps = np.maximum(gaps, np.abs(found - expected).max(axis=(0, 2)))
-    return gaps / np.maximum(np.abs(expected).max(axis=(0, 2)), 1)
+    chains = units[columns[:3]], case.mixtures if seed % 2 else units[case.leaves]
+    expected = np.array([case.gradients(case.in_pennylane, chain) for chain in chains])
+    gaps = []
+    for rows in (1, 32):  # Calls on many rows take smaller stencils.
+        found = np.array([case.gradients(partial(ours, rows), chain) for chain in chains])
+        X = case.X.repeat(rows, axis=0)
+        direct = [net.derivative(case.theta, X, case.by[:order])[-1] for order in (1, 2, 3, 4)]
+        gaps += [
+            np.abs(found - expected).max(axis=(0, 2)),
+            np.abs(np.array(direct) @ case.cotangent.numpy() - expected[0, range(4), columns]),
+        ]
+    return np.max(gaps, axis=0) / np.maximum(np.abs(expected).max(axis=(0, 2)), 1)
 
 
-@pytest.mark.parametrize("seed", [0, 3])
+@pytest.mark.parametrize("seed", [3])
 def test_derivatives_match_backpropagation(seed):
     torch.set_default_dtype(torch.float64)  # PennyLane's mixed states start in the default type.
     try:

@@ -34,7 +34,10 @@ class Averaged(NamedTuple):
     first_order: Program | None
 
 
-def average(program: Program, circuit: FrozenCircuit, distribution: Law) -> Averaged:
+def average(
+    program: Program, circuit: FrozenCircuit, distribution: Law, by_inputs: bool = False
+) -> Averaged:
+    """With `by_inputs`, the averaged program has derivatives by the inputs too."""
     if (program.source == Source.MIXED).any():
         raise UnsupportedError(
             "an angle is a nonlinear function of weights, or a product of a weight and an input"
@@ -69,8 +72,15 @@ def average(program: Program, circuit: FrozenCircuit, distribution: Law) -> Aver
     kinds[rotations] = np.where(uses > 1, joint, np.where(uniform, Kind.FULL_AVERAGE, Kind.AVERAGE))
     fixed["node"][rotations] = CONSTANT
     ops = program.ops._replace(kinds=kinds, angles=fixed)
-    factors, factor = find_factors(ops, circuit, dependence(circuit))
+    factors, factor = find_factors(ops, circuit, dependence(circuit, by_inputs))
     source = program.source.copy()
+    column = program.column.copy()
+    rate = np.ones(len(kinds))
+    if by_inputs:
+        reading = np.flatnonzero(source == Source.INPUT)
+        source[reading] = Source.MIXED
+        column[reading] = program.num_weights + factors.rows[factor[reading]]
+        rate[reading] = program.rate[reading]
     links = np.full(len(kinds), -1)
     source[rotations] = Source.CONSTANT
     links[rotations] = np.where(uses > 1, weights, -1)
@@ -94,7 +104,9 @@ def average(program: Program, circuit: FrozenCircuit, distribution: Law) -> Aver
             factors=replace(factors, constants=constants, bounds=bounds),
             factor=factor,
             source=source,
-            rate=np.ones(len(kinds)),
+            column=column,
+            rate=rate,
+            by_inputs=by_inputs,
         )
 
     by_left = 1j * scales * _HARMONICS[:, None]

@@ -86,6 +86,10 @@ class ExactMoments:
     def mean(self, X: Floats, scale: float) -> Floats:
         return self._mean.values(_NO_WEIGHTS, X, scale)[0]
 
+    def mean_slopes(self, X: Floats, scale: float) -> Floats:
+        """The mean's derivatives, (n, C, d), for a program that was averaged `by_inputs`."""
+        return self._mean_by_inputs.jacobian(_NO_WEIGHTS, X, scale)[2][0]
+
     def variance(self, X: Floats, scale: float) -> Floats:
         if self._averaged.first_order is not None:
             return np.maximum(_summed_slopes(self._first_order_diagonal, X, scale), 0)
@@ -142,6 +146,18 @@ class ExactMoments:
     @cached_property
     def _mean(self) -> Evaluator:
         return self._evaluator(self._counted(self._mean_groups))
+
+    @cached_property
+    def _mean_by_inputs(self) -> Evaluator:
+        """Every weight's derivative goes to one column, which is not read."""
+        program = self._program
+        column = np.where(
+            program.column < program.num_weights,
+            np.minimum(program.column, 0),
+            program.column - program.num_weights + 1,
+        )
+        program = program._replace(num_weights=1, column=column)
+        return self._evaluator(self._counted(self._mean_groups), program)
 
     @cached_property
     def _drift(self) -> Evaluator:

@@ -1,13 +1,17 @@
 """Derivatives by the inputs of what a centred network adds to its values: minus their mean."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, namespace, on_host
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._evaluate.cotangent import Cotangent
+from wideqnn._kernels.averaging import average
+from wideqnn._kernels.exact import ExactMoments
+from wideqnn._models.devices import CPU
 from wideqnn._models.function import INPUTS, Direction
 from wideqnn._models.higher.derived import Derived
 from wideqnn._models.higher.differences import CircuitFunction
@@ -30,10 +34,10 @@ class Offset(CircuitFunction):
         super().__init__(network.shapes, network.budget, network.device)
         self.circuit = network.circuit
         self._network = network
-        self._method = method
+        self.method = method
 
     def with_circuit(self, circuit: FrozenCircuit) -> "Offset":
-        return Offset(self._network.rebuilt(circuit=circuit), self._method)
+        return Offset(self._network.rebuilt(circuit=circuit), self.method)
 
     def rotations_in(self, circuit: FrozenCircuit) -> Rotations:
         return self._network.rotations_in(circuit)
@@ -42,8 +46,21 @@ class Offset(CircuitFunction):
         return self._network.draw(rng, size)
 
     def values(self, theta: Floats, X: Floats) -> Floats:
-        mean = self._network.mean_of_terms(on_host(X), self._method).value
+        mean = self._network.mean_of_terms(on_host(X), self.method).value
         return moved_like(X, -mean)[None].repeat(len(theta), axis=0)
+
+    def exact_slopes(self, X: Floats) -> Floats:
+        """The derivatives by the inputs, (n, C, d), if the method is "exact"."""
+        return moved_like(X, self._moments.mean_slopes(on_host(X), -1 / self._network.norm))
+
+    @cached_property
+    def _moments(self) -> ExactMoments:
+        own = self._network.computation
+        averaged = average(own.program, self.circuit, own.law, by_inputs=True)
+        return ExactMoments(averaged, self.budget, own.strategy, CPU.backend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Offset, (self._network, self.method)
 
     def jacobian(self, theta: Floats, X: Floats) -> tuple[Floats, Floats]:
         values = self.values(theta, X)
@@ -58,6 +75,7 @@ class OffsetDerivative(Derived):
 
     def __init__(self, offset: Offset, directions: Sequence[Direction]) -> None:
         super().__init__(offset)
+        self._offset = offset
         self._directions = directions
 
     def _along(self, X: Floats, *further: Direction) -> Floats:
@@ -70,6 +88,8 @@ class OffsetDerivative(Derived):
 
     def by_inputs(self, X: Floats) -> Floats:
         """The derivatives by each input, (n, C, d)."""
+        if self._offset.method == "exact" and not self._directions:
+            return self._offset.exact_slopes(X)
         xp = namespace(X)
         slopes = xp.zeros((len(X), self.num_outputs, self.num_inputs))
         for column in range(self.num_inputs):

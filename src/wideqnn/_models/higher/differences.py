@@ -4,7 +4,7 @@ import copy
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -25,7 +25,7 @@ _USUAL_ERROR = 1e-8
 _SMALL_ERROR = 1e-11
 _LARGEST_ERROR = 1e-3
 _FEW_POINTS = 32  # Up to about here, a call's overhead outweighs a larger stencil.
-_HIGHEST_ORDER = 24  # No stencil meets the largest error there, and its points take long to list.
+_HIGHEST_ORDER = 16  # Beyond it, even the error of a stencil takes long to find.
 _MOST_KEPT_SCALINGS = 16
 _MOST_KEPT_DOUBLES = 1 << 14  # in the directions of one of them
 _EPSILON = float(np.finfo(float).eps)
@@ -89,6 +89,8 @@ class Motions:
         return scaling
 
     def _scale(self, point: Sequence[Floats], given: Sequence[Direction]) -> "_Scaling":
+        if len(given) > _HIGHEST_ORDER:
+            _refuse_order(len(given))
         units, orders, factor = _merged(given)
         motion = self._motion(tuple(unit.argument for unit in units), orders)
         speeds = motion.measure(point, units)
@@ -317,12 +319,16 @@ def _choose_stencil(scaling: _Scaling, point: Sequence[Floats]) -> Stencil:
     angle = scaling.largest_formula + scaling.motion.largest_plain_angle(point)
     noise = min(_EPSILON * (2 + angle) * scaling.growth, 1.0)
     noise = 2.0 ** math.ceil(math.log2(noise))  # This keeps the number of different stencils small.
-    if sum(orders) > _HIGHEST_ORDER or least_error(orders, noise) > _LARGEST_ERROR:
-        raise UnsupportedError(
-            f"A derivative of order {sum(orders)} or more could be off by over {_LARGEST_ERROR:g} of "
-            "its scale in this circuit. Use a lower order, fewer rotations by the same weights or "
-            "inputs, or smaller angles."
-        )
+    if least_error(orders, noise) > _LARGEST_ERROR:
+        _refuse_order(sum(orders))
     # Where angles curve, large terms may cancel, as they do in cos(arccos(x)).
     is_tight = scaling.motion.is_curved or len(point[WEIGHTS]) * len(point[INPUTS]) < _FEW_POINTS
     return stencil_within(orders, noise, _SMALL_ERROR if is_tight else _USUAL_ERROR)
+
+
+def _refuse_order(order: int) -> NoReturn:
+    raise UnsupportedError(
+        f"A derivative of order {order} or more could be off by over {_LARGEST_ERROR:g} of its scale "
+        "in this circuit. Use a lower order, fewer rotations by the same weights or inputs, or "
+        "smaller angles."
+    )
