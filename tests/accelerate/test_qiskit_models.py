@@ -29,6 +29,7 @@ from qiskit_machine_learning.state_fidelities import ComputeUncompute
 from sklearn.base import clone
 
 import wideqnn as wq
+from wideqnn.qiskit import Sampler, SamplerGradient
 
 X = np.random.default_rng(0).uniform(0, 2, (6, 2))
 LABELS = np.array([0, 1, 2, 0, 1, 2])
@@ -184,6 +185,23 @@ def test_aers_noise_is_kept():
     slow = EstimatorQNN(**options, pass_manager=native)
     fast = wq.accelerate(slow)
     assert_same(*([qnn.forward(X, THETA), *qnn.backward(X[0], THETA)] for qnn in (fast, slow)))
+
+
+def test_a_subclass_keeps_its_code_and_own_primitives_stay():
+    class Doubled(EstimatorQNN):
+        def _forward(self, input_data, weights):
+            return 2 * super()._forward(input_data, weights)
+
+    sampler = Sampler()
+    own = SamplerQNN(**parts(), sampler=sampler, gradient=SamplerGradient(sampler))
+    slow = Doubled(**parts())
+    fast = wq.accelerate(slow)
+    assert type(fast) is Doubled
+    assert_same(*([qnn.forward(X, THETA), *qnn.backward(X[0], THETA)] for qnn in (fast, slow)))
+    assert wq.accelerate(own).sampler is sampler
+    assert_same(
+        wq.accelerate(own).backward(X[0], THETA), SamplerQNN(**parts()).backward(X[0], THETA)
+    )
 
 
 def test_kernels_equal_their_sources():

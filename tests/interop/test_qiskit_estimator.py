@@ -55,11 +55,10 @@ def readings(monkeypatch):
 
 def random_case(seed):
     """Pubs of one random circuit, free and then bound, and what each must give."""
-    draw = random_qiskit.Draw(seed)
-    width = int(draw.rng.integers(3, 8))
-    is_dynamic = seed % 4 == 3
+    width, is_dynamic = 3 + seed % 5, seed % 4 == 3
     kinds = ["gate"] * 5 + ["idle"]
     kinds += ["measure", "if", "if", "switch", "for", "reset", "channel"] * is_dynamic
+    draw = random_qiskit.Draw(seed)
     circuit, steps, near = random_qiskit.random_circuit(draw, width, kinds)
     of_observables, of_values = draw.pick(SHAPES)
     observables = np.empty(of_observables, object)
@@ -68,21 +67,22 @@ def random_case(seed):
     values = draw.rng.uniform(-1, 1, (*of_values, circuit.num_parameters))
     rows = draw.rng.uniform(-1, 1, (2, circuit.num_parameters))
     last = observables[index]
-    bound = [(circuit.assign_parameters(row), last) for row in rows]
-    pubs = [(circuit, observables.tolist(), values), *bound]
-    if not is_dynamic:
-        bare = QuantumCircuit(circuit.qubits)  # The reference takes no classical bits.
-        for instruction in circuit.data:
-            bare.append(instruction)
-        plain = [(bare.assign_parameters(row), last) for row in rows]
-        return pubs, values_of(StatevectorEstimator(), (bare, *pubs[0][1:]), *plain)
 
-    def branched(observable, row):
-        named = dict(zip(circuit.parameters, row, strict=True))
-        return random_qiskit.expectation(steps, width, observable, named)
+    def bound(row):  # Qiskit's copies of a circuit share some gates, which binding changes.
+        anew = random_qiskit.random_circuit(random_qiskit.Draw(seed), width, kinds)[0]
+        return anew.assign_parameters(row)
 
-    first = np.vectorize(branched, signature="(),(n)->()", otypes=[float])(observables, values)
-    return pubs, [first, *(branched(last, row) for row in rows)]
+    def reference(observable, row):
+        if is_dynamic:
+            named = dict(zip(circuit.parameters, row, strict=True))
+            return random_qiskit.expectation(steps, width, observable, named)
+        bare = QuantumCircuit.from_instructions(bound(row).data, qubits=circuit.qubits)
+        return values_of(StatevectorEstimator(), (bare, observable))[0]
+
+    free = (circuit, observables.tolist(), values)
+    first = np.vectorize(reference, signature="(),(n)->()", otypes=[float])(observables, values)
+    pubs = [free, *((bound(row), last) for row in rows), free]
+    return pubs, [first, *(reference(last, row) for row in rows), first]
 
 
 def outcome(seed):
@@ -90,7 +90,9 @@ def outcome(seed):
     with warnings.catch_warnings(action="ignore"):
         try:
             pubs, expected = random_case(seed)
-        except Exception:
+        except KeyboardInterrupt:
+            raise
+        except BaseException:  # Qiskit panics on binding some modified gates.
             return INVALID
         try:
             found = [values_of(Estimator(), pub)[0] for pub in pubs]

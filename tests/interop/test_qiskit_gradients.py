@@ -4,18 +4,20 @@ import numpy as np
 import pytest
 import qiskit_algorithms as algorithms
 import qiskit_algorithms.gradients
-from qiskit import QuantumCircuit, generate_preset_pass_manager
+from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
 from qiskit.circuit import Parameter, ParameterVector, library
 from qiskit.primitives import StatevectorEstimator
 from qiskit.providers.fake_provider import GenericBackendV2
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp, Statevector
+from qiskit.transpiler import CouplingMap
+from qiskit_aer.noise import NoiseModel
 from qiskit_algorithms.optimizers import L_BFGS_B
 from qiskit_machine_learning import gradients as learning
 from qiskit_machine_learning.circuit.library import raw_feature_vector
-from qiskit_machine_learning.neural_networks import EstimatorQNN
+from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 
 import wideqnn as wq
-from wideqnn.qiskit import Estimator, EstimatorGradient
+from wideqnn.qiskit import Estimator, EstimatorGradient, Sampler, SamplerGradient
 
 RNG = np.random.default_rng
 
@@ -151,3 +153,54 @@ def test_a_bad_call_is_refused_at_once(changes, message):
 def test_another_estimator_is_refused():
     with pytest.raises(wq.InputError, match="noise=backend"):
         EstimatorGradient(StatevectorEstimator())
+
+
+def test_a_sampler_qnn():
+    encoding, ansatz = library.zz_feature_map(3, reps=1), library.real_amplitudes(3, reps=1)
+    circuit = encoding.compose(ansatz)
+    X, theta = RNG(0).normal(size=(2, 3)), RNG(1).normal(size=6)
+
+    def folded(weights):
+        named = [
+            dict(zip([*encoding.parameters, *ansatz.parameters], [*x, *weights], strict=True))
+            for x in X
+        ]
+        states = [Statevector(circuit.assign_parameters(values)) for values in named]
+        return np.array([np.bincount(np.arange(8) % 3, state.probabilities()) for state in states])
+
+    line = CouplingMap.from_line(4)
+    routed = transpile(circuit, coupling_map=line, initial_layout=[3, 0, 1], seed_transpiler=0)
+    for source in (circuit, routed):
+        qnn = SamplerQNN(
+            circuit=source,
+            input_params=encoding.parameters,
+            weight_params=ansatz.parameters,
+            interpret=lambda outcome: outcome % 3,
+            output_shape=3,
+            gradient=SamplerGradient(),
+        )
+        np.testing.assert_allclose(qnn.backward(X, theta)[1], differences(folded, theta), atol=1e-8)
+
+
+def test_probabilities_with_classical_control_and_a_readout_error():
+    circuit = QuantumCircuit(2, 3)
+    circuit.ry(Parameter("a"), 0)
+    circuit.measure(0, 2)
+    with circuit.if_test((2, 1)):
+        circuit.x(1)
+    circuit.measure(1, 0)
+    slope = np.sin(0.7) / 2
+    [[exact]] = gradients_of(SamplerGradient(), circuit, [[0.7]])
+    assert exact == pytest.approx({0b000: -slope, 0b101: slope})
+    model = NoiseModel()
+    model.add_readout_error([[0.9, 0.1], [0, 1]], [1])
+    [[noisy]] = gradients_of(SamplerGradient(Sampler(noise=model)), circuit, [[0.7]])
+    assert noisy == pytest.approx({0b000: -0.9 * slope, 0b001: -0.1 * slope, 0b101: slope})
+
+
+def test_probabilities_of_too_many_qubits_or_of_none_are_refused():
+    circuit = library.real_amplitudes(15, reps=0)
+    with pytest.raises(wq.InputError, match="Add measurements"):
+        gradients_of(SamplerGradient(), circuit, np.ones((1, 15)))
+    with pytest.raises(wq.UnsupportedError, match="15 measured qubits"):
+        gradients_of(SamplerGradient(), circuit.measure_all(inplace=False), np.ones((1, 15)))

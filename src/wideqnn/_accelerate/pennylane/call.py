@@ -42,7 +42,7 @@ class Call:
         self.code = code
         self.counters = counters
         self._name = getattr(qnode.func, "__name__", "function").strip("<>") + "()"
-        self._transforms = {
+        self._transforms: dict[str, Any] = {
             f"transform {place}": (item.tape_transform, item.args, item.kwargs)
             for place, item in enumerate(qnode.compile_pipeline)
         }
@@ -74,16 +74,12 @@ class Call:
         """The function's tape, and the paths at which it counts. It may have no other effect."""
         with self.replacing({}) as live, refusing_random_draws():
             before = self._snapshot(live)
-            held = {path: concrete(value) for path, value in before.numbers.items()}
-            held = {path: array.tobytes() for path, array in held.items() if array is not None}
+            contents = {path: _contents_of(value) for path, value in before.numbers.items()}
             tape = qml.tape.make_qscript(self._function_of(live))()
             after = self._snapshot(live)
         for path in sorted(before.numbers.keys() | after.numbers.keys()):
             value = after.numbers.get(path)
-            is_same = value is before.numbers.get(path)
-            if not is_same or (
-                path in held and held[path] != np.asarray(concrete(value)).tobytes()
-            ):
+            if value is not before.numbers.get(path) or _contents_of(value) != contents[path]:
                 raise UnsupportedError(f"It changes {path}.")
         return tape, [
             path for path, kind in before.structure.items() if after.structure.get(path) != kind
@@ -94,6 +90,11 @@ class Call:
 
     def _snapshot(self, live: Mapping[str, Any]) -> Snapshot:
         return Snapshot(live, self._transforms, self.code, self.counters)
+
+
+def _contents_of(number: Any) -> bytes | None:
+    array = concrete(number)
+    return None if array is None else array.tobytes()
 
 
 @contextmanager

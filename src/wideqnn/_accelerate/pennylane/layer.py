@@ -24,7 +24,7 @@ class AcceleratedLayer(TorchLayer):
 
 def accelerated_layer(source: Any) -> Any:
     # A subclass may compute anything, so it keeps its own code.
-    layer = object.__new__(AcceleratedLayer if type(source) is TorchLayer else type(source))
+    layer: Any = object.__new__(AcceleratedLayer if type(source) is TorchLayer else type(source))
     for name, value in vars(source).items():
         # The tables of parameters and hooks are copied, and what they hold is shared.
         vars(layer)[name] = copy.copy(value) if isinstance(value, dict | set) else value

@@ -46,7 +46,7 @@ class _Part(NamedTuple):
     key: str = ""
 
 
-_Contents = tuple[Hashable, list[_Part]]  # a description of the value itself, and its parts
+_Contents = tuple[object, list[_Part]]  # a description of the value itself, and its parts
 
 
 class Snapshot:
@@ -71,7 +71,7 @@ class Snapshot:
             self._visit_all(fixed)
 
     def _visit_all(self, fixed: Mapping[str, Any]) -> None:
-        self.structure: dict[str, Hashable] = {}
+        self.structure: dict[str, object] = {}
         self.numbers: dict[str, Any] = {}
         # A structure holds the ids of objects, so it is valid only while these are kept alive.
         self.identified: list[Any] = []
@@ -93,7 +93,7 @@ class Snapshot:
             self._visit(part.value, part.suffix)
 
     def _visit(self, value: Any, path: str) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if path in self.structure:
             raise UnsupportedError(f"It reads two different values as {path}.")
         if path in self._ignored:
@@ -246,15 +246,15 @@ class Snapshot:
         return description, [*parts, _Part(".__bases__", value.__bases__)]
 
     def _object(self, value: Any, path: str) -> _Contents:
-        names = self._names if _reads_only_by_name(type(value)) else None
-        parts = self._attributes(getattr(value, "__dict__", {}), names)
-        for name in _slots_of(type(value)):
+        kind: Any = type(value)
+        parts = self._attributes(getattr(value, "__dict__", {}), self._names_read_on(kind))
+        for name in _slots_of(kind):
             parts += self._parts_once(value, name, "." + name)
         return None, [*parts, _Part(".__class__", type(value))]
 
     def _torch_module(self, value: Any, path: str) -> _Contents:
         """PyTorch keeps a module's tensors and submodules in dicts, and the rest is its own."""
-        names = self._names if _reads_only_by_name(type(value)) else None
+        names = self._names_read_on(type(value))
         state = vars(value)
         own = {name for name in state if names is None or name in names} - _torch_bookkeeping()
         parts = self._attributes(state, own.union(name for name in _TORCH_HOOKS if state[name]))
@@ -281,6 +281,10 @@ class Snapshot:
         ):
             return self._identity(value)
         raise UnsupportedError(f"It reads {path}, a {type(value).__name__}, which may change.")
+
+    def _names_read_on(self, kind: Any) -> Collection[str] | None:
+        """The attributes that may be read of this class's objects, or None for all of them."""
+        return self._names if _reads_only_by_name(kind) else None
 
     def _global_parts(self, code: CodeType, namespace: Any, prefix: str = "") -> list[_Part]:
         return [

@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator
 
 from wideqnn._accelerate.qiskit.kernels import AcceleratedKernel, AcceleratedTrainableKernel
 from wideqnn._accelerate.qiskit.networks import AcceleratedEstimatorQNN, AcceleratedSamplerQNN
-from wideqnn._accelerate.qiskit.primitives import check_aer_noise, own_primitive
+from wideqnn._accelerate.qiskit.primitives import check_aer_noise, own_gradient, own_primitive
 
 _CORES = (EstimatorQNN, SamplerQNN, FidelityQuantumKernel)
 _MODELS = (TrainableModel, TorchConnector, QSVC, QSVR, PegasosQSVC)
@@ -53,7 +53,8 @@ def _stand_in(value: Any, made: dict[int, Any]) -> Any:
         check_aer_noise(value)
         result = made[id(value)] = object.__new__(_FASTER_CLASSES.get(type(value), type(value)))
         vars(result).update({name: _stand_in(item, made) for name, item in vars(value).items()})
-        return result
+        made[id(value)] = own_gradient(result)
+        return made[id(value)]
     if isinstance(value, MethodType) and isinstance(value.__self__, _HOLDERS):
         return getattr(_stand_in(value.__self__, made), value.__name__)
     # Fitting changes these in place, and must leave the original as it is.

@@ -11,15 +11,16 @@ from qiskit_machine_learning.primitives import QMLSampler
 from wideqnn._accelerate.qiskit.cached import KeepsNetwork
 from wideqnn._accelerate.qiskit.primitives import (
     ExactEstimator,
-    analytic_primitive,
     frequencies,
+    is_analytic,
     is_exact_sampler,
     is_ideal,
+    primitive_of,
 )
 from wideqnn._arrays import Floats, owners_of
 from wideqnn._checks import real_array
-from wideqnn._interop.primitives.estimator import Estimator
 from wideqnn._interop.primitives.estimator_gradient import EstimatorGradient
+from wideqnn._interop.primitives.sampler_gradient import SamplerGradient
 from wideqnn._interop.primitives.structure import key_of
 from wideqnn._interop.qiskit_import import from_qiskit
 from wideqnn._models.network import Network
@@ -73,9 +74,11 @@ class AcceleratedEstimatorQNN(_Direct, EstimatorQNN):
         return np.transpose([np.random.default_rng(seed).normal(v, precision) for v in values.T])
 
     def _backward(self, input_data: Floats | None, weights: Floats | None) -> _Gradients:
-        estimator = _exact_estimator_of(self.gradient)
+        is_exact = type(self.gradient) is EstimatorGradient and is_ideal(
+            primitive_of(self.gradient)
+        )
         arrays = self._arrays(input_data, weights)
-        if arrays and is_ideal(estimator) and (function := self._function()):
+        if arrays and is_exact and (function := self._function()):
             return self._gradients(function, *arrays)
         return super()._backward(input_data, weights)
 
@@ -87,16 +90,6 @@ class AcceleratedEstimatorQNN(_Direct, EstimatorQNN):
         )
 
 
-def _exact_estimator_of(gradient: Any) -> Estimator | None:
-    """The estimator of a gradient that is neither sampled nor approximated."""
-    if type(gradient) is EstimatorGradient:
-        return vars(gradient)["_estimator"]
-    estimator = analytic_primitive(gradient)
-    return (
-        estimator if isinstance(estimator, Estimator) and not estimator.default_precision else None
-    )
-
-
 class AcceleratedSamplerQNN(_Direct, SamplerQNN):
     def _forward(self, input_data: Floats | None, weights: Floats | None) -> Any:
         arrays = self._arrays(input_data, weights)
@@ -105,10 +98,11 @@ class AcceleratedSamplerQNN(_Direct, SamplerQNN):
         return self._shaped(frequencies(self.sampler, function.values(*arrays)[0]))
 
     def _backward(self, input_data: Floats | None, weights: Floats | None) -> _Gradients:
-        sampler = analytic_primitive(self.gradient)
+        is_own = type(self.gradient) is SamplerGradient
+        sampler = primitive_of(self.gradient) if is_own or is_analytic(self.gradient) else None
         arrays = self._arrays(input_data, weights)
         if arrays and is_ideal(sampler) and (function := self._function()):
-            if is_exact_sampler(sampler):
+            if is_own or is_exact_sampler(sampler):
                 by_inputs, by_weights = self._gradients(function, *arrays)
                 return self._shaped(by_inputs), self._shaped(by_weights)
             is_shifted = type(self.gradient) is ParamShiftSamplerGradient
@@ -129,7 +123,7 @@ class AcceleratedSamplerQNN(_Direct, SamplerQNN):
     def _network(self) -> Network:
         """The public `circuit` is the caller's own, and may have changed since."""
         parameters = self._parameters()
-        source = copy.copy(self)
+        source: Any = copy.copy(self)
         vars(source).update(
             sampler=QMLSampler(),
             _org_circuit=self._circuit,

@@ -13,10 +13,12 @@ from qiskit_machine_learning.gradients import (
     ParamShiftSamplerGradient,
 )
 from qiskit_machine_learning.primitives import QMLEstimator, QMLSampler
+from qiskit_machine_learning.state_fidelities import ComputeUncompute
 
 from wideqnn._arrays import Floats
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.primitives.estimator import Estimator, expectations_of
+from wideqnn._interop.primitives.estimator_gradient import EstimatorGradient
 from wideqnn._interop.primitives.sampler import Sampler
 from wideqnn._interop.qiskit.neural_networks import aer_noise_model, is_aer
 
@@ -68,9 +70,12 @@ def check_aer_noise(holder: Any) -> None:
     """Aer gives no noise to a gate that a device lacks, where these primitives would translate it."""
     state = vars(holder)
     models = [aer_noise_model(value) for value in state.values() if is_aer(value)]
-    if not any(models) or "_pass_manager" in state or not hasattr(holder, "circuit"):
-        return
-    for model in filter(None, models):
+    if any(models) and isinstance(holder, ComputeUncompute) and state["_pass_manager"] is None:
+        raise UnsupportedError(
+            "Aer would run some of the kernel's gates without noise. Give the fidelity a "
+            "pass_manager for the noise model, or build it on wideqnn.qiskit.Sampler(noise=model)."
+        )
+    for model in filter(None, models if hasattr(holder, "circuit") else ()):
         if foreign := set(holder.circuit.count_ops()) - set(model.basis_gates) - _WITHOUT_NOISE:
             raise UnsupportedError(
                 f"Aer would run the gate {min(foreign)} without noise, as its noise model lacks "
@@ -91,13 +96,24 @@ def is_ideal(primitive: Any) -> bool:
     return is_exact_sampler(primitive) or (type(primitive) is Sampler and primitive.noise is None)
 
 
-def analytic_primitive(gradient: Any) -> Any:
-    """The primitive of a gradient whose formula is exact, or None for any other gradient."""
-    state = vars(gradient)
+def is_analytic(gradient: Any) -> bool:
+    """Whether this is one of Qiskit's gradients whose formula is exact, at its default settings."""
     is_real = getattr(gradient, "derivative_type", DerivativeType.REAL) is DerivativeType.REAL
-    if type(gradient) in _ANALYTIC_GRADIENTS and is_real and not state["_default_options"]:
-        return state.get("_estimator") or state["_sampler"]
-    return None
+    is_known = type(gradient) in _ANALYTIC_GRADIENTS
+    return is_known and is_real and not vars(gradient)["_default_options"]
+
+
+def primitive_of(gradient: Any) -> Any:
+    state = vars(gradient)
+    return state.get("_estimator") or state["_sampler"]
+
+
+def own_gradient(gradient: Any) -> Any:
+    """One backward pass, in place of a gradient that would find the same numbers by many circuits."""
+    estimator = primitive_of(gradient) if is_analytic(gradient) else None
+    if not isinstance(estimator, Estimator) or estimator.default_precision:
+        return gradient
+    return EstimatorGradient(estimator, pass_manager=vars(gradient)["_pass_manager"])
 
 
 def frequencies(sampler: Any, probabilities: Floats) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.primitives import BasePrimitiveJob
 from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
+from qiskit.transpiler import PassManager
 
 from wideqnn._errors import InputError
 from wideqnn._interop.primitives import gradient_calls
@@ -27,7 +28,7 @@ class EstimatorGradient:
     estimator : Estimator, optional
         It gives the device's noise, the `device` and the `tolerance`. Its precision plays no part.
     pass_manager : qiskit.transpiler.PassManager, optional
-        It transpiles each circuit for the noisy device. Without noise it is not needed, nor run.
+        It transpiles each circuit for the noisy device, unless that has been done.
 
     Examples
     --------
@@ -40,16 +41,17 @@ class EstimatorGradient:
     [array([1.])]
     """
 
-    def __init__(self, estimator: Estimator | None = None, *, pass_manager: Any = None) -> None:
+    def __init__(
+        self, estimator: Estimator | None = None, *, pass_manager: PassManager | None = None
+    ) -> None:
         if not isinstance(estimator, Estimator | None):
             raise InputError(
                 f"estimator must be a wideqnn.qiskit.Estimator, not {estimator!r:.80}. To simulate "
                 "a device, pass Estimator(noise=backend)."
             )
-        self._estimator = (
-            estimator or Estimator()
-        )  # Qiskit's variational principles read this name.
-        self._pass_manager = pass_manager
+        # Qiskit's variational principles read this name.
+        self._estimator = estimator or Estimator()
+        self._pass_manager = None if self._estimator.noise is None else pass_manager
         gradient_calls.register_as("BaseEstimatorGradient", EstimatorGradient)
 
     def run(
@@ -58,7 +60,7 @@ class EstimatorGradient:
         observables: SparsePauliOp | Sequence[SparsePauliOp],
         parameter_values: Sequence[Sequence[float]],
         parameters: Sequence[Sequence[Parameter] | None] | None = None,
-        **options: Any,
+        **options: object,
     ) -> BasePrimitiveJob:
         """Compute the gradient of each circuit's expectation value.
 
@@ -88,8 +90,7 @@ class EstimatorGradient:
         return FinishedJob(partial(self._result, groups, options))
 
     def _result(self, groups: list[Group], options: dict[str, Any]) -> GradientResult:
-        if self._pass_manager is not None and self._estimator.noise is not None:
-            groups = [gradient_calls.transpiled(group, self._pass_manager) for group in groups]
+        groups = [gradient_calls.transpiled(group, self._pass_manager) for group in groups]
         queries = [
             Query(group.circuit, group.observable, group.rows, group.columns) for group in groups
         ]

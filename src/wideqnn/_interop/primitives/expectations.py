@@ -104,9 +104,7 @@ class Expectations:
             closed = reading.program.closed_for(sums)
             circuit = call.template.finished(reading, readout=False)
             outputs = read_observables(closed, circuit.num_qubits)
-            function = function_maker(self.device, self.tolerance)(freeze(circuit), outputs)
-            function.computation.defer_planning()
-            return function
+            return function_maker(self.device, self.tolerance)(freeze(circuit), outputs)
 
         purpose = (tuple(call.outputs), call.columns, self.device, self.tolerance)
         return call.template.planned(purpose, make)
