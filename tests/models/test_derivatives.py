@@ -166,3 +166,15 @@ def test_arguments_are_checked():
     assert_close(net.derivative([0, 0], X, ("t", "x")), np.zeros(3))
     assert net.derivative([0, 0], X[:0], (0, 0)).shape == (0,)
     assert net.hessian([0, 0], X[:0]).shape == (0, 2, 2)
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_amplitudes_have_the_derivatives_of_the_normalised_state(normalize):
+    circuit = wq.Circuit(6, inputs=64)
+    circuit.prepare_state(circuit.inputs, normalize=normalize)
+    x = np.random.default_rng(0).normal(size=64) * (np.arange(64) % 5 > 0)
+    x /= np.linalg.norm(x)
+    # Along x[0], which is zero, the probability of |0…0⟩ is t² / (1 + t²).
+    net = wq.Network(circuit, wq.Projector("000000"))
+    found = [net.derivative([], [x], [0] * order)[0] for order in range(1, 5)]
+    assert_close(found, [0, 2, 0, -24], 1e-6)

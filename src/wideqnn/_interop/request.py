@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Floats, namespace
 from wideqnn._errors import InputError
 from wideqnn._evaluate.batches import Kind
 from wideqnn._models.function import INPUTS, WEIGHTS, Direction, Function
@@ -51,7 +51,17 @@ class Request:
         theta, X = operands[:2]
         if not (_are_finite(theta) and _are_finite(X)):
             raise InputError("theta or X holds NaN or infinite values.")
-        function: Any = self.function
+        try:
+            return self._results(theta, X, operands)
+        except InputError:
+            if all(map(_are_finite, operands[2:])):
+                raise
+        # A loss that has overflowed gives NaN, as it does in the framework's own operations.
+        shapes = self.result_shapes(len(theta), len(X))
+        return [namespace(theta).zeros(shape) + np.nan for shape in shapes]
+
+    def _results(self, theta: Floats, X: Floats, operands: Sequence[Floats]) -> list[Floats]:
+        function = self.function
         if self.along:
             function = function.along(self._directions(operands))
         if self.kind == "values":

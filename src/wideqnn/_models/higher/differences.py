@@ -10,12 +10,11 @@ import numpy as np
 
 from wideqnn._arrays import Floats, moved_like, namespace
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.packing import with_differentiable_states
 from wideqnn._errors import UnsupportedError
 from wideqnn._models.empirical import push_forward
 from wideqnn._models.function import INPUTS, WEIGHTS, Direction, Function
 from wideqnn._models.higher.derived import Derived
-from wideqnn._models.higher.frequencies import Rotations
+from wideqnn._models.higher.frequencies import Rotations, with_unit_amplitudes
 from wideqnn._models.higher.motions import Curved, Steady, moving_nodes
 from wideqnn._models.higher.stencils import Stencil, least_error, stencil_within
 
@@ -66,12 +65,13 @@ class Motions:
 
     def __init__(self, function: CircuitFunction) -> None:
         self._function = function
-        self._rotations: dict[bool, tuple[Rotations, FrozenCircuit]] = {}
+        circuit = with_unit_amplitudes(function.circuit)
+        self._rotations = function.rotations_in(circuit), circuit
         self._found: dict[Any, Steady | Curved] = {}
         self._scalings: dict[Any, _Scaling] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Motions, (self._function,)
+        return type(None), ()  # A copy builds its own.
 
     def scaling(self, point: Sequence[Floats], directions: Sequence[Direction]) -> "_Scaling":
         """A differential equation asks for the same directions at every step, so some are kept."""
@@ -115,12 +115,7 @@ class Motions:
 
     def _build(self, arguments: tuple[int, ...], orders: tuple[int, ...]) -> Steady | Curved:
         function = self._function
-        by_inputs = INPUTS in arguments
-        if by_inputs not in self._rotations:
-            circuit = function.circuit
-            circuit = with_differentiable_states(circuit) if by_inputs else circuit
-            self._rotations[by_inputs] = function.rotations_in(circuit), circuit
-        rotations, circuit = self._rotations[by_inputs]
+        rotations, circuit = self._rotations
         nodes = rotations.angles["node"]
         formulas = nodes[nodes >= circuit.num_weights + circuit.num_inputs]
         if moving_nodes(circuit, arguments)[formulas].any():

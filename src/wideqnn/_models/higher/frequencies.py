@@ -5,19 +5,23 @@ rates, a term is a sum of waves with frequencies up to the sum of |rate| over it
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Array, Bools, Floats, Ints, joined, owners_of, starts_of, take_rows
-from wideqnn._circuit.expressions import CONSTANT
+from wideqnn._circuit.expressions import CONSTANT, Expression, transformed, unpack
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import Kind
+from wideqnn._circuit.gates import Kind, state_preparation
 from wideqnn._circuit.observables import Observables
+from wideqnn._circuit.packing import graph_of
 from wideqnn._compile.cones import Side, Tiles, Walker
 from wideqnn._compile.program import make_program
 
 _WIDE_CONE = 1 / 3  # of all the rotations. Beyond it, the sum over all is about as good a bound.
+# An amplitude of a unit vector counts as a rotation at this many times its rate. Results are ratios
+# of quadratic forms in the amplitudes, and this keeps a stencil well inside their radius of convergence.
+_AMPLITUDE_SPEED = 4.0
 _CHUNK_DOUBLES = 1 << 21
 
 
@@ -32,6 +36,15 @@ class Rotations(NamedTuple):
     def in_cones(cls, circuit: FrozenCircuit, observables: Observables) -> "Rotations":
         program = make_program(circuit, observables)
         angles = program.ops.angles
+        counts = np.ones(len(angles), int)  # A start state counts as one angle for each amplitude.
+        states = np.flatnonzero(program.ops.kinds == Kind.PREPARE)
+        counts[states] = 2 << np.diff(program.ops.starts)[states]
+        firsts = starts_of(counts)
+        angles = np.repeat(angles, counts)
+        for state in states:
+            first = int(program.ops.angles["scale"][state])
+            amplitudes = circuit.parameters[first : first + counts[state]]
+            angles[firsts[state] : firsts[state + 1]] = transformed(amplitudes, _AMPLITUDE_SPEED)
         walker = Walker(program.ops, program.num_wires, program.source)
         tiles = Tiles.single(program.terms, Side.LEFT)
         if not tiles.size or walker.typical_size(tiles) > _WIDE_CONE * program.terms[0]:
@@ -40,7 +53,8 @@ class Rotations(NamedTuple):
         members, sizes = (joined(list(parts)) for parts in zip(*chunks, strict=True))
         if sizes.max() > _WIDE_CONE * program.terms[0]:
             return cls.in_one_cone(angles)
-        return cls(angles, owners_of(starts_of(sizes)), members)
+        cones = np.repeat(owners_of(starts_of(sizes)), counts[members])
+        return cls(angles, cones, take_rows(firsts, members)[1])
 
     @classmethod
     def of_whole_state(cls, circuit: FrozenCircuit) -> "Rotations":
@@ -50,6 +64,8 @@ class Rotations(NamedTuple):
             for step in gate.steps if gate.periods else ():
                 if step.kind == Kind.ROTATION and step.parameter >= 0:
                     of_gate[step.parameter] += abs(step.scale)
+                elif step.kind == Kind.PREPARE:
+                    of_gate[:] = _AMPLITUDE_SPEED
         index = take_rows(starts_of(list(map(len, speeds))), circuit.gates)[1]
         angles = circuit.parameters.copy()
         angles["scale"] *= np.concatenate([np.empty(0), *speeds])[index]
@@ -58,6 +74,30 @@ class Rotations(NamedTuple):
     @classmethod
     def in_one_cone(cls, angles: Array) -> "Rotations":
         return cls(angles, np.zeros(len(angles), int), np.arange(len(angles)))
+
+
+def with_unit_amplitudes(circuit: FrozenCircuit) -> FrozenCircuit:
+    """The same circuit, in which amplitudes that read inputs are divided by their length.
+
+    Their rates then show how fast the state turns. Its gates also take any vector nearby.
+    """
+    is_state = np.array([gate.name == "prepare_state" for gate in circuit.definitions], bool)
+    if not is_state.any():
+        return circuit
+    graph = graph_of(circuit)
+    parameters = circuit.parameters.copy()
+    starts = circuit.parameter_starts()
+    for index in np.flatnonzero(is_state[circuit.gates]):
+        terms = parameters[starts[index] : starts[index + 1]]
+        amplitudes: Any = Expression(graph, terms.copy())
+        terms[:] = unpack(amplitudes * (amplitudes * amplitudes).sum() ** -0.5)[1]
+    definitions = [
+        state_preparation(gate.num_qubits, normalize=True) if is_prepared else gate
+        for gate, is_prepared in zip(circuit.definitions, is_state, strict=True)
+    ]
+    return circuit._replace(
+        definitions=tuple(definitions), parameters=parameters, nodes=graph.nodes(), source=None
+    )
 
 
 class Frequencies:
