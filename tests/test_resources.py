@@ -19,7 +19,7 @@ import wideqnn as wq
 from wideqnn._backends import threads
 from wideqnn._backends.cpu import native
 from wideqnn._compile.cache import by_shape
-from wideqnn._states import simulation
+from wideqnn._states import tangents
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_states_and_samples_are_the_same_in_pieces(monkeypatch):
 
     whole = results()
     monkeypatch.setattr("wideqnn._sampling.trajectories._SHOTS_AT_A_TIME", 2)
-    monkeypatch.setattr(simulation, "COST_PER_AMPLITUDE", 1.2e7)
+    monkeypatch.setattr(tangents, "COST_PER_AMPLITUDE", 1.2e7)
     np.testing.assert_equal(results(), whole)
 
 

@@ -43,6 +43,11 @@ def moved_like(other: Array, array: Array) -> Any:
     return on_host(array) if isinstance(other, np.ndarray) else namespace(other).asarray(array)
 
 
+def totals_by(places: Ints, values: Floats, length: int = 0) -> Floats:
+    """The sum of the values at each place."""
+    return np.bincount(places, values, length).astype(float, copy=False)
+
+
 def starts_of(counts: Any) -> Ints:
     """Where each row of a ragged array begins, with the total last."""
     starts = np.zeros(len(counts) + 1, np.int64)

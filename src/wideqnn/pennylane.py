@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,7 @@ __all__ = ["MixedDevice", "QubitDevice"]
 Wires = int | Iterable[Hashable] | None
 Shots = int | Sequence[int | tuple[int, int]] | None
 if TYPE_CHECKING:
-    Seed = Literal["global"] | int | np.random.Generator | jax.Array | None
+    Seed: TypeAlias = Literal["global"] | int | np.random.Generator | jax.Array | None
 
 # Without shots these all give the exact derivative, which the device finds in its own way.
 _OWN_METHODS = ("best", "backprop", "adjoint", "device")
@@ -120,7 +120,7 @@ class QubitDevice(Device):
         self._has_jax_key = framework_of(seed) == "jax"
         if isinstance(seed, str) and seed == "global":
             seed = np.random.randint(10_000_000)  # noqa: NPY002
-        rng = np.random.default_rng(None if self._has_jax_key else seed)  # type: ignore[arg-type]
+        rng = np.random.default_rng(None if self._has_jax_key else seed)
         self._simulator = self._simulator_class(self.wires, seed=seed if self._has_jax_key else rng)
         maker = FunctionMaker(device, tolerance)
         self._setup = Setup(self.wires, self._has_own_matrix, PlanCache(), maker, rng)
@@ -249,11 +249,16 @@ class QubitDevice(Device):
         try:
             return run_tape(self._setup, self._readout, tape, convert)
         except InputError as error:
-            qubits = len(tape.wires) * (1 + self._readout.is_mixed)
-            if qubits > _MOST_FALLBACK_QUBITS or self._readout.error:
+            if self._simulated_qubits(tape) > _MOST_FALLBACK_QUBITS or self._readout.error:
                 raise
             reason = error.problem
         return self._fall_back(tape, config, reason)
+
+    def _simulated_qubits(self, tape: QuantumScript) -> int:
+        """In PennyLane's simulator. A measurement that names no wires takes all of the device's."""
+        names_wires = all(measurement.wires for measurement in tape.measurements)
+        wires = tape.wires if names_wires or self.wires is None else self.wires
+        return len(wires) * (1 + self._readout.is_mixed)
 
     def _fall_back(self, tape: QuantumScript, config: ExecutionConfig, reason: str) -> Any:
         self.fallbacks += 1

@@ -183,8 +183,8 @@ def test_observables_that_share_a_state(seed, monkeypatch):
         case.observable += own if isinstance(own, list) else [own]
     net = case.network(norm=3.0)
     monkeypatch.setattr(function_of(net).computation.evaluator, "seconds", 1.0)
-    monkeypatch.setattr("wideqnn._evaluate.shared._BATCH_AMPLITUDES", 1)
-    assert type(function_of(net).computation.summing_evaluator).__name__ == "SharedState"
+    monkeypatch.setattr("wideqnn._states.simulation._BATCH_AMPLITUDES", 1)
+    assert type(function_of(net).computation.summing_evaluator).__name__ == "StateEvaluator"
     theta, X = rng.normal(size=(3, 3)), rng.normal(size=(1 + 18 * (seed % 2), 2))
     values, jacobian = net.value_and_jacobian(theta, X)
     assert_close(net(theta[1], X[:2]), case.values(theta[1], X[:2]) / 3)

@@ -24,7 +24,9 @@ from tests.helpers.reference import (
     random_case,
     random_gate,
     random_observable,
+    random_whole_case,
 )
+from wideqnn._models.model import function_of
 
 BUDGET = wq.Budget(memory=3e8)  # a forced order that does not suit a circuit is refused early
 
@@ -89,6 +91,16 @@ def many_observables(rng, seed):
     net = case.network(
         strategy=wq.Strategy(engine=pick(rng, None, "dense", "tensor")), budget=BUDGET
     )
+    check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
+
+
+def whole_state(rng, seed):
+    """Matrices under controls, and start states that read anything, with no plan or with one."""
+    case = random_whole_case(seed)
+    net = case.network(strategy=random_strategy(rng) if seed % 4 == 3 else None, budget=BUDGET)
+    if seed % 4 < 2:
+        function_of(net).computation._seconds_to_plan = np.inf
+        function_of(net).computation.defer_planning()
     check_derivatives(rng, net, lambda theta, x: case.values(theta, [x])[0], case.weights)
 
 
@@ -177,6 +189,8 @@ def run(seed):
     """A refusal for cost is no wrong number, but it checks nothing."""
     try:
         KINDS[seed % len(KINDS)](np.random.default_rng([seed, 1]), seed)
+        if seed % 3 == 0:
+            whole_state(np.random.default_rng([seed, 3]), seed)
         if seed % 10 == 0:
             truncated(np.random.default_rng([seed, 2]), seed)
     except wq.TooCostlyError:

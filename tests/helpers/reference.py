@@ -70,6 +70,11 @@ class Twin:
     def unitary(self, matrix, qubits):
         self.states = self.applied(matrix, qubits)
 
+    def controlled_unitary(self, matrix, control_values, qubits):
+        chosen = product(control_values)
+        idle = np.kron(np.eye(len(matrix)), np.eye(len(chosen)) - chosen)
+        self.unitary(np.kron(matrix, chosen) + idle, qubits)
+
     def pauli_rotation(self, angle, paulis, qubits):
         self.unitary(expm(-0.5j * angle * product(paulis)), qubits)
 
@@ -221,11 +226,20 @@ def random_observable(rng, qubits):
 
 
 def random_gate(
-    rng, qubits, inputs, weights, angles=ANGLES, noisy=False, name=None, widest_unitary=3
+    rng,
+    qubits,
+    inputs,
+    weights,
+    angles=ANGLES,
+    noisy=False,
+    name=None,
+    widest_unitary=3,
+    most_controls=0,
 ):
     """A function that applies one random gate, on qubits at any distance."""
     names = [name for name, gate in QISKIT_GATES.items() if gate.num_qubits <= qubits]
     names += ["rx", "ry", "rz"] * 5 + ["unitary", "pauli_rotation"] * 2
+    names += ["unitary"] * 3 * most_controls
     names += ["depolarize", "pauli_channel", "amplitude_damp"] * 6 * noisy
     name, order = name or rng.choice(names), rng.permutation(qubits).tolist()
     forms = [
@@ -241,11 +255,17 @@ def random_gate(
     paulis = "".join(rng.choice(list("IXYZXYZ"), width))
     width = min(width, widest_unitary) if name == "unitary" else width
     matrix = unitary_group.rvs(2**width, random_state=rng)
+    controls = ""
+    if name == "unitary" and most_controls:
+        controls = "".join(rng.choice(["0", "1"], min(rng.integers(most_controls), qubits - width)))
+        matrix = expm(1j * chances[0] * product(paulis)) if rng.random() < 0.3 else matrix
 
     def apply(c, x, w, place=range(qubits)):
         wires = [place[qubit] for qubit in order]
         values = [form(x[i], w[j], w[k], a) for form, i, j, k, a in forms]
-        if name == "unitary":
+        if name == "unitary" and controls:
+            c.controlled_unitary(matrix, controls, wires[: width + len(controls)])
+        elif name == "unitary":
             c.unitary(matrix, wires[:width])
         elif name == "pauli_rotation":
             c.pauli_rotation(values[0], paulis, wires[:width])
@@ -275,6 +295,32 @@ def random_case(seed, noisy=False, most_qubits=6, most_gates=20, **options):
         for _ in range(rng.integers(most_gates))
     ]
     return Case(in_turn(steps), int(qubits), inputs, weights, random_observable(rng, qubits))
+
+
+def random_whole_case(seed, qubits=None, most_gates=14, noisy=None):
+    """With matrices under controls, and start states that are fixed or read inputs or weights."""
+    rng = np.random.default_rng([seed, 4])
+    noisy = rng.random() < 0.3 if noisy is None else noisy
+    qubits = qubits or int(rng.integers(1, 6 if noisy else 8))
+    steps = []
+    for chosen in np.array_split(rng.permutation(qubits), 3)[: rng.integers(3)]:
+        size = 2 ** len(chosen)
+        fixed, mixing = rng.normal(size=(2, size)), rng.normal(size=(2, size, 5))
+        mixing *= rng.integers(2, size=2).repeat([2, 3])
+
+        def prepare(c, x, w, chosen=chosen, fixed=fixed, mixing=mixing):
+            real, imag = (
+                own + part[:, :2] @ x + part[:, 2:] @ w
+                for own, part in zip(fixed, mixing / 4, strict=True)
+            )
+            c.prepare_state(real, chosen, imag=imag, normalize=True)
+
+        steps += [prepare] * (len(chosen) > 0)
+    steps += [
+        random_gate(rng, qubits, 2, 3, noisy=noisy, most_controls=5)
+        for _ in range(rng.integers(most_gates))
+    ]
+    return Case(in_turn(steps), qubits, 2, 3, random_observable(rng, qubits))
 
 
 def random_averaged_case(seed, weights=4, noisy=False, gates=("rx", "ry", "rz", "rzz", "rzx", "p")):

@@ -98,7 +98,9 @@ def test_a_cosine_of_exactly_zero_keeps_its_derivative():
     for theta in (np.full(10, np.pi / 8), np.full(10, np.pi / 4), np.arange(10) * np.pi / 8):
         expected = net.correlators_vjp(theta, masks, np.arange(16.0), method="state")
         for method in ("commuting", "cones"):
-            assert_close(net.correlators_vjp(theta, masks, np.arange(16.0), method=method), expected)
+            assert_close(
+                net.correlators_vjp(theta, masks, np.arange(16.0), method=method), expected
+            )
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,9 @@ def test_imported_iqp_circuits_are_recognised():
             qml.Hadamard(wire)
         return qml.expval(qml.Z(0))
 
-    written = transpile(native.circuit.to_qiskit(), basis_gates=["rz", "sx", "cx"], optimization_level=1)
+    written = transpile(
+        native.circuit.to_qiskit(), basis_gates=["rz", "sx", "cx"], optimization_level=1
+    )
     for net in (wq.from_pennylane(program, weights={"weights": (10,)}), wq.from_qiskit(written)):
         values = net.correlators(theta, all_bits(4), method="commuting")[0]
         assert_close(values, native.correlators(theta, all_bits(4))[0])

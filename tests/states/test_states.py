@@ -43,7 +43,7 @@ def test_random_states_and_their_metrics(seed):
 
 
 def test_derivatives_in_several_batches(monkeypatch):
-    monkeypatch.setattr("wideqnn._states.simulation._DERIVATIVE_AMPLITUDES", 500)
+    monkeypatch.setattr("wideqnn._states.tangents._DERIVATIVE_AMPLITUDES", 500)
     net, rows = wq.Network(wq.circuits.brickwork(4, 2, 2)), np.vstack([X, 2 * X])
     theta = net.init(0, size=3)
     for some in (rows, rows[:1]):

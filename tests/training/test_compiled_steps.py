@@ -6,8 +6,8 @@ from scipy.special import expit, log_softmax, softmax
 
 import wideqnn as wq
 from wideqnn._backends import threads
-from wideqnn._evaluate.shared import SharedState
 from wideqnn._models.model import function_of
+from wideqnn._states.evaluator import StateEvaluator
 from wideqnn._training.compiled_steps import CompiledSteps
 
 RNG = np.random.default_rng(0)
@@ -188,7 +188,7 @@ def test_observables_that_share_a_state_take_compiled_steps_on_few_rows(calls):
         circuit.rz(weights[1], range(4))
         circuit.cx(range(4), (np.arange(4) + 1 + layer % 3) % 4)
     net = wq.Network(circuit, ["Z0", "Z1", "Z2"])
-    assert isinstance(function_of(net).computation.summing_evaluator, SharedState)
+    assert isinstance(function_of(net).computation.summing_evaluator, StateEvaluator)
     optimizer = wq.GradientDescent(0.01, 5, 0.5)
     run = wq.train(net, X, CLASSES, net.init(0), optimizer, sample_weight=ROW_WEIGHTS, frozen=[0])
     assert calls == [5]

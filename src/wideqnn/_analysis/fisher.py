@@ -25,8 +25,9 @@ from wideqnn._evaluate.batches import spans
 from wideqnn._models.network import Network
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._states.metric import Metric
-from wideqnn._states.simulation import Simulator, state_bytes
+from wideqnn._states.simulation import state_bytes
 from wideqnn._states.steps import has_noise
+from wideqnn._states.tangents import Tangents
 
 Outcomes = Literal["bits", "parity"] | None
 
@@ -242,8 +243,8 @@ def _scores_of_qubits(
     is_whole = outcomes == "bits" and len(measured) == width and not has_noise(function.circuit)
     # A state that is too large is refused below, with the remedies that apply here.
     if is_whole and state_bytes(function.circuit) <= function.budget.bytes:
-        simulator = Simulator(function.circuit, function.budget, "The Fisher information")
-        return partial(_scores_by_states, simulator)
+        tangents = Tangents(function.circuit, function.budget, "The Fisher information")
+        return partial(_scores_by_states, tangents)
     if outcomes == "parity" or len(measured) <= _MOST_PROJECTED_QUBITS:
         make = partial(_projectors, function, measured, outcomes)
         projectors = planned(function, "projectors", make, (outcomes, *measured))
@@ -280,8 +281,8 @@ def _scores_by_light_cones(
         yield members, jacobian.reshape(len(jacobian), values[0].size, theta.shape[1])
 
 
-def _scores_by_states(simulator: Simulator, theta: Floats, X: Floats) -> _Scores:
-    for members, states, slopes in simulator.derivatives(theta, X):
+def _scores_by_states(tangents: Tangents, theta: Floats, X: Floats) -> _Scores:
+    for members, states, slopes in tangents.derivatives(theta, X):
         slopes *= 2 * states.conj() * _inverse_roots(states.real**2 + states.imag**2)
         scores = slopes.imag.copy().reshape(len(slopes), len(states), states[0].size)
         yield members, scores.transpose(1, 2, 0)

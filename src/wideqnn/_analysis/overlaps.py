@@ -9,15 +9,16 @@ import numpy as np
 from wideqnn._analysis.arguments import planned, refuse_noise
 from wideqnn._analysis.gram import own_fidelities, own_overlaps
 from wideqnn._arrays import Array, Floats
+from wideqnn._backends.cpu.states import NO_STATES
 from wideqnn._circuit.combine import Sharing, composed, inverse_of
 from wideqnn._circuit.observables import Projector, read_observables
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._errors import TooCostlyError, UnsupportedError
 from wideqnn._evaluate.cotangent import fixed
-from wideqnn._evaluate.states import MOST_STATE_QUBITS, NO_STARTS
+from wideqnn._models.devices import CPU
 from wideqnn._models.network_function import NetworkFunction
 from wideqnn._progress import task
-from wideqnn._states.simulation import Simulator
+from wideqnn._states.gpu_states import MOST_STATE_QUBITS
 
 _BLOCK_AMPLITUDES = 1 << 26
 _BLOCK_DOUBLES = 1 << 21  # of the pairs' inputs or weights
@@ -28,19 +29,17 @@ class Overlaps:
     def __init__(self, function: NetworkFunction, purpose: str) -> None:
         refuse_noise(function, purpose)
         self._function = function
-        self._purpose = purpose
         self._qubits = function.circuit.num_qubits
         room = min(_BLOCK_AMPLITUDES, int(function.budget.bytes / 64))
         self._block_rows = max(room >> min(self._qubits, 62), 1)
 
     @cached_property
     def _engine(self) -> Any:
-        """The engine's states, where it has them, are several times faster than the simulator's."""
         function = self._function
-        if self._qubits <= MOST_STATE_QUBITS:
-            make = partial(function.device.states, function.circuit, function.budget)
-            return planned(function, "states", make)
-        return Simulator(function.circuit, function.budget, self._purpose)
+        device = function.device if self._qubits <= MOST_STATE_QUBITS else CPU
+        return planned(
+            function, "states", partial(device.states, function.circuit, function.budget)
+        )
 
     def _states(self, theta: Floats, X: Floats) -> Array:
         return np.asarray(self._engine.states(theta, X)).reshape(len(theta) * len(X), -1)
@@ -124,7 +123,7 @@ class Overlaps:
         def pull_back(cotangent: Floats) -> Floats:
             adjoints = (2 * cotangent * overlaps) @ states
             return np.asarray(
-                self._engine.pull_back(theta, X, NO_STARTS, states[None], adjoints[None])[0]
+                self._engine.pull_back(theta, X, NO_STATES, states[None], adjoints[None])[0]
             )
 
         return overlaps.real**2 + overlaps.imag**2, pull_back

@@ -174,7 +174,6 @@ class Backend(Protocol):
     xp: Any  # NumPy, or a module like it
     costs: Costs
     lanes: int  # a batch's points come in multiples of this, where they can
-    fewest_points: int  # in a batch that keeps the hardware busy
 
     @property
     def executors(self) -> Executors: ...
@@ -208,10 +207,6 @@ class Backend(Protocol):
 
     def table_filler(self, factors: Factors) -> TableFiller: ...
 
-    def state_executor(
-        self, placement: Placement, factors: Factors, basis: StoredBasis
-    ) -> StateExecutor: ...
-
     def grid_executor(self, plan: GridPlan) -> GridExecutor: ...
 
     def mirror(self, matrix: Floats) -> None:
@@ -220,6 +215,12 @@ class Backend(Protocol):
 
 class ArrayBackend(Backend, Protocol):
     """A back end that takes a batch one operation on whole arrays at a time."""
+
+    fewest_points: int  # in a batch that keeps the hardware busy
+
+    def state_executor(
+        self, placement: Placement, factors: Factors, basis: StoredBasis
+    ) -> StateExecutor: ...
 
     def batch(self, members: int, inputs: int, height: int) -> Batch: ...
 

@@ -5,6 +5,7 @@ Importers translate into blocks, and only then is a circuit made, once its width
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from wideqnn._arrays import Array
 from wideqnn._circuit.gates import (
     GATES,
     GLOBAL_PHASE,
+    MATRICES,
     Gate,
     Kind,
     Step,
@@ -21,12 +23,22 @@ from wideqnn._circuit.gates import (
     pauli_rotation,
     phase,
 )
+from wideqnn._circuit.unitaries import (
+    MOST_DECOMPOSED_CONTROLS,
+    inverse_gate,
+    is_matrix,
+    unitary_gate,
+    walsh,
+    with_controls,
+)
 from wideqnn._errors import UnsupportedError
 
-MOST_CONTROLS = 12  # each one doubles the number of rotations
+MOST_CONTROLS = MOST_DECOMPOSED_CONTROLS  # of a condition
+_MOST_EXPANDED_CONTROLS = 3  # With more, a gate becomes matrices under controls.
 _NEGLIGIBLE_ANGLE = 1e-15
 # The gates whose controlled form is a standard gate too, with the same angles.
 _CONTROLLED = {name: "c" + name for name in "x y z h s sdg sx rx ry rz p u1 u3 swap cx cz".split()}
+_UNCONTROLLED = {with_control: name for name, with_control in _CONTROLLED.items()}
 _SELF_INVERSE = frozenset("id x y z h cx cy cz ch swap ccx ccz cswap".split())
 
 
@@ -68,18 +80,60 @@ def inverted(block: Block) -> Block:
     for applied in reversed(block):
         if applied.gate.name in _SELF_INVERSE:
             result.append(applied)
-            continue
-        for angle, paulis in reversed(_rotations_of(applied)):
-            result += rotation(-angle, paulis, applied.qubits)
+        elif is_matrix(applied.gate):
+            result.append(applied._replace(gate=inverse_gate(applied.gate)))
+        else:
+            for angle, paulis in reversed(_rotations_of(applied)):
+                result += rotation(-angle, paulis, applied.qubits)
     return result
 
 
 def controlled(block: Block, controls: Sequence[int], values: Sequence[bool]) -> Block:
     """The block, applied only where each control qubit has its value."""
-    _check_controls(len(controls))
-    table = np.zeros(2 ** len(controls), bool)
-    table[sum(bool(value) << place for place, value in enumerate(values))] = True
-    return conditioned(block, controls, table)
+    bits = "".join("01"[bool(value)] for value in values)
+    return [part for applied in block for part in _controlled_gate(applied, list(controls), bits)]
+
+
+def _controlled_gate(applied: Applied, controls: list[int], values: str) -> Block:
+    gate, parameters, qubits = applied
+    if is_matrix(gate):
+        return [Applied(with_controls(gate, values), [], [*controls, *qubits])]
+    if len(controls) <= _MOST_EXPANDED_CONTROLS:
+        table = np.arange(2 ** len(controls)) == int(values[::-1] or "0", 2)
+        return conditioned([applied], controls, table)
+    if gate.name in _UNCONTROLLED:
+        inner = Applied(GATES[_UNCONTROLLED[gate.name]], parameters, qubits[1:])
+        return _controlled_gate(inner, [*controls, qubits[0]], values + "1")
+    rotations = _rotations_of(applied)
+    if len(qubits) == 1 and all(isinstance(angle, Real) for angle, _ in rotations):
+        matrix = np.eye(2)
+        for angle, axis in rotations:
+            matrix = _rotation_matrix(angle, axis) @ matrix
+        return [Applied(unitary_gate(matrix, values), [], [*controls, *qubits])]
+    return [
+        part
+        for angle, paulis in rotations
+        for part in _controlled_rotation(angle, paulis, qubits, controls, values)
+    ]
+
+
+def _controlled_rotation(
+    angle: Any, paulis: str, qubits: Sequence[int], controls: list[int], values: str
+) -> Block:
+    """Two halves, one of which is reversed only where a controlled half turn acts around it."""
+    if not paulis.strip("I"):  # A phase where the last control holds is a rotation of that qubit.
+        sign = 1 if values[-1] == "0" else -1
+        halves = rotation(0.5 * sign * angle, "Z", controls[-1:]) + global_phase(-0.25 * angle)
+        return controlled(halves, controls[:-1], [value == "1" for value in values[:-1]])
+    place = len(paulis) - len(paulis.lstrip("I"))
+    turn = _rotation_matrix(math.pi, "X" if paulis[place] == "Z" else "Z")
+    flip = [Applied(unitary_gate(turn, values), [], [*controls, qubits[place]])]
+    halves = [rotation(share * angle, paulis, qubits) for share in (0.5, -0.5)]
+    return halves[0] + flip + halves[1] + inverted(flip)
+
+
+def _rotation_matrix(angle: float, axis: str) -> Array:
+    return math.cos(angle / 2) * np.eye(2) - 1j * math.sin(angle / 2) * MATRICES[axis]
 
 
 def conditioned(block: Block, controls: Sequence[int], table: Array) -> Block:
@@ -118,13 +172,6 @@ def multiplexed(paulis: str, angles: Any, controls: Sequence[int], qubits: Seque
 def diagonal(phases: Any, qubits: Sequence[int]) -> Block:
     """The diagonal gate with the entries exp(i phases). The first qubit is the index's low bit."""
     return multiplexed("", -2 * phases, qubits, [])
-
-
-def walsh(values: Any) -> Any:
-    """The coefficients of the products of Z that add up to a diagonal of numbers or expressions."""
-    for bit in range(len(values).bit_length() - 1):
-        values = on_bit(np.array([[0.5, 0.5], [0.5, -0.5]]), values, bit)
-    return values
 
 
 def on_bit(matrix: Array, values: Any, bit: int) -> Any:

@@ -33,6 +33,8 @@ def call_of(applied: Applied) -> GateCall:
         parameters = (kraus_of_transfer(transfer_of([applied], qubits)),)
     elif name == "unitary":
         parameters = (gate.detail.copy(),)
+    elif name == "controlled_unitary":
+        parameters = (gate.detail[1].copy(), gate.detail[0])
     elif name == "pauli_rotation":
         parameters = (values[0], gate.detail)
     elif name == "prepare_state":

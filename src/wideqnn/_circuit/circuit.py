@@ -40,7 +40,7 @@ from wideqnn._circuit.packing import packed, unpacked
 from wideqnn._circuit.source import with_source
 from wideqnn._circuit.states import MOST_PREPARED_QUBITS as MOST_PREPARED_QUBITS
 from wideqnn._circuit.states import state_block
-from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._circuit.unitaries import unitary_gate
 from wideqnn._errors import InputError
 
 if TYPE_CHECKING:
@@ -117,11 +117,35 @@ class Circuit(GateMethods):
         Parameters
         ----------
         matrix : array_like of shape (2**k, 2**k)
-            The unitary, on at most 7 qubits.
+            The unitary, on at most 12 qubits. On more than 7, the circuit's whole state must fit
+            in memory.
         qubits : array_like of shape (k,) or (gates, k)
             Its qubits. As in Qiskit, the first is the low bit of the matrix's index.
         """
         self._add_on(unitary_gate(matrix), [], qubits)
+
+    def controlled_unitary(self, matrix: ArrayLike, control_values: str, qubits: Qubits) -> None:
+        """Apply a fixed unitary where some control qubits hold given values.
+
+        Parameters
+        ----------
+        matrix : array_like of shape (2**k, 2**k)
+            The unitary, as for `unitary`.
+        control_values : str
+            The value of each of the c controls, such as "101". With more than 12, the circuit's
+            whole state must fit in memory.
+        qubits : array_like of shape (c + k,) or (gates, c + k)
+            The controls, and then the unitary's qubits.
+
+        Examples
+        --------
+        >>> import wideqnn as wq
+        >>> c = wq.Circuit(20)
+        >>> c.controlled_unitary([[0, 1], [1, 0]], "0" * 19, range(20))
+        >>> wq.Network(c, "Z19")([])
+        array([-1.])
+        """
+        self._add_on(unitary_gate(matrix, control_values), [], qubits)
 
     def pauli_rotation(self, angle: Angle, paulis: str, qubits: Qubits) -> None:
         """Apply exp(-i angle P / 2) for a product P of Paulis.

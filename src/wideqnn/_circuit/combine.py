@@ -13,7 +13,7 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import GATES, Gate
 from wideqnn._circuit.notes import MEASUREMENTS, Note, kind_of, note
 from wideqnn._circuit.packing import graph_of, packed
-from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._circuit.unitaries import inverse_gate, is_matrix
 from wideqnn._errors import InputError, UnsupportedError
 
 Sharing = Literal["shared", "new"]
@@ -77,9 +77,7 @@ def _reversed(circuit: FrozenCircuit) -> FrozenCircuit:
 def _undoing_gate(gate: Gate, rule: _Inverse) -> Gate:
     if not is_unitary(gate):
         raise UnsupportedError(f"The circuit has no inverse, because {gate.name} is not unitary.")
-    if gate.name == "unitary":
-        return unitary_gate(gate.detail.conj().T)
-    return GATES.get(rule.name, gate)
+    return inverse_gate(gate) if is_matrix(gate) else GATES.get(rule.name, gate)
 
 
 def composed(

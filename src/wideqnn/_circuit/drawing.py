@@ -16,7 +16,7 @@ _COLOURS = {"weights": "#f4b183", "inputs": "#9dc3e6", "fixed": "#e7e6e6", "nois
 _CONTROLS = {"ccx": 2, "ccz": 2, "c3sx": 3, "cswap": 1} | dict.fromkeys(
     "cx cy cz ch cs csdg csx crx cry crz cp cu cu1 cu3".split(), 1
 )
-_SHORT_NAMES = {"prepare_state": "|ψ⟩", "unitary": "U"}
+_SHORT_NAMES = {"prepare_state": "|ψ⟩", "unitary": "U", "controlled_unitary": "CU"}
 
 
 def axis_or_current(ax: "Axes | None") -> "Axes":

@@ -27,6 +27,11 @@ class FrozenCircuit(NamedTuple):
     # decide where noise goes, and have the same qubits, inputs, weights and nodes.
     source: "FrozenCircuit | None" = None
 
+    @property
+    def has_noise(self) -> bool:
+        channels = (index for index, gate in enumerate(self.definitions) if gate.is_channel)
+        return any(index in self.gates for index in channels)
+
     def as_written(self) -> "FrozenCircuit":
         return self if self.source is None else self.source
 

@@ -4,6 +4,7 @@ The i-th letter of a step's `paulis` acts on the gate's i-th qubit. A rotation a
 is a global phase, which matters only once a gate is given controls.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import count, product
@@ -19,6 +20,7 @@ MATRICES = {
     "Y": np.array([[0, -1j], [1j, 0]]),
     "Z": np.diag([1, -1]),
 }
+MATRIX_NAMES = ("unitary", "controlled_unitary")  # Their steps are costly to read.
 
 
 class Kind(IntEnum):
@@ -40,6 +42,7 @@ class Kind(IntEnum):
     FULL_AVERAGE = 13  # the same, for a distribution that is uniform over the period
     JOINT_AVERAGE = 14  # one of several rotations that share a weight
     NEGATED_JOINT_AVERAGE = 15
+    MATRIX = 16  # on the qubits with X, where those with Y are 1 and those with Z are 0
 
 
 class Step(NamedTuple):
@@ -58,7 +61,7 @@ class Gate(NamedTuple):
     name: str
     num_qubits: int
     periods: tuple[float, ...]  # of each parameter, up to a global phase
-    steps: tuple[Step, ...]
+    steps: Sequence[Step]
     detail: Any = None  # the matrix of a `unitary`, or the letters of a `pauli_rotation`
 
     @property
@@ -68,7 +71,8 @@ class Gate(NamedTuple):
 
     @property
     def is_channel(self) -> bool:
-        return any(Kind.DEPOLARIZE <= step.kind <= Kind.DAMP for step in self.steps)
+        steps = () if self.name in MATRIX_NAMES else self.steps
+        return any(Kind.DEPOLARIZE <= step.kind <= Kind.DAMP for step in steps)
 
 
 Steps = list[Step]
@@ -259,4 +263,6 @@ def state_preparation(qubits: int, normalize: bool) -> Gate:
 
 def identity_of(gate: Gate) -> tuple[str, Any]:
     """A key that equal gates share."""
-    return gate.name, gate.detail.tobytes() if isinstance(gate.detail, np.ndarray) else gate.detail
+    if gate.name == "controlled_unitary":
+        return gate.name, (gate.detail[0], gate.detail[1].tobytes())
+    return gate.name, gate.detail.tobytes() if gate.name == "unitary" else gate.detail

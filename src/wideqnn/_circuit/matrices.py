@@ -9,6 +9,7 @@ import numpy as np
 from wideqnn._arrays import Array, Floats
 from wideqnn._circuit.blocks import Applied, Block, as_rotations, step_value
 from wideqnn._circuit.gates import MATRICES, Kind
+from wideqnn._circuit.unitaries import is_matrix, matrix_of
 
 _NEGLIGIBLE_WEIGHT = 1e-14
 
@@ -29,6 +30,9 @@ def evolve(block: Block, qubits: Sequence[int], states: Array) -> Array:
     indices = np.arange(len(states))
     for applied in block:
         bits = [bit_of[qubit] for qubit in applied.qubits]
+        if is_matrix(applied.gate):
+            states = _times_matrix(*matrix_of(applied.gate), bits, states)
+            continue
         for step in chain.from_iterable(map(as_rotations, applied.gate.steps)):
             letters = list(zip(bits, step.paulis, strict=True))
             sources = indices ^ sum(bit for bit, letter in letters if letter in "XY")
@@ -37,6 +41,16 @@ def evolve(block: Block, qubits: Sequence[int], states: Array) -> Array:
             half = step_value(step, applied.parameters) / 2
             factor = -1j * np.sin(half) * 1j ** (step.paulis.count("Y") % 4)
             states = np.cos(half) * states + (factor * signs)[:, None] * states[sources]
+    return states
+
+
+def _times_matrix(control_values: str, matrix: Array, bits: list[int], states: Array) -> Array:
+    ones = sum(bit for bit, value in zip(bits, control_values, strict=False) if value == "1")
+    orbits = np.flatnonzero(np.arange(len(states)) & sum(bits) == ones)[None]
+    for bit in bits[len(control_values) :]:
+        orbits = np.vstack([orbits, orbits | bit])
+    states = states.astype(complex)
+    states[orbits] = np.tensordot(matrix, states[orbits], 1)
     return states
 
 
@@ -64,7 +78,7 @@ def transfer_of(block: Block, qubits: Sequence[int]) -> Floats:
     for gate, parameters, gate_qubits in block:
         for step in gate.acting_steps:
             if not Kind.DEPOLARIZE <= step.kind <= Kind.DAMP:
-                alone = Applied(gate._replace(steps=(step,)), parameters, gate_qubits)
+                alone = Applied(gate._replace(name="step", steps=(step,)), parameters, gate_qubits)
                 unitary = evolve([alone], qubits, np.eye(2 ** len(qubits)))
                 transfer = transfer_of_kraus(unitary[None]) @ transfer
                 continue

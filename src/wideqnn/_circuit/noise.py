@@ -12,7 +12,7 @@ from wideqnn._arrays import Floats, owners_of, starts_of, take_rows
 from wideqnn._checks import real_array
 from wideqnn._circuit.arguments import qubit_array
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import GATES, Gate
+from wideqnn._circuit.gates import GATES, MATRIX_NAMES, Gate
 from wideqnn._circuit.notes import Note, kind_of
 from wideqnn._circuit.packing import graph_of, unpacked
 from wideqnn._circuit.source import deferred
@@ -20,7 +20,7 @@ from wideqnn._errors import InputError
 
 Rate: TypeAlias = ArrayLike | Mapping[int, float]
 After: TypeAlias = str | int | Iterable[str] | None
-_OTHER_GATES = ("unitary", "pauli_rotation", "prepare_state")
+_OTHER_GATES = (*MATRIX_NAMES, "pauli_rotation", "prepare_state")
 
 
 def rate_of_each_qubit(rate: Rate, name: str, num_qubits: int) -> Floats:

@@ -17,7 +17,8 @@ from wideqnn._circuit.expressions import (
     node_values,
     term_values,
 )
-from wideqnn._circuit.synthesis import completed, unitary_gate
+from wideqnn._circuit.synthesis import completed
+from wideqnn._circuit.unitaries import unitary_gate
 from wideqnn._errors import InputError, UnsupportedError
 
 MOST_PREPARED_QUBITS = 24
@@ -73,7 +74,13 @@ def state_rotations(graph: ExpressionGraph, terms: Array, qubits: Sequence[int])
         ending += standard("ry", -tilt, qubit)
     if is_real:
         return rotations_to(parts[0], qubits) + ending
-    phases = diagonal(np.arctan2(parts[1], parts[0]), qubits)
+    phases = [
+        # A circuit keeps a global phase only as a rotation about I.
+        Applied(gates.pauli_rotation("I"), [-2 * each.parameters[0]], qubits[:1])
+        if each.gate is gates.GLOBAL_PHASE
+        else each
+        for each in diagonal(np.arctan2(parts[1], parts[0]), qubits)
+    ]
     return rotations_to(np.hypot(parts[0], parts[1]), qubits) + phases + ending
 
 

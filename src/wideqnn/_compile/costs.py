@@ -37,6 +37,11 @@ class DenseCosts:
     block_bits: int  # a block and its adjoint fit in fast memory
     run_bits: int  # the low bits that every block holds, so that it is copied in long runs
 
+    # For each amplitude of a whole circuit's state:
+    exchange: float = 0.0  # to copy it out, and back with its adjoint
+    matrix: float = 0.0
+    matrix_entry: float = 0.0  # in each row of a matrix
+
 
 @dataclass(frozen=True, kw_only=True)
 class TensorCosts:
@@ -67,9 +72,9 @@ class Costs:
     tape: TapeCosts
     dense: DenseCosts
     tensor: TensorCosts
-    # For each amplitude, to read many observables from one state:
-    seconds_per_flip: float
-    seconds_per_output: float
+    # For each amplitude, to read many observables from one state with whole arrays:
+    seconds_per_flip: float = 0.0
+    seconds_per_output: float = 0.0
     # For each pair of rows of an exact kernel:
     seconds_per_kernel_sum: float
     seconds_per_kernel_product: float

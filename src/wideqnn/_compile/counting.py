@@ -43,8 +43,6 @@ _ARITHMETIC = Costs(
         chunk_bytes=1 << 24,
         ample_bytes=1 << 28,
     ),
-    seconds_per_flip=0,
-    seconds_per_output=0,
     seconds_per_kernel_sum=0,
     seconds_per_kernel_product=0,
 )

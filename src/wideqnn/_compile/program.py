@@ -7,6 +7,7 @@ import numpy as np
 from wideqnn._arrays import Floats, Ints
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables
+from wideqnn._circuit.packing import with_differentiable_states
 from wideqnn._compile.factors import Factors, Source, find_factors
 from wideqnn._compile.formulas import dependence
 from wideqnn._compile.lowering import lower
@@ -40,6 +41,7 @@ class Program(NamedTuple):
 def make_program(
     circuit: FrozenCircuit, observables: Observables, by_inputs: bool = False
 ) -> Program:
+    circuit = with_differentiable_states(circuit) if by_inputs else circuit
     facts = dependence(circuit, by_inputs)
     ops = lower(circuit, observables, facts)
     factors, factor = find_factors(ops, circuit, facts)

@@ -135,7 +135,7 @@ class _TransformedOperation(_Operation):
     """The form that `torch.func` needs. PyTorch takes longer to call it than a small circuit takes."""
 
     @staticmethod
-    def forward(call: _Call, *operands: Any) -> tuple[Any, ...]:
+    def forward(call: _Call, *operands: Any) -> tuple[Any, ...]:  # type: ignore[override]
         return call.results(operands)
 
     @staticmethod

@@ -172,7 +172,7 @@ class Request:
         """
         # Of each operand and each result: the place of the members' axis, and that of the rows'.
         of_argument = (0, None), (None, 0)
-        of_operands = [*of_argument, *(of_argument[each] for each in self.along)]
+        of_operands: list[Any] = [*of_argument, *(of_argument[each] for each in self.along)]
         of_results: list[Any] = [(0, 1)] * (1 + len(self.by))
         if self.kind == "gradient":
             of_operands.append((0, 1))

@@ -10,23 +10,15 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from wideqnn._arrays import Floats
-from wideqnn._backends.cpu.costs import SECONDS_PER_SHARED_CALL
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.laws import Law, Uniform
 from wideqnn._circuit.observables import Observables
-from wideqnn._circuit.packing import with_differentiable_states
 from wideqnn._compile.counting import count_operations
 from wideqnn._compile.periods import weight_periods
-from wideqnn._compile.planner import Planner
-from wideqnn._compile.program import Program, make_program
 from wideqnn._compile.strategy import Strategy
 from wideqnn._errors import InputError, TooCostlyError, UnsupportedError
-from wideqnn._evaluate.batches import Kind
-from wideqnn._evaluate.evaluator import Evaluator
-from wideqnn._evaluate.shared import SharedState
-from wideqnn._evaluate.states import MOST_STATE_QUBITS, States
-from wideqnn._evaluate.truncated import TruncatedEvaluator, errors_of, plan_within
+from wideqnn._evaluate.truncated import errors_of
 from wideqnn._kernels.averaging import average
 from wideqnn._kernels.exact import ExactMoments
 from wideqnn._kernels.paths.moments import PathMoments
@@ -34,6 +26,7 @@ from wideqnn._kernels.paths.repeats import PathSampler
 from wideqnn._kernels.result import AveragingMethod
 from wideqnn._kernels.sampled import RareDrawsError, SampledMoments, Sampling
 from wideqnn._models.devices import CPU, Device
+from wideqnn._models.evaluators import Evaluators
 from wideqnn._models.light_cones import LightCones
 from wideqnn._models.parameter_shift import ParameterShift
 from wideqnn._models.sampler import BitSampler
@@ -45,11 +38,10 @@ _Result = TypeVar("_Result")
 # The operations for one value and its gradient that take about a millisecond, and a second.
 _CHEAP_OPERATIONS = 6e6
 _SLOW_OPERATIONS = 6e9
-_QUICKLY_PLANNED_SECONDS = 4e-6  # for a point; a circuit this small plans its cones in milliseconds
 _TRUNCATED_TERM_OPERATIONS = 1e5  # about the longest tape that truncated points share
 
 
-class Computation:
+class Computation(Evaluators):
     """Shared by a network and its normalised and centred forms."""
 
     def __init__(
@@ -62,85 +54,13 @@ class Computation:
         device: Device = CPU,
         tolerance: float | None = None,
     ) -> None:
-        self.circuit = circuit
-        self.observables = observables
+        super().__init__(circuit, observables, budget, strategy, device, tolerance)
         self.init = init
-        self.budget = budget
-        self.strategy = strategy
-        self.device = device
-        self._backend = device.backend.with_workspace(budget)  # which all its evaluators share
-        self.tolerance = tolerance
         self._refusals: dict[bool, InputError | None] = {}
-        self._defers_planning = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = (self.circuit, self.observables, self.init, self.budget, self.strategy, self.device)
         return Computation, (*given, self.tolerance)
-
-    def defer_planning(self) -> None:
-        """For a circuit that may be run only once: plan it only when a plan would have paid."""
-        self._defers_planning = True
-
-    @cached_property
-    def program(self) -> Program:
-        return make_program(self.circuit, self.observables)
-
-    @cached_property
-    def evaluator(self) -> Evaluator:
-        return self._plan(self.program)
-
-    @cached_property
-    def summing_evaluator(self) -> Evaluator | SharedState:
-        """The cheapest way to the values and to a gradient summed over the outputs."""
-        circuit = self.circuit
-        if (
-            len(np.unique(self.observables.outputs)) < 2
-            or circuit.num_qubits > MOST_STATE_QUBITS
-            or self.strategy.engine in ("pauli", "tensor")
-            # Then `errors` describes the values of every kind of call.
-            or (self.tolerance and isinstance(self.evaluator, TruncatedEvaluator))
-            or any(gate.is_channel for gate in circuit.definitions)
-        ):
-            return self.evaluator
-        states = States(circuit, self.budget, self._backend)
-        shared = SharedState(states, self.observables, circuit.num_qubits)
-        # Planning every cone can take far longer than using the shared state.
-        costs = self.device.backend.costs
-        limit = 2 * shared.seconds / costs.seconds_per_operation
-        if Planner(self.program, self.budget, self.strategy, costs).surely_exceeds(limit):
-            return shared
-        return shared if shared.seconds < self.evaluator.seconds else self.evaluator
-
-    def summing_evaluator_for(self, points: int) -> Evaluator | SharedState:
-        """For few points, one compiled call on every cone may beat a shared state's calls in Python."""
-        shared = self.summing_evaluator
-        if isinstance(shared, SharedState) and shared.seconds < _QUICKLY_PLANNED_SECONDS:
-            with suppress(TooCostlyError):
-                if points * (self.evaluator.seconds - shared.seconds) < SECONDS_PER_SHARED_CALL:
-                    return self.evaluator
-        return shared
-
-    def evaluator_for(self, kind: Kind, points: int, by_inputs: bool = False) -> Any:
-        """The one for a call that is about to be made."""
-        if kind == "jacobian" or by_inputs:
-            return self.planned_evaluator(kind, points, by_inputs)
-        return self.summing_evaluator
-
-    def planned_evaluator(self, kind: Kind, points: int, by_inputs: bool = False) -> Any:
-        """The fastest one for many calls of this kind and size."""
-        if by_inputs:
-            return self.input_evaluator
-        return self.evaluator if kind == "jacobian" else self.summing_evaluator_for(points)
-
-    @cached_property
-    def input_evaluator(self) -> Evaluator:
-        """One that differentiates by the inputs as well."""
-        circuit = with_differentiable_states(self.circuit)
-        program = make_program(circuit, self.observables, by_inputs=True)
-        return self._plan(program)
-
-    def _plan(self, program: Program) -> Evaluator:
-        return plan_within(self.tolerance, program, self.budget, self.strategy, self._backend)
 
     def errors(self, theta: Floats, X: Floats) -> Floats:
         """How far off each value may be, before the norm, (S, n, C)."""
@@ -208,6 +128,8 @@ class Computation:
             _ = self.summing_evaluator
         except TooCostlyError:
             return math.inf
+        if self.needs_whole_state():
+            return 2.0 * len(self.circuit.gates) * 2**self.circuit.num_qubits
         limit = self.budget.operations
         if self.tolerance is not None:
             limit = _TRUNCATED_TERM_OPERATIONS * len(self.program.terms)

@@ -1,18 +1,19 @@
 """Where a network is computed."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from wideqnn._arrays import Array
 from wideqnn._backends.cpu.backend import CPU_BACKEND, CpuBackend
-from wideqnn._backends.protocol import Backend
+from wideqnn._backends.protocol import ArrayBackend, Backend
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._errors import InputError
-from wideqnn._evaluate.states import States
+from wideqnn._states.gpu_states import GpuStates
+from wideqnn._states.simulation import Simulator
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,11 @@ class Device:
         """The array, moved to this device."""
         return self.backend.place(array)
 
-    def states(self, circuit: FrozenCircuit, budget: Budget) -> States:
-        return States(circuit, budget, self.backend)
+    def states(self, circuit: FrozenCircuit, budget: Budget) -> Simulator | GpuStates:
+        """The states of a circuit with no noise, up to their global phases."""
+        if self.name == "cpu":
+            return Simulator(circuit, budget, None, keeps_phase=False)
+        return GpuStates(circuit, budget, cast(ArrayBackend, self.backend))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_device, (self.name, self.dtype)

@@ -201,7 +201,7 @@ class Network(Model):
         Plan
             The engine, operations, time and memory that the network will take.
         """
-        return Plan.of(self._function.computation.evaluator)
+        return Plan.of(self._function.computation.summing_evaluator)
 
     def input_jacobian(self, theta: ArrayLike, X: ArrayLike) -> Floats:
         """Compute the derivative of each value by its own row's inputs.

@@ -29,6 +29,7 @@ from wideqnn._models.higher.differences import CircuitFunction, Difference, Slop
 from wideqnn._models.higher.frequencies import Rotations
 from wideqnn._models.measured import Measured
 from wideqnn._models.shapes import Shapes
+from wideqnn._states.gpu_evaluator import GpuStateEvaluator
 from wideqnn._states.metric import Metric
 
 DEFAULT_SAMPLING = Sampling()
@@ -166,6 +167,7 @@ class NetworkFunction(CircuitFunction):
 
     def jacobians(self, theta: Floats, X: Floats, by_inputs: bool) -> tuple[Floats, Floats, Floats]:
         evaluator = self.computation.evaluator_for("jacobian", len(theta) * len(X), by_inputs)
+        assert not isinstance(evaluator, GpuStateEvaluator)  # which is chosen only for gradients
         values, jacobian, input_jacobian = evaluator.jacobian(theta, X, 1 / self.norm)
         if by_inputs and (offset := self.offset_along([])):
             input_jacobian += offset.by_inputs(X)

@@ -1,11 +1,14 @@
 """What `Network.plan` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wideqnn._backends.cpu.costs import COSTS, SECONDS_PER_ANGLE, SECONDS_PER_POINT, SLOWNESS
 from wideqnn._budget import format_bytes
 from wideqnn._compile.planner import cost_of
 from wideqnn._evaluate.evaluator import Evaluator
+from wideqnn._models.evaluators import AnyEvaluator
+from wideqnn._states.evaluator import StateEvaluator
+from wideqnn._states.gpu_evaluator import GpuStateEvaluator
 
 _ROWS_SHOWN = 8
 
@@ -50,7 +53,7 @@ class Plan:
     memory: int
 
     @classmethod
-    def of(cls, evaluator: Evaluator) -> "Plan":
+    def of(cls, evaluator: AnyEvaluator) -> "Plan":
         """Describe an evaluator. This is how `Network.plan` makes a plan.
 
         Parameters
@@ -63,6 +66,19 @@ class Plan:
         Plan
             Its engines, time and memory.
         """
+        if isinstance(evaluator, StateEvaluator):
+            whole = evaluator.simulator.whole
+            part = PlanPart(
+                engine="dense",
+                order=f"one {whole.order} for all outputs",
+                tiles=1,
+                terms=evaluator.num_outputs,
+                qubits=whole.bits // (1 + whole.is_density),
+                operations=int(evaluator.seconds / COSTS.seconds_per_operation / 2),
+            )
+            return cls((part,), SLOWNESS * evaluator.seconds, evaluator.working_bytes())
+        if isinstance(evaluator, GpuStateEvaluator):
+            return replace(cls.of(evaluator.evaluator), seconds=evaluator.seconds)
         parts = [
             PlanPart(
                 engine=group.recipe.engine,

@@ -171,7 +171,7 @@ class _Group:
             bits = self._sampler.bits(theta[members], X[rows], shots, rng).take(columns, axis=-1)
             factors = eigenvalues[:, 0] + bits * (eigenvalues[:, 1] - eigenvalues[:, 0])
             totals = np.multiply.reduceat(factors, starts, axis=-1, dtype=np.int8).sum(axis=2)
-            np.add.at(values[members, rows], (..., self._output_of), coefficients * totals)
+            np.add.at(values[members, rows].T, self._output_of, (coefficients * totals).T)
         return values / shots
 
     def _sample_one_term(

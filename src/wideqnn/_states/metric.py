@@ -17,8 +17,9 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._compile.costs import OPERATIONS_PER_SECOND
 from wideqnn._jit import hot
 from wideqnn._states.gates import COST_PER_AMPLITUDE, apply_generator, run
-from wideqnn._states.simulation import Simulator, check_states
+from wideqnn._states.simulation import check_states
 from wideqnn._states.steps import steps_of
+from wideqnn._states.tangents import Tangents
 
 _MOST_DENSE_QUBITS = 10  # Up to here, whole states cost less than bookkeeping.
 _BYTES_PER_AMPLITUDE = 100  # of a sparse vector, while its indices are found
@@ -30,14 +31,14 @@ class Metric:
         self._budget = budget
         cones = self._cones()
         widest = max((len(qubits) for _, qubits in cones), default=0)
-        self._simulator = None
+        self._tangents = None
         if steps.preparations or circuit.num_qubits <= max(_MOST_DENSE_QUBITS, widest + 1):
             check_states(circuit, 2 * len(cones) + 1, budget)
-            self._simulator = Simulator(circuit, budget, "The quantum metric")
+            self._tangents = Tangents(circuit, budget, "The quantum metric")
             cones = [(members, np.arange(circuit.num_qubits)) for members, _ in cones]
         work = sum(2.0 * len(members) * 2.0 ** len(qubits) for members, qubits in cones)
         budget.check_operations(4 * work, "The quantum metric")
-        if self._simulator:
+        if self._tangents:
             return
         self._seconds = COST_PER_AMPLITUDE * work / OPERATIONS_PER_SECOND
         self._mask_starts = starts_of([len(members) for members, _ in cones])
@@ -93,8 +94,8 @@ class Metric:
             8.0 * (len(theta) + 1) * size**2, "The metric", "Use fewer weights"
         )
         total = np.zeros((len(theta), size, size))
-        if self._simulator:
-            for members, states, slopes in self._simulator.derivatives(theta, X):
+        if self._tangents:
+            for members, states, slopes in self._tangents.derivatives(theta, X):
                 # Taking this part off first keeps the metric's null space to rounding error.
                 slopes -= np.vecdot(states, slopes)[..., None] * states
                 parts = slopes.reshape(size, len(states), states[0].size).view(float)

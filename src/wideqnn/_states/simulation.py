@@ -1,33 +1,31 @@
-"""States with their global phase, and measured bit strings."""
+"""Whole states on the CPU, with the dense engine's loops and with no plan."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints
-from wideqnn._backends import threads
-from wideqnn._backends.cpu.backend import CPU_BACKEND
+from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
+from wideqnn._backends.cpu.states import NO_STATES, Backward, CpuStates, Forward
+from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.observables import Projector, read_observables
-from wideqnn._compile.costs import OPERATIONS_PER_SECOND
-from wideqnn._compile.program import make_program
-from wideqnn._errors import TooCostlyError
+from wideqnn._compile.dense.basis import Basis, start_generators, with_bra
+from wideqnn._compile.dense.recomputation import stretches_to
+from wideqnn._compile.dense.whole import WholeCircuit, compile_whole
+from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
 from wideqnn._evaluate.batches import spans
-from wideqnn._evaluate.outcomes import Outcomes
-from wideqnn._jit import hot
-from wideqnn._states.gates import COST_PER_AMPLITUDE, apply_generator, run
-from wideqnn._states.steps import has_noise, steps_of
-from wideqnn._states.sweep import Sweep
+from wideqnn._states.starts import StartState
+from wideqnn._states.steps import require_pure
 
-_BATCH_AMPLITUDES = 1 << 21
-_DERIVATIVE_AMPLITUDES = 1 << 16  # A batch stays in the cache.
-_MOST_NOISY_QUBITS = 8
-_ALWAYS_DENSE_QUBITS = 16
+_BATCH_AMPLITUDES = 1 << 16  # which the second-level cache holds
 
 
 def state_bytes(circuit: FrozenCircuit) -> float:
-    return 16 * 2.0 ** min(circuit.num_qubits, 900)
+    """Those of a density matrix, if the circuit has noise."""
+    return 16 * 2.0 ** min(circuit.num_qubits * (1 + circuit.has_noise), 900)
 
 
 def check_states(circuit: FrozenCircuit, count: float, budget: Budget) -> None:
@@ -37,198 +35,170 @@ def check_states(circuit: FrozenCircuit, count: float, budget: Budget) -> None:
     budget.check_memory(size, what, "Use fewer qubits" + " or rows" * (count > 1))
 
 
-class Simulator:
-    """Qubit 0 is the low bit of an amplitude's index, as in Qiskit."""
+class Points(NamedTuple):
+    """A batch of members and rows, with the values (rows, points) of the circuit's formula."""
 
-    def __init__(self, circuit: FrozenCircuit, budget: Budget, purpose: str) -> None:
+    members: int
+    rows: int
+    values: Floats
+    partials: Floats
+    starts: Array  # Row i starts from `starts[i]`, unless that is NO_STATES.
+
+
+class Simulator:
+    """A state's index has the qubits in `order`, the low bit first. By default that is Qiskit's.
+
+    A `purpose` is what the states are for, which rules out noise. With none, a noisy circuit's
+    states are flat density matrices. Derivatives come for the `weights` and `inputs` that it reads.
+    """
+
+    def __init__(
+        self,
+        circuit: FrozenCircuit,
+        budget: Budget,
+        purpose: str | None,
+        order: Sequence[int] | None = None,
+        keeps_phase: bool = True,
+    ) -> None:
+        if purpose:
+            require_pure(circuit, purpose)
         check_states(circuit, 1, budget)
         self._circuit = circuit
         self._budget = budget
-        self._steps = steps_of(circuit, purpose)
-        self._size = 1 << circuit.num_qubits
-        count = len(self._steps.kinds)
-        budget.check_operations(4.0 * count * self._size, "A state")
-        self._masks = self._steps.all_masks
-        self.cost = COST_PER_AMPLITUDE * count * self._size
-        self._seconds = self.cost / OPERATIONS_PER_SECOND
+        self.whole = whole = compile_whole(circuit, COSTS.dense, circuit.has_noise)
+        self.size = 1 << whole.bits
+        self.cost = VALUE_SHARE_OF_DENSE * whole.cost  # of one state, in operations
+        self.seconds = COSTS.seconds_per_operation * whole.cost  # of one state and its undoing
+        budget.check_operations(self.cost, "A state")
 
-    def states(self, theta: Floats, X: Floats) -> Array:
-        """(S, n, 2^q)."""
+        self._phases = whole.phases if keeps_phase else whole.phases[:0]
+        terms = [whole.slots, self._phases, *(each.amplitudes for each in whole.preparations)]
+        self._dependence = dependence(circuit)
+        nodes = np.concatenate([each["node"] for each in terms])
+        self._formula = formula = Formula(circuit, nodes, self._dependence.depth)
+        self.weights = formula.weights
+        self.inputs = formula.inputs
+        first, last = len(whole.slots), len(whole.slots) + len(self._phases)
+        self._slot_rows = formula.root_rows[:first]
+        self._phase_rows = formula.root_rows[first:last]
+        self._start = StartState(whole.preparations, formula.root_rows[last:], whole.is_density)
+        self._trains_start = bool((self._dependence.on[nodes[last:]] & ON_WEIGHTS).any())
+        self._reads_start = bool(self._dependence.on[nodes[last:]].any())
+        self.batch_points = max(_BATCH_AMPLITUDES // max(self.size, formula.num_rows // 8), 1)
+
+        wires = [*(range(circuit.num_qubits) if order is None else order), -1]
+        self._at_end = self._basis(whole.final_basis[wires])
+        self._workspace = Workspace(budget.bytes)
+        self._engine = self._make_engine(whole, self._start.qubits)
+        self._stretches: dict[tuple[bool, bool], Ints] = {}
+
+    def states(self, theta: Floats, X: Floats, starts: Array = NO_STATES) -> Array:
+        """(S, n, amplitudes). Row i may start from `starts[i]`, in place of the circuit's own start."""
         check_states(self._circuit, len(theta) * len(X), self._budget)
-        states = np.empty((len(theta), len(X), self._size), complex)
-        points = max(_BATCH_AMPLITUDES // (self._size + len(self._masks)), threads.get_threads())
-        for members, rows in spans(len(theta), len(X), points):
-            values = self._steps.evaluate(theta[members], X[rows])
-            block = states[members, rows].reshape(len(values), self._size)
-            self._steps.write_starts(values, block)
-            self._run(self._steps.turns(values), block)
+        states = np.empty((len(theta), len(X), self.size), complex)
+        for span in spans(len(theta), len(X), self._points_at_a_time):
+            points = self.points(theta[span.members], X[span.rows], False, starts[span.rows])
+            self.run(points, states[span].reshape(-1, self.size))
         return states
 
-    def _run(self, turns: Array, states: Array) -> None:
-        def work(start: int, stop: int) -> None:
-            self._run_from(0, states[start:stop], turns[start:stop])
+    def pull_back(
+        self, theta: Floats, X: Floats, starts: Array, states: Array, adjoints: Array
+    ) -> Floats:
+        """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given the final `states` ψ and `adjoints` = Rψ."""
+        gradient = np.zeros(theta.shape)
+        for span in spans(len(theta), len(X), self._points_at_a_time):
+            points = self.points(theta[span.members], X[span.rows], True, starts[span.rows])
+            finals, images = (
+                np.ascontiguousarray(each[span]).reshape(-1, self.size)
+                for each in (states, adjoints)
+            )
+            slopes, _ = self.undo(points, finals, images, by_inputs=False)
+            gradient[span.members, self.weights] += slopes.sum(axis=(1, 2))
+        return gradient
 
-        threads.split(work, len(states), self._seconds * len(states))
+    def points(
+        self, theta: Floats, X: Floats, derivatives: bool = True, starts: Array = NO_STATES
+    ) -> Points:
+        partials = np.empty((2, self._formula.num_derived * derivatives, len(theta) * len(X)))
+        values = self._formula.evaluate(theta, X, partials if derivatives else None)
+        return Points(len(theta), len(X), values, partials, starts)
 
-    def _run_from(self, first_step: int, states: Array, turns: Array) -> None:
-        """Run the remaining steps, few enough at a time that Ctrl-C need not wait."""
-        count = self._count_at_a_time(len(self._masks))
-        for first in range(first_step, len(self._masks), count):
-            threads.stop_if_abandoned()
-            _run_each(states, self._masks[first : first + count], turns)
+    def run(self, points: Points, states: Array | None = None) -> Array:
+        """The final states (points, amplitudes), which go into `states` if that is given."""
+        if states is None:
+            states = np.empty((points.members * points.rows, self.size), complex)
+        engine, forward = self._forward(points, states)
+        engine.run(forward)
+        if len(self._phases):
+            states *= self._phase_factors(points)
+        return states
 
-    def _count_at_a_time(self, total: int) -> int:
-        """How many make one task, of `total` like pieces of the work on one state."""
-        return total // int(1 + self._seconds / threads.LONGEST_TASK_SECONDS) + 1
+    def undo(
+        self, points: Points, states: Array, adjoints: Array, by_inputs: bool
+    ) -> tuple[Floats, Floats]:
+        """The derivatives by the `weights` and the `inputs`, each (S, n, adjoints of a point, ·).
 
-    def derivatives(self, theta: Floats, X: Floats) -> Iterator[tuple[slice, Array, Array]]:
-        """For each batch, its members, their states (S, n, 2^q) and i·∂ψ, (P, S, n, 2^q).
-
-        The derivatives leave out those of global phases.
+        A point's adjoints are rows in turn. `readouts.py` says what they mean.
         """
-        steps = self._steps
-        vectors = max(len(steps.trained), steps.num_weights) + 1
-        check_states(self._circuit, 2 * vectors, self._budget)
-        operations = 2.0 * len(steps.trained) * len(self._masks) * self._size
-        self._budget.check_operations(operations, "The derivatives of a state")
-        points = max(_DERIVATIVE_AMPLITUDES // (vectors * self._size), 1)
-        for members, rows in spans(len(theta), len(X), points):
-            states, by_angle = self._by_angles(steps.evaluate(theta[members], X[rows]))
-            shape = (len(theta[members]), len(X[rows]), self._size)
-            if steps.fixed_jacobian is not None:
-                parts = by_angle.reshape(len(by_angle), states.size).view(float)
-                by_weight = (steps.fixed_jacobian @ parts).view(complex)
-            else:
-                jacobians = (
-                    steps.angle_jacobian(own, x) for own in theta[members] for x in X[rows]
-                )
-                by_weight = np.stack(
-                    [J.T @ by_angle[:, i] for i, J in enumerate(jacobians)], axis=1
-                )
-            yield members, states.reshape(shape), by_weight.reshape(steps.num_weights, *shape)
-
-    def _by_angles(self, values: Floats) -> tuple[Array, Array]:
-        """The states (points, 2^q), and i·∂ψ for each trained angle, (angles, points, 2^q)."""
-        steps = self._steps
-        turns = steps.turns(values)
-        states = np.empty((len(values), self._size), complex)
-        steps.write_starts(values, states)
-        vectors = np.empty((len(steps.trained), *states.shape), complex)
-        # A large state goes through a few trained rotations at a time, so that Ctrl-C need not wait.
-        count = self._count_at_a_time(len(steps.trained))
-        done = 0
-        for first in range(0, len(steps.trained), count):
-            trained = steps.trained[first : first + count]
-            _branch(states, vectors[first : first + count], self._masks, done, trained, turns)
-            done = int(trained[-1]) + 1
-        self._run_from(done, states, turns)
-
-        def work(start: int, stop: int) -> None:
-            for step, own in zip(steps.trained[start:stop], vectors[start:stop], strict=True):
-                self._run_from(step + 1, own, turns)
-
-        threads.split(work, len(vectors), self._seconds * len(vectors) * len(states) / 2)
-        return states, vectors
-
-    def probabilities(self, theta: Floats, X: Floats) -> Iterator[Floats]:
-        """The probability of each basis state, for each member and input in turn."""
-        points = max(_BATCH_AMPLITUDES // self._size, 1)
-        for members, rows in spans(len(theta), len(X), points):
-            for state in self.states(theta[members], X[rows]).reshape(-1, self._size):
-                yield state.real**2 + state.imag**2
-
-    def bits(self, theta: Floats, x: Floats, shots: int, rng: np.random.Generator) -> Array:
-        """The outcomes at one point, (shots, qubits)."""
-        (probabilities,) = self.probabilities(theta[None], x[None])
-        return _bits_of(_draw_basis_states(probabilities, shots, rng), self._circuit.num_qubits)
-
-
-@hot
-def _run_each(states: Array, masks: Ints, turns: Array) -> None:
-    for point in range(len(states)):
-        run(states[point], masks, turns[point], False)
-
-
-@hot
-def _branch(
-    states: Array, vectors: Array, masks: Ints, first_step: int, trained: Ints, turns: Array
-) -> None:
-    """Run the states through the `trained` steps. Just after each, a rotation about P, keep Pψ/2."""
-    for point in range(len(states)):
-        state = states[point]
-        done = first_step
-        for index, step in enumerate(trained):
-            run(state, masks[done : step + 1], turns[point], False)
-            done = step + 1
-            vector = vectors[index, point]
-            for place in range(len(state)):
-                vector[place] = state[place]
-            apply_generator(vector, masks[step], 0.5)
-
-
-def sample_bits(
-    circuit: FrozenCircuit,
-    budget: Budget,
-    theta: Floats,
-    X: Floats,
-    shots: int,
-    rng: np.random.Generator,
-) -> Array:
-    """Every qubit measured in the computational basis, (S, n, shots, qubits)."""
-    qubits = circuit.num_qubits
-    points = len(theta) * len(X)
-    budget.check_memory((points + 16.0) * shots * qubits, "The samples", "Use fewer shots or rows")
-    sweep = Sweep.of(circuit, list(range(qubits))) if qubits > _ALWAYS_DENSE_QUBITS else None
-    dense_cost = COST_PER_AMPLITUDE * len(circuit.gates) * 2.0 ** min(qubits, 900)
-    fits = 2 * state_bytes(circuit) <= budget.bytes
-    if sweep and (not fits or shots * sweep.cost < dense_cost):
-        budget.check_operations(shots * sweep.operations, f"Drawing {shots:,} shots")
-        swept = [sweep.bits(member, x, shots, rng) for member in theta for x in X]
-        return np.array(swept, np.int8).reshape(len(theta), len(X), shots, qubits)
-    source: Simulator | Outcomes | None = None
-    if not has_noise(circuit):
-        source = Simulator(circuit, budget, "Sampling")
-    elif qubits <= _MOST_NOISY_QUBITS:
-        everything = read_observables(Projector("0" * qubits), qubits)
-        backend = CPU_BACKEND.with_workspace(budget)
-        source = Outcomes.if_small(make_program(circuit, everything), backend)
-    if source is None:
-        raise TooCostlyError(
-            f"With noise, at most {_MOST_NOISY_QUBITS} qubits can be sampled, not {qubits:,}. "
-            "For the values of a wider circuit under finite shots, call the network with shots."
+        count = len(adjoints) // len(states)
+        slopes = np.zeros((len(states), count, self._formula.num_rows))
+        to_start = self._reads_start if by_inputs else self._trains_start
+        engine, forward = self._forward(points, states)
+        of_starts = np.empty((len(adjoints) * to_start, forward.starts.shape[1]), complex)
+        stretches = self._stretches_for(engine, by_inputs, to_start)
+        engine.run(
+            forward, Backward(stretches, adjoints, slopes.reshape(len(adjoints), -1), of_starts)
         )
-    bits = np.empty((points, shots, qubits), np.int8)
-    for point, probabilities in enumerate(source.probabilities(theta, X)):
-        drawn = _draw_basis_states(probabilities, shots, rng)
-        bits[point] = (
-            _bits_of(drawn, qubits) if isinstance(source, Simulator) else source.bits[drawn]
+        if to_start:
+            if len(self._phases):
+                of_starts *= self._phase_factors(points).conj().repeat(count, axis=0)
+            self._start.pull_back(points.values, of_starts.reshape(len(states), count, -1), slopes)
+        if len(self._phases):
+            turns = np.vecdot(adjoints.reshape(len(states), count, -1), states[:, None]).imag
+            rates = np.bincount(self._phase_rows, self._phases["scale"], slopes.shape[2])
+            slopes += turns[..., None] * rates
+        of_weights, of_inputs = self._formula.pull_back(points.partials, slopes, by_inputs)
+        shape = (points.members, points.rows, count)
+        return (
+            of_weights.reshape(*shape, of_weights.shape[2]),
+            of_inputs.reshape(*shape, of_inputs.shape[2]),
         )
-    return bits.reshape(len(theta), len(X), shots, qubits)
 
+    @property
+    def _points_at_a_time(self) -> int:
+        """Where the caller holds all the states, only the formula's values need a bound."""
+        return _BATCH_AMPLITUDES * 16 // self._formula.num_rows + 1
 
-def _draw_basis_states(probabilities: Floats, shots: int, rng: np.random.Generator) -> Ints:
-    totals = np.cumsum(np.maximum(probabilities, 0))
-    drawn = np.empty(shots, "<i8")
-    _search(totals, totals[-1] * rng.random(shots), drawn)
-    return drawn
+    @cached_property
+    def _engine_from_anywhere(self) -> CpuStates:
+        whole = compile_whole(self._circuit, COSTS.dense, self.whole.is_density, any_start=True)
+        return self._make_engine(whole, np.arange(self._circuit.num_qubits))
 
+    def _make_engine(self, whole: WholeCircuit, started: Ints) -> CpuStates:
+        at_start = self._basis(start_generators(whole.bit_of_qubit[started]))
+        return CpuStates(whole, self._slot_rows, (at_start, self._at_end), self._workspace)
 
-def _bits_of(basis_states: Ints, qubits: int) -> Array:
-    octets = basis_states.view(np.uint8).reshape(len(basis_states), 8)
-    return np.unpackbits(octets, axis=1, count=qubits, bitorder="little")
+    def _basis(self, generators: Ints) -> Basis:
+        qubits = self._circuit.num_qubits
+        return Basis.of(with_bra(generators, qubits) if self.whole.is_density else generators)
 
+    def _forward(self, points: Points, states: Array) -> tuple[CpuStates, Forward]:
+        if len(points.starts):
+            return self._engine_from_anywhere, Forward(points.values, points.starts, states)
+        return self._engine, Forward(points.values, self._start.at(points.values), states)
 
-@hot
-def _search(totals: Floats, levels: Floats, places: Ints) -> None:
-    """As `np.searchsorted(totals, levels, "right")`, which takes six to seven times as long.
+    def _phase_factors(self, points: Points) -> Array:
+        """(points, 1)."""
+        angles = self._phases["scale"] @ points.values[self._phase_rows]
+        return np.exp(-0.5j * (angles + self._phases["offset"].sum()))[:, None]
 
-    All levels are bisected in step, so the processor has no branch to predict.
-    """
-    for index in range(len(levels)):
-        places[index] = 0
-    remaining = len(totals)
-    while remaining > 1:
-        half = remaining >> 1
-        for index in range(len(levels)):
-            places[index] += half * (totals[places[index] + half - 1] <= levels[index])
-        remaining -= half
+    def _stretches_for(self, engine: CpuStates, by_inputs: bool, to_start: bool) -> Ints:
+        """The gates are undone back to the first that has a wanted derivative."""
+        key = (engine is self._engine, by_inputs)
+        if key not in self._stretches:
+            gates, slots = engine.circuit.gates, engine.circuit.slots
+            on = self._dependence.on[slots["node"][gates["slot"][gates["varies"] > 0]]]
+            wanted = np.flatnonzero(gates["varies"])[(on & ON_WEIGHTS > 0) | by_inputs]
+            first = 0 if to_start else int(wanted.min(initial=len(gates)))
+            self._stretches[key] = np.array(stretches_to(first, gates, np.abs(slots["offset"])))
+        return self._stretches[key]

@@ -12,18 +12,20 @@ import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, owners_of, take_rows
 from wideqnn._checks import unit_vectors
-from wideqnn._circuit.blocks import Applied
 from wideqnn._circuit.frozen import FrozenCircuit
-from wideqnn._circuit.gates import Gate, Kind, Step, fixed
-from wideqnn._circuit.matrices import evolve
+from wideqnn._circuit.gates import Kind
 from wideqnn._compile.formulas import ON_WEIGHTS, Formula, dependence
 from wideqnn._compile.lowering import expand
 from wideqnn._errors import UnsupportedError
 
 
 def has_noise(circuit: FrozenCircuit) -> bool:
-    channels = (index for index, gate in enumerate(circuit.definitions) if gate.is_channel)
-    return any(index in circuit.gates for index in channels)
+    return circuit.has_noise
+
+
+def require_pure(circuit: FrozenCircuit, purpose: str) -> None:
+    if circuit.has_noise:
+        raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
 
 
 class Preparation(NamedTuple):
@@ -38,7 +40,7 @@ class CircuitSteps:
     def __init__(self, circuit: FrozenCircuit) -> None:
         self.num_qubits = circuit.num_qubits
         self.num_weights = circuit.num_weights
-        ops = expand(circuit, [_steps_with_phase(gate) for gate in circuit.definitions])
+        ops = expand(circuit, [gate.steps for gate in circuit.definitions])
         is_start = ops.kinds == Kind.PREPARE
         self.kinds, self.starts, self.qubits, self.letters, angles = ops.keep(~is_start)
         terms = [angles]
@@ -149,8 +151,8 @@ class CircuitSteps:
 
 def steps_of(circuit: FrozenCircuit, purpose: str | None) -> CircuitSteps:
     """A `purpose` is what the steps will be run for, which rules out noise."""
-    if purpose and has_noise(circuit):
-        raise UnsupportedError(f"{purpose} needs a pure state, but the circuit has noise.")
+    if purpose:
+        require_pure(circuit, purpose)
     return _recent_steps(_SameCircuit(circuit))
 
 
@@ -170,13 +172,3 @@ class _SameCircuit:
 @lru_cache(maxsize=2)
 def _recent_steps(key: _SameCircuit) -> CircuitSteps:
     return CircuitSteps(key.circuit)
-
-
-def _steps_with_phase(gate: Gate) -> tuple[Step, ...]:
-    """The steps of a `unitary` give its matrix only up to a phase."""
-    if gate.name != "unitary":
-        return gate.steps
-    qubits = range(gate.num_qubits)
-    column = evolve([Applied(gate, [], qubits)], qubits, np.eye(len(gate.detail), 1))
-    missing = float(np.angle(np.vdot(column, gate.detail[:, 0])))
-    return (*gate.steps, *fixed("", -2 * missing))

@@ -15,7 +15,7 @@ from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.gates import Gate
 from wideqnn._circuit.observables import FACTORS, Observables
 from wideqnn._circuit.states import MOST_PREPARED_QUBITS
-from wideqnn._circuit.synthesis import unitary_gate
+from wideqnn._circuit.unitaries import unitary_gate
 from wideqnn._errors import InputError
 
 _FIXED = gates.GATES | {gate.name: gate for gate in gates.CHANNELS}
@@ -157,6 +157,9 @@ def _check_sizes(fields: dict[str, Any]) -> None:
 def _definition(name: str, detail: Any) -> Gate:
     if name == "unitary":
         return unitary_gate(detail)
+    if name == "controlled_unitary":
+        control_values, matrix = detail
+        return unitary_gate(matrix, control_values)
     if name == "pauli_rotation":
         _require(
             isinstance(detail, str) and detail and not detail.strip("IXYZ"),

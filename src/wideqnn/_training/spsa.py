@@ -105,7 +105,7 @@ def _perturbed(
 
     Members share the signs, as they do batches.
     """
-    signs = 2.0 * objective.rng.integers(2, size=theta.shape[1]) - 1
+    signs = np.where(objective.rng.integers(2, size=theta.shape[1]), 1.0, -1.0)
     if objective.frozen is not None:
         signs[objective.frozen] = 0
     signs = moved_like(theta, signs)

@@ -11,21 +11,14 @@ from wideqnn._backends.cpu.costs import COSTS
 from wideqnn._backends.cpu.dense import dense_executor
 from wideqnn._backends.cpu.grid import CpuGrid, mirror
 from wideqnn._backends.cpu.pauli import TapeExecutor
-from wideqnn._backends.cpu.states import CpuStates
 from wideqnn._backends.cpu.tables import CpuTableFiller
 from wideqnn._backends.cpu.tensor import CPU_TENSOR_TOOLS
 from wideqnn._backends.cpu.vector import LANES
 from wideqnn._backends.cpu.workspace import Workspace
-from wideqnn._backends.protocol import (
-    Executors,
-    GridExecutor,
-    Placement,
-    StateExecutor,
-)
+from wideqnn._backends.protocol import Executors, GridExecutor
 from wideqnn._backends.tensor import TensorExecutor
 from wideqnn._backends.truncated import TruncatedExecutor
 from wideqnn._budget import Budget
-from wideqnn._compile.dense.basis import StoredBasis
 from wideqnn._compile.factors import Factors
 from wideqnn._compile.grid import GridPlan
 
@@ -38,7 +31,6 @@ class CpuBackend:
     xp: Any = np
     costs = COSTS
     lanes = LANES
-    fewest_points = LANES
 
     def __init__(self, dtype: type[np.floating] = np.float64) -> None:
         """`dtype` is that of large dense states."""
@@ -73,11 +65,6 @@ class CpuBackend:
 
     def table_filler(self, factors: Factors) -> CpuTableFiller:
         return CpuTableFiller(factors, self.workspace)
-
-    def state_executor(
-        self, placement: Placement, factors: Factors, basis: StoredBasis
-    ) -> StateExecutor:
-        return CpuStates(placement, basis, self.workspace)
 
     def grid_executor(self, plan: GridPlan) -> GridExecutor:
         return CpuGrid(plan, self.workspace)

@@ -18,6 +18,9 @@ COSTS = Costs(
         small_bits=7,  # up to here 8 states and their adjoints fit the first-level cache
         block_bits=14,  # a block and its adjoint take 512 kB
         run_bits=6,  # 1 kB
+        exchange=25.0,
+        matrix=40.0,
+        matrix_entry=1.5,
     ),
     tensor=TensorCosts(
         product=3.0,
@@ -30,8 +33,6 @@ COSTS = Costs(
         chunk_bytes=1 << 24,
         ample_bytes=1 << 28,
     ),
-    seconds_per_flip=5e-9,
-    seconds_per_output=1e-10,
     seconds_per_kernel_sum=1.5e-10,
     seconds_per_kernel_product=4e-11,
 )
@@ -41,8 +42,11 @@ COSTS = Costs(
 SLOWNESS = {8: 1.0, 4: 2.6, 2: 4.0}[REGISTER_LANES]
 SECONDS_PER_POINT = 5e-9
 
-# What Python adds to a call that reads a list of observables from one shared state.
-SECONDS_PER_SHARED_CALL = 6e-5
+# What Python adds to a call that reads its outputs from one whole state.
+SECONDS_PER_STATE_CALL = 6e-5
+# About what planning takes: at least, and for each step of the circuit and each term.
+SECONDS_PER_PLAN = 5e-3
+SECONDS_PER_PLANNED_STEP = 1e-4
 
 # Up to this many qubits, a register's lanes are several points, if there are enough. The states then
 # leave the first-level cache, which costs less than AVX2's permutations of lanes but not AVX-512's.

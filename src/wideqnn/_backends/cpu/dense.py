@@ -15,8 +15,6 @@ from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
 from wideqnn._compile.dense.recomputation import backward_stretches
 from wideqnn._compile.factors import Factors
 
-_SHARED_BITS = 20  # from here on, threads share one state instead of taking one each
-
 
 def dense_executor(
     placement: Placement, factors: Factors, workspace: Workspace, dtype: type[np.floating]
@@ -54,7 +52,7 @@ class DenseExecutor:
     def run(self, batch: Batch, table: Table, derivatives: bool) -> None:
         seconds = self._seconds * batch.points * (1 if derivatives else VALUE_SHARE_OF_DENSE)
         count = self._placement.tiles * batch.points
-        is_shared = self._recipe.bits >= _SHARED_BITS or count == 1
+        is_shared = LargeRun.is_shared(self._recipe, count)
         seconds_to_share = seconds / count if is_shared else 0.0
 
         def work(start: int, stop: int) -> None:

@@ -18,11 +18,12 @@ from wideqnn._backends.cpu.dense_layout import (
     row_of,
 )
 from wideqnn._backends.cpu.executable import Allocator, Loop, Slot, Stage
-from wideqnn._backends.cpu.lanes import LANES_SHAPE, gather, lane_indices, new_lanes
+from wideqnn._backends.cpu.lanes import LANES_SHAPE, gather, lane_indices
 from wideqnn._backends.cpu.registers import lane_bits, lane_bits_of, read
 from wideqnn._backends.cpu.vector import LANES, total
 from wideqnn._backends.cpu.workspace import Workspace
 from wideqnn._backends.protocol import Batch, Placement, Table
+from wideqnn._compile.dense.passes import DenseCircuit
 from wideqnn._compile.dense.recipe import BYTES_PER_AMPLITUDE, DenseRecipe
 from wideqnn._jit import hot, int64, keep_loops_rolled, stack_array
 
@@ -33,7 +34,7 @@ class SmallRuns:
     """How the states of one recipe lie in memory, for blocks of `width` points."""
 
     def __init__(
-        self, recipe: DenseRecipe, workspace: Workspace, dtype: type[np.floating], width: int
+        self, recipe: DenseCircuit, workspace: Workspace, dtype: type[np.floating], width: int
     ) -> None:
         self.workspace = workspace
         bits = lane_bits_of(dtype)
@@ -63,9 +64,9 @@ class SmallRuns:
         )
         return arrays, memory.array("rows", self._row_doubles)
 
-    def scratch(self) -> tuple[Arrays, Floats, Ints, Ints]:
-        """This thread's arrays, coefficient rows, lanes and steps."""
-        return *self.arrays_in(self.workspace), new_lanes(), new_steps()
+    def scratch(self) -> tuple[Arrays, Floats, Ints]:
+        """This thread's arrays, coefficient rows and steps."""
+        return *self.arrays_in(self.workspace), new_steps()
 
 
 class SmallDenseExecutor:

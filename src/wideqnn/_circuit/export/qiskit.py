@@ -40,13 +40,18 @@ def export_qiskit(
 
 def append_gate(result: Any, gate: Gate, parameters: list[Any], qubits: list[int]) -> None:
     """Add a gate, whose parameters are numbers or Qiskit's expressions, to a Qiskit circuit."""
-    from qiskit.circuit.library import PauliEvolutionGate
+    from qiskit.circuit.library import PauliEvolutionGate, UnitaryGate
     from qiskit.quantum_info import Kraus, Pauli
 
     if gate.name in GATES:
         result.append(_standard_gates()[gate.name].base_class(*parameters), qubits, copy=False)
     elif gate.name == "unitary":
         result.unitary(gate.detail, qubits)
+    elif gate.name == "controlled_unitary":
+        values, matrix = gate.detail
+        # Qiskit's own controlled unitaries are synthesised at once, and only to about 1e-8.
+        whole = UnitaryGate(matrix).control(len(values), ctrl_state=values[::-1], annotated=True)
+        result.append(whole, qubits)
     elif gate.name == "pauli_rotation":
         evolution = PauliEvolutionGate(Pauli(gate.detail[::-1]), parameters[0] / 2)
         result.compose(evolution.definition, qubits, inplace=True)

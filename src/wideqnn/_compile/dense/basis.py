@@ -1,12 +1,42 @@
-"""Where a dense recipe stores each basis state, for callers that give or take whole states."""
+"""Where each true basis state is stored, for callers that give or take whole states."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from wideqnn._arrays import Array, Ints
-from wideqnn._compile.dense.frame import frame_circuit
-from wideqnn._compile.dense.recipe import number_bits
+from wideqnn._compile.dense.frame import pauli_at, set_pauli, times
+from wideqnn._jit import hot
+
+_MOST_LOW_BITS = 10  # A table of this many stays in the cache.
+
+
+class Basis(NamedTuple):
+    """Basis state h·len(low) + l has the Pauli high[h]·low[l] = (x, z, phase), and its true
+    amplitude is i^phase times the stored one at x."""
+
+    low: Ints
+    high: Ints
+
+    @classmethod
+    def of(cls, generators: Ints) -> "Basis":
+        """From a frame's basis, whose rows may be any of the wires, the low bit first, and then O."""
+        bits = len(generators) - 1
+        low_bits = min(bits, max(_MOST_LOW_BITS, bits // 2))
+        low = np.zeros((1 << low_bits, 3), np.int64)
+        high = np.zeros((1 << bits - low_bits, 3), np.int64)
+        high[0] = generators[-1]
+        multiply_out(generators[:low_bits], low)
+        multiply_out(generators[low_bits:-1], high)
+        return cls(low, high)
+
+    def all_paulis(self) -> Ints:
+        """Those of all the basis states, (2^bits, 3)."""
+        high = self.high[:, None]
+        paulis = high ^ self.low
+        crossings = np.bitwise_count(high[..., 0] & self.low[:, 1])
+        paulis[..., 2] = (high[..., 2] + self.low[:, 2] + 2 * crossings) % 4
+        return paulis.reshape(-1, 3)
 
 
 class StoredBasis(NamedTuple):
@@ -17,21 +47,24 @@ class StoredBasis(NamedTuple):
     phases: Array  # of the stored amplitude at the end, over the true one
 
 
-def stored_basis(shape: Array, start_wires: list[int], end_wires: list[int]) -> StoredBasis:
-    """For a shape compiled with `any_start`, in which qubit q starts and ends on the given wires."""
-    circuit = frame_circuit(shape)
-    _, move = number_bits(circuit, every_bit=True)
-    stored = np.arange(1 << circuit.qubits)
-    is_zero = [
-        (np.bitwise_count(stored & move(z.z)) + z.phase // 2) % 2 == 0 for z in circuit.frame.z
-    ]
-    at_start = np.zeros(1, int)
-    at_end = np.flatnonzero(np.all(is_zero, axis=0))
-    phases = np.ones(1, complex)
-    for start_wire, end_wire in zip(start_wires, end_wires, strict=True):
-        flip = circuit.frame.x[end_wire]
-        signs = 1 - 2.0 * (np.bitwise_count(at_end & move(flip.z)) & 1)
-        phases = np.concatenate([phases, phases * signs * 1j**flip.phase])
-        at_start = np.concatenate([at_start, at_start | move(1 << start_wire)])
-        at_end = np.concatenate([at_end, at_end ^ move(flip.x)])
-    return StoredBasis(at_start, at_end, phases)
+def start_generators(bits: Ints) -> Ints:
+    """A basis like a frame's, for qubits that are these bits of the stored state."""
+    generators = np.zeros((len(bits) + 1, 3), np.int64)
+    generators[:-1, 0] = 1 << bits
+    return generators
+
+
+def with_bra(bases: Ints, shift: int) -> Ints:
+    """A frame's bases for a density matrix: the bra's wires, then the ket's, and then O."""
+    bra = bases * [1 << shift, 1 << shift, 3] & [-1, -1, 3]
+    origin = (bases[..., -1:, :] | bra[..., -1:, :]) * [1, 1, 0]
+    return np.concatenate([bra[..., :-1, :], bases[..., :-1, :], origin], axis=-2)
+
+
+@hot
+def multiply_out(generators: Ints, products: Ints) -> None:
+    """Row k becomes row 0 times the generators that the bits of k choose."""
+    for bit in range(len(generators)):
+        for row in range(1 << bit):
+            product = times(pauli_at(products, row), pauli_at(generators, bit))
+            set_pauli(products, row + (1 << bit), product)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-ROTATION, DIAGONAL, CHANNEL = range(3)
+ROTATION, DIAGONAL, CHANNEL, MATRIX = range(4)  # Only whole circuits on the CPU have matrices.
 MOST_DIAGONALS = 6  # in one group
 VECTOR_BITS = 3  # a block is made of whole runs of this many bits, which its offsets number
 
-# `count` records form one unit: a rotation, a group of diagonal rotations, or a channel's three
-# masks. A unit acts on the lowest `level` bits of a block. The masks x and z are in the block's
+# `count` records form one unit: a rotation, a group of diagonal rotations, a matrix, or a channel's
+# three masks. A unit acts on the lowest `level` bits of a block. The masks x and z are in the block's
 # coordinates, and the whole ones in the state's. A rotation's generator -iP is
 # sign · i^imaginary · (-1)^(z·index), from the amplitude at index XOR x.
 GATE = np.dtype(

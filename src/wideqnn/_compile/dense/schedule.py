@@ -11,6 +11,7 @@ from wideqnn._compile.bits import parity
 from wideqnn._jit import hot, inlined
 
 _WINDOW = 384  # how far ahead gates are looked for
+BARRIER = -1  # as the x of a gate's first generator: no gate passes it
 
 
 def schedule(
@@ -36,6 +37,8 @@ def schedule(
 
 @inlined
 def _conflict(generators: Ints, a: int, b: int) -> bool:
+    if generators[a, 0, 0] == BARRIER or generators[b, 0, 0] == BARRIER:
+        return True
     for i in range(4):
         for j in range(4):
             first = generators[a, i]

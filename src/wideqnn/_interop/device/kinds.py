@@ -59,7 +59,7 @@ _PAULIS = (qml.X, qml.Y, qml.Z, qml.Identity)
 
 def kind_of(op: Any) -> Kind | None:
     """The operation's kind, if it is translated whole."""
-    cls = type(op)
+    cls: Any = type(op)
     if (kind := _PLAIN.get(cls)) is not None:
         return kind
     if cls is qml.PauliRot:
@@ -136,7 +136,7 @@ def array_key(array: np.ndarray) -> Hashable:
     return array.shape, array.dtype.char, array.tobytes()
 
 
-def pauli_key(operator: Any) -> Hashable | None:
+def pauli_key(operator: Any) -> tuple[tuple[Any, ...], tuple[complex, ...]] | None:
     """The words and coefficients of a sum of Paulis, if it is one and they are fixed numbers."""
     if (sentence := operator.pauli_rep) is None:
         return None
@@ -181,7 +181,7 @@ def _as_evolution(op: Any) -> Any:
     return qml.ops.Evolution(op.base, -qml.math.imag(op.coeff))
 
 
-def _option_key(option: Any) -> Hashable:
+def _option_key(option: Any) -> Any:
     """A template's option. The coefficients of a Hamiltonian are among the template's data."""
     if option is None or isinstance(option, str | int | float | np.generic):
         return option

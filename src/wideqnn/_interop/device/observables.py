@@ -35,7 +35,7 @@ def square_of(operator: Any) -> Observable | None:
         return None
 
     def terms() -> list[Term]:
-        words, coefficients = key  # type: ignore[misc]
+        words, coefficients = key
         sentence = qml.pauli.PauliSentence(dict(zip(words, coefficients, strict=True)))
         return [_term(word, factor) for word, factor in (sentence @ sentence).items()]
 
@@ -87,6 +87,7 @@ def _term(word: Any, coefficient: Any) -> Term:
 def _key_of(operator: Any) -> Hashable | None:
     if operator.pauli_rep is not None:
         return pauli_key(operator)
+    kind: Any = type(operator)
     if isinstance(operator, qml.ops.SProd):
         scalar = fixed_value(operator.scalar)
         parts = [None if scalar is None or scalar.ndim else scalar.item(), _key_of(operator.base)]
@@ -98,7 +99,7 @@ def _key_of(operator: Any) -> Hashable | None:
         return None
     else:
         parts = [operator.wires.labels, _matrix_key(operator)]
-    return None if any(part is None for part in parts) else (type(operator), *parts)
+    return None if any(part is None for part in parts) else (kind, *parts)
 
 
 def _matrix_key(operator: Any) -> Hashable | None:

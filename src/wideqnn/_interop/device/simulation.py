@@ -29,13 +29,7 @@ from wideqnn._interop.device.tensors import (
 )
 from wideqnn._interop.plans import FunctionMaker, PlanCache
 from wideqnn._models.sampler import BitSampler
-
-
-def state_of(*_: Any) -> Any:
-    raise UnsupportedError("Whole states are left to PennyLane's simulator.")
-
-
-probabilities_of = density_matrix_of = state_of
+from wideqnn._models.state_function import density_matrix_of, probabilities_of, state_of
 
 # Each probability, and each Pauli of a density matrix, can be an observable with a cone of its own.
 _FEW_OBSERVABLES = 16

@@ -27,6 +27,7 @@ from wideqnn._circuit.matrices import evolve
 from wideqnn._circuit.observables import Term
 from wideqnn._circuit.states import rotations_to
 from wideqnn._circuit.synthesis import MAX_QUBITS, spectral_block, unitary_block
+from wideqnn._circuit.unitaries import MOST_QUBITS
 from wideqnn._errors import InputError, UnsupportedError
 from wideqnn._interop.pauli_sums import evolution_block
 from wideqnn._interop.pennylane.functions import matrix_exponential
@@ -52,7 +53,8 @@ _GATES = {
     },
 }
 _WITHOUT_EFFECT = ("Barrier", "Identity", "Snapshot", "WireCut")
-_MOST_EXPANDED_CONTROLS = 8  # with more, PennyLane's decomposition is shorter
+_MOST_EXPANDED_CONTROLS = 8  # With more, PennyLane's decomposition is shorter, for light cones.
+_MOST_STATE_WIRES = 26  # Up to here a whole state fits, which takes a large gate as it is.
 _MOST_REPEATS = 10_000
 
 
@@ -71,6 +73,7 @@ class Operations:
         self._graph = graph
         self._check = check
         self._qubit_of = qubit_of
+        self._fits_a_state = len(qubit_of) <= _MOST_STATE_WIRES
         self._takes_principal_roots = takes_principal_roots
         # By class, not by name: a user's operation may have any name.
         self._standard = {getattr(qml, name): gate for name, gate in _GATES.items()}
@@ -175,6 +178,7 @@ class Operations:
             return inverted(self.block(op.base, bases, with_phase))
         if isinstance(op, qml.ops.Controlled) and (
             len(op.control_wires) <= _MOST_EXPANDED_CONTROLS
+            or self._fits_a_state
             or op.work_wires
             or not op.has_decomposition
         ):
@@ -187,7 +191,8 @@ class Operations:
         if kind is qml.DiagonalQubitUnitary and not twins:
             return diagonal(_phases(as_symbols(op.data[0], self._graph)), qubits[::-1])
         is_matrix = kind in (qml.QubitUnitary, qml.SpecialUnitary) or not op.has_decomposition
-        if is_matrix and op.has_matrix and len(qubits) <= MAX_QUBITS:
+        most_qubits = MOST_QUBITS if self._fits_a_state else MAX_QUBITS
+        if is_matrix and op.has_matrix and len(qubits) <= most_qubits:
             if self._is_fixed(op):
                 return self._fixed_unitary(op)
             if op.has_generator:
@@ -319,11 +324,11 @@ class Operations:
 
     def _fixed_unitary(self, op: Any) -> Block:
         matrix = self._matrix(op)
-        left, lengths, right = np.linalg.svd(matrix)
-        if not np.allclose(lengths, 1, rtol=0, atol=1e-6):
-            raise InputError(f"{op.name} is not unitary, so it cannot be a gate.")
-        if not np.allclose(lengths, 1, rtol=0, atol=1e-12):  # it was given in single precision
-            matrix = left @ right
+        if not np.abs(matrix.conj().T @ matrix - np.eye(len(matrix))).max() < 1e-12:
+            left, lengths, right = np.linalg.svd(matrix)
+            if not np.allclose(lengths, 1, rtol=0, atol=1e-6):
+                raise InputError(f"{op.name} is not unitary, so it cannot be a gate.")
+            matrix = left @ right  # It was given in single precision.
         return unitary_block(matrix, self.qubits_of(op.wires)[::-1])
 
     def _matrix(self, op: Any) -> Array:

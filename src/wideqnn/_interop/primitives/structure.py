@@ -146,7 +146,7 @@ def _key_of_bits(circuit: QuantumCircuit) -> Hashable:
 
 
 def _key_of_operation(operation: Any) -> Hashable:
-    kind = getattr(operation, "base_class", type(operation))
+    kind: Any = getattr(operation, "base_class", type(operation))
     if isinstance(operation, Clifford):
         return kind, key_of(operation.tableau)
     if isinstance(operation, AnnotatedOperation):

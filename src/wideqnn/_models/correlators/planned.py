@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints, distinct, starts_of
+from wideqnn._arrays import Floats, Ints, distinct, starts_of, totals_by
 from wideqnn._budget import Budget
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._circuit.observables import Observables, read_observables
@@ -57,7 +57,7 @@ class PlannedTerms(Method):
         def pull_back(cotangent: Floats) -> Floats:
             gradient = np.zeros(len(theta))
             for plan, chosen, outputs in parts:
-                totals = fixed(np.bincount(outputs, cotangent[chosen])[None, None])
+                totals = fixed(totals_by(outputs, cotangent[chosen])[None, None])
                 gradient += plan.gradient(theta[None], _NO_INPUTS, totals)[1][0]
             return gradient
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Floats, Ints, totals_by
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.trigonometry import cosine_and_sine
 from wideqnn._compile.bits import random_bits
@@ -49,7 +49,7 @@ class SampledGates(Method):
             slopes = np.zeros(len(odd.qubits))
             arrays = (np.ascontiguousarray(cotangent), slopes)
             threads.split(lambda a, b: _differentiate(*given, a, b, *arrays), masks.number, seconds)
-            return to_weights(np.bincount(odd.qubits, slopes, len(angles)))
+            return to_weights(totals_by(odd.qubits, slopes, len(angles)))
 
         return Draws(values, odd.sizes > 0, pull_back)
 
@@ -64,7 +64,7 @@ def _add_phases(
     for sample in range(_WORD):
         phases[sample] = 0.0
     for index in range(len(gates)):
-        word = 0
+        word = np.int64(0)
         for entry in range(starts[gates[index]], starts[gates[index] + 1]):
             state[0] = seed + qubits[entry] * _STRIDE
             word ^= np.int64(random_bits(state))

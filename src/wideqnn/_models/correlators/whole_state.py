@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wideqnn._arrays import Floats, Ints
+from wideqnn._arrays import Floats, Ints, totals_by
 from wideqnn._budget import Budget
 from wideqnn._circuit.blocks import walsh
 from wideqnn._circuit.frozen import FrozenCircuit
 from wideqnn._models.correlators.commuting import CommutingGates
 from wideqnn._models.correlators.masks import Draws, Masks, Method
+from wideqnn._models.state_function import probabilities_of
 
 PullBack = Callable[[Floats], Floats]
 _NO_INPUTS = np.empty((1, 0))
@@ -40,7 +41,7 @@ class WholeState(Method):
     def draw(self, theta: Floats, masks: Masks, count: int, rng: np.random.Generator) -> Draws:
         values, pull_back = self.every_mask(theta)
         places = masks.as_integers()
-        return Draws.exact(values[places], lambda c: pull_back(np.bincount(places, c, self._size)))
+        return Draws.exact(values[places], lambda c: pull_back(totals_by(places, c, self._size)))
 
     def entries(self, sizes: Ints, count: int) -> Ints:
         return np.zeros_like(sizes)
@@ -50,8 +51,6 @@ class SimulatedState(WholeState):
     """For any gates and noise."""
 
     def __init__(self, circuit: FrozenCircuit, budget: Budget) -> None:
-        from wideqnn._models.state_function import probabilities_of
-
         super().__init__(circuit.num_qubits, budget)
         self._function = probabilities_of(circuit, list(range(circuit.num_qubits)), budget)
 
@@ -73,7 +72,7 @@ class CommutingState(WholeState):
 
     def _probabilities(self, theta: Floats) -> tuple[Floats, PullBack]:
         angles, to_weights = self._gates.angles(theta)
-        diagonal = np.exp(-0.5j * correlators_of(np.bincount(self._places, angles, self._size)))
+        diagonal = np.exp(-0.5j * correlators_of(totals_by(self._places, angles, self._size)))
         state = walsh(diagonal)
 
         def pull_back(cotangent: Floats) -> Floats:

@@ -58,7 +58,7 @@ class Sum(Derived):
         return _added([term.jacobians(theta, X, by_inputs) for term in self._terms])
 
 
-def _added(results: Sequence[tuple[Floats, ...]]) -> tuple:  # type: ignore[type-arg]
+def _added(results: Sequence[tuple[Floats, ...]]) -> tuple:
     return tuple(sum(others, first) for first, *others in zip(*results, strict=True))
 
 

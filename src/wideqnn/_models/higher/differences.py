@@ -248,7 +248,8 @@ class Difference(Derived):
                 at_points = scaling.motion.moved(point[argument], steps)
                 moved[argument] = at_points.reshape(-1, at_points.shape[2])
             function = scaling.motion.function
-            yield _Points(function, *moved, max(arguments), weights[chosen], scaling.factor)
+            theta, X = moved
+            yield _Points(function, theta, X, max(arguments), weights[chosen], scaling.factor)
 
 
 class Slope(Derived):

@@ -5,7 +5,7 @@ the arguments at the stencil's points.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from wideqnn._models.higher.taylor import taylor_circuit
 # a stencil's error depends on.
 _CURVATURE_MARGIN = 4.0
 _CHUNK_DOUBLES = 1 << 22
+_Size = TypeVar("_Size", float, Floats)
 Rebuild = Callable[[FrozenCircuit], Function]
 
 
@@ -118,7 +119,7 @@ class Curved:
             sizes = np.maximum(np.abs(point[argument]).max(axis=0), 1.0)
             least = (np.abs(change) / sizes).max(axis=1)
             own = [powers for powers in sums if sum(powers) == powers[index] > 0]
-            total = sum(_as_frequency(sums[powers], sum(powers)) for powers in own)
+            total = np.sum([_as_frequency(sums[powers], sum(powers)) for powers in own], axis=0)
             highest.append(np.maximum(total.max(axis=1 - argument), least))
             rates = [largest[powers] ** (1 / sum(powers)) for powers in own]
             fastest.append(max(*rates, float(least.max())))
@@ -171,6 +172,6 @@ def moving_nodes(circuit: FrozenCircuit, arguments: Sequence[int]) -> np.ndarray
     return dependence(circuit).on & mask > 0
 
 
-def _as_frequency(size: Floats | float, order: int) -> Floats:
+def _as_frequency(size: _Size, order: int) -> _Size:
     """The frequency that a derivative of the angles, of this size and order, counts as."""
     return size if order == 1 else _CURVATURE_MARGIN * size ** (1 / order)

@@ -1,11 +1,12 @@
 """MMD² as the objective of a run."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from wideqnn._arrays import Bools, Floats
 from wideqnn._models.model import Model, function_of, shapes_of
+from wideqnn._models.network import Network
 from wideqnn._training.generative.mmd import MMD, discrepancy_of, identity_of
 from wideqnn._training.losses import Value
 from wideqnn._training.objective import Objective, TrainingRows
@@ -33,7 +34,7 @@ class MmdObjective(Objective):
     ) -> None:
         self._discrepancy = discrepancy_of(loss, model)
         # Centring plays no part, and would compute the mean of the observable.
-        function = function_of(model).changed(is_centered=False)
+        function = function_of(cast(Network, model)).changed(is_centered=False)
         options: dict[str, Any] = {"sample_weight": None, "frozen": frozen, "shots": None}
         super().__init__(
             function, None, None, None, _MmdLoss(loss), shapes=shapes_of(model), rng=rng, **options

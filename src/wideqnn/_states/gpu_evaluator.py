@@ -1,4 +1,4 @@
-"""Many observables read from one state, where simulating each one's cone would cost more."""
+"""Many observables read from one state on the GPU, where simulating each one's cone would cost more."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from wideqnn._arrays import Array, Floats, Ints, moved_like, namespace
+from wideqnn._backends.cpu.states import NO_STATES
 from wideqnn._circuit.observables import Observables, Term
 from wideqnn._evaluate.batches import spans
 from wideqnn._evaluate.cotangent import Cotangent
-from wideqnn._evaluate.states import NO_STARTS, States
+from wideqnn._states.gpu_states import GpuStates
 
-_BATCH_AMPLITUDES = 1 << 16  # which the second-level cache holds
+_BATCH_AMPLITUDES = 1 << 16
 # A factor's entry in the row of a qubit's 0 and 1. That of Y is to be multiplied by i.
 _ENTRIES = {"X": (1, 1), "Y": (-1, 1), "Z": (1, -1), "0": (1, 0), "1": (0, 1)}
 
@@ -26,11 +27,12 @@ class _Flip(NamedTuple):
     entries: Floats
 
 
-class SharedState:
+class GpuStateEvaluator:
     """`values` and `gradient` as an `Evaluator` has them, but for derivatives by the inputs."""
 
-    def __init__(self, states: States, observables: Observables, qubits: int) -> None:
+    def __init__(self, states: GpuStates, observables: Observables, qubits: int) -> None:
         self._states = states
+        self.evaluator = states.evaluator  # of the one state
         self._qubits = qubits
         self._outputs = len(observables.constants)
         self._terms: dict[tuple[int, int], dict[int, list[Term]]] = {}
@@ -67,7 +69,7 @@ class SharedState:
             for flip in self._flips:
                 adjoints += (weights[..., flip.outputs] @ flip.entries.T) * _flipped(states, flip)
             gradient[members] += self._states.pull_back(
-                theta[members], X[rows], NO_STARTS, states, adjoints
+                theta[members], X[rows], NO_STATES, states, adjoints
             )
         return values, gradient, X[:, :0]
 
