@@ -1,18 +1,14 @@
 """W17: MMD² and its gradient on all pairs of 250 qubits, beside a peer, on one core.
 
-python -m benchmarks.training.generative_peers phox|iqpopt [SAMPLES]
+taskset -c 0 python -m benchmarks.training.generative_peers phox|iqpopt [SAMPLES]
 
 The peer's whole step is compiled, in single precision, with the published 1,000 samples unless told
 otherwise. Ours is in double precision. Noise is the gradient's variance, summed over the weights.
 """
 
-import os
 import sys
 import time
 from itertools import combinations
-
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import jax
 import numpy as np

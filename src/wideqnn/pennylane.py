@@ -118,9 +118,9 @@ class QubitDevice(Device):
         self.fallbacks = 0
         self.last_fallback: str | None = None
         self._has_jax_key = framework_of(seed) == "jax"
-        if isinstance(seed, str) and seed == "global":
-            seed = np.random.randint(10_000_000)  # noqa: NPY002
-        rng = np.random.default_rng(None if self._has_jax_key else seed)
+        is_global = isinstance(seed, str) and seed == "global"
+        start: Any = np.random.randint(10_000_000) if is_global else seed  # noqa: NPY002
+        rng = np.random.default_rng(None if self._has_jax_key else start)
         self._simulator = self._simulator_class(self.wires, seed=seed if self._has_jax_key else rng)
         maker = FunctionMaker(device, tolerance)
         self._setup = Setup(self.wires, self._has_own_matrix, PlanCache(), maker, rng)

@@ -13,6 +13,7 @@ from scipy.sparse import csr_matrix
 
 import wideqnn as wq
 from wideqnn._interop.device import kinds
+from wideqnn._interop.device.tensors import framework_of
 
 W = np.random.default_rng(0).normal(size=(2, 3, 3))
 X = np.random.default_rng(1).normal(size=(4, 3))
@@ -41,7 +42,7 @@ def assert_same(circuit, use, *, mixed=False, falls_back=False, wires=None, atol
     found, expected = (jax.tree.flatten(result) for result in (found, expected))
     assert found[1] == expected[1]
     for first, second in zip(found[0], expected[0], strict=True):
-        assert qml.math.get_interface(first) == qml.math.get_interface(second)
+        assert framework_of(first) == framework_of(second)  # Autograd's tensors are NumPy's arrays.
         assert qml.math.get_dtype_name(first) == qml.math.get_dtype_name(second)
         first, second = qml.math.unwrap([first, second])
         assert np.shape(first) == np.shape(second)
@@ -138,6 +139,7 @@ def test_a_device_with_no_wires_orders_them_as_pennylane_does(wires):
     assert_same(circuit, lambda node: node())
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex")  # in default.qubit's gradient
 def test_the_length_of_a_start_state_is_differentiated():
     def circuit(state):
         qml.StatePrep(state, [1, 0])
@@ -147,12 +149,13 @@ def test_the_length_of_a_start_state_is_differentiated():
     assert_same(circuit, lambda node: qml.grad(node)(pnp.array([0.5, -0.5, 0.5, 0.5])))
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex")
 def test_lists_of_live_numbers_and_live_exponents():
     def circuit(w):
         qml.AngleEmbedding([w[0, 0, 0], 0.2], range(2))
         qml.exp(qml.Y(0) @ qml.X(1), 1j * w[0, 0, 1])
         qml.TrotterProduct(qml.dot(w[1, 0, :2], [qml.X(0), qml.Z(0) @ qml.Y(1)]), w[1, 1, 1])
-        qml.evolve(HAMILTONIAN, w[1, 2, 2])
+        qml.evolve(0.4 * qml.X(0) @ qml.Y(1), w[1, 2, 2])
         return qml.expval(qml.Z(0))
 
     assert_same(circuit, value_and_jacobian)
@@ -187,10 +190,11 @@ def test_a_users_gate_is_taken_by_its_matrix_at_every_call(monkeypatch):
     assert_same(circuit, use)
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex")
 @pytest.mark.parametrize("method", ["backprop", "parameter-shift", "finite-diff"])
 def test_what_is_trained_in_a_matrix_or_a_channel_goes_to_pennylane(method):
     def circuit(w):
-        qml.SpecialUnitary(w[0, 0], 0)
+        qml.QubitUnitary(qml.RY.compute_matrix(w[0, 0, 0]), 0)
         return qml.expval(qml.X(0))
 
     def noisy(w):

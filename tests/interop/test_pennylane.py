@@ -437,3 +437,22 @@ def test_pennylane_is_left_as_it_was():
         qml.RX(w[0], 0)
 
     check(build, 16, (1,))
+
+
+@pytest.mark.parametrize("wires", [None, [2, 0]])
+def test_a_qnode_that_returns_a_state_gives_it_and_the_sum_of_z(wires):
+    def gates(x):
+        qml.AngleEmbedding(x, range(3), rotation="Y")
+        qml.CRX(0.7, [0, 2])
+
+    def node_for(measure):
+        return qml.QNode(lambda x: (gates(x), measure())[1], qml.device("default.qubit", wires=3))
+
+    x = np.array([0.4, 1.3, -0.8])
+    net = wq.from_pennylane(
+        node_for(lambda: qml.density_matrix(wires) if wires else qml.state()), {"x": 3}
+    )
+    state = node_for(qml.state)(x).reshape(2, 2, 2).T.ravel()
+    total = node_for(lambda: qml.expval(qml.sum(*map(qml.Z, wires or range(3)))))(x)
+    assert abs(np.vdot(state, net.state([], [x])[0])) == pytest.approx(1)
+    assert net([], [x]) == pytest.approx(total)

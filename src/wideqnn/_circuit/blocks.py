@@ -128,8 +128,8 @@ def _controlled_rotation(
     place = len(paulis) - len(paulis.lstrip("I"))
     turn = _rotation_matrix(math.pi, "X" if paulis[place] == "Z" else "Z")
     flip = [Applied(unitary_gate(turn, values), [], [*controls, qubits[place]])]
-    halves = [rotation(share * angle, paulis, qubits) for share in (0.5, -0.5)]
-    return halves[0] + flip + halves[1] + inverted(flip)
+    first, second = (rotation(share * angle, paulis, qubits) for share in (0.5, -0.5))
+    return first + flip + second + inverted(flip)
 
 
 def _rotation_matrix(angle: float, axis: str) -> Array:

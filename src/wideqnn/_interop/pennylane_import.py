@@ -55,8 +55,8 @@ def from_pennylane(
     Parameters
     ----------
     qnode : pennylane.QNode or pennylane.qnn.TorchLayer
-        It must return expectation values or probabilities. It may be wrapped in `jax.jit`, and in
-        a `jax.vmap` over its rows.
+        It must return expectation values, probabilities or one state. It may be wrapped in
+        `jax.jit`, and in a `jax.vmap` over its rows.
     inputs : dict, optional
         The shape of each argument that holds features, for one row, with () for a number. A dict,
         list or tuple of shapes describes such an argument. A row of X is these arrays flattened in
@@ -72,7 +72,8 @@ def from_pennylane(
     Returns
     -------
     Network
-        It gives the QNode's results, laid end to end.
+        It gives the QNode's results, laid end to end. If the QNode returns a state, the network's
+        value is the sum of Z over that state's wires, and `state` gives the amplitudes.
 
     Examples
     --------
@@ -98,7 +99,7 @@ def from_pennylane(
                 f"{name} must be a dict whose keys are the QNode's arguments, not {shapes!r:.80}."
             )
     tracer = Tracer(qml, qnode, inputs or {}, weights or {}, arguments or {}, is_layer)
-    network, _ = checked_import(qml, qnode, tracer, **options)
+    network, _ = checked_import(qml, qnode, tracer, takes_states=True, **options)
     if layer is not None:
         held = _held_weights(layer, weights or {}, network.num_weights)
         function_of(network).source = ImportSource("TorchLayer", held)
@@ -106,7 +107,11 @@ def from_pennylane(
 
 
 def checked_import(
-    qml: Any, qnode: Any, tracer: Tracer, **options: Unpack[NetworkOptions]
+    qml: Any,
+    qnode: Any,
+    tracer: Tracer,
+    takes_states: bool = False,
+    **options: Unpack[NetworkOptions],
 ) -> tuple[Network, list[Floats]]:
     """The network, and the points at which it was checked: each is theta and then a row."""
     execution = Execution(qml, qnode)
@@ -117,6 +122,8 @@ def checked_import(
             graph, _angles_of(tape, graph), Domains(qml, graph, tape, tracer.unit_lengths)
         )
         twin_tapes = [tracer.numeric_tape(point) for point in points]
+        if takes_states:
+            tape, *twin_tapes = (_without_state(qml, qnode, item) for item in (tape, *twin_tapes))
         check = ImportCheck(
             graph, points, SINGLE_PRECISION_TOLERANCE if tracer.may_round else TOLERANCE
         )
@@ -134,6 +141,15 @@ def checked_import(
                 check.whole(circuit, outputs, expected)
     sums = [TermSum(terms) for terms in outputs]
     return Network(circuit, sums[0] if len(sums) == 1 else sums, **options), points
+
+
+def _without_state(qml: Any, qnode: Any, tape: Any) -> Any:
+    """A tape that returns only a state gets the default observable, the sum of Z over its wires."""
+    kinds = [type(measurement) for measurement in tape.measurements]
+    if kinds not in ([qml.measurements.StateMP], [qml.measurements.DensityMatrixMP]):
+        return tape
+    wires = tape.measurements[0].wires or qnode.device.wires or tape.wires
+    return tape.copy(measurements=[qml.expval(qml.sum(*map(qml.Z, wires)))])
 
 
 def _qnode_in(qml: Any, given: Any) -> Any:

@@ -140,7 +140,7 @@ class Expectations:
     sees_phase = False
 
     def __init__(self, observables: Observables, width: int, is_density: bool) -> None:
-        self.order: Sequence[int] = range(width)
+        self.order = list(range(width))
         self.outputs = len(observables.constants)
         self._terms = terms = np.zeros(len(observables.outputs), _TERM)
         bits = _HAS_BIT[observables.letters] * (1 << observables.qubits.astype(np.int64))[:, None]

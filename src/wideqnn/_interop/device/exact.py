@@ -125,10 +125,16 @@ def _result(simulation: Simulation, measurement: Any, readout: Readout) -> Any:
     turned = simulation.followed_by([*measurement.diagonalizing_gates(), *readout.flips(wires)])
     chances = _rows(turned, turned.probabilities(wires))
     if kind is ProbabilityMP:
-        return chances
+        return _in_precision_of(simulation.gates.start_state, chances)
     chances, outcomes = in_one_framework(chances, 1.0 * qml.math.real(measurement.eigvals()))
     mean = qml.math.sum(chances * outcomes, axis=-1)
     return mean if kind is ExpectationMP else qml.math.sum(chances * outcomes**2, -1) - mean**2
+
+
+def _in_precision_of(start_state: Any, chances: Any) -> Any:
+    """`default.qubit` keeps the single precision of a start state, and a next layer may need it."""
+    is_single = str(getattr(start_state, "dtype", "")).endswith(("float32", "complex64"))
+    return qml.math.cast(chances, "float32") if is_single else chances
 
 
 def _by_matrix(simulation: Simulation, operator: Any, is_variance: bool) -> Any:

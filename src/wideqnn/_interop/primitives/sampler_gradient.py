@@ -59,7 +59,8 @@ class SamplerGradient:
                 f"sampler must be a wideqnn.qiskit.Sampler, not {sampler!r:.80}. To simulate a "
                 "device, pass Sampler(noise=backend)."
             )
-        self._noise = None if sampler is None else device_noise_of(sampler)
+        self._sampler = sampler or Sampler()  # named as in Qiskit's own gradients
+        self._noise = device_noise_of(self._sampler)
         self._pass_manager = None if self._noise is None else pass_manager
         gradient_calls.register_as("BaseSamplerGradient", SamplerGradient)
 

@@ -55,7 +55,7 @@ class MMD:
     Examples
     --------
     >>> import numpy as np, wideqnn as wq
-    >>> bits = np.random.default_rng(0).integers(2, size=(1000, 3)).repeat(2, axis=1)
+    >>> bits = (np.random.default_rng(0).random((1000, 3)) < 0.2).repeat(2, axis=1)
     >>> net, loss = wq.Network(wq.circuits.iqp(6)), wq.MMD(bits)
     >>> run = wq.train(net, None, None, loss.start(net), wq.Adam(0.02, 100), loss=loss)
     >>> bool(loss(net, run.theta) < 0.002)
