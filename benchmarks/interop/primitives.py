@@ -6,10 +6,12 @@ Run with `python -m benchmarks.interop.primitives`. It prints CPU time, the best
 import time
 
 import numpy as np
+from qiskit import transpile
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.circuit.random import random_circuit
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp
+from qiskit_aer import AerSimulator
 from qiskit_aer.primitives import EstimatorV2
 from qiskit_algorithms import VQE
 from qiskit_algorithms.optimizers import L_BFGS_B
@@ -87,7 +89,7 @@ def estimator_alone(qubits):
 
     def unseen():
         drawn = random_circuit(qubits, 10, max_operands=2, seed=int(rng.integers(1 << 30)))
-        return drawn.decompose(["cs", "csdg", "xx_plus_yy", "xx_minus_yy", "dcx", "ch"])
+        return transpile(drawn, AerSimulator(), optimization_level=0)  # Aer lacks some gates.
 
     runs(f"{qubits} qubits, 1,000 rows", lambda: [(circuit, observable, values(1000))])
     runs(f"{qubits} qubits, one row", lambda: [(circuit, observable, values())])

@@ -5,6 +5,7 @@ the arguments at the stencil's points.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -119,7 +120,7 @@ class Curved:
             sizes = np.maximum(np.abs(point[argument]).max(axis=0), 1.0)
             least = (np.abs(change) / sizes).max(axis=1)
             own = [powers for powers in sums if sum(powers) == powers[index] > 0]
-            total = np.sum([_as_frequency(sums[powers], sum(powers)) for powers in own], axis=0)
+            total = reduce(np.add, [_as_frequency(sums[powers], sum(powers)) for powers in own])
             highest.append(np.maximum(total.max(axis=1 - argument), least))
             rates = [largest[powers] ** (1 / sum(powers)) for powers in own]
             fastest.append(max(*rates, float(least.max())))
