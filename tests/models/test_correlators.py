@@ -147,6 +147,37 @@ def test_iqp_refuses_bad_generators(generators):
         wq.circuits.iqp(4, generators)
 
 
+def test_ladders_that_cancel_against_each_other_are_recognised():
+    def build(c, x, w):
+        c.h(range(4))
+        c.cx(0, 1)
+        for target in (2, 3):
+            c.cx(1, target)
+            c.rz(w[target - 2], target)
+            c.s(target)
+            c.cx(1, target)
+        c.cx(0, 1)
+        c.h(range(4))
+
+    case, theta = Case(build, 4, 0, 2), np.array([0.4, -0.9])
+    values, _ = case.network().correlators(
+        theta, all_bits(4), method="commuting", draws=100_000, seed=0
+    )
+    np.testing.assert_allclose(values, correlators(case, theta, all_bits(4)), atol=0.01)
+
+
+def test_ladders_that_stay_open_do_not_commute():
+    circuit = wq.Circuit(3, weights=2)
+    circuit.h(range(3))
+    circuit.cx(0, 1)
+    circuit.rz(circuit.weights[0], 1)
+    circuit.cx(1, 2)
+    circuit.rx(circuit.weights[1], 0)
+    circuit.h(range(3))
+    with pytest.raises(wq.UnsupportedError, match="commuting"):
+        wq.Network(circuit).correlators([0.3, 0.4], all_bits(3), method="commuting")
+
+
 def test_imported_iqp_circuits_are_recognised():
     import pennylane as qml
     from qiskit import transpile

@@ -21,8 +21,10 @@ from wideqnn._circuit.gates import Kind
 from wideqnn._circuit.observables import read_observables
 from wideqnn._compile.formulas import Formula, dependence
 from wideqnn._compile.lowering import lower
+from wideqnn._compile.ops import Ops
 from wideqnn._compile.paulis import POWERS_OF_I, X, Y, Z, turned_sign
 from wideqnn._jit import compiled
+from wideqnn._models.correlators.ladders import without_ladders
 from wideqnn._models.correlators.masks import Masks
 
 _TURNS = (Kind.QUARTER_TURN, Kind.HALF_TURN, Kind.THREE_QUARTER_TURN)
@@ -42,11 +44,19 @@ class CommutingGates:
 
     @classmethod
     def of(cls, circuit: FrozenCircuit) -> "CommutingGates | None":
-        """The gates, if they commute once the one-qubit Cliffords have been moved past them."""
-        qubits = circuit.num_qubits
-        ops = lower(circuit, read_observables(None, qubits), dependence(circuit))
+        """The circuit's gates, if they commute."""
+        ops = lower(circuit, read_observables(None, circuit.num_qubits), dependence(circuit))
         if not np.isin(ops.kinds, (Kind.ROTATION, Kind.CONTROL, Kind.TERM, *_TURNS)).all():
             return None
+        if gates := cls._of_ops(circuit, ops):
+            return gates
+        folded = without_ladders(ops)
+        return None if folded is None else cls._of_ops(circuit, folded)
+
+    @classmethod
+    def _of_ops(cls, circuit: FrozenCircuit, ops: Ops) -> "CommutingGates | None":
+        """The gates, if they commute once the one-qubit Cliffords have been moved past them."""
+        qubits = circuit.num_qubits
         is_moved = np.isin(ops.kinds, _TURNS) & (np.diff(ops.starts) == 1)
         quarters = is_moved * (ops.kinds.astype(np.int64) - Kind.QUARTER_TURN + 1)
         images = _move_cliffords(quarters, ops.starts, ops.wires, ops.paulis, qubits)
