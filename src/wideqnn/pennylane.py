@@ -25,6 +25,8 @@ from pennylane.devices import (
     default_qubit,
 )
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+from pennylane.devices.preprocess import validate_measurements
+from pennylane.measurements import ClassicalShadowMP, MeasurementTransform, ShadowExpvalMP
 from pennylane.tape import QuantumScript
 from pennylane.typing import ResultBatch
 
@@ -210,9 +212,11 @@ class QubitDevice(Device):
         Returns
         -------
         pennylane.CompilePipeline
-            The transforms. They change nothing, and only refuse counts under `jax.jit`.
+            The transforms. They change nothing. As in `default.qubit`, they refuse a measurement
+            that runs circuits of its own, and counts under `jax.jit`.
         """
         pipeline = qml.CompilePipeline()
+        pipeline.add_transform(validate_measurements, _is_measurable, _is_measurable, self.name)
         if execution_config and execution_config.interface == qml.math.Interface.JAX_JIT:
             pipeline.add_transform(default_qubit.no_counts)
         return pipeline
@@ -320,6 +324,11 @@ class MixedDevice(QubitDevice):
         self._readout = Readout(is_mixed=True, error=float(readout_prob or 0.0))
         self.readout_err = readout_prob
         super().__init__(wires, shots, seed, device, tolerance)
+
+
+def _is_measurable(measurement: Any) -> bool:
+    is_shadow = isinstance(measurement, ClassicalShadowMP | ShadowExpvalMP)
+    return is_shadow or not isinstance(measurement, MeasurementTransform)
 
 
 def _as_tensor(framework: str | None, result: Any) -> Any:

@@ -234,6 +234,20 @@ def test_higher_derivatives_in_autograd():
     assert_same(classifier, use, atol=1e-7)
 
 
+def test_gradients_by_plain_floats():
+    def circuit(angle, factor):
+        qml.RX(angle, 0)
+        qml.Rot(0.2, factor, angle, 0)
+        return qml.expval(qml.Hamiltonian([factor, 0.5], [qml.Z(0), qml.Y(0)]))
+
+    assert_same(circuit, lambda node: qml.grad(node, argnums=[0, 1])(0.3, 0.4))
+    fast, plain = (qml.QNode(circuit, qml.device("default.qubit")) for _ in range(2))
+    fast = wq.accelerate(fast)
+    for angle in (0.3, 0.5, 0.7):
+        found, expected = (qml.grad(node, argnums=0)(angle, 0.4) for node in (fast, plain))
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
 def test_a_probability_of_zero_keeps_its_second_derivative():
     def circuit(angle):
         qml.RY(angle, 0)

@@ -11,7 +11,7 @@ import pennylane as qml
 from wideqnn._arrays import Bools, Floats
 from wideqnn._errors import UnsupportedError
 from wideqnn._interop.device.kinds import Kind, kind_of, parts_of
-from wideqnn._interop.device.tensors import fixed_value, joined_columns, joined_entries
+from wideqnn._interop.device.tensors import fixed_value, joined_columns, joined_entries, shape_of
 
 STATE = "state"  # the start of the key of a prepared state's kind
 _STATES = (qml.StatePrep, qml.AmplitudeEmbedding, qml.MottonenStatePreparation)
@@ -98,7 +98,7 @@ class GateList:
         numbers = fixed_value(value)
         if numbers is not None and numbers.dtype.kind == "c":
             raise UnsupportedError(f"An angle of {op.name} is complex.")
-        shape = tuple((value if numbers is None else numbers).shape)
+        shape = shape_of(value if numbers is None else numbers)
         if shape and len(shape) > op.ndim_params[place]:
             self._note_batch(shape[0])
             return self._input(value, numbers, shape[1:])

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from autograd.tracer import Box
+from autograd.tracer import Box, getval
 
 from wideqnn._arrays import Array, Floats
 from wideqnn._errors import UnsupportedError
@@ -85,6 +85,11 @@ def fixed_value(value: Any) -> Array | None:
         return np.asarray(value.numpy())
     except (RuntimeError, TypeError):  # torch.func wraps it, or it is not on the CPU
         return None
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Autograd's box around a plain float has no shape of its own."""
+    return tuple(np.shape(getval(value)))
 
 
 def numbers_of(value: Any, name: str) -> Array:
