@@ -152,6 +152,20 @@ def test_bad_controlled_unitaries(matrix, values, message):
         wq.Circuit(3).controlled_unitary(matrix, values, [0, 1])
 
 
+def test_a_gradient_after_the_values_takes_their_states_only_at_the_same_point():
+    circuit = freeze(wq.circuits.brickwork(4, 3, 2))
+    function, fresh = (probabilities_of(circuit, [0, 2]) for _ in range(2))
+    rng = np.random.default_rng(0)
+    theta, X = rng.normal(size=(1, circuit.num_weights)), rng.normal(size=(3, 2))
+    cotangent = rng.normal(size=(1, 3, 4))
+    for weights, rows in ((theta, X), (theta + 1, X), (theta, X + 1)):
+        function.values(theta, X)
+        expected = fresh.pull_back(weights, rows, cotangent, True)
+        for _ in range(2):
+            found = function.pull_back(weights, rows, cotangent, True)
+            assert all(map(np.array_equal, found, expected))
+
+
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
         try:

@@ -68,11 +68,9 @@ class _Call:
         self.arrays: list[Floats] = []  # They are copies, so the caller may change its tensors.
         self._keeps_by: tuple[int, ...] = ()
         theta, X = operands[:2]
-        if torch.is_grad_enabled() and request.keeps_jacobian(theta.shape[0] * X.shape[0]):
-            if X.requires_grad:
-                self._keeps_by = (WEIGHTS, INPUTS)
-            elif theta.requires_grad:
-                self._keeps_by = (WEIGHTS,)
+        is_recorded = torch.is_grad_enabled() and (theta.requires_grad or X.requires_grad)
+        if is_recorded and request.keeps_jacobian(theta.shape[0] * X.shape[0], X.requires_grad):
+            self._keeps_by = (WEIGHTS, INPUTS) if X.requires_grad else (WEIGHTS,)
 
     def results(self, operands: Sequence[Any]) -> tuple[Any, ...]:
         _refuse_tracing()

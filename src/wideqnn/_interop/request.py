@@ -79,7 +79,7 @@ class Request:
             return [arguments[argument] for argument in self.by]
         return [values, *((*values, arguments[argument][1]) for argument in self.by)]
 
-    def keeps_jacobian(self, points: int) -> bool:
+    def keeps_jacobian(self, points: int, by_inputs: bool) -> bool:
         """Whether to find the Jacobian with the values, which spares the next pass a second run."""
         function = self.function
         size = points * function.num_outputs * (function.num_weights + function.num_inputs)
@@ -88,6 +88,10 @@ class Request:
             and isinstance(function, NetworkFunction)
             and function.num_outputs <= _MOST_KEPT_OUTPUTS
             and size <= min(_MOST_KEPT_DOUBLES, function.budget.bytes / 8)
+            and (
+                function.num_outputs == 1
+                or function.computation.prefers_jacobian(points, by_inputs)
+            )
         )
 
     def push_forward(

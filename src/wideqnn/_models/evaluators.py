@@ -34,9 +34,7 @@ from wideqnn._states.readouts import Expectations
 
 AnyEvaluator = Evaluator | StateEvaluator | GpuStateEvaluator
 _QUICKLY_PLANNED_SECONDS = 4e-6  # for a point; a circuit this small plans its cones in milliseconds
-_FEW_STEPS = (
-    500  # Matrices and amplitudes that take no more rotations than this are planned quickly.
-)
+_FEW_STEPS = 500  # Matrices and amplitudes of no more rotations than this are planned quickly.
 _MARGIN = 2  # by which cones must seem to lose to the whole state, to be left unplanned
 
 
@@ -87,11 +85,19 @@ class Evaluators:
 
     def evaluator_for(self, kind: Kind, points: int, by_inputs: bool = False) -> AnyEvaluator:
         """The one for a call that is about to be made."""
-        if self._unplanned_seconds < math.inf and isinstance(state := self._state, StateEvaluator):
+        if state := self._unplanned_state:
             self._unplanned_seconds += SECONDS_PER_STATE_CALL + points * state.seconds_of(kind)
-            if self._unplanned_seconds < self._seconds_to_plan:
-                return state.with_inputs if by_inputs else state
+        if state := self._unplanned_state:
+            return state.with_inputs if by_inputs else state
         return self.planned_evaluator(kind, points, by_inputs)
+
+    def prefers_jacobian(self, points: int, by_inputs: bool) -> bool:
+        """Whether a Jacobian is quicker than the values and then, in a second call, a gradient."""
+        summing = self._unplanned_state or self.planned_evaluator("gradient", points, by_inputs)
+        if isinstance(summing, Evaluator):
+            return True  # Each output has its own cones either way.
+        apart = self._unplanned_state or self.planned_evaluator("jacobian", points, by_inputs)
+        return points * (_seconds_of(apart, "jacobian") - summing.seconds) < SECONDS_PER_STATE_CALL
 
     def planned_evaluator(self, kind: Kind, points: int, by_inputs: bool = False) -> AnyEvaluator:
         """The fastest one for many calls of this kind and size."""
@@ -160,6 +166,13 @@ class Evaluators:
             self._cones[by_inputs] = plan_within(self.tolerance, *given)
         return self._cones[by_inputs]
 
+    @property
+    def _unplanned_state(self) -> StateEvaluator | None:
+        """The whole state, for as long as planning is deferred."""
+        if math.isinf(self._unplanned_seconds) or self._unplanned_seconds >= self._seconds_to_plan:
+            return None
+        return self._state if isinstance(self._state, StateEvaluator) else None
+
     @cached_property
     def _state(self) -> StateEvaluator | GpuStateEvaluator | None:
         circuit = self.circuit
@@ -197,8 +210,8 @@ class Evaluators:
         return SECONDS_PER_PLAN + SECONDS_PER_PLANNED_STEP * steps
 
 
-def _seconds_of(state: StateEvaluator | GpuStateEvaluator, kind: Kind) -> float:
+def _seconds_of(evaluator: AnyEvaluator, kind: Kind) -> float:
     """For one point, with its derivatives."""
-    if isinstance(state, StateEvaluator) and kind == "jacobian":
-        return state.seconds_of(kind)
-    return state.seconds
+    if isinstance(evaluator, StateEvaluator) and kind == "jacobian":
+        return evaluator.seconds_of(kind)
+    return evaluator.seconds

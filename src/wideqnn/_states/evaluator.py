@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from wideqnn._arrays import Floats
+from wideqnn._arrays import Array, Floats
 from wideqnn._backends import threads
 from wideqnn._backends.cpu.costs import COSTS, VALUE_SHARE_OF_DENSE
 from wideqnn._budget import Budget
@@ -19,6 +19,7 @@ from wideqnn._states.readouts import Readout
 from wideqnn._states.simulation import Simulator, check_states
 
 _COPIES = 4  # A state and its adjoint are each kept as they are stored, and in the true basis.
+_MOST_LEFT_BYTES = 1 << 22
 _Part = TypeVar("_Part")
 
 
@@ -35,6 +36,8 @@ class StateEvaluator:
         self.num_outputs = readout.outputs
         self.by_inputs = False
         self._budget = budget
+        # A framework asks for the gradient after the values, so their last batch leaves its states.
+        self._left: dict[tuple[bytes, bytes], Array] = {}
         self.seconds = self.simulator.seconds + readout.seconds  # for each point's gradient
         budget.check_operations(self.seconds / COSTS.seconds_per_operation / 2, "A state")
 
@@ -60,7 +63,11 @@ class StateEvaluator:
 
         def work(span: Span) -> None:
             points = self.simulator.points(theta[span.members], X[span.rows], derivatives=False)
-            self._read(self.simulator.run(points), scale, values[span])
+            states = self.simulator.run(points)
+            self._read(states, scale, values[span])
+            if span is EVERYTHING and states.nbytes <= _MOST_LEFT_BYTES:
+                self._left.clear()
+                self._left[theta.tobytes(), X.tobytes()] = states
 
         for _ in self._batches(work, values):
             pass
@@ -76,7 +83,9 @@ class StateEvaluator:
 
         def work(span: Span) -> tuple[Floats, Floats]:
             points = simulator.points(theta[span.members], X[span.rows])
-            states = simulator.run(points)
+            states = self._left.pop((theta.tobytes(), X.tobytes()), None) if self._left else None
+            if states is None:
+                states = simulator.run(points)
             self._read(states, scale, values[span])
             factors = np.multiply(cotangent(values[span], *span), scale, order="C", dtype=float)
             adjoints = self._readout.adjoints(states, factors.reshape(len(states), -1))

@@ -40,8 +40,9 @@ def _results_and_changes(operands: Sequence[Any], tangents: Any, *, request: Req
         return call_model(request, *operands), request.push_forward(call_model, operands, tangents)
     plain = Request(request.function, "values", request.along)
     moving = [argument for argument in _BOTH if tangents[argument] is not None]
-    if moving and plain.keeps_jacobian(len(operands[WEIGHTS]) * len(operands[INPUTS])):
-        by = _BOTH if INPUTS in (*moving, *request.by) else (WEIGHTS,)
+    by = _BOTH if INPUTS in (*moving, *request.by) else (WEIGHTS,)
+    points = len(operands[WEIGHTS]) * len(operands[INPUTS])
+    if moving and plain.keeps_jacobian(points, INPUTS in by):
         results = call_model(Request(plain.function, "jacobian", plain.along, by), *operands)
 
         def apply(related: Request, *given: Any) -> list[Any]:
