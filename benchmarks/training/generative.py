@@ -43,8 +43,9 @@ def shallow():
     truth = net.init(seed=0)
     bits = net.sample(truth, None, 100_000, seed=0)[0]
     began = time.process_time()
-    loss = wq.MMD(bits, 6.4)
-    run, _ = timed_training(net, net.init(seed=1), wq.Adam(lambda t: 0.1 * 0.997**t, 1000), loss)
+    loss = wq.MMD(bits, 6.4, masks=0)
+    adam = wq.Adam(lambda step: 0.2 * 0.999**step, 3000, beta2=0.99)
+    run, _ = timed_training(net, net.init(seed=1), adam, loss)
     seconds = time.process_time() - began
 
     means = net.correlators(truth, np.eye(1000))[0]
@@ -78,8 +79,9 @@ def ising(folder):
     published = score(wq.Network(symmetric.compose(circuit)), np.frombuffer(raw, "<f8"))
 
     began = time.process_time()
-    net, loss = wq.Network(circuit), wq.MMD(train, [0.6, 1.3])
-    run, _ = timed_training(net, loss.start(net), wq.Adam(0.003, 500), loss)
+    # That start builds in the symmetry under flipping every spin. Here the data has it.
+    net, loss = wq.Network(circuit), wq.MMD(np.vstack([train, 1 - train]), [0.6, 1.3])
+    run, _ = timed_training(net, loss.start(net), wq.Adam(0.003, 1000), loss)
     seconds = time.process_time() - began
     print(
         f"MMD² on the test set is {score(net, run.theta):.6f} after {seconds:.0f} s. The published "

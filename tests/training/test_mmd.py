@@ -40,6 +40,27 @@ def test_on_few_qubits_it_is_the_definition(circuit):
     assert_close(gradient @ direction, expected)
 
 
+def test_with_no_masks_it_sums_single_qubits_and_near_pairs():
+    circuit = wq.circuits.iqp(4, [[0], [1], [2], [3], [0, 1], [2, 3]])
+    net, bits = wq.Network(circuit), rows_of(4)
+    masks = np.vstack([np.eye(4, dtype=int), [1, 1, 0, 0], [0, 0, 1, 1]])
+    chance, sizes = (1 - np.exp(-0.5)) / 2, masks.sum(axis=1)
+    weights = chance**sizes * (1 - chance) ** (4 - sizes)
+    targets = ((-1.0) ** (bits @ masks.T)).mean(axis=0)
+
+    def expected(theta):
+        found = np.abs(net.state(theta)[0]) ** 2 @ (-1.0) ** (all_bits(4) @ masks.T)
+        return weights @ ((found - targets) ** 2 - (1 - targets**2) / (len(bits) - 1))
+
+    theta, direction = net.init(seed=0), net.init(seed=1) / 9
+    value, gradient = wq.MMD(bits, 1.0, masks=0, method="cones").value_and_gradient(net, theta)
+    assert value.stderr == 0
+    assert_close(value, expected(theta))
+    assert_close(gradient @ direction, slope(expected, theta, direction))
+    with pytest.raises(wq.InputError, match="only single bits"):
+        wq.MMD(rows_of(100), masks=0)(wq.Network(wq.circuits.iqp(100)), np.zeros(5050))
+
+
 @pytest.mark.parametrize(
     ("circuit", "method"),
     [
@@ -144,7 +165,8 @@ def test_a_checkpoint_resumes_an_ensemble_and_refuses_other_data(tmp_path):
         (([[0, 1]],), "at least two rows"),
         ((np.eye(2), 0.0), "bandwidth must be a positive"),
         ((np.eye(2), []), "bandwidth must be a positive"),
-        ((np.eye(2), 1.0, 0), "masks must be a whole number"),
+        ((np.eye(2), 1.0, -1), "masks must be a whole number"),
+        ((np.eye(2), 1.0, 1), "masks must be 0 or at least 2"),
     ],
 )
 def test_bad_data_is_refused(arguments, message):

@@ -96,7 +96,7 @@ class SampledDiscrepancy:
         rest = drawn.take(kept)
         masks = Masks.join(self._summed, rest)
         targets = np.append(self._summed_targets, self._data.correlators(rest))
-        weights = np.append(self._summed_weights, np.full(len(kept), 1 / drawn.number))
+        weights = np.append(self._summed_weights, np.ones(len(kept)) / drawn.number)
 
         terms = -_data_variance(targets, self._data.rows)
         term_variances = np.zeros(masks.number)
@@ -112,12 +112,13 @@ class SampledDiscrepancy:
                 gradient += draws.pull_back(2 * weights[part] / count * others)
 
         summed = self._summed.number
-        of_drawn = np.zeros(drawn.number)
-        of_drawn[kept] = terms[summed:]
-        by_bandwidth = of_drawn.reshape(-1, self._masks).var(axis=1, ddof=1)
-        of_summed = np.sum(self._summed_weights**2 * term_variances[:summed])
-        error = math.sqrt(by_bandwidth.mean() / drawn.number + of_summed)
-        return Result(Estimate(np.sum(weights * terms), error), gradient)
+        squared_error = np.sum(self._summed_weights**2 * term_variances[:summed])
+        if drawn.number:
+            of_drawn = np.zeros(drawn.number)
+            of_drawn[kept] = terms[summed:]
+            by_bandwidth = of_drawn.reshape(-1, self._masks).var(axis=1, ddof=1)
+            squared_error += by_bandwidth.mean() / drawn.number
+        return Result(Estimate(np.sum(weights * terms), math.sqrt(squared_error)), gradient)
 
     def _not_summed(self, masks: Masks) -> Ints:
         """An empty mask adds nothing, so it is left out too."""

@@ -47,6 +47,8 @@ class MMD:
         typical rows is e⁻² and e⁻⁶.
     masks : int
         The random masks for each bandwidth in each estimate. On few qubits, every mask is summed.
+        With 0, a wide circuit's loss is only the part from single qubits and near pairs. That has
+        no noise, and trains a shallow circuit much further.
     draws : int
         The draws for each mask whose correlator is sampled. See `Network.correlators`.
     method : {"auto", "state", "commuting", "cones"}
@@ -76,7 +78,9 @@ class MMD:
             raise InputError(f"bits needs at least two rows and a column, not shape {rows.shape}.")
         self._data = BitStrings(rows)
         self._bandwidths = _read_bandwidths(bandwidth, self._data)
-        self._masks = whole_number(masks, "masks", minimum=2)
+        self._masks = whole_number(masks, "masks", minimum=0)
+        if self._masks == 1:
+            raise InputError("masks must be 0 or at least 2, since one mask has no standard error.")
         self._draws = whole_number(draws, "draws", minimum=2)
         self._method = read_method(method)
         self._latest: tuple[Network, Discrepancy] | None = None
@@ -174,6 +178,11 @@ class MMD:
         discrepancy: Discrepancy
         if isinstance(method, WholeState):
             discrepancy = ExactDiscrepancy(method, data, kernel)
+        elif not self._masks and not len(method.near_pairs):
+            raise InputError(
+                "With masks=0 the loss would see only single bits, as this circuit's qubits have "
+                "too many neighbours to sum over, or none. Leave out masks=0."
+            )
         else:
             entries = self._masks * np.sum(1 + data.width * kernel.chances) + self._draws * 25.0
             net.budget.check_memory(
