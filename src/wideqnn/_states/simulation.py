@@ -105,7 +105,7 @@ class Simulator:
         self, theta: Floats, X: Floats, starts: Array, states: Array, adjoints: Array
     ) -> Floats:
         """The gradient (S, P) of Σ_rows ⟨ψ|R|ψ⟩, given the final `states` ψ and `adjoints` = Rψ."""
-        gradient = np.zeros(theta.shape)
+        of_read = np.zeros((len(theta), len(self.weights)))
         for span in spans(len(theta), len(X), self._points_at_a_time):
             points = self.points(theta[span.members], X[span.rows], True, starts[span.rows])
             finals, images = (
@@ -113,7 +113,11 @@ class Simulator:
                 for each in (states, adjoints)
             )
             slopes, _ = self.undo(points, finals, images, by_inputs=False)
-            gradient[span.members, self.weights] += slopes.sum(axis=(1, 2))
+            of_read[span.members] += slopes.sum(axis=(1, 2))
+        if of_read.shape == theta.shape:  # For many small members, scattering would take a tenth.
+            return of_read
+        gradient = np.zeros(theta.shape)
+        gradient[:, self.weights] = of_read
         return gradient
 
     def points(
