@@ -203,6 +203,13 @@ def test_a_slice(first):
     assert Counter(map(run, range(first, first + 20))) == {"agreed": 20}
 
 
+def test_a_matrix_gate_whose_observables_are_all_constant():
+    circuit = wq.Circuit(2, weights=1)
+    circuit.rx(circuit.weights[0], 0)
+    circuit.unitary(np.eye(4)[[1, 2, 3, 0]], [0, 1])
+    assert wq.Network(circuit, {"I": 2.0})([0.3]).tolist() == [2.0]
+
+
 if __name__ == "__main__":
     outcomes = Counter()
     for seed in range(*map(int, sys.argv[1:])):

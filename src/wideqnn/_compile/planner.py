@@ -75,6 +75,8 @@ class Planner:
         """Whether terms cost more than this, both apart and as whole observables. It is quick."""
         program = self.program
         terms = self.program.terms
+        if not len(terms):
+            return False
         whole = tiles_by(program, terms, Side.LEFT, np.zeros(program.num_wires, int))
         tilings = (whole, Tiles.single(terms, Side.LEFT))
         return all(math.isinf(self.estimate(tiles, limit)) for tiles in tilings)
