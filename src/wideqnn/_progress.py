@@ -50,7 +50,10 @@ def is_shown() -> bool:
 
 
 def _is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
+    stream = getattr(
+        sys.stderr, "rich_proxied_file", sys.stderr
+    )  # A bar puts a proxy in its place.
+    return stream is not None and stream.isatty()
 
 
 @dataclass(eq=False)
