@@ -166,6 +166,16 @@ def test_a_gradient_after_the_values_takes_their_states_only_at_the_same_point()
             assert all(map(np.array_equal, found, expected))
 
 
+def test_left_states_are_not_taken_for_more_rows_of_no_inputs():
+    function = probabilities_of(freeze(wq.circuits.brickwork(4, 3, 0)), [0, 2])
+    theta = np.random.default_rng(0).normal(size=(1, function.num_weights))
+    cotangent = np.arange(4.0).reshape(1, 1, 4)
+    of_one, _ = function.pull_back(theta, np.empty((1, 0)), cotangent, False)
+    function.values(theta, np.empty((1, 0)))
+    of_three, _ = function.pull_back(theta, np.empty((3, 0)), cotangent.repeat(3, axis=1), False)
+    assert_close(of_three, 3 * of_one)
+
+
 if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
         try:

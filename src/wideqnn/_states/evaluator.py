@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -37,7 +37,7 @@ class StateEvaluator:
         self.by_inputs = False
         self._budget = budget
         # A framework asks for the gradient after the values, so their last batch leaves its states.
-        self._left: dict[tuple[bytes, bytes], Array] = {}
+        self._left: dict[Hashable, Array] = {}
         self.seconds = self.simulator.seconds + readout.seconds  # for each point's gradient
         budget.check_operations(self.seconds / COSTS.seconds_per_operation / 2, "A state")
 
@@ -67,7 +67,7 @@ class StateEvaluator:
             self._read(states, scale, values[span])
             if span is EVERYTHING and states.nbytes <= _MOST_LEFT_BYTES:
                 self._left.clear()
-                self._left[theta.tobytes(), X.tobytes()] = states
+                self._left[_key_of(theta, X)] = states
 
         for _ in self._batches(work, values):
             pass
@@ -83,7 +83,7 @@ class StateEvaluator:
 
         def work(span: Span) -> tuple[Floats, Floats]:
             points = simulator.points(theta[span.members], X[span.rows])
-            states = self._left.pop((theta.tobytes(), X.tobytes()), None) if self._left else None
+            states = self._left.pop(_key_of(theta, X), None) if self._left else None
             if states is None:
                 states = simulator.run(points)
             self._read(states, scale, values[span])
@@ -144,3 +144,8 @@ class StateEvaluator:
         if (size := 8.0 * math.prod(shape)) > self._budget.bytes:
             self._budget.check_memory(size, f"{what}, of shape {shape},")
         return np.zeros(shape)
+
+
+def _key_of(theta: Floats, X: Floats) -> Hashable:
+    """An array with no columns has no bytes, so the lengths count too."""
+    return len(theta), len(X), theta.tobytes(), X.tobytes()
