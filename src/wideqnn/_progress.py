@@ -50,9 +50,8 @@ def is_shown() -> bool:
 
 
 def _is_terminal() -> bool:
-    stream = getattr(
-        sys.stderr, "rich_proxied_file", sys.stderr
-    )  # A bar puts a proxy in its place.
+    # While a bar is shown, a proxy of Rich's stands in for standard error.
+    stream = getattr(sys.stderr, "rich_proxied_file", sys.stderr)
     return stream is not None and stream.isatty()
 
 

@@ -107,9 +107,8 @@ class _Builder:
         kind = self.rng.integers(6)
         x = self.x[0] if self.node.measures and self.node.rows else self.x
         if kind == 0:
-            qml.AmplitudeEmbedding(
-                x[..., :3], self.wires(2), pad_with=0.25
-            )  # PyTorch pads in float32.
+            # PennyLane pads a tensor of PyTorch's in float32, which holds a quarter exactly.
+            qml.AmplitudeEmbedding(x[..., :3], self.wires(2), pad_with=0.25)
         elif kind == 1:
             length = qml.math.sqrt(qml.math.sum(self.w[:8] ** 2))
             qml.StatePrep((self.w[:4] + 1j * self.w[4:8]) / length, self.wires(2))

@@ -87,7 +87,7 @@ class Evaluators:
         """The one for a call that is about to be made."""
         if state := self._unplanned_state:
             self._unplanned_seconds += SECONDS_PER_STATE_CALL + points * state.seconds_of(kind)
-        if state := self._unplanned_state:
+        if state := self._unplanned_state:  # This call may be the one that pays for a plan.
             return state.with_inputs if by_inputs else state
         return self.planned_evaluator(kind, points, by_inputs)
 
